@@ -1,0 +1,1 @@
+"""Configuration, instruction set, register map and gateware of the Systolite cores."""

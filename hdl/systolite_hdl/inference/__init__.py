@@ -1,0 +1,1 @@
+"""The inference core: one file for each box of the block diagram."""

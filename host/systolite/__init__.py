@@ -1,0 +1,1 @@
+"""Run quantised models on the Systolite tensor processing unit."""

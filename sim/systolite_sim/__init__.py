@@ -1,0 +1,1 @@
+"""Golden models, the cycle estimator, compiled RTL simulation and cocotb testbenches."""

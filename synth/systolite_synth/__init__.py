@@ -1,0 +1,1 @@
+"""FPGA builds with yosys and nextpnr."""
