@@ -1,0 +1,203 @@
+"""Unpacks a ``.tflite`` flatbuffer into plain records, without judging the model.
+
+A flatbuffer is a web of offsets that is followed only on access, so damage can surface at any
+read. All reads are in this file. Arrays are views of the file's bytes: a damaged length fails a
+bounds check and allocates nothing.
+"""
+
+import inspect
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tflite.BuiltinOperator import BuiltinOperator
+from tflite.BuiltinOptions import BuiltinOptions
+from tflite.Model import Model
+from tflite.TensorType import TensorType
+
+from systolite_hdl.errors import SystoliteError
+
+_IDENTIFIER = b"TFL3"
+_SCHEMA_VERSION = 3
+_LONGEST_NAME = 1024
+_EMPTY_TABLE = (struct.pack("<HHi", 4, 4, 4), 4)
+"""The bytes and position of a table with no fields, which reads as all defaults."""
+
+
+def enum_names(enum: type) -> dict[int, str]:
+    """The name of each value of one of the schema's enumerations."""
+    return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
+
+
+_OPERATOR_NAMES = enum_names(BuiltinOperator)
+_OPTIONS_NAMES = enum_names(BuiltinOptions)
+_TYPE_NAMES = enum_names(TensorType)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileTensor:
+    index: int
+    name: str
+    shape: NDArray[np.int32]
+    dtype: str
+    scales: NDArray[np.float32]
+    zero_points: NDArray[np.int64]
+    quantised_axis: int
+    data: NDArray[np.uint8]
+    """Empty unless the tensor is a constant."""
+    oddity: str | None
+    """What makes it more than a plain array with a scale, if anything."""
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data.size > 0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileOperator:
+    index: int
+    op: str
+    inputs: NDArray[np.int32]
+    """Tensor numbers, with -1 for an optional input that is left out."""
+    outputs: NDArray[np.int32]
+    options_kind: str
+    options_table: tuple[bytes, int]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ModelFile:
+    """The first subgraph. Others are reachable only through control-flow operators."""
+
+    name: str
+    tensors: list[FileTensor]
+    operators: list[FileOperator]
+    inputs: NDArray[np.int32]
+    outputs: NDArray[np.int32]
+
+    def options(self, operator: FileOperator, kind: type) -> dict[str, Any]:
+        """Every field of the operator's options, by its name in the generated class ``kind``."""
+        table = kind()
+        table.Init(*operator.options_table)
+        with _reading(self.name):
+            return {
+                field: getter(table)
+                for field, getter in vars(kind).items()
+                if inspect.isfunction(getter) and getter.__code__.co_argcount == 1
+            }
+
+
+def unpack(data: bytes, name: str) -> ModelFile:
+    """The contents of the file ``name``, with every tensor number checked to be in range."""
+    if not data:
+        raise SystoliteError(f"{name} is empty.\nCopy or convert the model again.")
+    if data[4:8] != _IDENTIFIER:
+        raise SystoliteError(
+            f"{name} is not a TensorFlow Lite model: its header lacks the mark TFL3.\n"
+            "Give a .tflite file, as the TFLite converter writes it."
+        )
+    with _reading(name):
+        model: Any = Model.GetRootAs(data)
+        if model.Version() != _SCHEMA_VERSION:
+            raise SystoliteError(
+                f"{name} has schema version {model.Version()}; only {_SCHEMA_VERSION} is known.\n"
+                "Convert the model again with a current TFLite converter."
+            )
+        graph = model.Subgraphs(_in_range(0, model.SubgraphsLength()))
+        count = graph.TensorsLength()
+        return ModelFile(
+            name=name,
+            tensors=[_tensor(data, model, graph.Tensors(i), i) for i in range(count)],
+            operators=[
+                _operator(model, graph.Operators(i), i, count)
+                for i in range(graph.OperatorsLength())
+            ],
+            inputs=_numbers(graph.InputsAsNumpy(), 0, count),
+            outputs=_numbers(graph.OutputsAsNumpy(), 0, count),
+        )
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    """Turns each way in which the flatbuffers library meets a bad offset into one message."""
+    try:
+        yield
+    except (struct.error, IndexError, OverflowError, TypeError, ValueError) as error:
+        raise SystoliteError(
+            f"{name} is truncated or corrupt: it refers to data that it does not hold.\n"
+            "Copy or convert the model again."
+        ) from error
+
+
+def _tensor(data: bytes, model: Any, tensor: Any, index: int) -> FileTensor:
+    quantisation = tensor.Quantization()
+    oddity = None
+    if tensor.Sparsity():
+        oddity = "is sparse"
+    elif tensor.IsVariable():
+        oddity = "keeps state between runs"
+    elif quantisation and quantisation.DetailsType():
+        oddity = "has custom or blockwise quantisation"
+    return FileTensor(
+        index=index,
+        name=_text(tensor.Name()),
+        shape=_vector(tensor.ShapeAsNumpy(), np.int32),
+        dtype=_TYPE_NAMES.get(tensor.Type(), f"type {tensor.Type()}").lower(),
+        scales=_vector(quantisation and quantisation.ScaleAsNumpy(), np.float32),
+        zero_points=_vector(quantisation and quantisation.ZeroPointAsNumpy(), np.int64),
+        quantised_axis=quantisation.QuantizedDimension() if quantisation else 0,
+        data=_buffer(data, model, tensor.Buffer()),
+        oddity=oddity,
+    )
+
+
+def _buffer(data: bytes, model: Any, index: int) -> NDArray[np.uint8]:
+    buffer = model.Buffers(_in_range(index, model.BuffersLength()))
+    # Some converters put the bytes after the flatbuffer. Offsets 0 and 1 mean that they did not.
+    if buffer.Offset() > 1:
+        return np.frombuffer(data, np.uint8, count=buffer.Size(), offset=buffer.Offset())
+    return _vector(buffer.DataAsNumpy(), np.uint8)
+
+
+def _operator(model: Any, operator: Any, index: int, tensor_count: int) -> FileOperator:
+    code = model.OperatorCodes(_in_range(operator.OpcodeIndex(), model.OperatorCodesLength()))
+    op = _OPERATOR_NAMES.get(code.BuiltinCode(), f"builtin number {code.BuiltinCode()}")
+    if op == "CUSTOM":
+        op = f'custom operator "{_text(code.CustomCode())}"'
+    table = operator.BuiltinOptions()
+    return FileOperator(
+        index=index,
+        op=op,
+        inputs=_numbers(operator.InputsAsNumpy(), -1, tensor_count),
+        outputs=_numbers(operator.OutputsAsNumpy(), 0, tensor_count),
+        options_kind=_OPTIONS_NAMES.get(operator.BuiltinOptionsType(), "unknown options"),
+        options_table=(table.Bytes, table.Pos) if table else _EMPTY_TABLE,
+    )
+
+
+def _vector(vector: Any, dtype: type[np.generic]) -> NDArray[Any]:
+    """The generated classes return 0 for a vector that is absent."""
+    return vector if isinstance(vector, np.ndarray) else np.empty(0, dtype)
+
+
+def _numbers(vector: Any, lowest: int, count: int) -> NDArray[np.int32]:
+    numbers = _vector(vector, np.int32)
+    if np.any((numbers < lowest) | (numbers >= count)):
+        raise IndexError("no such tensor")
+    return numbers
+
+
+def _in_range(index: int, count: int) -> int:
+    """The generated classes check no index."""
+    if index >= count:
+        raise IndexError(f"item {index} of {count}")
+    return index
+
+
+def _text(raw: bytes | None) -> str:
+    """A name that is safe to print."""
+    text = (raw or b"")[:_LONGEST_NAME].decode(errors="replace")
+    return "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -1,0 +1,141 @@
+"""Checks a file's tensors, and turns them into activations, weights and biases."""
+
+import math
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolite.graph import Tensor
+from systolite.importers.tflite_file import FileTensor
+from systolite.importers.tflite_survey import QUANTISE_FULLY
+from systolite_hdl.errors import SystoliteError
+
+LARGEST_TENSOR_MIB = 256
+_MOST_AXES = 6
+_LONGEST_QUOTED_NAME = 60
+
+CONVERT_AGAIN = "The file is damaged or was written wrongly: convert the model again."
+
+
+def name_of(tensor: FileTensor) -> str:
+    return tensor.name or f"tensor_{tensor.index}"
+
+
+def quoted(name: str) -> str:
+    """A name for a message. Converters join the names of fused layers into very long ones."""
+    if len(name) > _LONGEST_QUOTED_NAME:
+        name = name[: _LONGEST_QUOTED_NAME - 3] + "..."
+    return f'"{name}"'
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor in the role that one operator, or the model's boundary, gives it."""
+
+    tensor: FileTensor
+    subject: str
+    """How a message starts, such as ``m.tflite: operator 3 (ADD "sum"): its input``."""
+
+    def refuse(self, cause: str, way_out: str = CONVERT_AGAIN) -> NoReturn:
+        raise SystoliteError(f"{self.subject} {quoted(name_of(self.tensor))} {cause}.\n{way_out}")
+
+    def as_activation(self) -> Tensor:
+        """An int8 tensor with one scale and one zero point. It may be a constant."""
+        shape = self._shape("int8")
+        scales = self._scales()
+        if scales.size != 1 or self.tensor.zero_points.size != 1:
+            self.refuse(
+                f"has {scales.size} scales and {self.tensor.zero_points.size} zero points, "
+                "where one of each is needed"
+            )
+        zero_point = int(self.tensor.zero_points[0])
+        if not -128 <= zero_point <= 127:
+            self.refuse(f"has zero point {zero_point}, which is outside int8")
+        if not shape and not self.tensor.is_constant:
+            self.refuse("has no axes", "Give every tensor a fixed shape with a batch axis.")
+        return Tensor(
+            name=name_of(self.tensor),
+            shape=shape,
+            scale=float(scales[0]),
+            zero_point=zero_point,
+            data=self._values("int8") if self.tensor.is_constant else None,
+        )
+
+    def as_weights(
+        self, *, axes: int, channel_axis: int
+    ) -> tuple[NDArray[np.int8], NDArray[np.float64]]:
+        """The values, and one scale for all output channels or one for each."""
+        values = self._values("int8")
+        if values.ndim != axes:
+            self.refuse(f"has shape {values.shape}, where {axes} axes are needed")
+        scales = self._scales()
+        channels = values.shape[channel_axis]
+        if scales.size not in (1, channels):
+            self.refuse(f"has {scales.size} scales for {channels} output channels")
+        if scales.size > 1 and self.tensor.quantised_axis != channel_axis:
+            self.refuse(
+                f"has scales along axis {self.tensor.quantised_axis}, "
+                f"but its output channels are axis {channel_axis}"
+            )
+        self._require_symmetric()
+        return values, scales
+
+    def as_bias(self, channels: int) -> NDArray[np.int32]:
+        """A bias is added as it is, so its scales and their axis do not matter."""
+        values = self._values("int32")
+        if values.size != channels:
+            self.refuse(f"has {values.size} values for {channels} output channels")
+        self._require_symmetric()
+        return values.reshape(channels)
+
+    def _shape(self, dtype: str) -> tuple[int, ...]:
+        """The shape of what must be a plain array of ``dtype``."""
+        if self.tensor.dtype != dtype:
+            self.refuse(f"is {self.tensor.dtype}, where {dtype} is needed", QUANTISE_FULLY)
+        if self.tensor.oddity:
+            self.refuse(
+                f"{self.tensor.oddity}, which is not supported",
+                "Convert the model again with dense, stateless tensors and plain int8 scales.",
+            )
+        if self.tensor.shape.size > _MOST_AXES:
+            self.refuse(
+                f"has {self.tensor.shape.size} axes",
+                f"Reshape it to {_MOST_AXES} axes or fewer.",
+            )
+        shape = tuple(self.tensor.shape.tolist())
+        if any(length < 1 for length in shape):
+            self.refuse(
+                f"has shape {shape}, which is empty or not fixed",
+                "Convert the model again with a fixed input shape.",
+            )
+        if math.prod(shape) * np.dtype(dtype).itemsize > LARGEST_TENSOR_MIB * 2**20:
+            self.refuse(
+                f"has shape {shape}, which takes more than {LARGEST_TENSOR_MIB} MiB",
+                "Use a smaller input or a narrower layer.",
+            )
+        return shape
+
+    def _values(self, dtype: str) -> NDArray:
+        shape = self._shape(dtype)
+        if not self.tensor.is_constant:
+            self.refuse("is not a constant", "Freeze the model's weights and convert it again.")
+        stored = np.dtype(dtype).newbyteorder("<")
+        needed = math.prod(shape) * stored.itemsize
+        if self.tensor.data.size != needed:
+            self.refuse(f"holds {self.tensor.data.size} bytes, but shape {shape} needs {needed}")
+        return self.tensor.data.view(stored).reshape(shape)
+
+    def _scales(self) -> NDArray[np.float64]:
+        scales = self.tensor.scales
+        if scales.size == 0:
+            self.refuse("has no scale", QUANTISE_FULLY)
+        for scale in scales.tolist():
+            if not 0 < scale < math.inf:
+                self.refuse(f"has scale {scale:g}, which is not a positive finite number")
+        return scales.astype(np.float64)
+
+    def _require_symmetric(self) -> None:
+        if self.tensor.zero_points.any():
+            self.refuse("has a zero point other than 0, which is not supported", QUANTISE_FULLY)
