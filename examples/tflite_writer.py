@@ -1,0 +1,193 @@
+"""Writes ``.tflite`` files without TensorFlow.
+
+Describe the tensors and operators, then serialise them::
+
+    x = Tensor(name="x", shape=(1, 4), scale=0.1)
+    y = Tensor(name="y", shape=(1, 4), scale=1 / 256, zero_point=-128)
+    model = write_tflite([Operator("SOFTMAX", [x], [y], {"Beta": 1.0})], inputs=[x], outputs=[y])
+
+Nothing is checked, so that tests can write faulty models too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import flatbuffers
+import numpy as np
+import tflite
+from numpy.typing import ArrayLike, NDArray
+
+_SCHEMA: Any = tflite
+_OPTIONS = {
+    "ADD": "AddOptions",
+    "AVERAGE_POOL_2D": "Pool2DOptions",
+    "CONV_2D": "Conv2DOptions",
+    "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
+    "FULLY_CONNECTED": "FullyConnectedOptions",
+    "MAX_POOL_2D": "Pool2DOptions",
+    "SOFTMAX": "SoftmaxOptions",
+}
+_BUFFER_ALIGNMENT = 16
+
+
+@dataclass(eq=False, kw_only=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "int8"
+    scale: ArrayLike | None = None
+    """One scale, one for each index along ``axis``, or none."""
+    zero_point: int = 0
+    axis: int = 0
+    data: NDArray | None = None
+    """The value, if the tensor is a constant."""
+    sparse: bool = False
+    variable: bool = False
+
+
+@dataclass(eq=False)
+class Operator:
+    op: str
+    """A builtin operator's name, such as ``CONV_2D``. Any other name makes a custom operator."""
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    options: dict[str, float] = field(default_factory=dict)
+    """Fields of the schema's options table, such as ``StrideH``."""
+    options_kind: str | None = None
+    """The name of that table, if it is not the usual one."""
+
+
+def constant(
+    name: str, data: NDArray, scale: ArrayLike | None = None, *, zero_point: int = 0, axis: int = 0
+) -> Tensor:
+    """A tensor with the shape, type and value of ``data``."""
+    return Tensor(
+        name=name,
+        shape=data.shape,
+        dtype=data.dtype.name,
+        scale=scale,
+        zero_point=zero_point,
+        axis=axis,
+        data=data,
+    )
+
+
+def write_tflite(
+    operators: Sequence[Operator], *, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> bytes:
+    """The file for a model that runs ``operators`` in order."""
+    builder = flatbuffers.Builder()
+    used = [*inputs, *(t for op in operators for t in (*op.inputs, *op.outputs)), *outputs]
+    tensors = list(dict.fromkeys(tensor for tensor in used if tensor is not None))
+    constants = [tensor for tensor in tensors if tensor.data is not None]
+    ops = list(dict.fromkeys(operator.op for operator in operators))
+
+    def numbers(some: Sequence[Tensor | None]) -> int:
+        return _vector(builder, [tensors.index(t) if t else -1 for t in some], "<i4")
+
+    # Buffer 0 is empty, and serves every tensor that is not a constant.
+    buffers = [_table(builder, "Buffer")] + [_buffer(builder, t.data) for t in constants]
+    tensor_tables = [
+        _tensor(builder, tensor, constants.index(tensor) + 1 if tensor in constants else 0)
+        for tensor in tensors
+    ]
+    operator_tables = [
+        _table(
+            builder,
+            "Operator",
+            OpcodeIndex=ops.index(operator.op),
+            Inputs=numbers(operator.inputs),
+            Outputs=numbers(operator.outputs),
+            **_options(builder, operator),
+        )
+        for operator in operators
+    ]
+    subgraph = _table(
+        builder,
+        "SubGraph",
+        Tensors=_tables(builder, tensor_tables),
+        Inputs=numbers(inputs),
+        Outputs=numbers(outputs),
+        Operators=_tables(builder, operator_tables),
+    )
+    model = _table(
+        builder,
+        "Model",
+        Version=3,
+        OperatorCodes=_tables(builder, [_operator_code(builder, op) for op in ops]),
+        Subgraphs=_tables(builder, [subgraph]),
+        Buffers=_tables(builder, buffers),
+    )
+    builder.Finish(model, file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def _tensor(builder: flatbuffers.Builder, tensor: Tensor, buffer: int) -> int:
+    fields = {}
+    if tensor.scale is not None:
+        fields["Quantization"] = _table(
+            builder,
+            "QuantizationParameters",
+            Scale=_vector(builder, tensor.scale, "<f4"),
+            ZeroPoint=_vector(builder, np.full(np.size(tensor.scale), tensor.zero_point), "<i8"),
+            QuantizedDimension=tensor.axis,
+        )
+    if tensor.sparse:
+        fields["Sparsity"] = _table(builder, "SparsityParameters")
+    return _table(
+        builder,
+        "Tensor",
+        Name=builder.CreateString(tensor.name),
+        Shape=_vector(builder, tensor.shape, "<i4"),
+        Type=getattr(_SCHEMA.TensorType, tensor.dtype.upper()),
+        Buffer=buffer,
+        IsVariable=tensor.variable,
+        **fields,
+    )
+
+
+def _buffer(builder: flatbuffers.Builder, data: Any) -> int:
+    raw = data.astype(data.dtype.newbyteorder("<")).tobytes()
+    builder.Prep(_BUFFER_ALIGNMENT, len(raw))
+    return _table(builder, "Buffer", Data=builder.CreateByteVector(raw))
+
+
+def _options(builder: flatbuffers.Builder, operator: Operator) -> dict[str, int]:
+    if not operator.options:
+        return {}
+    kind = operator.options_kind or _OPTIONS[operator.op]
+    return {
+        "BuiltinOptionsType": getattr(_SCHEMA.BuiltinOptions, kind),
+        "BuiltinOptions": _table(builder, kind, **operator.options),
+    }
+
+
+def _operator_code(builder: flatbuffers.Builder, op: str) -> int:
+    code = getattr(_SCHEMA.BuiltinOperator, op, _SCHEMA.BuiltinOperator.CUSTOM)
+    fields = {}
+    if code == _SCHEMA.BuiltinOperator.CUSTOM:
+        fields["CustomCode"] = builder.CreateString(op)
+    # The schema's first field for the code is one byte wide, and readers still look at it.
+    return _table(
+        builder, "OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=min(code, 127), **fields
+    )
+
+
+def _table(builder: flatbuffers.Builder, kind: str, **fields: float) -> int:
+    """Writes one table through the schema's generated functions, and returns its offset."""
+    getattr(_SCHEMA, f"{kind}Start")(builder)
+    for name, value in fields.items():
+        getattr(_SCHEMA, f"{kind}Add{name}")(builder, value)
+    return getattr(_SCHEMA, f"{kind}End")(builder)
+
+
+def _tables(builder: flatbuffers.Builder, offsets: Sequence[int]) -> int:
+    builder.StartVector(4, len(offsets), 4)
+    for offset in reversed(offsets):
+        builder.PrependUOffsetTRelative(offset)
+    return builder.EndVector()
+
+
+def _vector(builder: flatbuffers.Builder, values: ArrayLike, dtype: str) -> int:
+    return builder.CreateNumpyVector(np.asarray(values, dtype).ravel())
