@@ -16,6 +16,8 @@ from systolite_hdl.errors import SystoliteError
 
 Options = dict[str, Any]
 
+QUANTISE_AGAIN = "Quantise the model again, with samples that give this layer varied values."
+
 _ACTIVATION_RANGES = {
     ActivationFunctionType.NONE: (-np.inf, np.inf),
     ActivationFunctionType.RELU: (0, np.inf),
@@ -145,7 +147,7 @@ class Node:
         if exponents.max() > _LARGEST_EXPONENT:
             self.refuse(
                 f"rescales by {np.max(factors):g}, and the limit is 2^{_LARGEST_EXPONENT}",
-                "Quantise the model again, with samples that give this layer varied outputs.",
+                QUANTISE_AGAIN,
             )
         if len(pairs) == 1:
             return Scale(multiplier=pairs[0][0], exponent=pairs[0][1])

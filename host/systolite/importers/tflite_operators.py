@@ -17,7 +17,7 @@ from tflite.TensorType import TensorType
 
 from systolite import fixed_point, graph
 from systolite.host_kernels import SOFTMAX_INPUT_BITS
-from systolite.importers.tflite_node import Node, Options
+from systolite.importers.tflite_node import QUANTISE_AGAIN, Node, Options
 from systolite.importers.tflite_survey import QUANTISE_FULLY
 
 Reader = Callable[[Node], graph.Layer]
@@ -110,7 +110,7 @@ def _add(node: Node) -> graph.Layer:
     if factor >= 1:
         node.refuse(
             f"has output scale {node.output.scale:g}, too fine for input scale {a.scale:g}",
-            "Quantise the model again, with samples that give this layer varied outputs.",
+            QUANTISE_AGAIN,
         )
     return graph.Add(
         second_scale=node.scale(b.scale / (2 * a.scale)),
@@ -204,7 +204,10 @@ def _lookup(
     node.require_output_shape(x.shape)
     node.require_output_quantisation(2.0**-fraction_bits, zero_point)
     multiplier, exponent = fixed_point.split_multiplier(x.scale * 2 ** (31 - _TABLE_INPUT_BITS))
-    radius = min(fixed_point.input_radius(_TABLE_INPUT_BITS, exponent), 256)
+    # tflite-micro shifts a 64-bit integer left by this exponent, so others have no defined result.
+    if multiplier == 0 or not 0 <= exponent <= 62:
+        node.refuse(f"has input scale {x.scale:g}, outside 2^-28 to 2^35", QUANTISE_AGAIN)
+    radius = fixed_point.input_radius(_TABLE_INPUT_BITS, exponent)
     steps = np.arange(-128, 128) - x.zero_point
     values = function(fixed_point.rescale(steps, multiplier, exponent), _TABLE_INPUT_BITS)
     table = fixed_point.shift_right(values, 31 - fraction_bits) + zero_point
