@@ -46,7 +46,7 @@ class Network:
     def to_bytes(self, *outputs) -> bytes:
         """The model's file. By default its outputs are the tensors that no layer reads."""
         read = {tensor for operator in self.operators for tensor in operator.inputs}
-        unread = [op.outputs[0] for op in self.operators if op.outputs[0] not in read]
+        unread = [tensor for op in self.operators for tensor in op.outputs if tensor not in read]
         return write_tflite(self.operators, inputs=self.inputs, outputs=outputs or unread)
 
     def input(self, shape, *, scale=None, zero_point=None):

@@ -1,0 +1,233 @@
+"""Each faulty model gets one message that names the file, the fault and the way out."""
+
+import contextlib
+import math
+
+import numpy as np
+import pytest
+import tflite
+
+from support.evaluate import evaluate
+from support.networks import Network
+from support.shared import shared
+from systolite.importers.tflite import read_tflite
+from systolite_hdl.errors import SystoliteError
+from tflite_writer import Operator, Tensor, write_tflite
+
+
+def refusal(model):
+    with pytest.raises(SystoliteError) as caught:
+        read_tflite(model, "model.tflite")
+    cause, *way_out = str(caught.value).splitlines()
+    assert cause.startswith("model.tflite") and way_out
+    return str(caught.value)
+
+
+def every_operator():
+    """A valid network, and its tensors and operators by name."""
+    net = Network()
+    x = net.conv(net.input((1, 4, 4, 2)), 3, 3)
+    x = net.add(net.depthwise(x), net.constant((3,)))
+    x = net.average_pool(net.max_pool(x), padding="SAME")
+    net.softmax(net.tanh(net.logistic(net.dense(net.reshape(x, (1, 3)), 5))))
+    parts = {t.name: t for op in net.operators for t in (*op.inputs, *op.outputs)}
+    return net, parts | {operator.op: operator for operator in net.operators}
+
+
+# The part to spoil, its new attributes (an operator's options, if capitalised), and the message.
+FAULTS = [
+    ("input_0", {"dtype": "float32"}, "int8 inside, but has float32 inputs"),
+    ("softmax_9", {"dtype": "uint8"}, "int8 inside, but has uint8 outputs"),
+    ("softmax_9", {"dtype": "int16"}, "is int16, where int8 is needed"),
+    ("input_0", {"shape": (-1, 4, 4, 2)}, "empty or not fixed"),
+    ("input_0", {"shape": (1, 0, 4, 2)}, "empty or not fixed"),
+    ("input_0", {"shape": ()}, "has no axes"),
+    ("input_0", {"shape": (1,) * 7}, "has 7 axes"),
+    ("input_0", {"shape": (4, 4, 2)}, "where NHWC is needed"),
+    ("input_0", {"shape": (1, 2**14, 2**14, 2)}, "more than 256 MiB"),
+    ("input_0", {"shape": (2**16,) * 4}, "more than 256 MiB"),
+    ("input_0", {"shape": (1, 4, 4, 4)}, "convolution in 2 groups"),
+    ("input_0", {"shape": (1, 4, 4, 1)}, "weights for 2 input channels"),
+    ("input_0", {"scale": None}, "has no scale"),
+    ("input_0", {"scale": 0}, "has scale 0,"),
+    ("input_0", {"scale": math.inf}, "has scale inf"),
+    ("input_0", {"scale": [1, 2]}, "has 2 scales"),
+    ("input_0", {"zero_point": 128}, "zero point 128, which is outside int8"),
+    ("input_0", {"variable": True}, "keeps state"),
+    ("input_0", {"data": np.zeros(32, np.int8)}, "is a constant"),
+    ("conv_2d_0", {"data": np.zeros(48, np.int8)}, "already has a value"),
+    ("conv_2d_0", {"shape": (1, 4, 3, 3)}, "but computes (1, 4, 4, 3)"),
+    ("conv_2d_0", {"scale": 1e-20}, "the limit is 2^30"),
+    ("weights_0", {"dtype": "float32"}, 'operator 0 (CONV_2D "conv_2d_0"): its weight tensor'),
+    ("weights_0", {"dtype": "int4"}, "is int4, where int8 is needed"),
+    ("weights_0", {"sparse": True}, "is sparse"),
+    ("weights_0", {"zero_point": 3}, "zero point other than 0"),
+    ("weights_0", {"scale": [1, math.nan, 1]}, "has scale nan"),
+    ("weights_0", {"scale": [1, 1, -1]}, "has scale -1"),
+    ("weights_0", {"scale": [1, 1]}, "2 scales for 3 output channels"),
+    ("weights_0", {"axis": 1}, "scales along axis 1"),
+    ("weights_0", {"data": None}, "is not a constant"),
+    ("weights_0", {"data": np.zeros(53, np.int8)}, "holds 53 bytes"),
+    ("weights_0", {"shape": (3, 18)}, "where 4 axes are needed"),
+    ("bias_0", {"dtype": "int64"}, "is int64, where int32 is needed"),
+    ("bias_0", {"shape": (2,), "data": np.zeros(2, np.int32)}, "2 values for 3 output channels"),
+    ("bias_0", {"zero_point": 1}, "zero point other than 0"),
+    ("CONV_2D", {"inputs": []}, "lacks its input"),
+    ("CONV_2D", {"inputs": [None] * 4}, "takes at most 3"),
+    ("CONV_2D", {"options": {}}, "has stride 0×0"),
+    ("CONV_2D", {"options": {"Beta": 1}, "options_kind": "SoftmaxOptions"}, "has SoftmaxOptions"),
+    ("CONV_2D", {"Padding": 2}, "padding mode 2"),
+    ("CONV_2D", {"StrideW": 2**16}, "has stride 1×65536"),
+    ("CONV_2D", {"DilationHFactor": -1}, "has dilation -1×1"),
+    ("CONV_2D", {"DilationHFactor": 2**14}, "has dilated kernel 32769×3"),
+    ("CONV_2D", {"FusedActivationFunction": 4}, "fused activation TANH"),
+    ("CONV_2D", {"FusedActivationFunction": 99}, "fused activation 99"),
+    ("CONV_2D", {"QuantizedBiasType": tflite.TensorType.INT64}, "other than int32"),
+    ("DEPTHWISE_CONV_2D", {"DepthMultiplier": 2}, "depth multiplier 2"),
+    ("weights_1", {"shape": (3, 1, 3, 3)}, "weights of shape (3, 1, 3, 3)"),
+    ("constant_3", {"shape": (3, 1)}, "do not broadcast"),
+    ("constant_3", {"shape": (3, 1, 1, 1)}, "but computes (3, 4, 4, 3)"),
+    ("add_2", {"scale": 1e-9}, "too fine"),
+    ("MAX_POOL_2D", {"FilterWidth": 0}, "has kernel 2×0"),
+    ("MAX_POOL_2D", {"FilterWidth": 9}, "but computes (1, 2, 0, 3)"),
+    ("max_pool_2d_3", {"scale": 1}, "has output scale 1 "),
+    ("average_pool_2d_4", {"zero_point": 127}, "zero point 127, but computes"),
+    ("reshape_5", {"shape": (1, 4)}, "cannot turn shape (1, 1, 1, 3) into (1, 4)"),
+    ("FULLY_CONNECTED", {"WeightsFormat": 1}, "shuffled"),
+    ("weights_6", {"shape": (5, 2), "data": np.ones(10, np.int8)}, "rows of 2 values"),
+    ("fully_connected_6", {"shape": (5, 1)}, "but computes (1, 5)"),
+    ("fully_connected_6", {"shape": (2, 5)}, "but computes (1, 5)"),
+    ("fully_connected_6", {"scale": 1e12}, "has input scale 1e+12"),
+    ("logistic_7", {"zero_point": 0}, "computes scale 0.00390625 and zero point -128"),
+    ("tanh_8", {"scale": 1 / 256}, "computes scale 0.0078125 and zero point 0"),
+    ("tanh_8", {"shape": (1, 6)}, "but computes (1, 5)"),
+    ("SOFTMAX", {"Beta": -1}, "has beta -1"),
+    ("SOFTMAX", {"outputs": []}, "has 0 outputs"),
+    ("softmax_9", {"scale": 1 / 255}, "computes scale 0.00390625"),
+    ("softmax_9", {"shape": (5, 1)}, "but computes (1, 5)"),
+]
+
+
+@pytest.mark.parametrize(("part", "changes", "message"), FAULTS)
+def test_fault(part, changes, message):
+    net, parts = every_operator()
+    for key, value in changes.items():
+        (parts[part].options if key[0].isupper() else vars(parts[part]))[key] = value
+    assert message in refusal(net.to_bytes(parts["softmax_9"]))
+
+
+@pytest.mark.parametrize(
+    ("activations", "weights", "message"),
+    [
+        ("float32", "float32", "is a float32 model"),
+        ("float32", "int8", "dynamic-range"),
+        ("uint8", "uint8", "quantised to uint8"),
+        ("int16", "int8", "int16 activations"),
+    ],
+)
+def test_other_kinds_of_quantisation(activations, weights, message):
+    net = Network()
+    x = net.input((1, 4))
+    y = net.dense(x, 2, bias=False)
+    x.dtype = y.dtype = activations
+    net.operators[0].inputs[1].dtype = weights
+    text = refusal(net.to_bytes())
+    assert message in text and "TFLITE_BUILTINS_INT8" in text
+
+
+def test_unsupported_operators_are_named_together():
+    net, parts = every_operator()
+    for old, new in {"TANH": "GELU", "LOGISTIC": "MyFilter", "RESHAPE": "GELU"}.items():
+        parts[old].op = new
+    assert 'not supported: GELU, custom operator "MyFilter".' in refusal(net.to_bytes())
+
+
+def test_a_float_boundary_and_unsupported_operators_share_a_message():
+    net, parts = every_operator()
+    parts["TANH"].op = "GELU"
+    real = Tensor(name="real", shape=(1, 5), dtype="float32")
+    net.operators.append(Operator("DEQUANTIZE", [parts["softmax_9"]], [real]))
+    text = refusal(net.to_bytes())
+    assert "float32 outputs" in text and "not supported: GELU." in text
+
+
+def test_faulty_wiring():
+    net = Network()
+    x, fixed = net.input((1, 4)), net.constant((1, 4))
+    y = net.tanh(x)
+    z = net.tanh(y)
+    w = net.tanh(fixed)
+    first, second, folded = net.operators
+    for operators, inputs, outputs, message in [
+        ([second, first], [x], [z], "nor the output of an earlier operator"),
+        ([first, first], [x], [y], "already has a value"),
+        ([first], [x, y], [y], "already has a value"),
+        ([first], [x, x], [y], "listed twice"),
+        ([first], [x], [z], "not computed by any operator"),
+        ([first], [x], [x], "not computed by any operator"),
+        ([folded], [x], [w], "constants alone"),
+        ([], [x], [x], "has no operators"),
+        ([first], [], [y], "has no inputs"),
+        ([first], [x], [], "has no outputs"),
+    ]:
+        assert message in refusal(write_tflite(operators, inputs=inputs, outputs=outputs))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "is empty"),
+        (b"hi", "not a TensorFlow Lite model"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(99), "not a TensorFlow Lite model"),
+        (b"\xff\xff\xff\x7fTFL3" + bytes(99), "truncated or corrupt"),
+        (b"\x08\x00\x00\x00TFL3" + bytes(99), "schema version 0"),
+    ],
+)
+def test_files_that_are_no_model(data, message):
+    assert message in refusal(data)
+
+
+@pytest.mark.parametrize(
+    ("folder", "message"),
+    [
+        ("float/resnet8", "is a float32 model"),
+        ("zoo/mobilenet_v1_uint8", "quantised to uint8"),
+        ("zoo/mcunet_detection", "float32 inputs and float32 outputs"),
+        ("zoo/mobilenet_v2_224", "not supported: MEAN, PAD, TRANSPOSE."),
+    ],
+)
+def test_public_models_that_cannot_run(folder, message):
+    assert message in refusal(shared(f"models/{folder}/model.tflite").read_bytes())
+
+
+def outcome(model):
+    """What a model computes from one fixed input."""
+    graph = read_tflite(model, "model.tflite")
+    inputs = [np.arange(x.size).astype(np.int8).reshape(x.shape) for x in graph.inputs]
+    return [y.tolist() for y in evaluate(graph, inputs)]
+
+
+@pytest.mark.parametrize("source", ["ours", "the TFLite converter's"])
+def test_truncation_anywhere_is_refused_or_harmless(source):
+    if source == "ours":
+        model = every_operator()[0].to_bytes()
+    else:
+        model = shared("models/zoo/hello_world/model.tflite").read_bytes()
+    whole = outcome(model)
+    for length in range(len(model)):
+        with contextlib.suppress(SystoliteError):
+            assert outcome(model[:length]) == whole
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_damaged_file_is_refused_or_gives_a_graph_that_runs():
+    model = every_operator()[0].to_bytes()
+    rng = np.random.default_rng(0)
+    survivors = 0
+    for position in rng.permutation(len(model))[:800]:
+        damaged = bytearray(model)
+        damaged[position] ^= int(rng.choice([1, 2, 4, 0x80, 0xFF]))
+        with contextlib.suppress(SystoliteError):
+            outcome(bytes(damaged))
+            survivors += 1
+    assert 0 < survivors < 400
