@@ -223,11 +223,13 @@ def test_truncation_anywhere_is_refused_or_harmless(source):
 def test_a_damaged_file_is_refused_or_gives_a_graph_that_runs():
     model = every_operator()[0].to_bytes()
     rng = np.random.default_rng(0)
+    # Each word in turn becomes -1, or the largest offset. Then come single bits.
+    edits = [(start, b"\xff" * 4) for start in range(0, len(model), 4)]
+    for start in rng.integers(len(model), size=250):
+        edits.append((start, bytes([model[start] ^ 1 << int(rng.integers(8))])))
     survivors = 0
-    for position in rng.permutation(len(model))[:800]:
-        damaged = bytearray(model)
-        damaged[position] ^= int(rng.choice([1, 2, 4, 0x80, 0xFF]))
+    for start, patch in edits:
         with contextlib.suppress(SystoliteError):
-            outcome(bytes(damaged))
+            outcome(model[:start] + patch + model[start + len(patch) :])
             survivors += 1
-    assert 0 < survivors < 400
+    assert 0 < survivors < len(edits) / 2

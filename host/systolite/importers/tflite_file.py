@@ -81,8 +81,8 @@ class ModelFile:
     def options(self, operator: FileOperator, kind: type) -> dict[str, Any]:
         """Every field of the operator's options, by its name in the generated class ``kind``."""
         table = kind()
-        table.Init(*operator.options_table)
         with _reading(self.name):
+            table.Init(*operator.options_table)
             return {
                 field: getter(table)
                 for field, getter in vars(kind).items()
