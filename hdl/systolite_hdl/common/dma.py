@@ -1,0 +1,147 @@
+"""The two halves of the DMA engine, which copy rows between memory and the unified buffer."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from ..config import BURST_BEATS, Config
+from ..encoding import layout
+from ..isa import Transfer
+from .bursts import REACH_BITS, Bursts, burst, extra_beats, lane_mask, read_port, write_port
+from .fifo import Fifo
+from .loops import Loops
+from .memory_port import OUTSTANDING
+from .pipeline import fires
+from .unified_buffer import BufferReader, buffer_read_port, buffer_write_port
+
+
+def _cut_into_bursts(m: Module, config: Config, jobs: stream.Interface) -> tuple[Any, Value]:
+    """Gives the transfers' bursts, and the buffer address that matches lane 0 of each one."""
+    job = jobs.p
+    m.submodules.rows = rows = Loops(
+        levels=1, count_bits=len(job.rows), tracks=2, shape=REACH_BITS, tag=len(job.length)
+    )
+    m.submodules.bursts = bursts = Bursts(bus_bytes=config.bus_bytes, tag_bits=config.offset_bits)
+    tracks = [(job.memory, [job.memory_step]), (job.buffer, [job.buffer_step])]
+    memory, buffer = rows.o.p.at
+    m.d.comb += [
+        rows.describe(counts=[job.rows], tracks=tracks),
+        rows.i.p.tag.eq(job.length),
+        rows.i.valid.eq(jobs.valid),
+        jobs.ready.eq(rows.i.ready),
+        bursts.i.valid.eq(rows.o.valid),
+        bursts.i.p.address.eq(memory),
+        bursts.i.p.length.eq(rows.o.p.tag),
+        bursts.i.p.last.eq(rows.o.p.last),
+        bursts.i.p.tag.eq(buffer - memory),
+        rows.o.ready.eq(bursts.i.ready),
+    ]
+    lane_bits = exact_log2(config.bus_bytes)
+    return bursts.o, Cat(Const(0, lane_bits), bursts.o.p.address[lane_bits:]) + bursts.tag
+
+
+class LoadDma(wiring.Component):
+    """Runs ``read_host_memory``. ``done`` pulses as an instruction's last byte is written.
+
+    The buffer takes any alignment, so each beat goes to it just as it came off the bus.
+    """
+
+    i: stream.Interface
+    memory: Any
+    buffer: stream.Interface
+    done: Signal
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "i": In(stream.Signature(layout(Transfer, config))),
+                "memory": Out(read_port(config.bus_bytes)),
+                "buffer": Out(buffer_write_port(config)),
+                "done": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config = self._config
+        request, response = self.memory.request, self.memory.response
+        bursts, address = _cut_into_bursts(m, config, self.i)
+        m.submodules.targets = targets = Fifo(config.offset_bits, depth=OUTSTANDING)
+        beat = Signal(range(BURST_BEATS))
+        m.d.comb += [
+            request.valid.eq(bursts.valid & targets.i.ready),
+            request.payload.eq(bursts.payload),
+            bursts.ready.eq(fires(request)),
+            targets.i.valid.eq(fires(request)),
+            targets.i.payload.eq(address),
+            self.buffer.valid.eq(response.valid & targets.o.valid),
+            self.buffer.p.address.eq(targets.o.payload + (beat << exact_log2(config.bus_bytes))),
+            self.buffer.p.start.eq(response.p.start),
+            self.buffer.p.stop.eq(response.p.stop),
+            self.buffer.p.data.eq(response.p.data),
+            response.ready.eq(self.buffer.ready & targets.o.valid),
+            targets.o.ready.eq(fires(response) & response.p.ends_burst),
+            self.done.eq(fires(response) & response.p.last),
+        ]
+        with m.If(fires(response)):
+            m.d.sync += beat.eq(Mux(response.p.ends_burst, 0, beat + 1))
+        return m
+
+
+class StoreDma(wiring.Component):
+    """Runs ``write_host_memory``. ``done`` pulses when memory has acknowledged all of it."""
+
+    i: stream.Interface
+    memory: Any
+    buffer: Any
+    done: Signal
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "i": In(stream.Signature(layout(Transfer, config))),
+                "memory": Out(write_port(config.bus_bytes)),
+                "buffer": Out(buffer_read_port(config)),
+                "done": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        lanes = self._config.bus_bytes
+        lane_bits = exact_log2(lanes)
+        bursts, address = _cut_into_bursts(m, self._config, self.i)
+        tag = data.StructLayout({"burst": burst(lanes), "strobes": lanes})
+        m.submodules.reader = reader = BufferReader(self._config, lanes=lanes, tag=tag)
+        wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
+
+        beat = Signal(range(BURST_BEATS))
+        final = beat == extra_beats(bursts.p, lanes)
+        read = reader.i.p
+        m.d.comb += [
+            reader.i.valid.eq(bursts.valid),
+            read.address.eq(address + (beat << lane_bits)),
+            read.start.eq(Mux(beat == 0, bursts.p.address[:lane_bits], 0)),
+            read.stop.eq(Mux(final, bursts.p.final[:lane_bits] + 1, lanes)),
+            read.tag.burst.eq(bursts.payload),
+            read.tag.strobes.eq(lane_mask(read.start, read.stop, lanes)),
+            bursts.ready.eq(reader.i.ready & final),
+        ]
+        with m.If(fires(reader.i)):
+            m.d.sync += beat.eq(Mux(final, 0, beat + 1))
+
+        request = self.memory.request
+        m.d.comb += [
+            request.valid.eq(reader.o.valid),
+            request.p.burst.eq(reader.o.p.tag.burst),
+            request.p.strobes.eq(reader.o.p.tag.strobes),
+            request.p.data.eq(reader.o.p.data),
+            reader.o.ready.eq(request.ready),
+            self.done.eq(self.memory.done),
+        ]
+        return m

@@ -1,0 +1,110 @@
+"""Streams constants out of memory: weights, parameters and instructions."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from ..config import BURST_BEATS
+from ..operands import MEMORY_BITS
+from .bursts import Bursts, extra_beats, read_port
+from .fifo import Fifo, unreserved
+from .pipeline import fires
+
+
+def fifo_beats(*, bus_bytes: int, row_bytes: int, rows: int) -> int:
+    """A fetcher's FIFO holds the rows asked for, and never less than two bursts."""
+    return max(2 * BURST_BEATS, rows * row_bytes // bus_bytes)
+
+
+class Fetcher(wiring.Component):
+    """Reads runs of memory into a FIFO, and gives them out as rows of ``row_bytes``.
+
+    A run is a whole number of aligned rows, which may be wider or narrower than the bus.
+    ``o.last`` marks a run's final row, and ``done`` pulses when all of a run is in the FIFO.
+    A burst is requested only when it has room, so this reader never blocks the bus.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+    memory: Any
+    done: Signal
+
+    def __init__(self, *, bus_bytes: int, row_bytes: int, rows: int) -> None:
+        self._bus_bytes, self._row_bytes = bus_bytes, row_bytes
+        self._depth = fifo_beats(bus_bytes=bus_bytes, row_bytes=row_bytes, rows=rows)
+        run = data.StructLayout({"address": MEMORY_BITS, "length": MEMORY_BITS})
+        row = data.StructLayout({"data": 8 * row_bytes, "last": 1})
+        super().__init__(
+            {
+                "i": In(stream.Signature(run)),
+                "o": Out(stream.Signature(row)),
+                "memory": Out(read_port(bus_bytes)),
+                "done": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        request, response = self.memory.request, self.memory.response
+        rows = range(max(1, self._bus_bytes // self._row_bytes))  # The rows in one beat.
+        stored = {"data": 8 * self._bus_bytes, "first_row": rows, "final_row": rows, "last": 1}
+        m.submodules.bursts = bursts = Bursts(bus_bytes=self._bus_bytes)
+        m.submodules.fifo = fifo = Fifo(data.StructLayout(stored), depth=self._depth)
+
+        beats = extra_beats(request.p, self._bus_bytes) + 1
+        reserved = Signal(range(BURST_BEATS + 1))
+        m.d.sync += reserved.eq(Mux(fires(request), beats, 0))
+        room = unreserved(m, fifo, depth=self._depth, reserve=reserved)
+        has_room = (room >= BURST_BEATS) & (reserved == 0)
+        row_bits = exact_log2(self._row_bytes)
+        m.d.comb += [
+            bursts.i.valid.eq(self.i.valid),
+            bursts.i.p.address.eq(self.i.p.address),
+            bursts.i.p.length.eq(self.i.p.length),
+            bursts.i.p.last.eq(1),
+            self.i.ready.eq(bursts.i.ready),
+            request.valid.eq(bursts.o.valid & has_room),
+            request.payload.eq(bursts.o.payload),
+            bursts.o.ready.eq(request.ready & has_room),
+            response.ready.eq(1),
+            fifo.i.valid.eq(response.valid),
+            fifo.i.p.data.eq(response.p.data),
+            fifo.i.p.first_row.eq(response.p.start >> row_bits),
+            fifo.i.p.final_row.eq(response.p.stop - 1 >> row_bits),
+            fifo.i.p.last.eq(response.p.last),
+            self.done.eq(response.valid & response.p.last),
+        ]
+        if self._row_bytes <= self._bus_bytes:
+            self._split(m, fifo.o)
+        else:
+            self._gather(m, fifo.o)
+        return m
+
+    def _split(self, m: Module, beats: stream.Interface) -> None:
+        given = Signal.like(beats.p.first_row)
+        row = Signal.like(given)
+        final = row == beats.p.final_row
+        m.d.comb += [
+            row.eq(beats.p.first_row + given),
+            self.o.valid.eq(beats.valid),
+            self.o.p.data.eq(beats.p.data.word_select(row, 8 * self._row_bytes)),
+            self.o.p.last.eq(beats.p.last & final),
+            beats.ready.eq(self.o.ready & final),
+        ]
+        with m.If(fires(self.o)):
+            m.d.sync += given.eq(Mux(final, 0, given + 1))
+
+    def _gather(self, m: Module, beats: stream.Interface) -> None:
+        count = Signal(range(self._row_bytes // self._bus_bytes))
+        earlier = Signal(8 * (self._row_bytes - self._bus_bytes), reset_less=True)
+        m.d.comb += [
+            self.o.valid.eq(beats.valid & count.all()),
+            self.o.p.data.eq(Cat(earlier, beats.p.data)),
+            self.o.p.last.eq(beats.p.last),
+            beats.ready.eq(self.o.ready | ~count.all()),
+        ]
+        with m.If(fires(beats)):
+            m.d.sync += [count.eq(count + 1), earlier.eq(self.o.p.data[8 * self._bus_bytes :])]

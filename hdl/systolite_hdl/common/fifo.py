@@ -1,0 +1,81 @@
+"""A first-in, first-out queue, and the counter that reserves room in one."""
+
+from typing import Any
+
+from amaranth import Module, Shape, Signal, Value
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from .pipeline import fires
+from .sram import Sram
+
+
+class Fifo(wiring.Component):
+    """Holds at least ``depth`` items, a power of two, and moves one a cycle at each end.
+
+    An item written to an empty FIFO can be read ``latency`` cycles later. A deep FIFO lands in
+    block RAM, whose output is slow, so it gets one more register. ``i.ready`` and ``o.valid``
+    depend on registers alone.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, shape: Any, *, depth: int) -> None:
+        self._width, self._depth = Shape.cast(shape).width, depth
+        self.latency = self.latency_at(depth)
+        super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
+
+    @staticmethod
+    def latency_at(depth: int) -> int:
+        return 2 if depth <= 16 else 3
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.sram = sram = Sram(width=self._width, depth=self._depth)
+
+        # The pointers have one bit more than an address: it tells full from empty.
+        head = Signal(exact_log2(self._depth) + 1)
+        tail = Signal.like(head)
+        m.d.comb += [
+            self.i.ready.eq((head ^ tail) != self._depth),
+            sram.write.enable.eq(fires(self.i)),
+            sram.write.address.eq(tail),
+            sram.write.data.eq(self.i.payload),
+        ]
+        with m.If(fires(self.i)):
+            m.d.sync += tail.eq(tail + 1)
+
+        fetched = Signal()  # The memory's output holds an item.
+        taken = Signal()
+        m.d.comb += [
+            sram.read.enable.eq((head != tail) & (~fetched | taken)),
+            sram.read.address.eq(head),
+        ]
+        with m.If(sram.read.enable):
+            m.d.sync += [head.eq(head + 1), fetched.eq(1)]
+        with m.Elif(taken):
+            m.d.sync += fetched.eq(0)
+
+        item = sram.read.data
+        if self.latency == 2:
+            m.d.comb += [taken.eq(self.o.ready), self.o.valid.eq(fetched)]
+        else:
+            item = Signal(self._width, reset_less=True)
+            m.d.comb += taken.eq(~self.o.valid | self.o.ready)
+            with m.If(taken):
+                m.d.sync += [self.o.valid.eq(fetched), item.eq(sram.read.data)]
+        m.d.comb += Value.cast(self.o.payload).eq(item)
+        return m
+
+
+def unreserved(m: Module, fifo: Fifo, *, depth: int, reserve: Value) -> Signal:
+    """Counts the places in ``fifo`` that nobody has yet been promised.
+
+    A source that cannot be stalled reserves places before it starts work, and each is given
+    back when its item is read out.
+    """
+    room = Signal(range(depth + 1), init=depth)
+    m.d.sync += room.eq(room + fires(fifo.o) - reserve)
+    return room

@@ -1,0 +1,120 @@
+"""The matrix unit: the array, with the delay lines and weight loading that it needs."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from .array import SystolicArray, sum_bits
+from .pipeline import delay, fires
+
+
+def weight_row(cols: int) -> data.StructLayout:
+    """One row of a tile. ``last`` ends the tile, and is the row for the array's top."""
+    return data.StructLayout({"data": data.ArrayLayout(signed(8), cols), "last": 1})
+
+
+def vector(rows: int, cols: int, taps: int) -> data.StructLayout:
+    """One input. ``swap`` takes the next tile. ``taps`` above zero asks for depthwise mode."""
+    values = data.ArrayLayout(signed(8), max(rows, cols))
+    return data.StructLayout({"data": values, "swap": 1, "taps": range(taps + 1)})
+
+
+class MatrixUnit(wiring.Component):
+    """Multiplies a stream of vectors by a stream of weight tiles.
+
+    ``sums`` is the product for the vector accepted ``latency`` cycles earlier. It cannot be
+    stalled. The next tile shifts in behind the current one, starting in the very cycle of the
+    swap, so a tile of ``n`` rows used for ``b`` vectors takes ``max(b, n)`` cycles::
+
+        i:        A0 A1 A2 A3 B0 .  .  C0       (n = 3)
+        weights:  b2 b1 b0 .  c2 c1 c0 d2
+
+    Below a short tile the array keeps old weights, so those lanes of a vector must be zero.
+
+    In depthwise mode column ``c`` is a filter over lane ``c``: row ``r`` multiplies the value
+    from ``r`` vectors ago. The history moves only with a vector, so gaps in the stream are
+    harmless.
+    """
+
+    i: stream.Interface
+    weights: stream.Interface
+    sums: data.View
+
+    def __init__(self, *, rows: int, cols: int, taps: int) -> None:
+        self._rows, self._cols, self._taps = rows, cols, taps
+        self.latency = self.latency_at(rows, cols)
+        super().__init__(
+            {
+                "i": In(stream.Signature(vector(rows, cols, taps))),
+                "weights": In(stream.Signature(weight_row(cols))),
+                "sums": Out(data.ArrayLayout(signed(sum_bits(rows)), cols)),
+            }
+        )
+
+    @staticmethod
+    def latency_at(rows: int, cols: int) -> int:
+        return 2 + rows + cols - 1
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        rows, cols = self._rows, self._cols
+        m.submodules.array = array = SystolicArray(rows=rows, cols=cols, taps=self._taps)
+
+        loaded = Signal()  # A whole tile waits in the shadow registers.
+        swap = Signal()
+        m.d.comb += [
+            self.i.ready.eq(loaded | ~self.i.p.swap),
+            swap.eq(fires(self.i) & self.i.p.swap),
+            self.weights.ready.eq(~loaded | swap),
+        ]
+        with m.If(swap):
+            m.d.sync += loaded.eq(0)
+
+        # Row r starts to shift at step r, by when the swap has reached it and freed its shadow.
+        shifting = Signal(rows, init=1)
+        m.d.sync += array.shift.eq(0)
+        with m.If(fires(self.weights)):
+            m.d.sync += [array.shift.eq(shifting), shifting.eq(Cat(1, shifting))]
+            with m.If(self.weights.p.last):
+                m.d.sync += [shifting.eq(1), loaded.eq(1)]
+        m.d.sync += array.swap.eq(Cat(swap, array.swap))
+        for col in range(cols):
+            weight = delay(m, self.weights.p.data[col], 1 + col, name=f"weight{col}")
+            m.d.comb += array.weights[col].eq(weight)
+
+        # The swap takes one register to reach the array and the data two: it runs one ahead.
+        lanes = [
+            delay(m, self.i.p.data[lane], 2 + lane, name=f"lane{lane}")
+            for lane in range(max(rows, cols))
+        ]
+        depthwise = delay(m, self.i.p.taps.any(), 1, name="depthwise")
+        for row in range(rows):
+            depthwise = delay(m, depthwise, 1, name=f"depthwise_row{row}")
+            m.d.comb += array.a[row].eq(Mux(depthwise, 0, lanes[row]))
+        self._feed_taps(m, array, lanes)
+
+        for col in range(cols):
+            total = delay(m, array.sums[col], cols - 1 - col, name=f"sum{col}")
+            m.d.comb += self.sums[col].eq(total)
+        return m
+
+    def _feed_taps(self, m: Module, array: SystolicArray, lanes: list[Any]) -> None:
+        """Gives cell (r, c) lane ``c`` of the vector ``r`` back, as the wavefront passes it."""
+        valid = delay(m, fires(self.i), 1, name="valid")
+        use = [delay(m, self.i.p.taps > r, 1 + r, name=f"use{r}") for r in range(self._taps)]
+        for col in range(self._cols):
+            valid = delay(m, valid, 1, name=f"valid_col{col}")
+            sample = lanes[col]
+            for row in range(self._taps):
+                if row > 0:
+                    older = Signal(signed(8), name=f"history{row}_col{col}", reset_less=True)
+                    with m.If(valid):
+                        m.d.sync += older.eq(sample)
+                    sample = older
+                use[row] = delay(m, use[row], 1, name=f"use{row}_col{col}")
+                m.d.comb += [
+                    array.taps[row][col].value.eq(delay(m, sample, row, name=f"tap{row}_col{col}")),
+                    array.taps[row][col].use.eq(use[row]),
+                ]

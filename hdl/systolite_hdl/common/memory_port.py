@@ -1,0 +1,182 @@
+"""The AXI4 master, which every unit that touches memory shares."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from ..config import BURST_BEATS
+from ..operands import MEMORY_BITS
+from . import axi
+from .bursts import burst, extra_beats, read_port, write_port
+from .fifo import Fifo
+from .pipeline import choose, fires
+
+OUTSTANDING = 4
+"""Depth of the lists of bursts in flight; each holds one more. Enough to hide 50 cycles."""
+
+
+class MemoryPort(wiring.Component):
+    """Puts several readers' bursts, lowest number first, and one writer's on the bus.
+
+    Addresses are offsets from ``base``. A burst that reaches ``size`` is never sent. That, or an
+    error from the slave, pulses the client's bit of ``out_of_range`` or ``bus_error``; the
+    writer's bit is the highest.
+
+    While ``abort`` is high the clients are ignored, and what has begun on the bus is finished
+    by the rules: read data is dropped, and a write burst is filled with beats that write
+    nothing. ``idle`` then says that the bus is quiet. No AXI output depends on an AXI input in
+    the same cycle.
+    """
+
+    axi: Any
+    readers: Any
+    writer: Any
+    base: Signal
+    size: Signal
+    abort: Signal
+    idle: Signal
+    out_of_range: Signal
+    bus_error: Signal
+
+    def __init__(self, *, bus_bytes: int, readers: int) -> None:
+        self._bus_bytes, self._readers = bus_bytes, readers
+        super().__init__(
+            {
+                "axi": Out(axi.axi4(address_bits=MEMORY_BITS, data_bytes=bus_bytes)),
+                "readers": In(read_port(bus_bytes)).array(readers),
+                "writer": In(write_port(bus_bytes)),
+                "base": In(MEMORY_BITS),
+                "size": In(MEMORY_BITS),
+                "abort": In(1),
+                "idle": Out(1),
+                "out_of_range": Out(readers + 1),
+                "bus_error": Out(readers + 1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.d.sync += [self.out_of_range.eq(0), self.bus_error.eq(0)]
+        reads, writes = Signal(range(OUTSTANDING + 2)), Signal(range(OUTSTANDING + 2))
+        self._read(m, reads)
+        self._write(m, writes)
+        m.d.comb += self.idle.eq((reads == 0) & (writes == 0))
+        return m
+
+    def _inside(self, request: Any) -> Value:
+        return Cat(request.final, request.address[len(request.final) :]) < self.size
+
+    def _address_channel(self, m: Module, name: str, request: Any, send: Value) -> None:
+        def signal(field: str) -> Signal:
+            return getattr(self.axi, name + field)
+
+        lane_bits, low = exact_log2(self._bus_bytes), len(request.final)
+        page = request.address[low:] + self.base[low:]
+        m.d.comb += [
+            signal("size").eq(lane_bits),
+            signal("burst").eq(axi.INCREMENTING),
+            signal("cache").eq(axi.BUFFERABLE),
+        ]
+        with m.If(~signal("valid")):
+            m.d.sync += [
+                signal("valid").eq(send),
+                signal("addr").eq(Cat(Const(0, lane_bits), request.address[lane_bits:low], page)),
+                signal("len").eq(extra_beats(request, self._bus_bytes)),
+            ]
+        with m.Elif(signal("ready")):
+            m.d.sync += signal("valid").eq(0)
+
+    def _read(self, m: Module, in_flight: Signal) -> None:
+        bus, lanes = self.axi, range(self._bus_bytes)
+        owed = {"reader": range(self._readers), "start": lanes, "final": lanes, "last": 1}
+        m.submodules.reads = order = Fifo(data.StructLayout(owed), depth=OUTSTANDING)
+
+        # One request at a time is chosen, then checked and sent.
+        chosen = Signal()
+        reader = Signal(range(self._readers), reset_less=True)
+        request = Signal(burst(self._bus_bytes), reset_less=True)
+        with m.If(self.abort):
+            m.d.sync += chosen.eq(0)
+        with m.Elif(~chosen):
+            for number, port in enumerate(self.readers):
+                with (m.Elif if number else m.If)(port.request.valid):
+                    m.d.comb += port.request.ready.eq(1)
+                    m.d.sync += [chosen.eq(1), reader.eq(number), request.eq(port.request.p)]
+        with m.Elif(~self._inside(request)):
+            m.d.sync += [self.out_of_range[: self._readers].eq(1 << reader), chosen.eq(0)]
+        with m.Elif(order.i.ready & ~bus.arvalid):
+            m.d.comb += order.i.valid.eq(1)
+            m.d.sync += chosen.eq(0)
+        self._address_channel(m, "ar", request, order.i.valid)
+        m.d.comb += [
+            order.i.p.reader.eq(reader),
+            order.i.p.start.eq(request.address),
+            order.i.p.final.eq(request.final),
+            order.i.p.last.eq(request.last),
+        ]
+
+        # One register parts the bus from the readers.
+        held, first = Signal(), Signal(init=1)
+        word = Signal.like(bus.rdata, reset_less=True)
+        ends, failed = Signal(reset_less=True), Signal(reset_less=True)
+        head = order.o.p
+        taken = Signal()
+        ready = choose(head.reader, [port.response.ready for port in self.readers])
+        m.d.comb += [
+            taken.eq(held & order.o.valid & (ready | self.abort)),
+            bus.rready.eq(~held | taken),
+            order.o.ready.eq(taken & ends),
+        ]
+        with m.If(bus.rready):
+            m.d.sync += held.eq(bus.rvalid)
+            with m.If(bus.rvalid):
+                m.d.sync += [word.eq(bus.rdata), ends.eq(bus.rlast), failed.eq(bus.rresp[1])]
+        with m.If(taken):
+            m.d.sync += [first.eq(ends), self.bus_error[: self._readers].eq(failed << head.reader)]
+        for number, port in enumerate(self.readers):
+            m.d.comb += [
+                port.response.valid.eq(held & order.o.valid & (head.reader == number)),
+                port.response.p.data.eq(word),
+                port.response.p.start.eq(Mux(first, head.start, 0)),
+                port.response.p.stop.eq(Mux(ends, head.final + 1, self._bus_bytes)),
+                port.response.p.ends_burst.eq(ends),
+                port.response.p.last.eq(ends & head.last),
+            ]
+        m.d.sync += in_flight.eq(in_flight + order.i.valid - order.o.ready)
+
+    def _write(self, m: Module, in_flight: Signal) -> None:
+        bus, request = self.axi, self.writer.request
+        m.submodules.writes = order = Fifo(1, depth=OUTSTANDING)
+
+        # A burst's address goes out a cycle before its data is taken.
+        left = Signal(range(BURST_BEATS + 1))
+        with m.If((left == 0) & request.valid & ~self.abort):
+            with m.If(~self._inside(request.p.burst)):
+                m.d.sync += self.out_of_range[-1].eq(1)
+            with m.Elif(order.i.ready & ~bus.awvalid):
+                m.d.comb += order.i.valid.eq(1)
+                m.d.sync += left.eq(extra_beats(request.p.burst, self._bus_bytes) + 1)
+        m.d.comb += order.i.payload.eq(request.p.burst.last)
+        self._address_channel(m, "aw", request.p.burst, order.i.valid)
+
+        with m.If(~bus.wvalid | bus.wready):
+            m.d.comb += request.ready.eq(left != 0)
+            m.d.sync += bus.wvalid.eq(0)
+            with m.If((left != 0) & (request.valid | self.abort)):
+                m.d.sync += [
+                    left.eq(left - 1),
+                    bus.wvalid.eq(1),
+                    bus.wdata.eq(request.p.data),
+                    bus.wstrb.eq(Mux(self.abort, 0, request.p.strobes)),
+                    bus.wlast.eq(left == 1),
+                ]
+
+        m.d.comb += [bus.bready.eq(order.o.valid), order.o.ready.eq(bus.bvalid)]
+        m.d.sync += [
+            self.writer.done.eq(fires(order.o) & order.o.payload),
+            self.bus_error[-1].eq(fires(order.o) & bus.bresp[1]),
+            in_flight.eq(in_flight + order.i.valid - fires(order.o)),
+        ]

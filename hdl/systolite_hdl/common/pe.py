@@ -1,0 +1,71 @@
+"""The processing element: one cell of the systolic array."""
+
+from amaranth import Module, Signal, signed
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+
+class ProcessingElement(wiring.Component):
+    """Computes ``sum_out = sum_in + a_in * weight``, one cycle later.
+
+    ::
+
+                      sum_in   weight_in
+                        │         │
+                     ┌──▼─────────▼──┐
+             a_in ──►│  weight ◄─┐   ├──► a_out
+         shift_in ──►│        shadow ├──► shift_out
+          swap_in ──►│               ├──► swap_out
+                     └──┬─────────┬──┘
+                        ▼         ▼
+                     sum_out   weight_out
+
+    The next weight waits in a shadow register, so that loading it costs no cycles. ``shift_in``
+    takes ``weight_in`` into the shadow, and ``swap_in`` puts the shadow to work from the next
+    cycle on. Every output is a register.
+    """
+
+    a_in: Signal
+    a_out: Signal
+    sum_in: Signal
+    sum_out: Signal
+    weight_in: Signal
+    weight_out: Signal
+    shift_in: Signal
+    shift_out: Signal
+    swap_in: Signal
+    swap_out: Signal
+
+    def __init__(self, *, sum_bits: int) -> None:
+        shapes = {
+            "a": signed(8),
+            "sum": signed(sum_bits),
+            "weight": signed(8),
+            "shift": 1,
+            "swap": 1,
+        }
+        super().__init__(
+            {f"{name}_in": In(shape) for name, shape in shapes.items()}
+            | {f"{name}_out": Out(shape) for name, shape in shapes.items()}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        a = Signal(signed(8), reset_less=True)
+        weight = Signal(signed(8), reset_less=True)
+        shadow = Signal(signed(8), reset_less=True)
+        total = Signal.like(self.sum_out, reset_less=True)
+
+        m.d.sync += [
+            total.eq(self.sum_in + self.a_in * weight),
+            a.eq(self.a_in),
+            self.shift_out.eq(self.shift_in),
+            self.swap_out.eq(self.swap_in),
+        ]
+        with m.If(self.shift_in):
+            m.d.sync += shadow.eq(self.weight_in)
+        with m.If(self.swap_in):
+            m.d.sync += weight.eq(shadow)
+
+        m.d.comb += [self.a_out.eq(a), self.sum_out.eq(total), self.weight_out.eq(shadow)]
+        return m

@@ -1,0 +1,69 @@
+"""Small helpers for writing pipelines and joining streams."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal, Value
+from amaranth.lib import stream
+
+
+def fires(port: stream.Interface) -> Value:
+    """High in a cycle in which the stream makes a transfer."""
+    return port.valid & port.ready
+
+
+def delay(m: Module, value: Any, cycles: int, *, name: str, reset: bool = False) -> Any:
+    """``value`` as it was ``cycles`` ago. Data needs no reset; valid bits do."""
+    for stage in range(cycles):
+        held = Signal(value.shape(), name=f"{name}_{stage + 1}", reset_less=not reset)
+        m.d.sync += held.eq(value)
+        value = held
+    return value
+
+
+def choose(index: Value, options: list[Any]) -> Value:
+    """``options[index]`` as a tree of two-way multiplexers, which maps well to LUTs."""
+    if len(options) == 1:
+        return Value.cast(options[0])
+    half = 1 << (len(options) - 1).bit_length() - 1
+    bit = index[half.bit_length() - 1]
+    return Mux(bit, choose(index, options[half:]), choose(index, options[:half]))
+
+
+class Pipeline:
+    """Named values that move down a pipeline together, one stage each time it advances.
+
+    Reading a name gives its value as it stands in the current stage, and adds whatever
+    registers it takes to carry it there::
+
+        p = Pipeline(m, advance, a=a, b=b, c=c)
+        p.stage(product=p.a * p.b)
+        p.stage(total=p.product + p.c)   # c is delayed by one register
+
+    Only the value named ``valid`` is reset.
+    """
+
+    def __init__(self, m: Module, advance: Value | int, /, **inputs: Any) -> None:
+        # A module of its own keeps the registers out of whatever `If` the reader is in.
+        m.submodules.pipeline = self._m = Module()
+        self._advance = advance
+        self._values = {name: (value, 0) for name, value in inputs.items()}
+        self.depth = 0
+
+    def stage(self, **values: Any) -> None:
+        """Ends a stage, registering the values that it computed."""
+        self.depth += 1
+        for name, value in values.items():
+            self._register(name, value, self.depth)
+
+    def __getattr__(self, name: str) -> Any:
+        value, stage = self._values[name]
+        for later in range(stage + 1, self.depth + 1):
+            value = self._register(name, value, later)
+        return value
+
+    def _register(self, name: str, value: Any, stage: int) -> Any:
+        held = Signal(value.shape(), name=f"{name}_{stage}", reset_less=name != "valid")
+        with self._m.If(self._advance):
+            self._m.d.sync += held.eq(value)
+        self._values[name] = (held, stage)
+        return held

@@ -1,0 +1,110 @@
+"""Instructions as bits.
+
+An instruction is its opcode byte, then its operands in order, each just wide enough for this
+configuration, then zeros up to a whole number of little-endian 64-bit words.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from amaranth import Cat, Shape, Value
+from amaranth.lib import data
+
+from .config import Config
+from .errors import SystoliteError
+from .isa import INSTRUCTIONS, Instruction, Opcode
+from .operands import UNIT, Unit
+
+WORD_BYTES = 8
+WORD_BITS = 8 * WORD_BYTES
+
+_BY_OPCODE = {form.opcode.value: form for form in INSTRUCTIONS}
+
+
+class IllegalInstruction(SystoliteError):
+    """Bits that the core would refuse, or operands that have no encoding."""
+
+
+def mnemonic(form: type[Instruction] | Instruction) -> str:
+    return form.opcode.name.lower()
+
+
+@cache
+def legal_values(form: type[Instruction], config: Config) -> dict[str, range]:
+    return {f.name: f.metadata["kind"].values(config) for f in dataclasses.fields(form)}
+
+
+@cache
+def layout(form: type[Instruction], config: Config) -> data.StructLayout:
+    shapes = {name: Shape.cast(values) for name, values in legal_values(form, config).items()}
+    return data.StructLayout({"opcode": Opcode, **shapes})
+
+
+def word_count(form: type[Instruction], config: Config) -> int:
+    return -(-layout(form, config).size // WORD_BITS)
+
+
+def encode(instructions: Iterable[Instruction], config: Config) -> bytes:
+    code = bytearray()
+    for instruction in instructions:
+        form = type(instruction)
+        bits = form.opcode.value
+        for name, values in legal_values(form, config).items():
+            value = getattr(instruction, name)
+            number = value.value if isinstance(value, Unit) else int(value)
+            _check(form, name, number, values)
+            field = layout(form, config)[name]
+            bits |= (number & (1 << field.width) - 1) << field.offset
+        code += bits.to_bytes(word_count(form, config) * WORD_BYTES, "little")
+    return bytes(code)
+
+
+def decode(code: bytes, config: Config) -> Iterator[Instruction]:
+    """Yields each instruction in turn, and raises on reaching one that is illegal."""
+    start = 0
+    while start < len(code):
+        form = _BY_OPCODE.get(code[start])
+        if form is None:
+            raise IllegalInstruction(f"{code[start]:#04x} is not an opcode.")
+        stop = start + word_count(form, config) * WORD_BYTES
+        bits = int.from_bytes(code[start:stop], "little")
+        if stop > len(code) or bits >> layout(form, config).size:
+            raise IllegalInstruction(f"{mnemonic(form)} is cut short, or has spare bits set.")
+        fields = layout(form, config).from_bits(bits)
+        operands: dict[str, Any] = {}
+        for field in dataclasses.fields(form):
+            number = fields[field.name]
+            _check(form, field.name, number, legal_values(form, config)[field.name])
+            operands[field.name] = Unit(number) if field.metadata["kind"] is UNIT else number
+        yield form(**operands)
+        start = stop
+
+
+def _check(form: type[Instruction], name: str, number: int, values: range) -> None:
+    if number not in values:
+        step = f" in steps of {values.step}" if values.step > 1 else ""
+        raise IllegalInstruction(
+            f"{mnemonic(form)} has {name}={number}, but it must be "
+            f"from {values[0]} to {values[-1]}{step}."
+        )
+
+
+def view(form: type[Instruction], config: Config, bits: Value) -> Any:
+    """The low end of ``bits``, seen as an instruction."""
+    return data.View(layout(form, config), bits[: layout(form, config).size])
+
+
+def is_legal(form: type[Instruction], config: Config, bits: Value) -> Value:
+    """The checks of :func:`decode`, as logic."""
+    wrong = [bits[layout(form, config).size : word_count(form, config) * WORD_BITS].any()]
+    for name, values in legal_values(form, config).items():
+        value = view(form, config, bits)[name]
+        if values[0] > 0:
+            wrong.append(value == 0)
+        if values.step > 1:
+            wrong.append(value[: values.step.bit_length() - 1].any())
+        if values[0] >= 0 and values.stop < 1 << len(value):
+            wrong.append(value >= values.stop)
+    return ~Cat(wrong).any()

@@ -1,0 +1,92 @@
+"""The int32 accumulators below the array, and the result FIFO that drains them."""
+
+from amaranth import Cat, Module, Signal, signed
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ..common.fifo import Fifo, unreserved
+from ..common.pipeline import delay, fires
+from ..common.sram import Sram
+from .pooling import Pool
+
+REUSE_CYCLES = 4
+"""Cycles from reading a row until its new value can be read."""
+
+
+def booking(rows: int) -> data.StructLayout:
+    """What to do with one vector of sums. ``first`` starts a total, and ``last`` delivers it."""
+    return data.StructLayout({"row": range(rows), "first": 1, "last": 1, "maximum": 1})
+
+
+def result_vector(cols: int) -> data.ArrayLayout:
+    return data.ArrayLayout(signed(32), cols)
+
+
+class Accumulators(wiring.Component):
+    """Adds each vector of sums to a row of totals.
+
+    The array cannot be stalled, so all waiting is done before a vector enters it. Its booking
+    is accepted only when nothing can go wrong later: its row is not still being updated, and a
+    finished total has a place in the result FIFO. ``sums`` must follow exactly ``lead`` cycles
+    after the booking::
+
+        cycle:   0      lead-2   lead-1     lead    lead+1
+                 book   read     register   pool    write, and on to the FIFO
+    """
+
+    book: stream.Interface
+    sums: data.View
+    o: stream.Interface
+
+    def __init__(self, *, cols: int, rows: int, fifo_rows: int, sum_bits: int, lead: int) -> None:
+        if lead < 2:
+            raise ValueError("The read takes two cycles, so lead must be at least 2")
+        self._cols, self._rows, self._fifo_rows = cols, rows, fifo_rows
+        self._sum_bits, self._lead = sum_bits, lead
+        super().__init__(
+            {
+                "book": In(stream.Signature(booking(rows))),
+                "sums": In(data.ArrayLayout(signed(sum_bits), cols)),
+                "o": Out(stream.Signature(result_vector(cols))),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        shape = result_vector(self._cols)
+        m.submodules.sram = sram = Sram(width=shape.size, depth=self._rows)
+        m.submodules.result_fifo = fifo = Fifo(shape, depth=self._fifo_rows)
+        wiring.connect(m, fifo.o, wiring.flipped(self.o))
+
+        # Index n of each list is the booking of n cycles ago.
+        valid, booked = [fires(self.book)], [self.book.payload]
+        for age in range(self._lead + 1):
+            valid.append(delay(m, valid[-1], 1, name=f"valid{age}", reset=True))
+            booked.append(delay(m, booked[-1], 1, name=f"booked{age}"))
+
+        wanted = self.book.p
+        busy = Cat(valid[n] & (booked[n].row == wanted.row) for n in range(1, REUSE_CYCLES)).any()
+        room = unreserved(m, fifo, depth=self._fifo_rows, reserve=valid[0] & wanted.last)
+        m.d.comb += self.book.ready.eq((wanted.first | ~busy) & (~wanted.last | (room != 0)))
+
+        read, pooled, written = self._lead - 2, self._lead, self._lead + 1
+        m.d.comb += [sram.read.enable.eq(valid[read]), sram.read.address.eq(booked[read].row)]
+        old = data.View(shape, delay(m, sram.read.data, 1, name="old"))
+        totals = Signal(shape, reset_less=True)
+        for col in range(self._cols):
+            m.submodules[f"pool{col}"] = pool = Pool(new_bits=self._sum_bits)
+            m.d.comb += [
+                pool.old.eq(old[col]),
+                pool.new.eq(self.sums[col]),
+                pool.first.eq(booked[pooled].first),
+                pool.maximum.eq(booked[pooled].maximum),
+            ]
+            m.d.sync += totals[col].eq(pool.o)
+        m.d.comb += [
+            sram.write.enable.eq(valid[written]),
+            sram.write.address.eq(booked[written].row),
+            sram.write.data.eq(totals),
+            fifo.i.valid.eq(valid[written] & booked[written].last),
+            fifo.i.payload.eq(totals),
+        ]
+        return m

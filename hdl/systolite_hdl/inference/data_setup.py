@@ -1,0 +1,195 @@
+"""Systolic data setup: turns a ``matmul`` into the vectors that enter the array."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal, Value, signed
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ..common.bursts import lane_mask
+from ..common.loops import Loops
+from ..common.matrix_unit import vector
+from ..common.pipeline import Pipeline, fires
+from ..common.unified_buffer import BufferReader, buffer_read_port
+from ..config import Config
+from ..encoding import layout
+from ..isa import Matmul
+from .accumulators import booking
+
+INNER, OUTER, CHUNK, KERNEL_COL, KERNEL_ROW, GROUP = range(6)
+
+
+class DataSetup(wiring.Component):
+    """Walks the image in the unified buffer, one vector a cycle, and fills in the padding.
+
+    A convolution needs no im2col copy: for each tile of weights, the walk simply starts at that
+    tile's place in the kernel. With each vector goes the accumulator row for its sums, unless
+    ``emit`` is low, as it is while a depthwise filter warms up.
+
+    ``done`` pulses as an instruction's last vector leaves. ``overflow`` pulses if an instruction
+    needs more accumulator rows than there are.
+    """
+
+    LATENCY = 3 + BufferReader.LATENCY + 1
+    """Cycles from taking an instruction to offering its first vector."""
+
+    i: stream.Interface
+    o: stream.Interface
+    buffer: Any
+    done: Signal
+    overflow: Signal
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        item = {
+            "vector": vector(config.rows, config.cols, config.taps),
+            "emit": 1,
+            "booking": booking(config.accumulator_rows),
+        }
+        super().__init__(
+            {
+                "i": In(stream.Signature(layout(Matmul, config))),
+                "o": Out(stream.Signature(data.StructLayout(item))),
+                "buffer": Out(buffer_read_port(config)),
+                "done": Out(1),
+                "overflow": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config = self._config
+        lanes = config.vector_bytes
+        control = data.StructLayout(
+            {
+                "swap": 1,
+                "taps": range(config.taps + 1),
+                "emit": 1,
+                "booking": booking(config.accumulator_rows),
+                "last": 1,
+                "pad": signed(8),
+                "lanes": range(lanes + 1),
+            }
+        )
+        tag = data.StructLayout({"control": control, "inside": lanes})
+        m.submodules.reader = reader = BufferReader(config, lanes=lanes, tag=tag)
+        wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
+
+        points = self._walk(m)
+        job, (y, x) = points.p.tag, points.p.at
+        advance = Signal()
+        m.d.comb += [advance.eq(~reader.i.valid | reader.i.ready), points.ready.eq(advance)]
+
+        p = Pipeline(m, advance, valid=points.valid, control=self._control(m, points, control))
+        p.stage(
+            row=(job.address + y)[: config.offset_bits],
+            row_inside=(y >= 0) & (y < job.height),
+            x=x,
+            left=-x,
+            right=job.width - x,
+        )
+
+        def lanes_up_to(edge: Value) -> Value:
+            bounded = Mux(edge > p.control.lanes, p.control.lanes, edge[: len(p.control.lanes)])
+            return Mux(edge < 0, 0, bounded)
+
+        p.stage(
+            address=(p.row + p.x)[: config.offset_bits],
+            start=lanes_up_to(p.left),
+            stop=Mux(p.row_inside, lanes_up_to(p.right), 0),
+        )
+        m.d.comb += [
+            reader.i.valid.eq(p.valid),
+            reader.i.p.address.eq(p.address),
+            reader.i.p.start.eq(p.start),
+            reader.i.p.stop.eq(p.stop),
+            reader.i.p.tag.control.eq(p.control),
+            reader.i.p.tag.inside.eq(lane_mask(p.start, p.stop, lanes)),
+        ]
+        self._pad(m, reader.o)
+        return m
+
+    def _walk(self, m: Module) -> stream.Interface:
+        config, job = self._config, self.i.p
+        m.submodules.loops = loops = Loops(
+            levels=6,
+            count_bits=len(job.rows),
+            tracks=2,
+            shape=signed(config.offset_bits),
+            tag=layout(Matmul, config),
+        )
+
+        def innermost(across: Any, down: Any) -> list[Value]:
+            return [Mux(job.downward, down, across), Mux(job.downward, across, down)]
+
+        counts = [*innermost(job.cols, job.rows), job.chunks, job.kernel_cols, job.kernel_rows]
+        y_steps = [*innermost(0, job.row_step), 0, 0, job.kernel_row_step, 0]
+        x_steps = [*innermost(job.col_step, 0), job.depth, job.kernel_col_step, 0]
+        x_steps.append(Mux(job.depthwise, config.cols, 0))
+        tracks = [(job.y, y_steps), (job.x, x_steps)]
+        m.d.comb += [
+            loops.describe(counts=[*counts, job.groups], tracks=tracks),
+            loops.i.p.tag.eq(job),
+            loops.i.valid.eq(self.i.valid),
+            self.i.ready.eq(loops.i.ready),
+        ]
+        return loops.o
+
+    def _control(self, m: Module, points: stream.Interface, shape: data.StructLayout) -> Any:
+        """Says what the array and the accumulators are to do with each point of the walk."""
+        config = self._config
+        job, first, last = points.p.tag, points.p.first, points.p.last
+        control = Signal(shape)
+
+        # Vectors still to pass before the next one whose sum is wanted.
+        countdown, waiting = Signal.like(control.taps), Signal.like(control.taps)
+        # Accumulator rows: the next to use, and the first of this group's.
+        row = Signal(range(config.accumulator_rows + 1))
+        group_row = Signal.like(row)
+        m.d.comb += [
+            waiting.eq(Mux(first[INNER], control.taps - 1, countdown)),
+            control.swap.eq(first[:CHUNK].all()),
+            control.taps.eq(Mux(job.depthwise, job.depth, 0)),
+            control.emit.eq(~job.depthwise | (waiting == 0)),
+            control.booking.row.eq(row),
+            control.booking.first.eq(first[CHUNK:GROUP].all() & ~job.resume),
+            control.booking.last.eq(last[CHUNK:GROUP].all() & ~job.hold),
+            control.booking.maximum.eq(job.maximum),
+            control.last.eq(last.all()),
+            control.pad.eq(job.pad),
+            control.lanes.eq(Mux(job.depthwise, config.cols, job.depth)),
+        ]
+        m.d.sync += self.overflow.eq(fires(points) & control.emit & row[-1])
+        with m.If(fires(points)):
+            m.d.sync += countdown.eq(Mux(waiting == 0, job.skip, waiting - 1))
+            with m.If(last.all()):
+                m.d.sync += [row.eq(0), group_row.eq(0)]
+            with m.Elif(last[:GROUP].all() & (job.resume | job.hold)):
+                m.d.sync += [row.eq(row + control.emit), group_row.eq(row + control.emit)]
+            with m.Elif(last[:CHUNK].all()):
+                m.d.sync += row.eq(group_row)
+            with m.Else():
+                m.d.sync += row.eq(row + control.emit)
+        return control
+
+    def _pad(self, m: Module, words: stream.Interface) -> None:
+        control, inside = words.p.tag.control, words.p.tag.inside
+        item = Signal(self.o.payload.shape(), reset_less=True)
+        last = Signal(reset_less=True)
+        m.d.comb += [
+            words.ready.eq(~self.o.valid | self.o.ready),
+            self.o.payload.eq(item),
+            self.done.eq(fires(self.o) & last),
+        ]
+        with m.If(words.ready):
+            m.d.sync += [
+                self.o.valid.eq(words.valid),
+                item.vector.swap.eq(control.swap),
+                item.vector.taps.eq(control.taps),
+                item.emit.eq(control.emit),
+                item.booking.eq(control.booking),
+                last.eq(control.last),
+            ]
+            for lane in range(self._config.vector_bytes):
+                filler = Mux(lane < control.lanes, control.pad, 0)
+                m.d.sync += item.vector.data[lane].eq(Mux(inside[lane], words.p.data[lane], filler))

@@ -1,0 +1,68 @@
+"""The weight fetcher and its weight FIFO."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ..common.bursts import read_port
+from ..common.fetcher import Fetcher
+from ..common.fifo import Fifo
+from ..common.matrix_unit import weight_row
+from ..common.pipeline import fires
+from ..config import QUEUE_DEPTH, Config
+from ..encoding import layout
+from ..isa import ReadWeights
+
+
+class WeightFetcher(wiring.Component):
+    """Runs ``read_weights``: fetches ahead of the array, and marks where each tile ends.
+
+    ``done`` pulses when all of an instruction's weights are in the FIFO.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+    memory: Any
+    done: Signal
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "i": In(stream.Signature(layout(ReadWeights, config))),
+                "o": Out(stream.Signature(weight_row(config.cols))),
+                "memory": Out(read_port(config.bus_bytes)),
+                "done": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config = self._config
+        m.submodules.weight_fifo = fetcher = Fetcher(
+            bus_bytes=config.bus_bytes, row_bytes=config.cols, rows=config.weight_fifo_rows
+        )
+        # The tile depth of each instruction that still has rows in the FIFO.
+        m.submodules.depths = depths = Fifo(len(self.i.p.depth), depth=QUEUE_DEPTH)
+        wiring.connect(m, fetcher.memory, wiring.flipped(self.memory))
+
+        row = Signal(range(config.rows + 1), init=1)
+        m.d.comb += [
+            self.i.ready.eq(fetcher.i.ready & depths.i.ready),
+            fetcher.i.valid.eq(fires(self.i)),
+            fetcher.i.p.address.eq(self.i.p.memory),
+            fetcher.i.p.length.eq(self.i.p.length),
+            depths.i.valid.eq(fires(self.i)),
+            depths.i.payload.eq(self.i.p.depth),
+            self.o.valid.eq(fetcher.o.valid),
+            self.o.p.data.eq(fetcher.o.p.data),
+            self.o.p.last.eq((row == depths.o.payload) | fetcher.o.p.last),
+            fetcher.o.ready.eq(self.o.ready),
+            depths.o.ready.eq(fires(self.o) & fetcher.o.p.last),
+            self.done.eq(fetcher.done),
+        ]
+        with m.If(fires(self.o)):
+            m.d.sync += row.eq(Mux(self.o.p.last, 1, row + 1))
+        return m

@@ -1,0 +1,264 @@
+"""The instruction set. Decoder, assembler, golden model and manual all derive from this file.
+
+A class's docstring and its operands' descriptions are the text of the manual.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from amaranth.lib import enum
+
+from . import operands as kind
+from .operands import Unit, operand
+
+CHANNEL_ROWS = 9
+"""Parameter rows for one column group: bias (4 bytes), multiplier (4) and exponent (1)."""
+TABLE_BYTES = 256
+
+
+class Opcode(enum.Enum, shape=8):
+    """Neither zero nor all ones is an instruction, so running into blank memory is a fault."""
+
+    BLANK = 0
+    NOP = 1
+    HALT = 2
+    INTERRUPT = 3
+    TAG = 4
+    SYNC = 5
+    READ_HOST_MEMORY = 6
+    WRITE_HOST_MEMORY = 7
+    READ_WEIGHTS = 8
+    READ_PARAMETERS = 9
+    MATMUL = 10
+    ACTIVATE = 11
+    ADD = 12
+    LOAD_TABLE = 13
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instruction:
+    opcode: ClassVar[Opcode]
+    runs_on: ClassVar[Unit] = Unit.SEQUENCER
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nop(Instruction):
+    """Does nothing."""
+
+    opcode = Opcode.NOP
+
+
+@dataclass(frozen=True, kw_only=True)
+class Halt(Instruction):
+    """Waits for every earlier instruction to complete, then ends the run."""
+
+    opcode = Opcode.HALT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interrupt(Instruction):
+    """Waits for every earlier instruction to complete, raises the interrupt and carries on."""
+
+    opcode = Opcode.INTERRUPT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tag(Instruction):
+    """Shows a number in the `tag` register once the sequencer gets here."""
+
+    opcode = Opcode.TAG
+    value: int = operand(kind.TALLY, "The compiler puts the layer's number here.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sync(Instruction):
+    """Holds one unit's queue until a unit has completed enough instructions in this run.
+
+    A `sync` is not itself counted.
+    """
+
+    opcode = Opcode.SYNC
+    unit: Unit = operand(kind.UNIT, "The unit that waits.")
+    on: Unit = operand(kind.UNIT, "The unit that it waits for, which may be itself.")
+    count: int = operand(kind.TALLY, "Instructions that `on` must have completed.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfer(Instruction):
+    memory: int = operand(kind.MEMORY, "First byte in memory.")
+    buffer: int = operand(kind.ADDRESS, "First byte in the unified buffer.")
+    length: int = operand(kind.LENGTH, "Bytes in each row.")
+    rows: int = operand(kind.COUNT, "Rows to copy.", 1)
+    memory_step: int = operand(kind.MEMORY, "Bytes from row to row in memory.", 0)
+    buffer_step: int = operand(kind.ADDRESS, "Bytes from row to row in the buffer.", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadHostMemory(Transfer):
+    """Copies rows of bytes from memory to the unified buffer, at any alignment."""
+
+    opcode = Opcode.READ_HOST_MEMORY
+    runs_on = Unit.LOAD
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteHostMemory(Transfer):
+    """Copies rows of bytes from the unified buffer to memory, at any alignment."""
+
+    opcode = Opcode.WRITE_HOST_MEMORY
+    runs_on = Unit.STORE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fetch(Instruction):
+    memory: int = operand(kind.ROW_ADDRESS, "First byte in memory.")
+    length: int = operand(kind.ROW_LENGTH, "Bytes to fetch.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadWeights(Fetch):
+    """Appends tiles to the weight FIFO.
+
+    A tile is `depth` rows of `cols` bytes. Weights shift down into the array, so a tile's last
+    row in memory is the one for the array's top row.
+    """
+
+    opcode = Opcode.READ_WEIGHTS
+    runs_on = Unit.WEIGHTS
+    depth: int = operand(kind.DEPTH, "Rows in each tile, as in the `matmul` that uses it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadParameters(Fetch):
+    """Appends rows of `cols` bytes to the activation unit's parameter FIFO.
+
+    A record for `activate` or `add` is 9 rows, with one channel in each column: its int32 bias,
+    its uint32 multiplier (both low byte first) and its exponent, from -32 to 31.
+    """
+
+    opcode = Opcode.READ_PARAMETERS
+    runs_on = Unit.PARAMETERS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matmul(Instruction):
+    """Multiplies or convolves an image in the unified buffer with tiles from the weight FIFO.
+
+    Its loops, outermost first, are `groups`, `kernel_rows`, `kernel_cols`, `chunks`, `rows` and
+    `cols`. Each turn of `chunks` takes one tile, and each turn of the last loop reads one vector
+    at `address + y + x`, with `y` and `x` moved by the loops' steps. The vectors of one tile go
+    to consecutive accumulator rows, and a group's sums go to the result FIFO with its last tile.
+    """
+
+    opcode = Opcode.MATMUL
+    runs_on = Unit.MATRIX
+    address: int = operand(kind.ADDRESS, "The image's first byte.")
+    width: int = operand(kind.LENGTH, "A byte is padding unless its `x` is from 0 to below this.")
+    height: int = operand(kind.LENGTH, "A vector is padding unless `y` is from 0 to below this.", 1)
+    x: int = operand(kind.OFFSET, "Where the first vector starts in its row, in bytes.", 0)
+    y: int = operand(kind.OFFSET, "Where the first vector's row starts, in bytes.", 0)
+    pad: int = operand(kind.INT8, "The value of padding.", 0)
+    depth: int = operand(kind.DEPTH, "Bytes in each vector, or depthwise taps (3 at most).")
+    groups: int = operand(kind.COUNT, "Groups of `cols` output channels.", 1)
+    kernel_rows: int = operand(kind.COUNT, "Kernel positions down the image.", 1)
+    kernel_row_step: int = operand(kind.ADDRESS, "Added to `y` for each.", 0)
+    kernel_cols: int = operand(kind.COUNT, "Kernel positions across the image.", 1)
+    kernel_col_step: int = operand(kind.ADDRESS, "Added to `x` for each.", 0)
+    chunks: int = operand(kind.COUNT, "Vectors at each position; each adds `depth` to `x`.", 1)
+    rows: int = operand(kind.COUNT, "Positions down the image.", 1)
+    row_step: int = operand(kind.ADDRESS, "Added to `y` for each.", 0)
+    cols: int = operand(kind.COUNT, "Positions across the image.", 1)
+    col_step: int = operand(kind.ADDRESS, "Added to `x` for each.", 0)
+    downward: int = operand(kind.FLAG, "Makes `rows` the innermost loop.", 0)
+    depthwise: int = operand(
+        kind.FLAG,
+        "Each column filters its own byte over the last `depth` vectors of the innermost loop, "
+        "oldest first in the tile. Vectors are as wide as the array, and each group moves `x` "
+        "by that much.",
+        0,
+    )
+    skip: int = operand(kind.FLAG, "Drops every second depthwise sum, for a stride of 2.", 0)
+    maximum: int = operand(kind.FLAG, "Keeps the largest of the tiles' results, not the sum.", 0)
+    resume: int = operand(kind.FLAG, "Adds to the sums that an earlier `matmul` held.", 0)
+    hold: int = operand(
+        kind.FLAG,
+        "Leaves the sums in the accumulators. With this or `resume`, each group's accumulator "
+        "rows follow those of the group before.",
+        0,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Requantize(Instruction):
+    address: int = operand(kind.ADDRESS, "Where the first value goes in the unified buffer.")
+    channels: int = operand(kind.LENGTH, "Values at each position, taken `cols` at a time.")
+    outer: int = operand(kind.COUNT, "Turns of the middle loop.", 1)
+    outer_step: int = operand(kind.ADDRESS, "Added to `address` for each.", 0)
+    inner: int = operand(kind.COUNT, "Turns of the innermost loop.", 1)
+    inner_step: int = operand(kind.ADDRESS, "Added to `address` for each.", 0)
+    zero_point: int = operand(kind.INT8, "Added after scaling.", 0)
+    low: int = operand(kind.INT8, "The lowest output.", -128)
+    high: int = operand(kind.INT8, "The highest output, which wins over `low`.", 127)
+    table: int = operand(kind.FLAG, "Passes the output through the table.", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activate(Requantize):
+    """Requantises vectors from the result FIFO into the unified buffer.
+
+    Its loops, outermost first, are column groups, `outer` and `inner`. Each group takes one
+    parameter record. A value is `(sum + bias) * multiplier * 2**(exponent - 31)`, rounded twice
+    as TensorFlow Lite does, then offset, clamped and looked up.
+    """
+
+    opcode = Opcode.ACTIVATE
+    runs_on = Unit.ACTIVATION
+    round_once: int = operand(kind.FLAG, "Rounds the exact product once, with ties up.", 0)
+    wide: int = operand(kind.FLAG, "Stores the scaled int32, in four bytes, as it is.", 0)
+    each_vector: int = operand(kind.FLAG, "Takes a parameter record for every vector.", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Add(Requantize):
+    """Like `activate`, but on the sum of two tensors in the unified buffer.
+
+    The sum is `a * 2**19 + (b - b_zero_point) * 2**20 * b_multiplier * 2**(-31 - b_shift)`,
+    rounded twice. One parameter record serves the whole instruction.
+    """
+
+    opcode = Opcode.ADD
+    runs_on = Unit.ACTIVATION
+    a: int = operand(kind.ADDRESS, "The first tensor.")
+    a_outer_step: int = operand(kind.ADDRESS, "Its step in the middle loop.", 0)
+    a_inner_step: int = operand(kind.ADDRESS, "Its step in the innermost loop.", 0)
+    b: int = operand(kind.ADDRESS, "The second tensor.")
+    b_outer_step: int = operand(kind.ADDRESS, "Its step in the middle loop.", 0)
+    b_inner_step: int = operand(kind.ADDRESS, "Its step in the innermost loop.", 0)
+    b_zero_point: int = operand(kind.INT8, "Taken from `b` first.", 0)
+    b_multiplier: int = operand(kind.MULTIPLIER, "Zero leaves `b` out.", 0)
+    b_shift: int = operand(kind.SHIFT, "The right shift after the multiplier.", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadTable(Instruction):
+    """Fills the activation table with 256 bytes from the parameter FIFO, for -128 first."""
+
+    opcode = Opcode.LOAD_TABLE
+    runs_on = Unit.ACTIVATION
+
+
+INSTRUCTIONS: tuple[type[Instruction], ...] = (
+    ReadHostMemory,
+    ReadWeights,
+    ReadParameters,
+    Matmul,
+    Activate,
+    Add,
+    LoadTable,
+    WriteHostMemory,
+    Sync,
+    Tag,
+    Interrupt,
+    Nop,
+    Halt,
+)

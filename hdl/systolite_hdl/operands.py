@@ -1,0 +1,66 @@
+"""The kinds of operand that instructions have: how wide each is, and which values are legal."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from amaranth.lib import enum
+
+from .config import Config
+
+MEMORY_BITS = 32
+TALLY_BITS = 24
+
+
+class Unit(enum.Enum, shape=3):
+    """The parts of the core that run side by side."""
+
+    LOAD = 0
+    WEIGHTS = 1
+    PARAMETERS = 2
+    MATRIX = 3
+    ACTIVATION = 4
+    STORE = 5
+    SEQUENCER = 6
+
+
+QUEUED_UNITS = tuple(unit for unit in Unit if unit is not Unit.SEQUENCER)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A set of legal values. A range's step is a power of two."""
+
+    name: str
+    meaning: str
+    values: Callable[[Config], range]
+
+
+def _signed(bits: int) -> range:
+    return range(-(1 << bits - 1), 1 << bits - 1)
+
+
+FLAG = Kind("flag", "0 or 1", lambda _: range(2))
+INT8 = Kind("int8", "-128 to 127", lambda _: _signed(8))
+SHIFT = Kind("shift", "0 to 31", lambda _: range(32))
+MULTIPLIER = Kind("multiplier", "31 bits", lambda _: range(1 << 31))
+COUNT = Kind("count", "1 to 65,535", lambda _: range(1, 1 << 16))
+TALLY = Kind("tally", "24 bits", lambda _: range(1 << TALLY_BITS))
+UNIT = Kind("unit", "a unit with a queue, in 3 bits", lambda _: range(len(QUEUED_UNITS)))
+DEPTH = Kind("depth", "1 to the array's rows", lambda c: range(1, c.rows + 1))
+ADDRESS = Kind("address", "log2(`buffer_bytes`) + 1 bits", lambda c: range(1 << c.size_bits))
+LENGTH = Kind("length", "an address, but not 0", lambda c: range(1, 1 << c.size_bits))
+OFFSET = Kind("offset", "signed, 3 bits wider than an address", lambda c: _signed(c.offset_bits))
+MEMORY = Kind("memory", "32 bits, from the `base` register", lambda _: range(1 << MEMORY_BITS))
+ROW_ADDRESS = Kind(
+    "row address", "memory, a multiple of `cols`", lambda c: range(0, 1 << MEMORY_BITS, c.cols)
+)
+ROW_LENGTH = Kind(
+    "row length", "a row address, but not 0", lambda c: range(c.cols, 1 << MEMORY_BITS, c.cols)
+)
+
+
+def operand(kind: Kind, meaning: str, default: Any = dataclasses.MISSING) -> Any:
+    """Declares one field of an instruction."""
+    return dataclasses.field(default=default, metadata={"kind": kind, "meaning": meaning})
