@@ -14,7 +14,7 @@ from amaranth.lib import data
 
 from .config import Config
 from .errors import SystoliteError
-from .isa import INSTRUCTIONS, Instruction, Opcode
+from .isa import INSTRUCTIONS, Instruction, Matmul, Opcode
 from .operands import UNIT, Unit
 
 WORD_BYTES = 8
@@ -57,6 +57,7 @@ def encode(instructions: Iterable[Instruction], config: Config) -> bytes:
             _check(form, name, number, values)
             field = layout(form, config)[name]
             bits |= (number & (1 << field.width) - 1) << field.offset
+        _check_taps(instruction, config)
         code += bits.to_bytes(word_count(form, config) * WORD_BYTES, "little")
     return bytes(code)
 
@@ -78,7 +79,9 @@ def decode(code: bytes, config: Config) -> Iterator[Instruction]:
             number = fields[field.name]
             _check(form, field.name, number, legal_values(form, config)[field.name])
             operands[field.name] = Unit(number) if field.metadata["kind"] is UNIT else number
-        yield form(**operands)
+        instruction = form(**operands)
+        _check_taps(instruction, config)
+        yield instruction
         start = stop
 
 
@@ -89,6 +92,11 @@ def _check(form: type[Instruction], name: str, number: int, values: range) -> No
             f"{mnemonic(form)} has {name}={number}, but it must be "
             f"from {values[0]} to {values[-1]}{step}."
         )
+
+
+def _check_taps(instruction: Instruction, config: Config) -> None:
+    if isinstance(instruction, Matmul) and instruction.depthwise:
+        _check(Matmul, "depth", instruction.depth, range(1, config.taps + 1))
 
 
 def view(form: type[Instruction], config: Config, bits: Value) -> Any:
@@ -107,4 +115,7 @@ def is_legal(form: type[Instruction], config: Config, bits: Value) -> Value:
             wrong.append(value[: values.step.bit_length() - 1].any())
         if values[0] >= 0 and values.stop < 1 << len(value):
             wrong.append(value >= values.stop)
+    if form is Matmul:
+        matmul = view(form, config, bits)
+        wrong.append(matmul.depthwise & (matmul.depth > config.taps))
     return ~Cat(wrong).any()

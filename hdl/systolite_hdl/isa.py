@@ -40,6 +40,11 @@ class Instruction:
     opcode: ClassVar[Opcode]
     runs_on: ClassVar[Unit] = Unit.SEQUENCER
 
+    @property
+    def queue(self) -> Unit:
+        """The unit that the sequencer deals this instruction to."""
+        return self.runs_on
+
 
 @dataclass(frozen=True, kw_only=True)
 class Nop(Instruction):
@@ -81,6 +86,10 @@ class Sync(Instruction):
     unit: Unit = operand(kind.UNIT, "The unit that waits.")
     on: Unit = operand(kind.UNIT, "The unit that it waits for, which may be itself.")
     count: int = operand(kind.TALLY, "Instructions that `on` must have completed.")
+
+    @property
+    def queue(self) -> Unit:
+        return self.unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,6 +195,11 @@ class Matmul(Instruction):
         "rows follow those of the group before.",
         0,
     )
+
+    @property
+    def tiles(self) -> int:
+        """Tiles in each group."""
+        return self.kernel_rows * self.kernel_cols * self.chunks
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -101,7 +101,10 @@ class Depthwise(Weighted):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dense(Weighted):
-    """The input, seen as rows of ``k`` values, times weights of (k, output channels)."""
+    """The input, seen as rows of ``k`` values, times weights of (k, output channels).
+
+    An int32 output is neither offset nor clamped, and the bias may have a row for each of its.
+    """
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -16,6 +16,8 @@ from .pipeline import choose, fires
 
 OUTSTANDING = 4
 """Depth of the lists of bursts in flight; each holds one more. Enough to hide 50 cycles."""
+READ_OVERHEAD = 3
+"""Cycles that the port adds to the memory's latency."""
 
 
 class MemoryPort(wiring.Component):

@@ -11,7 +11,7 @@ from ..common.fetcher import Fetcher
 from ..common.pipeline import choose
 from ..config import INSTRUCTION_FIFO_WORDS, Config
 from ..encoding import WORD_BITS, WORD_BYTES, is_legal, view, word_count
-from ..isa import INSTRUCTIONS, Instruction, Matmul, Opcode, Sync, Tag
+from ..isa import INSTRUCTIONS, Opcode, Sync, Tag
 from ..operands import MEMORY_BITS, QUEUED_UNITS, TALLY_BITS, Unit
 from .queue import COMPLETED, InstructionQueue, longest_layout
 
@@ -116,7 +116,7 @@ class Sequencer(wiring.Component):
             with m.State("CHECK"):
                 m.next = "ILLEGAL"
                 for form in INSTRUCTIONS:
-                    with m.If((opcode == form.opcode) & self._is_legal(form, bits)):
+                    with m.If((opcode == form.opcode) & is_legal(form, config, bits)):
                         unit = view(Sync, config, bits).unit if form is Sync else form.runs_on
                         m.d.sync += target.eq(unit)
                         m.next = "DEAL"
@@ -154,10 +154,3 @@ class Sequencer(wiring.Component):
                 m.d.comb += length.eq(word_count(form, self._config))
         m.d.sync += known.eq(length)
         return count + 1 == length
-
-    def _is_legal(self, form: type[Instruction], bits: Any) -> Any:
-        legal = is_legal(form, self._config, bits)
-        if form is Matmul:
-            matmul = view(Matmul, self._config, bits)
-            legal &= ~matmul.depthwise | (matmul.depth <= self._config.taps)
-        return legal

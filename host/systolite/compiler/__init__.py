@@ -1,0 +1,143 @@
+"""The compiler: fold → allocate → tile and lower → add tokens → encode."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+from systolite_hdl import isa
+from systolite_hdl.config import Config
+from systolite_hdl.encoding import encode
+from systolite_hdl.errors import SystoliteError
+
+from ..graph import Graph, HostLayer, Reshape, Tensor
+from ..program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
+from .allocate import Allocation, allocate
+from .emitter import Emitter
+from .fold import fold
+from .lower_elementwise import lower_elementwise
+from .lower_filter import lower_filter
+from .memory import MemoryMap
+from .operations import Elementwise, Filter, Image, Operation
+from .tokens import add_tokens
+
+
+@dataclasses.dataclass(frozen=True)
+class _Segment:
+    """What the core does in one run, between two steps on the host."""
+
+    operations: list[Operation]
+    allocation: Allocation
+
+
+def compile_graph(graph: Graph, config: Config) -> Program:
+    storage = _share_storage(graph)
+    stages = _fold_and_allocate(graph, storage, config)
+    memory = MemoryMap(config)
+    shared = _tensors_in_memory(graph, stages, storage)
+    for tensor in shared:
+        memory.reserve(tensor)
+
+    def describe(tensor: Tensor) -> TensorInfo:
+        return TensorInfo(
+            name=tensor.name,
+            shape=tensor.shape,
+            dtype="int32" if tensor.dtype == "int32" else "int8",
+            scale=tensor.scale,
+            zero_point=tensor.zero_point,
+            address=memory.address(storage.get(tensor, tensor)),
+        )
+
+    steps: list[DeviceStep | HostStep] = []
+    for stage in stages:
+        if isinstance(stage, HostLayer):
+            inputs, output = tuple(map(describe, stage.inputs)), describe(stage.output)
+            steps.append(HostStep(op=stage.op, inputs=inputs, output=output, arguments=stage.arguments))
+        else:
+            instructions = _lower(graph, stage, Emitter(config, memory, stage.allocation), shared)
+            code = encode(add_tokens(instructions, config, memory.image_address), config)
+            start = memory.constant(code)
+            steps.append(DeviceStep(start=start, end=start + len(code)))
+
+    return Program(
+        config=config,
+        inputs=tuple(map(describe, graph.inputs)),
+        outputs=tuple(map(describe, graph.outputs)),
+        layers=tuple(
+            LayerInfo(
+                name=layer.name,
+                op=layer.op,
+                where="host" if isinstance(layer, HostLayer) else "device",
+                macs=layer.macs,
+            )
+            for layer in graph.layers
+        ),
+        steps=tuple(steps),
+        image_address=memory.image_address,
+        image=bytes(memory.image),
+    )
+
+
+def _share_storage(graph: Graph) -> dict[Tensor, Tensor]:
+    """For each reshaped tensor, the one whose bytes it is."""
+    storage: dict[Tensor, Tensor] = {}
+    for layer in graph.layers:
+        if isinstance(layer, Reshape):
+            storage[layer.output] = storage.get(layer.inputs[0], layer.inputs[0])
+    return storage
+
+
+def _fold_and_allocate(
+    graph: Graph, storage: dict[Tensor, Tensor], config: Config
+) -> list[_Segment | HostLayer]:
+    def stored(image: Image) -> Image:
+        return dataclasses.replace(image, tensor=storage.get(image.tensor, image.tensor))
+
+    stages: list[_Segment | HostLayer] = []
+    for _, group in itertools.groupby(enumerate(graph.layers), lambda n: isinstance(n[1], HostLayer)):
+        operations: list[Operation] = []
+        for number, layer in group:
+            if isinstance(layer, HostLayer):
+                stages.append(layer)
+            else:
+                operations += (
+                    dataclasses.replace(op, sources=tuple(map(stored, op.sources)))
+                    for op in fold(number, layer)
+                )
+        if operations:
+            stages.append(_Segment(operations, allocate(operations, config)))
+    return stages
+
+
+def _tensors_in_memory(
+    graph: Graph, stages: Sequence[_Segment | HostLayer], storage: dict[Tensor, Tensor]
+) -> dict[Tensor, None]:
+    """Those that the host sees, that pass between runs, or that the buffer has no room for."""
+    tensors = [*graph.inputs, *graph.outputs]
+    for stage in stages:
+        if isinstance(stage, HostLayer):
+            tensors += [*stage.inputs, stage.output]
+        else:
+            made = {op.target.tensor for op in stage.operations}
+            used = [image.tensor for op in stage.operations for image in (*op.sources, op.target)]
+            tensors += [t for t in used if t not in made or t not in stage.allocation.addresses]
+    return dict.fromkeys(storage.get(tensor, tensor) for tensor in tensors)
+
+
+def _lower(
+    graph: Graph, segment: _Segment, emitter: Emitter, shared: dict[Tensor, None]
+) -> list[isa.Instruction]:
+    finishes = {op.target.tensor: op for op in segment.operations}
+    for number, operations in itertools.groupby(segment.operations, lambda op: op.layer):
+        emitter.emit(isa.Tag(value=number))
+        try:
+            for op in operations:
+                if isinstance(op, Filter):
+                    lower_filter(op, emitter)
+                elif isinstance(op, Elementwise):
+                    lower_elementwise(op, emitter)
+                if op.target.tensor in shared and finishes[op.target.tensor] is op:
+                    emitter.store(op.target.tensor)
+        except SystoliteError as error:
+            layer = graph.layers[number]
+            raise SystoliteError(f"operator {number} ({layer.op} {layer.name!r}): {error}") from None
+    return [*emitter.instructions, isa.Halt()]

@@ -1,0 +1,45 @@
+"""The program's memory: room for tensors, then the image of constants and code."""
+
+from systolite_hdl.config import Config
+from systolite_hdl.errors import SystoliteError
+
+from ..graph import Tensor
+from ..program import MOST_MEMORY
+
+
+class MemoryMap:
+    """Hands out addresses. Every tensor must be reserved before the first constant is added."""
+
+    def __init__(self, config: Config) -> None:
+        self._alignment = max(config.cols, config.bus_bytes, 8)
+        self._tensors: dict[Tensor, int] = {}
+        self._constants: dict[bytes, int] = {}
+        self.image_address = 0
+        self.image = bytearray()
+
+    @property
+    def size(self) -> int:
+        return self.image_address + len(self.image)
+
+    def reserve(self, tensor: Tensor) -> None:
+        assert not self.image
+        if tensor not in self._tensors and tensor.data is None:
+            self._tensors[tensor] = self.image_address
+            self.image_address += self._padded(tensor.nbytes)
+
+    def address(self, tensor: Tensor) -> int:
+        if tensor not in self._tensors and tensor.data is not None:
+            self._tensors[tensor] = self.constant(tensor.data.tobytes())
+        return self._tensors[tensor]
+
+    def constant(self, data: bytes) -> int:
+        """The address of a copy of ``data``. Equal constants share one."""
+        if data not in self._constants:
+            self._constants[data] = self.size
+            self.image += data.ljust(self._padded(len(data)), b"\0")
+        return self._constants[data]
+
+    def _padded(self, length: int) -> int:
+        if self.size + length > MOST_MEMORY:
+            raise SystoliteError(f"the program needs over {MOST_MEMORY >> 20} MiB of memory.")
+        return length + -length % self._alignment

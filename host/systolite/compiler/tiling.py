@@ -1,0 +1,134 @@
+"""Chooses the blocks that a filter is cut into, by pricing every sensible choice at once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from systolite_hdl.config import Config
+from systolite_hdl.errors import SystoliteError
+
+from .emitter import MOST_TURNS, Emitter
+from .operations import Filter
+
+BLOCK_CYCLES = 30
+"""Roughly what a block's instructions cost to fetch and deal out."""
+RUN_CYCLES = 5
+"""Roughly what each separate run of bytes adds to a transfer."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The size of a block of the output, and of the slice of the kernel summed at a time."""
+
+    rows: int
+    cols: int
+    channels: int
+    kernel_rows: int
+    kernel_cols: int
+    depth: int
+    """Input channels."""
+    downward: bool
+    """Whether the innermost loop runs down the image."""
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return -(-a // b)
+
+
+def filter_taps(op: Filter, config: Config, axis: int) -> int:
+    """How many of a depthwise kernel's taps along the innermost loop one pass can apply."""
+    window = op.window
+    simple = not op.maximum and window.dilation[axis] == 1 and window.stride[axis] <= 2
+    return min(config.taps, window.kernel[axis]) if simple else 1
+
+
+def choose(op: Filter, emitter: Emitter) -> Tiling:
+    config = emitter.config
+    tall, wide, depth, channels = op.weights.shape
+    reads, writes = emitter.is_staged(op.sources[0]), emitter.is_staged(op.target)
+    options = [
+        _even_shares(len(op.rows), config.accumulator_rows),
+        _even_shares(len(op.cols), config.accumulator_rows),
+        _halvings(channels, config.cols, wanted=reads or writes or channels > MOST_TURNS),
+        _halvings(tall, 1, wanted=reads),
+        _halvings(wide, 1, wanted=reads),
+        _halvings(depth, config.rows, wanted=reads),
+        [0, 1] if op.depthwise else [0],
+    ]
+    grid = np.meshgrid(*options, indexing="ij", sparse=True)
+    cycles = _price(op, emitter, *(axis.astype(np.float64) for axis in grid))
+    if np.isinf(cycles.min()):
+        raise SystoliteError("even its smallest block overflows the buffer. Raise buffer_bytes.")
+    best = np.unravel_index(cycles.argmin(), cycles.shape)
+    *sizes, downward = (choices[n] for choices, n in zip(options, best, strict=True))
+    return Tiling(*sizes, downward=bool(downward))
+
+
+def _even_shares(whole: int, most: int) -> list[int]:
+    """Block sizes, largest first, that leave no tiny last block."""
+    limits = {round(most * 0.8**step) for step in range(40)} - {0} | {1}
+    return sorted({ceil_div(whole, ceil_div(whole, limit)) for limit in limits}, reverse=True)
+
+
+def _halvings(whole: int, unit: int, *, wanted: bool) -> list[int]:
+    sizes = [whole]
+    while wanted and sizes[-1] > unit:
+        sizes.append(ceil_div(ceil_div(sizes[-1], unit), 2) * unit)
+    return sizes
+
+
+def _price(op: Filter, emitter: Emitter, *choice: Any) -> Any:
+    """Rough cycles for each choice: the busiest of array and bus, or infinity if it cannot fit."""
+    config, window = emitter.config, op.window
+    rows, cols, channels, kernel_rows, kernel_cols, depth, downward = choice
+    source = op.sources[0]
+    blocks = ceil_div(len(op.rows), rows) * ceil_div(len(op.cols), cols)
+    blocks = blocks * ceil_div(op.weights.shape[3], channels)
+    slices = ceil_div(window.kernel[0], kernel_rows) * ceil_div(window.kernel[1], kernel_cols)
+    slices = slices * ceil_div(op.weights.shape[2], depth)
+    groups, pixels = ceil_div(channels, config.cols), rows * cols
+
+    if op.depthwise:
+        passes = []
+        for axis, along, across, kernel, other in (
+            (1, cols, rows, kernel_cols, kernel_rows),
+            (0, rows, cols, kernel_rows, kernel_cols),
+        ):
+            taps = filter_taps(op, config, axis)
+            sweep = (along - 1) * window.stride[axis] + taps if taps > 1 else along
+            passes.append(other * ceil_div(kernel, taps) * np.maximum(sweep * across, 4))
+        array = groups * np.where(downward, passes[1], passes[0])
+        weights = groups * kernel_rows * kernel_cols
+        chunks = 1
+    else:
+        packed = window.dilation[1] == 1
+        chunks = ceil_div(kernel_cols * depth if packed else depth, config.rows)
+        weights = groups * kernel_rows * kernel_cols * depth
+        tiles = groups * kernel_rows * chunks * (1 if packed else kernel_cols)
+        array = np.maximum(tiles * np.maximum(pixels, 4), weights)
+    bus = weights * config.cols / config.bus_bytes
+
+    staged: Any = 0
+    if emitter.is_staged(source):
+        spans = [
+            np.minimum((n - 1) * window.stride[a] + (k - 1) * window.dilation[a] + 1, source.shape[a])
+            for a, (n, k) in enumerate(((rows, kernel_rows), (cols, kernel_cols)))
+        ]
+        part = channels if op.depthwise else depth
+        staged = spans[0] * spans[1] * part
+        runs = np.where(part < source.shape[2], spans[0] * spans[1], spans[0] * (source.shape[1] > 1))
+        bus = bus + staged / config.bus_bytes + RUN_CYCLES * runs
+    store: Any = 0
+    if emitter.is_staged(op.target):
+        written = pixels * channels * op.target.value_bytes
+        staged = staged + written
+        runs = np.where(channels < op.target.shape[2], pixels, rows * (op.target.shape[1] > 1))
+        store = written / config.bus_bytes + RUN_CYCLES * runs
+
+    fits = pixels * np.where(slices > 1, groups, 1) <= config.accumulator_rows
+    fits = fits & (staged <= emitter.staging_bytes) & (np.maximum(groups, chunks) <= MOST_TURNS)
+    block = np.maximum(slices * np.maximum(array, bus), store) + slices * BLOCK_CYCLES
+    # Where the array is the limit anyway, less traffic and whole rows are still worth a little.
+    block = block + 0.05 * (slices * bus + store) + 0.1 * rows * (cols < len(op.cols))
+    return np.where(fits, blocks * block, np.inf)

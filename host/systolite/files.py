@@ -1,0 +1,56 @@
+"""Reading and writing the user's files, so that a failure loses nothing."""
+
+import os
+import secrets
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolite_hdl.errors import SystoliteError
+
+MOST_FILE_BYTES = 1 << 30
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > MOST_FILE_BYTES:
+                raise SystoliteError(f"{path}: over the limit of {MOST_FILE_BYTES >> 20} MiB.")
+            return file.read(MOST_FILE_BYTES)
+    except OSError as error:
+        raise SystoliteError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def read_array(path: Path) -> NDArray:
+    """Maps a ``.npy`` file, so that a header that promises too much costs no memory."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise SystoliteError(f"cannot read {path}: {error.strerror}.") from None
+    except Exception:  # numpy parses the header with several tools, each with its own errors.
+        kind = "a .npz archive" if zipfile.is_zipfile(path) else "cut short, or no .npy file"
+        raise SystoliteError(f"{path} is {kind}. Write one array with numpy.save.") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of ``path`` only once it is complete."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise SystoliteError(f"cannot write {path}: it is not a plain file.")
+    partial = target.with_name(f".systolite-{secrets.token_hex(4)}.part")
+    try:
+        file = partial.open("xb")
+    except OSError as error:
+        raise SystoliteError(f"cannot write {path}: {error.strerror}.") from None
+    try:
+        with file:
+            yield file
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,110 @@
+"""Takes a program through its steps on any machine, and accounts for the cycles."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolite_hdl import isa
+from systolite_hdl.config import Config
+from systolite_sim.machine import Machine, Timing
+
+from .host_kernels import KERNELS
+from .program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerResult(LayerInfo):
+    cycles: int
+    """From the end of the layer before to the end of this one. Zero on the host."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    backend: str
+    config: Config
+    outputs: list[NDArray]
+    """For each of the model's outputs, one row a sample."""
+    cycles: list[int]
+    """For each sample. They are estimates if ``backend`` is ``model``."""
+    layers: list[LayerResult]
+    counters: dict[str, int]
+    """A sample's cycles as the RTL's counters split them. Empty if they are estimates."""
+
+
+class Runner:
+    """A program in a machine's memory, ready for one sample after another."""
+
+    def __init__(self, program: Program, machine: Machine) -> None:
+        self._program, self._machine = program, machine
+        self.timings: list[Timing] = []
+        """The last sample's, for each run of the core."""
+        machine.write(program.image_address, program.image)
+
+    def run(self, sample: Sequence[NDArray]) -> list[NDArray]:
+        for tensor, value in zip(self._program.inputs, sample, strict=True):
+            self._machine.write(tensor.address, value.tobytes())
+        self.timings = []
+        for step in self._program.steps:
+            if isinstance(step, HostStep):
+                value = KERNELS[step.op](*map(self._read, step.inputs), **step.arguments)
+                self._machine.write(step.output.address, value.tobytes())
+            else:
+                self._machine.start(step.start, step.end)
+                self.timings.append(self._machine.wait())
+        return [self._read(tensor).reshape(tensor.sample_shape) for tensor in self._program.outputs]
+
+    def _read(self, tensor: TensorInfo) -> NDArray:
+        data = self._machine.read(tensor.address, tensor.nbytes)
+        return np.frombuffer(data, np.dtype(tensor.dtype).newbyteorder("<")).reshape(tensor.shape)
+
+
+def layer_spans(program: Program, timings: Sequence[Timing]) -> dict[int, range]:
+    """The cycles of a sample in which each layer worked, from its first step to its last.
+
+    A layer starts no later than the one before it ends, so the spans may overlap.
+    """
+    spans: dict[int, range] = {}
+    elapsed = 0
+    steps = [step for step in program.steps if isinstance(step, DeviceStep)]
+    for step, timing in zip(steps, timings, strict=True):
+        start, end, layer = 0, 0, None
+        for layer, stop, array_done in _layer_ends(program.instructions(step), timing):
+            end = max(end, stop)
+            spans[layer] = range(elapsed + start, elapsed + end)
+            start = max(start, array_done)
+        elapsed += timing.cycles
+        if layer is not None:
+            spans[layer] = range(spans[layer].start, elapsed)
+    return spans
+
+
+def _layer_ends(code: Sequence[isa.Instruction], timing: Timing) -> Iterator[tuple[int, int, int]]:
+    """Each tagged layer, when its last instruction completed, and when its last matmul did."""
+    retired = {unit: iter(cycles) for unit, cycles in timing.retired.items()}
+    layer, stop, array_done = None, 0, 0
+    for instruction in code:
+        if isinstance(instruction, isa.Tag | isa.Halt):
+            if layer is not None:
+                yield layer, stop, array_done
+            if isinstance(instruction, isa.Halt):
+                return
+            layer = instruction.value
+        elif instruction.runs_on in retired:
+            cycle = next(retired[instruction.runs_on])
+            stop = max(stop, cycle)
+            if isinstance(instruction, isa.Matmul):
+                array_done = cycle
+
+
+def layer_results(program: Program, timings: Sequence[Timing]) -> list[LayerResult]:
+    """Where layers overlap, the cycles go to the earlier, so that they add up to the total."""
+    spans = layer_spans(program, timings)
+    results, elapsed = [], 0
+    for number, layer in enumerate(program.layers):
+        end = spans[number].stop if number in spans else elapsed
+        results.append(LayerResult(**dataclasses.asdict(layer), cycles=end - elapsed))
+        elapsed = end
+    return results

@@ -1,0 +1,213 @@
+"""The units as concurrent processes that step by burst, tile and run of vectors."""
+
+from collections.abc import Sequence
+
+import simpy
+
+from systolite_hdl import isa
+from systolite_hdl.common.fifo import Fifo
+from systolite_hdl.common.matrix_unit import MatrixUnit
+from systolite_hdl.common.unified_buffer import BufferReader
+from systolite_hdl.config import INSTRUCTION_FIFO_WORDS, PARAMETER_FIFO_ROWS, QUEUE_DEPTH, Config
+from systolite_hdl.encoding import WORD_BYTES, word_count
+from systolite_hdl.inference.accumulators import REUSE_CYCLES
+from systolite_hdl.inference.activation import Activation, wide_bytes
+from systolite_hdl.inference.data_setup import DataSetup
+from systolite_hdl.inference.queue import InstructionQueue
+from systolite_hdl.inference.residual_add import ResidualAdd
+from systolite_hdl.inference.sequencer import Sequencer
+from systolite_hdl.operands import QUEUED_UNITS, Unit
+
+from ..machine import MEMORY_LATENCY, Hang, Timing
+from .memory import Fetcher, Process, ReadBus, after, bursts
+
+RUN = 16
+"""Vectors that move from one unit to the next as one event."""
+COUNT_CYCLES = 2
+"""From a unit's `done` pulse to the count that `sync` sees."""
+HALT_CYCLES = 3
+"""From the last count to the `done` bit."""
+
+
+def estimate(
+    program: Sequence[isa.Instruction], config: Config, *, latency: int = MEMORY_LATENCY
+) -> Timing:
+    """The timing of a program that ends in ``halt``. Raises :class:`Hang` if it never would."""
+    return _Core(config, latency).run(program)
+
+
+class _Core:
+    def __init__(self, config: Config, latency: int) -> None:
+        self.config, self.latency = config, latency
+        self.env = env = simpy.Environment()
+        self.bus = bus = ReadBus(env, latency)
+        self.code = Fetcher(env, bus, config, Unit.SEQUENCER, WORD_BYTES, INSTRUCTION_FIFO_WORDS)
+        self.weights = Fetcher(env, bus, config, Unit.WEIGHTS, config.cols, config.weight_fifo_rows)
+        self.parameters = Fetcher(env, bus, config, Unit.PARAMETERS, config.cols, PARAMETER_FIFO_ROWS)
+        self.queues = {unit: simpy.Store(env, QUEUE_DEPTH) for unit in QUEUED_UNITS}
+        self.retired: dict[Unit, list[int]] = {unit: [] for unit in QUEUED_UNITS}
+        self.retirement = env.event()
+        self.unfinished: dict[int, isa.Instruction] = {}
+        self.tile_runs, self.matmuls = simpy.Store(env, QUEUE_DEPTH), simpy.Store(env, 1)
+        self.loaded, self.swapped = simpy.Container(env), simpy.Container(env)
+        self.results = simpy.Container(env)
+        self.result_room = simpy.Container(env, init=config.result_fifo_rows)
+        self.stolen_reads = 0  # Cycles of the buffer's read port that data setup has yielded.
+
+    def run(self, program: Sequence[isa.Instruction]) -> Timing:
+        sequencer = self.env.process(self.sequencer(program))
+        for process in (*map(self.unit, QUEUED_UNITS), self.weight_loader(), self.array()):
+            self.env.process(process)
+        self.env.run()
+        if not sequencer.triggered:
+            raise Hang(self.unfinished.items())
+        return Timing(cycles=round(sequencer.value), retired=self.retired, counters={})
+
+    def sequencer(self, program: Sequence[isa.Instruction]) -> Process:
+        env = self.env
+        lengths = [WORD_BYTES * word_count(type(each), self.config) for each in program]
+        env.process(self.code.fetch(0, sum(lengths)))
+        dealt = dict.fromkeys(QUEUED_UNITS, 0)
+        for number, (job, length) in enumerate(zip(program, lengths, strict=True)):
+            yield from self.code.take(length)
+            yield env.timeout(Sequencer.DECODE_CYCLES)
+            if job.queue in dealt:
+                yield self.queues[job.queue].put((number, job, env.now + 1))
+                dealt[job.queue] += not isinstance(job, isa.Sync)
+            elif isinstance(job, isa.Halt | isa.Interrupt):
+                for unit, count in dealt.items():
+                    yield from self.until(unit, count)
+        return env.now + HALT_CYCLES
+
+    def until(self, unit: Unit, count: int) -> Process:
+        while len(self.retired[unit]) < count:
+            yield self.retirement
+
+    def retire(self, unit: Unit, cycles: float) -> None:
+        def count() -> None:
+            self.retired[unit].append(round(self.env.now) - 1)
+            self.retirement.succeed()
+            self.retirement = self.env.event()
+
+        after(self.env, cycles + COUNT_CYCLES, count)
+
+    def unit(self, unit: Unit) -> Process:
+        env = self.env
+        while True:
+            number, job, visible_at = yield self.queues[unit].get()
+            self.unfinished[number] = job
+            yield env.timeout(max(visible_at - env.now, 0))
+            if isinstance(job, isa.Sync):
+                yield from self.until(job.on, job.count)
+                yield env.timeout(InstructionQueue.SYNC_CYCLES)
+            elif isinstance(job, isa.Matmul):
+                yield self.matmuls.put((number, job, env.now + DataSetup.LATENCY))
+                continue
+            else:
+                self.retire(unit, (yield from self.issue(job)))
+            del self.unfinished[number]
+
+    def issue(self, job: isa.Instruction) -> Process:
+        """Lasts until the unit is free, and returns the cycles from then until ``job`` is done."""
+        match job:
+            case isa.ReadWeights():
+                yield self.tile_runs.put(job)
+                return (yield from self.weights.fetch(job.memory, job.length))
+            case isa.ReadParameters():
+                return (yield from self.parameters.fetch(job.memory, job.length))
+            case isa.Transfer():
+                return (yield from self.transfer(job))
+            case isa.Requantize():
+                yield from self.requantize(job)
+                return Activation.LATENCY - 1
+            case _:
+                yield self.env.timeout(Activation.LATENCY)
+                for _ in range(isa.TABLE_BYTES // self.config.cols):
+                    yield from self.parameters.take(self.config.cols)
+                    yield self.env.timeout(self.config.cols - 1)
+                return 0
+
+    def transfer(self, job: isa.Transfer) -> Process:
+        end = 0
+        yield self.env.timeout(2)
+        for row in range(job.rows):
+            for _, beats in bursts(self.config, job.memory + row * job.memory_step, job.length):
+                if isinstance(job, isa.ReadHostMemory):
+                    end = beats + (yield from self.bus.request(Unit.LOAD, beats))
+                else:
+                    self.stolen_reads += beats
+                    yield self.env.timeout(max(beats + 1, self.latency // 5))
+                    end = BufferReader.LATENCY + self.latency + 2
+        return end
+
+    def weight_loader(self) -> Process:
+        while True:
+            job = yield self.tile_runs.get()
+            tile = job.depth * self.config.cols
+            for start in range(0, job.length, tile):
+                yield from self.weights.take(min(tile, job.length - start))
+                yield self.loaded.put(1)
+                yield self.swapped.get(1)
+
+    def array(self) -> Process:
+        env, config = self.env, self.config
+        lead = MatrixUnit.latency_at(config.rows, config.cols) + 1
+        to_results = lead + Fifo.latency_at(config.result_fifo_rows)
+        run = max(1, min(RUN, config.result_fifo_rows // 8))
+        while True:
+            number, job, first_at = yield self.matmuls.get()
+            yield env.timeout(max(first_at - env.now, 0))
+            reads, sums = job.rows * job.cols, _sums(job)
+            for tile in range(job.groups * job.tiles):
+                yield self.loaded.get(1)
+                self.swapped.put(1)
+                if job.hold or (tile + 1) % job.tiles or not sums:
+                    yield from self.stream(max(reads, REUSE_CYCLES * ((tile + 1) % job.tiles > 0)))
+                    continue
+                for start in range(0, sums, run):
+                    count = min(run, sums - start)
+                    yield self.result_room.get(count)
+                    yield from self.stream(count * reads / sums)
+                    # As if the run had come at full rate, to end when it really did.
+                    wait = max(to_results - count, 0)
+                    after(env, wait, lambda count=count: self.results.put(count))
+            self.retire(Unit.MATRIX, -1)
+            del self.unfinished[number]
+
+    def stream(self, reads: float) -> Process:
+        """Data setup's reads, and then those it lost to other units meanwhile."""
+        while reads:
+            before = self.stolen_reads
+            yield self.env.timeout(reads)
+            reads = self.stolen_reads - before
+
+    def requantize(self, job: isa.Requantize) -> Process:
+        env, config = self.env, self.config
+        record = isa.CHANNEL_ROWS * config.cols
+        activate = job if isinstance(job, isa.Activate) else None
+        if not activate:
+            yield env.process(self.parameters.take(record)) & env.timeout(ResidualAdd.LATENCY)
+        for first in range(0, job.channels, config.cols):
+            channels = min(config.cols, job.channels - first)
+            wide = activate and activate.wide
+            steps = -(-4 * channels // wide_bytes(config)) if wide else -(-channels // config.lanes)
+            left = job.outer * job.inner
+            while left:
+                count = min(left, RUN)
+                if activate:
+                    if activate.each_vector or left == job.outer * job.inner:
+                        yield from self.parameters.take(record)
+                    count = 1 if activate.each_vector else min(count, int(self.results.level) or 1)
+                    yield self.results.get(count)
+                    yield env.timeout(count * steps)
+                    self.result_room.put(count)
+                else:
+                    self.stolen_reads += 2 * count
+                    yield env.timeout(count * max(steps, 2))
+                left -= count
+
+
+def _sums(job: isa.Matmul) -> int:
+    """Vectors of sums that one tile yields."""
+    outer, inner = (job.cols, job.rows) if job.downward else (job.rows, job.cols)
+    return outer * len(range(job.depth - 1, inner, 1 + job.skip) if job.depthwise else range(inner))

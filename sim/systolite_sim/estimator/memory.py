@@ -1,0 +1,84 @@
+"""The timing of the memory port, and of the FIFOs that are filled through it."""
+
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+import simpy
+
+from systolite_hdl.common.fetcher import fifo_beats
+from systolite_hdl.common.fifo import Fifo
+from systolite_hdl.common.memory_port import OUTSTANDING, READ_OVERHEAD
+from systolite_hdl.config import Config
+from systolite_hdl.inference.core import MEMORY_READERS
+from systolite_hdl.operands import Unit
+
+Process = Generator[simpy.Event, Any, Any]
+
+
+def after(env: simpy.Environment, cycles: float, action: Callable[[], object]) -> None:
+    """Does something later, without waiting for it."""
+    env.timeout(cycles).callbacks.append(lambda _: action())
+
+
+def bursts(config: Config, address: int, length: int) -> Iterator[tuple[int, int]]:
+    """The bytes and beats of each burst of a run."""
+    end, lanes = address + length, config.bus_bytes
+    while address < end:
+        stop = min(end, (address // config.burst_bytes + 1) * config.burst_bytes)
+        yield stop - address, (stop - 1) // lanes - address // lanes + 1
+        address = stop
+
+
+class ReadBus:
+    """A few bursts are in flight at once, and their beats come back in order, one a cycle."""
+
+    def __init__(self, env: simpy.Environment, latency: int) -> None:
+        self._env, self._latency = env, latency
+        # The list of bursts in flight holds one more than its depth, and one more is chosen.
+        self._places = simpy.PriorityResource(env, OUTSTANDING + 2)
+        self._free_at = 0.0
+
+    def request(self, unit: Unit, beats: int) -> Process:
+        """Waits to be served, and returns the cycles from then until the first beat arrives."""
+        env = self._env
+        place = self._places.request(priority=MEMORY_READERS.index(unit))
+        yield place
+        start = max(env.now + self._latency + READ_OVERHEAD, self._free_at)
+        self._free_at = start + beats
+        after(env, self._free_at - env.now, lambda: self._places.release(place))
+        yield env.timeout(2)
+        return start - env.now
+
+
+class Fetcher:
+    """A FIFO of rows that asks for a burst whenever it has room for one."""
+
+    def __init__(
+        self, env: simpy.Environment, bus: ReadBus, config: Config, unit: Unit, row: int, rows: int
+    ) -> None:
+        self._env, self._bus, self._config, self._unit = env, bus, config, unit
+        beats = fifo_beats(bus_bytes=config.bus_bytes, row_bytes=row, rows=rows)
+        self._latency = Fifo.latency_at(beats)
+        self._bytes_a_cycle = min(row, config.bus_bytes)
+        self._room = simpy.Container(env, init=beats * config.bus_bytes)
+        self._held = simpy.Container(env)
+
+    def fetch(self, address: int, length: int) -> Process:
+        """Asks for a run, and returns the cycles from then until all of it has arrived."""
+        end = 0
+        yield self._env.timeout(1)
+        for size, beats in bursts(self._config, address, length):
+            yield self._room.get(size)
+            wait = yield from self._bus.request(self._unit, beats)
+            # Rows leave no faster than they arrive, so the first beat is as good as all.
+            after(self._env, wait + self._latency, lambda size=size: self._held.put(size))
+            end = wait + beats
+        return end
+
+    def take(self, length: int) -> Process:
+        while length:
+            size = min(length, int(self._held.level) or 1, self._config.burst_bytes)
+            yield self._held.get(size)
+            yield self._env.timeout(size / self._bytes_a_cycle)
+            self._room.put(size)
+            length -= size

@@ -1,0 +1,98 @@
+"""The instruction-level model: the same bits as the RTL, much sooner."""
+
+from collections import deque
+
+from systolite_hdl import isa
+from systolite_hdl.assembly import format_instruction
+from systolite_hdl.config import Config
+from systolite_hdl.encoding import IllegalInstruction, decode
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.operands import QUEUED_UNITS, Unit
+from systolite_hdl.registers import Fault
+
+from ..estimator import estimate
+from ..machine import CoreFault, Hang, Machine, Numbered, Timing
+from .datapath import Datapath, OutOfRange
+from .races import RaceDetector
+
+
+
+class ModelMachine(Machine):
+    """Runs programs in numpy. Its cycles are estimates.
+
+    Neither timing nor races depend on data, so each program is checked and timed only once.
+    """
+
+    def __init__(self, config: Config, memory_bytes: int) -> None:
+        super().__init__(config, memory_bytes)
+        self.datapath = Datapath(config, self.memory)
+        self._code = b""
+        self._seen: dict[bytes, tuple[list[isa.Instruction], Timing]] = {}
+
+    def start(self, start: int, end: int) -> None:
+        self._code = self.read(start, max(end - start, 0))
+
+    def wait(self) -> Timing:
+        if self._code in self._seen:
+            self.execute(self._seen[self._code][0], check_races=False)
+        else:
+            program = self._decode()
+            self.execute(program)
+            self._seen[self._code] = (program, estimate(program, self.config))
+        return self._seen[self._code][1]
+
+    def _decode(self) -> list[isa.Instruction]:
+        program: list[isa.Instruction] = []
+        try:
+            for instruction in decode(self._code, self.config):
+                program.append(instruction)
+                if isinstance(instruction, isa.Halt):
+                    return program
+        except IllegalInstruction as error:
+            detail = f"at instruction {len(program)}: {error}"
+            raise CoreFault(Fault.ILLEGAL_INSTRUCTION, Unit.SEQUENCER, detail) from None
+        raise CoreFault(Fault.ADDRESS_OUT_OF_RANGE, Unit.SEQUENCER, "as the program has no `halt`.")
+
+    def execute(self, program: list[isa.Instruction], *, check_races: bool = True) -> None:
+        """Has a program's effect, without timing it."""
+        sizes = {"memory": len(self.memory), "buffer": self.config.buffer_bytes}
+        races = RaceDetector(**sizes) if check_races else None
+        self.datapath.reset(races)
+        queues: dict[Unit, deque[Numbered]] = {unit: deque() for unit in QUEUED_UNITS}
+        completed = dict.fromkeys(QUEUED_UNITS, 0)
+        for number, instruction in enumerate(program):
+            if isinstance(instruction, isa.Halt | isa.Interrupt):
+                if any(not isinstance(job, isa.Sync) for q in queues.values() for _, job in q):
+                    raise Hang(queue[0] for queue in queues.values() if queue)
+                if races:
+                    races.barrier()
+            elif instruction.queue in queues:
+                queues[instruction.queue].append((number, instruction))
+                while any(self._step(queue, completed, races) for queue in queues.values()):
+                    pass
+
+    def _step(
+        self, queue: deque[Numbered], completed: dict[Unit, int], races: RaceDetector | None
+    ) -> bool:
+        """Runs the head of a queue, if it can run."""
+        if not queue:
+            return False
+        number, job = queue[0]
+        if isinstance(job, isa.Sync):
+            if completed[job.on] < job.count:
+                return False
+            if races:
+                races.sync(job)
+        elif self.datapath.can_run(job):
+            try:
+                self.datapath.run(job)
+            except (OutOfRange, SystoliteError) as error:
+                place = f"instruction {number}, `{format_instruction(job)}`"
+                if isinstance(error, OutOfRange):
+                    raise CoreFault(Fault.ADDRESS_OUT_OF_RANGE, job.runs_on, f"at {place}.") from None
+                raise type(error)(f"{place}, has no defined result: {error}") from None
+            completed[job.runs_on] += 1
+        else:
+            return False
+        queue.popleft()
+        return True

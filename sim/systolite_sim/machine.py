@@ -1,0 +1,76 @@
+"""What every way of running a program has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from systolite_hdl.assembly import format_instruction
+from systolite_hdl.config import Config
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.isa import Fetch, Instruction
+from systolite_hdl.operands import Unit
+from systolite_hdl.registers import Fault
+
+MEMORY_LATENCY = 20
+"""Cycles from a request to its first beat, and from a burst's last write to its reply."""
+
+Numbered = tuple[int, Instruction]
+"""An instruction and its place in the program, from 0."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """How long one run took."""
+
+    cycles: int
+    retired: dict[Unit, list[int]]
+    """For each unit, the cycle in which each of its instructions completed."""
+    counters: dict[str, int]
+    """The RTL's split of ``cycles``. An estimate has none."""
+
+
+class CoreFault(SystoliteError):
+    """A run that ended in a fault."""
+
+    def __init__(self, fault: Fault, unit: Unit, detail: str) -> None:
+        self.fault, self.unit = fault, unit
+        what = fault.name.lower().replace("_", " ")
+        super().__init__(f"the core halted: {what} in the {unit.name.lower()} unit, {detail}")
+
+
+class Hang(SystoliteError):
+    """A run in which units wait for something that will never come. The earliest is named."""
+
+    def __init__(self, stuck: Iterable[Numbered]) -> None:
+        # A fetcher with a full FIFO is only the victim, if the unit that drains it is stuck too.
+        self.number, instruction = min(stuck, key=lambda at: (isinstance(at[1], Fetch), at[0]))
+        self.unit = instruction.queue
+        super().__init__(
+            f"the program hangs: the {self.unit.name.lower()} unit never gets past instruction "
+            f"{self.number}, `{format_instruction(instruction)}`."
+        )
+
+
+class Machine(ABC):
+    """A core and its memory: write a program and its input, start it, wait, and read."""
+
+    def __init__(self, config: Config, memory_bytes: int) -> None:
+        self.config = config
+        # The last bus word must exist whole, even if a program uses only part of it.
+        self.memory = np.zeros(memory_bytes + -memory_bytes % config.bus_bytes, np.uint8)
+
+    def write(self, address: int, data: bytes) -> None:
+        self.memory[address : address + len(data)] = np.frombuffer(data, np.uint8)
+
+    def read(self, address: int, length: int) -> bytes:
+        return self.memory[address : address + length].tobytes()
+
+    @abstractmethod
+    def start(self, start: int, end: int) -> None:
+        """Begins the program that lies between two memory offsets."""
+
+    @abstractmethod
+    def wait(self) -> Timing:
+        """Returns when the program halts. Raises :class:`CoreFault` or :class:`Hang`."""

@@ -1,0 +1,1 @@
+"""The whole core, compiled from its Verilog into a fast simulator."""

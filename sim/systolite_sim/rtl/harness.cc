@@ -1,0 +1,221 @@
+// The world around the simulated core: its memory, its host and a watchdog, behind a C API.
+//
+// Built with either CXXRTL or Verilator. The generated "pins.h" lists the ports as
+// PIN(verilog_name, cxxrtl_name), and the chosen design.*.h says how to clock them.
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <random>
+#include <vector>
+
+// One port of the design. Both simulators keep ports as little-endian integers.
+struct Pin {
+  void *bytes = nullptr;
+  size_t size = 0;
+
+  uint32_t get() const {
+    uint32_t value = 0;
+    std::memcpy(&value, bytes, std::min(size, sizeof value));
+    return value;
+  }
+  void set(uint32_t value) { std::memcpy(bytes, &value, std::min(size, sizeof value)); }
+  uint8_t *lanes() { return static_cast<uint8_t *>(bytes); }
+};
+
+struct Pins {
+#define PIN(name, mangled) Pin name;
+#include "pins.h"
+#undef PIN
+};
+
+#ifdef VERILATED
+#include "design.verilator.h"
+#else
+#include "design.cxxrtl.h"
+#endif
+
+// Mirrored by `_World` in machine.py.
+struct World {
+  uint8_t *memory;
+  uint64_t size;
+  uint64_t bus_bytes;
+  uint64_t latency;        // From a read request to its first beat, and a last write to its reply.
+  uint64_t stall_percent;  // How often each channel of the memory holds back.
+  uint64_t seed;
+  uint64_t patience;       // Cycles without movement that count as a hang.
+};
+
+struct Retirement {
+  uint64_t cycle, units;
+};
+
+enum Outcome { RUNNING, INTERRUPTED, HUNG };
+
+class Harness {
+ public:
+  explicit Harness(const World &world) : world(world), random(world.seed) {
+    design.rst.set(1);
+    tick();
+    design.rst.set(0);
+    design.s_axi_wstrb.set(0xf);
+    design.s_axi_bready.set(1);
+    design.s_axi_rready.set(1);
+  }
+
+  void write(uint32_t address, uint32_t value) {
+    design.s_axi_awaddr.set(address);
+    design.s_axi_wdata.set(value);
+    design.s_axi_awvalid.set(1);
+    design.s_axi_wvalid.set(1);
+    do tick(); while (!host.write_taken);
+    design.s_axi_awvalid.set(0);
+    design.s_axi_wvalid.set(0);
+    do tick(); while (!host.write_answered);
+  }
+
+  uint32_t read(uint32_t address) {
+    design.s_axi_araddr.set(address);
+    design.s_axi_arvalid.set(1);
+    do tick(); while (!host.read_taken);
+    design.s_axi_arvalid.set(0);
+    do tick(); while (!host.read_answered);
+    return host.data;
+  }
+
+  Outcome run(uint64_t cycles) {
+    while (cycles--) {
+      tick();
+      if (host.irq) return INTERRUPTED;
+      if (still > world.patience) return HUNG;
+    }
+    return RUNNING;
+  }
+
+  World world;
+  Design design;
+  std::vector<Retirement> retirements;  // Of the current run.
+  uint64_t run_cycle = 0;
+  uint64_t record_from = 0, record_to = 0;
+
+ private:
+  struct Burst {
+    uint64_t address, beats, due;
+    bool failed;
+  };
+
+  std::mt19937_64 random;
+  std::deque<Burst> reads, writes, replies;
+  bool offering_beat = false, offering_reply = false, was_running = false;
+  uint64_t now = 0, still = 0;
+  struct {
+    bool write_taken, write_answered, read_taken, read_answered, irq;
+    uint32_t data;
+  } host{};
+
+  bool willing() { return !world.stall_percent || random() % 100 >= world.stall_percent; }
+  bool exists(uint64_t address) const { return address + world.bus_bytes <= world.size; }
+
+  void tick() {
+    drive_memory();
+    design.settle();
+    watch_memory();
+    watch_trace();
+    host = {bool(design.s_axi_awready.get()), bool(design.s_axi_bvalid.get()),
+            bool(design.s_axi_arready.get()), bool(design.s_axi_rvalid.get()),
+            bool(design.irq.get()),           design.s_axi_rdata.get()};
+    bool recorded = was_running && record_from < run_cycle && run_cycle <= record_to;
+    design.rising_edge(recorded ? int64_t(run_cycle - 1) : -1);
+    now++;
+  }
+
+  void drive_memory() {
+    const uint32_t DECODE_ERROR = 3;
+    design.m_axi_arready.set(willing());
+    design.m_axi_awready.set(willing());
+    design.m_axi_wready.set(!writes.empty() && willing());
+
+    if (!offering_beat && !reads.empty() && reads.front().due <= now && willing()) {
+      const Burst &burst = reads.front();
+      if (exists(burst.address))
+        std::memcpy(design.m_axi_rdata.lanes(), world.memory + burst.address, world.bus_bytes);
+      design.m_axi_rresp.set(exists(burst.address) ? 0 : DECODE_ERROR);
+      design.m_axi_rlast.set(burst.beats == 1);
+      offering_beat = true;
+    }
+    design.m_axi_rvalid.set(offering_beat);
+
+    if (!offering_reply && !replies.empty() && replies.front().due <= now && willing()) {
+      design.m_axi_bresp.set(replies.front().failed ? DECODE_ERROR : 0);
+      offering_reply = true;
+    }
+    design.m_axi_bvalid.set(offering_reply);
+  }
+
+  void watch_memory() {
+    if (offering_beat && design.m_axi_rready.get()) {
+      offering_beat = false;
+      reads.front().address += world.bus_bytes;
+      if (--reads.front().beats == 0) reads.pop_front();
+    }
+    if (offering_reply && design.m_axi_bready.get()) {
+      offering_reply = false;
+      replies.pop_front();
+    }
+    if (design.m_axi_wvalid.get() && design.m_axi_wready.get()) store_beat(writes.front());
+    if (design.m_axi_arvalid.get() && design.m_axi_arready.get())
+      reads.push_back(
+          {design.m_axi_araddr.get(), design.m_axi_arlen.get() + 1u, now + world.latency, false});
+    if (design.m_axi_awvalid.get() && design.m_axi_awready.get())
+      writes.push_back({design.m_axi_awaddr.get(), design.m_axi_awlen.get() + 1u, 0, false});
+  }
+
+  void store_beat(Burst &burst) {
+    burst.failed |= !exists(burst.address);
+    for (uint64_t lane = 0; lane < world.bus_bytes && !burst.failed; lane++)
+      if (design.m_axi_wstrb.lanes()[lane / 8] >> lane % 8 & 1)
+        world.memory[burst.address + lane] = design.m_axi_wdata.lanes()[lane];
+    burst.address += world.bus_bytes;
+    if (--burst.beats == 0) {
+      burst.due = now + world.latency;
+      replies.push_back(burst);
+      writes.pop_front();
+    }
+  }
+
+  void watch_trace() {
+    bool running = design.trace_running.get();
+    if (running && !was_running) {
+      retirements.clear();
+      run_cycle = 0;
+    }
+    was_running = running;
+    still = design.trace_moving.get() || !running ? 0 : still + 1;
+    if (!running) return;
+    if (uint32_t units = design.trace_retired.get()) retirements.push_back({run_cycle, units});
+    run_cycle++;
+  }
+};
+
+extern "C" {
+Harness *harness_new(const World *world) { return new Harness(*world); }
+void harness_delete(Harness *h) { delete h; }
+void harness_write(Harness *h, uint32_t address, uint32_t value) { h->write(address, value); }
+uint32_t harness_read(Harness *h, uint32_t address) { return h->read(address); }
+int harness_run(Harness *h, uint64_t cycles) { return h->run(cycles); }
+uint64_t harness_cycle(Harness *h) { return h->run_cycle; }
+
+uint64_t harness_retirements(Harness *h, const Retirement **first) {
+  *first = h->retirements.data();
+  return h->retirements.size();
+}
+
+#ifdef WAVES
+void harness_record(Harness *h, WaveSink sink, uint64_t from, uint64_t to) {
+  h->design.record(sink);
+  h->record_from = from;
+  h->record_to = to;
+}
+#endif
+}

@@ -1,0 +1,173 @@
+"""Drives the compiled core through its registers, as firmware would."""
+
+import contextlib
+import ctypes
+import weakref
+from collections.abc import Callable
+from ctypes import POINTER, c_uint32, c_uint64, c_void_p
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from systolite_hdl import registers
+from systolite_hdl.assembly import format_instruction
+from systolite_hdl.config import Config
+from systolite_hdl.encoding import IllegalInstruction, decode
+from systolite_hdl.isa import Sync
+from systolite_hdl.operands import QUEUED_UNITS, Unit
+from systolite_hdl.registers import Fault
+
+from ..machine import MEMORY_LATENCY, CoreFault, Hang, Machine, Numbered, Timing
+from . import build
+
+_RUNNING, _INTERRUPTED, _HUNG = range(3)
+_SLICE_CYCLES = 2000
+"""Cycles between returns to Python, where progress is shown and Ctrl-C is seen."""
+_WaveSink = ctypes.CFUNCTYPE(None, c_void_p, c_uint64)
+
+
+class _World(ctypes.Structure):
+    _fields_ = [("memory", c_void_p)] + [
+        (name, c_uint64)
+        for name in ("size", "bus_bytes", "latency", "stall_percent", "seed", "patience")
+    ]
+
+
+def _load(path: str) -> Any:
+    library = ctypes.CDLL(path)
+    for name, result, arguments in (
+        ("new", c_void_p, []),
+        ("delete", None, []),
+        ("write", None, [c_uint32, c_uint32]),
+        ("read", c_uint32, [c_uint32]),
+        ("run", ctypes.c_int, [c_uint64]),
+        ("cycle", c_uint64, []),
+        ("retirements", c_uint64, [c_void_p]),
+    ):
+        function = getattr(library, f"harness_{name}")
+        function.restype, function.argtypes = result, [c_void_p, *arguments]
+    return library
+
+
+class RtlMachine(Machine):
+    """The whole core, simulated cycle by cycle at its AXI ports.
+
+    ``stall_percent`` makes each channel of the memory hold back at random. ``on_cycle`` is told
+    every so often how far the run has come. With ``waves``, :meth:`record` can be used.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        memory_bytes: int,
+        *,
+        simulator: str | None = None,
+        waves: bool = False,
+        latency: int = MEMORY_LATENCY,
+        stall_percent: int = 0,
+        seed: int = 0,
+        announce: build.Announce = lambda _: None,
+        on_cycle: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        super().__init__(config, memory_bytes)
+        simulator = simulator or build.default_simulator()
+        path = build.library(config, simulator=simulator, waves=waves, announce=announce)
+        self._library = _load(str(path))
+        self._on_cycle = on_cycle
+        self._span = (0, 0)
+        self._wave_error: OSError | None = None
+        world = _World(
+            self.memory.ctypes.data,
+            len(self.memory),
+            config.bus_bytes,
+            latency,
+            stall_percent,
+            seed,
+            5000 + 10 * latency,
+        )
+        self._harness = self._library.harness_new(ctypes.byref(world))
+        weakref.finalize(self, self._library.harness_delete, self._harness)
+        self.write_register("size", len(self.memory))
+        self.write_register("interrupt_enable", 1)
+
+    def write_register(self, name: str, value: int) -> None:
+        self._library.harness_write(self._harness, registers.OFFSETS[name], value)
+
+    def read_register(self, name: str) -> int:
+        return self._library.harness_read(self._harness, registers.OFFSETS[name])
+
+    def record(self, file: BinaryIO, cycles: range) -> None:
+        """Writes a VCD of the given cycles of the next run, and of that run alone."""
+
+        def write(text: int, size: int) -> None:
+            try:
+                file.write(ctypes.string_at(text, size))
+            except OSError as error:  # An exception cannot cross the C++ that called this.
+                self._wave_error = error
+
+        self._sink = _WaveSink(write)
+        self._library.harness_record(
+            c_void_p(self._harness), self._sink, c_uint64(cycles.start), c_uint64(cycles.stop)
+        )
+
+    def start(self, start: int, end: int) -> None:
+        self._span = (start, end)
+        self.write_register("program_start", start)
+        self.write_register("program_end", end)
+        self.write_register("control", registers.START)
+
+    def wait(self) -> Timing:
+        status, hung = self._run_to_end()
+        if hung:
+            raise Hang(self._unfinished().values())
+        if status.fault is not Fault.NONE:
+            raise CoreFault(status.fault, status.unit, self._locate(status.unit))
+        return Timing(
+            cycles=self.read_register("cycles"),
+            retired=self._retired(),
+            counters={name: self.read_register(name) for name in registers.CYCLE_KINDS},
+        )
+
+    def _run_to_end(self) -> tuple[Any, bool]:
+        hung = False
+        while True:
+            outcome = self._library.harness_run(self._harness, _SLICE_CYCLES)
+            self._on_cycle(self._library.harness_cycle(self._harness))
+            if self._wave_error:
+                raise self._wave_error
+            if outcome == _HUNG:
+                hung = True
+                self.write_register("control", registers.STOP)
+            elif outcome == _INTERRUPTED:
+                self.write_register("interrupt", 1)
+                status = registers.STATUS.from_bits(self.read_register("status"))
+                if status.done:
+                    return status, hung
+
+    def _retired(self) -> dict[Unit, list[int]]:
+        first = POINTER(c_uint64)()
+        count = self._library.harness_retirements(self._harness, ctypes.byref(first))
+        cycles, units = np.array(first[: 2 * count], np.int64).reshape(count, 2).T
+        return {unit: cycles[units >> unit.value & 1 == 1].tolist() for unit in QUEUED_UNITS}
+
+    def _unfinished(self) -> dict[Unit, Numbered]:
+        """Each unit's first instruction that did not complete or pass."""
+        done = {u: self.read_register(f"completed_{u.name.lower()}") for u in QUEUED_UNITS}
+        seen = dict.fromkeys(QUEUED_UNITS, 0)
+        stuck: dict[Unit, Numbered] = {}
+        start, end = self._span
+        with contextlib.suppress(IllegalInstruction):
+            for number, job in enumerate(decode(self.read(start, end - start), self.config)):
+                if isinstance(job, Sync):
+                    if done[job.on] < job.count:
+                        stuck.setdefault(job.queue, (number, job))
+                elif job.queue in seen:
+                    seen[job.queue] += 1
+                    if seen[job.queue] > done[job.queue]:
+                        stuck.setdefault(job.queue, (number, job))
+        return stuck
+
+    def _locate(self, culprit: Unit) -> str:
+        if stuck := self._unfinished().get(culprit):
+            return f"near instruction {stuck[0]}, `{format_instruction(stuck[1])}`."
+        return f"with the sequencer at offset {self.read_register('pc'):#x}."
