@@ -44,10 +44,14 @@ def _zero_loop(match: re.Match[str]) -> str:
     return f"`ifndef SYNTHESIS\n  integer n;\n{loop}\n`endif\n"
 
 
-def core_verilog(config: Config) -> str:
+def check_size(config: Config) -> None:
     if config.rows * config.cols > MOST_CELLS:
         raise SystoliteError(
             f"a {config.rows}x{config.cols} array is too large to elaborate: the limit is "
             f"{MOST_CELLS} cells (64x64). The `model` backend runs any size."
         )
+
+
+def core_verilog(config: Config) -> str:
+    check_size(config)
     return emit(Core(config), name=TOP)

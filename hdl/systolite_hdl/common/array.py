@@ -1,5 +1,7 @@
 """The systolic array: a grid of processing elements and nothing else."""
 
+from typing import Any
+
 from amaranth import Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -48,7 +50,7 @@ class SystolicArray(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        above = [(0, self.weights[col]) for col in range(self._cols)]
+        above: list[tuple[Any, Any]] = [(0, self.weights[col]) for col in range(self._cols)]
         for row in range(self._rows):
             a, shift, swap = self.a[row], self.shift[row], self.swap[row]
             for col in range(self._cols):

@@ -43,7 +43,9 @@ class Loops(wiring.Component):
         point = data.StructLayout({"at": addresses, "first": levels, "last": levels, "tag": tag})
         super().__init__({"i": In(stream.Signature(self._job)), "o": Out(stream.Signature(point))})
 
-    def describe(self, *, counts: Sequence[Any], tracks: Sequence[tuple[Any, Sequence[Any]]]) -> Any:
+    def describe(
+        self, *, counts: Sequence[Any], tracks: Sequence[tuple[Any, Sequence[Any]]]
+    ) -> Any:
         """Statements that drive a job, from its counts and each track's start and steps."""
         job = self.i.p
         statements = [job.counts[level].eq(count) for level, count in enumerate(counts)]

@@ -94,7 +94,7 @@ class MemoryPort(wiring.Component):
     def _read(self, m: Module, in_flight: Signal) -> None:
         bus, lanes = self.axi, range(self._bus_bytes)
         owed = {"reader": range(self._readers), "start": lanes, "final": lanes, "last": 1}
-        m.submodules.reads = order = Fifo(data.StructLayout(owed), depth=OUTSTANDING)
+        m.submodules.read_order = order = Fifo(data.StructLayout(owed), depth=OUTSTANDING)
 
         # One request at a time is chosen, then checked and sent.
         chosen = Signal()
@@ -151,7 +151,7 @@ class MemoryPort(wiring.Component):
 
     def _write(self, m: Module, in_flight: Signal) -> None:
         bus, request = self.axi, self.writer.request
-        m.submodules.writes = order = Fifo(1, depth=OUTSTANDING)
+        m.submodules.write_order = order = Fifo(1, depth=OUTSTANDING)
 
         # A burst's address goes out a cycle before its data is taken.
         left = Signal(range(BURST_BEATS + 1))

@@ -32,9 +32,13 @@ def buffer_write_port(config: Config) -> stream.Signature:
     return stream.Signature(data.StructLayout(span(config) | {"data": 8 * config.word_bytes}))
 
 
-def _rotate_down(value: Value, lanes: Value, lane_bits: int) -> Value:
+def _rotate_down(m: Module, value: Value, lanes: Value, *, name: str) -> Value:
+    """A barrel rotator, which moves lane ``k`` to lane ``k - lanes``."""
+    lane_bits = len(value) >> len(lanes)
     for bit in range(len(lanes)):
-        value = Mux(lanes[bit], value.rotate_right(lane_bits << bit), value)
+        stage = Signal(len(value), name=f"{name}{bit}")
+        m.d.comb += stage.eq(value)
+        value = Mux(lanes[bit], stage.rotate_right(lane_bits << bit), stage)
     return value
 
 
@@ -91,12 +95,13 @@ class UnifiedBuffer(wiring.Component):
             word = access.address[lane_bits:]
             m.d.comb += [even_port.address.eq(word + 1 >> 1), odd_port.address.eq(word >> 1)]
 
-        up = (-write.address)[:lane_bits]
+        up = Signal(lane_bits)
         enables, rotated, to_odd = Signal(lanes), Signal(8 * lanes), Signal(lanes)
         mask = Mux(writing.any(), lane_mask(write.start, write.stop, lanes), 0)
         m.d.comb += [
-            enables.eq(_rotate_down(mask, up, 1)),
-            rotated.eq(_rotate_down(write.data, up, 8)),
+            up.eq(-write.address),
+            enables.eq(_rotate_down(m, mask, up, name="mask")),
+            rotated.eq(_rotate_down(m, write.data, up, name="written")),
             to_odd.eq(in_odd(write.address)),
             even.write.enable.eq(enables & ~to_odd),
             odd.write.enable.eq(enables & to_odd),
@@ -114,7 +119,7 @@ class UnifiedBuffer(wiring.Component):
             Mux(from_odd[lane], odd_word.word_select(lane, 8), even_word.word_select(lane, 8))
             for lane in range(lanes)
         )
-        result = delay(m, _rotate_down(merged, down, 8), 1, name="result")
+        result = delay(m, _rotate_down(m, merged, down, name="merged"), 1, name="result")
         m.d.comb += [port.data.eq(result) for port in self.readers]
         return m
 

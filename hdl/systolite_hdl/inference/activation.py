@@ -127,7 +127,7 @@ class Activation(wiring.Component):
         return m
 
     def _accept(self, m: Module, adder: ResidualAdd) -> tuple[stream.Interface, Signal]:
-        """Starts the walk for ``activate`` or ``add``; the latter has none of the former's flags."""
+        """Starts the walk for ``activate``, or for ``add``, which lacks the former's flags."""
         config, opcode = self._config, self.i.p.opcode
         job = Signal(layout(Activate, config))
         m.d.comb += job.eq(view(Activate, config, Value.cast(self.i.payload)))

@@ -104,7 +104,9 @@ class Core(wiring.Component):
 
         connect(m, wiring.flipped(self.s_axi), control.axi)
         connect(m, wiring.flipped(self.m_axi), port.axi)
-        for client, reader in zip((sequencer, parameters, load, weights), port.readers, strict=True):
+        for client, reader in zip(
+            (sequencer, parameters, load, weights), port.readers, strict=True
+        ):
             connect(m, client.memory, reader)
         connect(m, store.memory, port.writer)
         for client, reader in zip((store, activation, setup), buffer.readers, strict=True):
@@ -175,7 +177,10 @@ class Core(wiring.Component):
         events = control.events
         m.d.sync += events.eq(0)
         with m.If(control.running):
-            m.d.sync += [events.halted.eq(sequencer.halted), events.interrupt.eq(sequencer.interrupt)]
+            m.d.sync += [
+                events.halted.eq(sequencer.halted),
+                events.interrupt.eq(sequencer.interrupt),
+            ]
             for happened, fault, culprit in faults:
                 with m.If(happened):
                     m.d.sync += [events.fault.eq(fault), events.unit.eq(culprit)]

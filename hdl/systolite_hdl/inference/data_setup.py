@@ -174,7 +174,7 @@ class DataSetup(wiring.Component):
 
     def _pad(self, m: Module, words: stream.Interface) -> None:
         control, inside = words.p.tag.control, words.p.tag.inside
-        item = Signal(self.o.payload.shape(), reset_less=True)
+        item: Any = Signal(self.o.payload.shape(), reset_less=True)
         last = Signal(reset_less=True)
         m.d.comb += [
             words.ready.eq(~self.o.valid | self.o.ready),

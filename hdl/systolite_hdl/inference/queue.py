@@ -1,5 +1,7 @@
 """A unit's instruction queue, which is also where it waits for other units."""
 
+from typing import Any
+
 from amaranth import Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -31,7 +33,7 @@ class InstructionQueue(wiring.Component):
 
     i: stream.Interface
     o: stream.Interface
-    completed: data.View
+    completed: Any
 
     def __init__(self, config: Config, unit: Unit) -> None:
         self._config = config
@@ -51,9 +53,11 @@ class InstructionQueue(wiring.Component):
         wiring.connect(m, wiring.flipped(self.i), fifo.i)
 
         sync = view(Sync, self._config, fifo.o.payload)
-        waiting, met = Signal(), Signal()
+        head_opcode, waiting, met = Signal(Opcode), Signal(), Signal()
+        with m.If(fifo.o.valid):
+            m.d.comb += head_opcode.eq(sync.opcode)
         m.d.comb += [
-            waiting.eq(fifo.o.valid & (sync.opcode == Opcode.SYNC)),
+            waiting.eq(head_opcode == Opcode.SYNC),
             self.o.valid.eq(fifo.o.valid & ~waiting),
             self.o.payload.eq(fifo.o.payload),
             fifo.o.ready.eq(met | (self.o.ready & ~waiting)),

@@ -74,7 +74,10 @@ class Sequencer(wiring.Component):
             bus_bytes=config.bus_bytes, row_bytes=WORD_BYTES, rows=INSTRUCTION_FIFO_WORDS
         )
         wiring.connect(m, fetcher.memory, wiring.flipped(self.memory))
-        m.d.comb += [fetcher.i.p.address.eq(self.start), fetcher.i.p.length.eq(self.end - self.start)]
+        m.d.comb += [
+            fetcher.i.p.address.eq(self.start),
+            fetcher.i.p.length.eq(self.end - self.start),
+        ]
 
         longest = max(word_count(form, config) for form in INSTRUCTIONS)
         words = [Signal(WORD_BITS, name=f"word{n}", reset_less=True) for n in range(longest)]
