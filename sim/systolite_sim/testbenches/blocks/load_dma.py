@@ -1,0 +1,28 @@
+"""``read_host_memory``, against the golden model's walk."""
+
+from systolite_hdl.common.dma import LoadDma
+from systolite_hdl.encoding import encode
+from systolite_hdl.isa import ReadHostMemory
+
+from ...golden import walks
+from ..bench import CROSSED, Bench, testbench
+from ..peers import BufferWrites, MemoryReads
+from ..stimulus import small_config
+from ..streams import Source
+
+DESIGN = LoadDma
+VARIANTS = {"8x2": small_config(8, 2)}  # The buffer's word is wider than the bus.
+
+
+@testbench(cycles=4000, stalls=CROSSED)
+async def copies_rows_to_the_buffer(bench: Bench) -> None:
+    random, config = bench.random, bench.config
+    memory = random.octets(4096)
+    jobs = [random.transfer(ReadHostMemory, config, len(memory)) for _ in range(8)]
+    Source(bench, "i", [encode([job], config) for job in jobs])
+    MemoryReads(bench, memory, config.bus_bytes)
+    writes = BufferWrites(bench, "buffer")
+    for job in jobs:
+        sources, targets = walks.transfer(job)
+        writes.expect_instruction(targets.ravel(), memory[sources].ravel())
+    await bench.finish()

@@ -1,0 +1,20 @@
+"""The joining of a tile's result to those before it."""
+
+from systolite_hdl.inference.pooling import Pool
+
+from ...golden.matrix import join
+from ..bench import Bench, testbench
+
+DESIGN = Pool
+VARIANTS = {"18-bit": {"new_bits": 18}}
+
+
+@testbench(cycles=1000)
+async def keeps_the_sum_or_the_larger(bench: Bench) -> None:
+    random, bits = bench.random, bench.arguments["new_bits"]
+    for _ in range(1000):
+        old, new = random.signed(random.choice([bits, 32])), random.signed(bits)
+        first, maximum = random.chance(0.2), random.chance()
+        bench.set(old=old, new=new, first=first, maximum=maximum)
+        await bench.tick()
+        bench.expect(o=new if first else int(join(old, new, maximum=bool(maximum))))

@@ -1,0 +1,88 @@
+"""Models of a block's neighbours: the unified buffer and the memory port."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from systolite_hdl.common.unified_buffer import READ_LATENCY
+
+from . import reference
+from .bench import Bench
+from .reference import Bytes
+from .streams import Pulse, Sink, Source
+
+
+class BufferReads(Sink):
+    """Answers on a block's ``buffer`` read port, with junk wherever the real one may give junk."""
+
+    def __init__(self, bench: Bench) -> None:
+        super().__init__(bench, "buffer_request")
+        self.contents = bench.random.octets(bench.config.buffer_bytes)
+        self.pause(bench.idle)
+
+    def drive(self) -> None:
+        super().drive()
+        self.bench.scramble("buffer_data")
+
+    def take(self) -> Any:
+        bench, span = self.bench, self.bench.get(self.payload)
+        word = bench.random.octets(bench.config.word_bytes)
+        for lane, address in reference.lanes(span).items():
+            if not 0 <= address < len(self.contents):
+                bench.fail(f"{self.payload} is {span}, expected a span inside the buffer")
+            word[lane] = self.contents[address]
+        bench.set_at(bench.cycle + READ_LATENCY, buffer_data=word.tobytes())
+        return span
+
+
+class BufferWrites(Sink):
+    """Checks the bytes on a buffer write port, in order, however they are grouped into words.
+
+    The block's ``done`` must pulse with each instruction's last byte.
+    """
+
+    def __init__(self, bench: Bench, name: str) -> None:
+        super().__init__(bench, name)
+        self.done = Pulse(bench, "done")
+
+    def expect_instruction(self, addresses: Iterable[int], values: Iterable[int]) -> None:
+        written = list(zip(addresses, values, strict=True))
+        self.items += [(*pair, n == len(written)) for n, pair in enumerate(written, start=1)]
+
+    def take(self) -> Any:
+        bench = self.bench
+        span = bench.codecs[self.payload].unpack(bench.sample(self.payload))
+        for lane in reference.lanes(span):
+            address, value, last = self.next_expected()
+            bench.expect(**{self.payload: {"address": address - lane, "data": {lane: value}}})
+            if last:
+                self.done.now()
+        return span
+
+
+class MemoryReads(Sink):
+    """Answers on a block's ``memory`` read port. ``beats`` is the stream that carries the data."""
+
+    def __init__(self, bench: Bench, contents: Bytes, bus_bytes: int) -> None:
+        super().__init__(bench, "memory_request")
+        self._contents, self._bus_bytes = contents, bus_bytes
+        self.beats = Source(bench, "memory_response")
+
+    def take(self) -> Any:
+        burst = self.bench.get(self.payload)
+        run = reference.extent(burst, self._bus_bytes)
+        if not run or run.stop > len(self._contents):
+            self.bench.fail(f"{self.payload} is {burst}, expected a burst inside memory")
+        self.beats.items += reference.read_beats(burst, self._contents, self._bus_bytes)
+        return burst
+
+
+class FetchedMemory(MemoryReads):
+    """Memory for a fetcher, which must never refuse a beat, and pulses ``done`` with a last one."""
+
+    def sample(self) -> None:
+        bench = self.bench
+        arriving = bench.get(self.beats.valid)
+        bench.expect(done=arriving and self.beats.items[0]["last"])
+        if arriving:
+            bench.expect(**{self.beats.ready: 1})
+        super().sample()
