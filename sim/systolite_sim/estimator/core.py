@@ -43,7 +43,9 @@ class _Core:
         self.bus = bus = ReadBus(env, latency)
         self.code = Fetcher(env, bus, config, Unit.SEQUENCER, WORD_BYTES, INSTRUCTION_FIFO_WORDS)
         self.weights = Fetcher(env, bus, config, Unit.WEIGHTS, config.cols, config.weight_fifo_rows)
-        self.parameters = Fetcher(env, bus, config, Unit.PARAMETERS, config.cols, PARAMETER_FIFO_ROWS)
+        self.parameters = Fetcher(
+            env, bus, config, Unit.PARAMETERS, config.cols, PARAMETER_FIFO_ROWS
+        )
         self.queues = {unit: simpy.Store(env, QUEUE_DEPTH) for unit in QUEUED_UNITS}
         self.retired: dict[Unit, list[int]] = {unit: [] for unit in QUEUED_UNITS}
         self.retirement = env.event()

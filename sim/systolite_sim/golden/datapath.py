@@ -80,10 +80,14 @@ class Datapath:
         match job:
             case isa.ReadHostMemory():
                 memory, buffer = self._transfer(job)
-                self.buffer[self._at("buffer", buffer, True)] = self.memory[self._at("memory", memory)]
+                self.buffer[self._at("buffer", buffer, True)] = self.memory[
+                    self._at("memory", memory)
+                ]
             case isa.WriteHostMemory():
                 memory, buffer = self._transfer(job)
-                self.memory[self._at("memory", memory, True)] = self.buffer[self._at("buffer", buffer)]
+                self.memory[self._at("memory", memory, True)] = self.buffer[
+                    self._at("buffer", buffer)
+                ]
             case isa.ReadWeights():
                 rows = self._fetch(job)
                 self.weights.push(rows.view(np.int8))
@@ -164,7 +168,9 @@ class Datapath:
     def _activate(self, job: isa.Activate) -> None:
         addresses, used = self._target(job, 4 if job.wide else 1)
         totals = self.results.pop(used.size // self.config.cols).reshape(used.shape)
-        records = self._records(*used.shape[:3]) if job.each_vector else self._records(len(used), 1, 1)
+        records = (
+            self._records(*used.shape[:3]) if job.each_vector else self._records(len(used), 1, 1)
+        )
         scaled = arithmetic.scale(totals, records, round_once=bool(job.round_once))[used]
         wide = scaled.astype("<i4").view(np.uint8)
         self.buffer[addresses] = wide if job.wide else self._finish(job, scaled)

@@ -16,7 +16,6 @@ from .datapath import Datapath, OutOfRange
 from .races import RaceDetector
 
 
-
 class ModelMachine(Machine):
     """Runs programs in numpy. Its cycles are estimates.
 
@@ -89,7 +88,9 @@ class ModelMachine(Machine):
             except (OutOfRange, SystoliteError) as error:
                 place = f"instruction {number}, `{format_instruction(job)}`"
                 if isinstance(error, OutOfRange):
-                    raise CoreFault(Fault.ADDRESS_OUT_OF_RANGE, job.runs_on, f"at {place}.") from None
+                    raise CoreFault(
+                        Fault.ADDRESS_OUT_OF_RANGE, job.runs_on, f"at {place}."
+                    ) from None
                 raise type(error)(f"{place}, has no defined result: {error}") from None
             completed[job.runs_on] += 1
         else:

@@ -57,7 +57,7 @@ def matmul(job: Matmul, config: Config) -> Walk:
 def tensor(
     job: Requantize, config: Config, start: int, steps: tuple[int, int], *, size: int = 1
 ) -> Walk:
-    """Axes: group, outer, inner, column. ``steps`` are the outer and inner; values take ``size``."""
+    """Axes: group, outer, inner, column. ``steps`` are outer and inner; a value is ``size``."""
     groups = -(-job.channels // config.cols)
     addresses = nest(
         start,

@@ -24,7 +24,10 @@ class Design : public Pins {
     core->p_clk.set(true);
     core->eval();
   }
-  void rising_edge(int64_t) { core->commit(); }
+  void rising_edge(int64_t) {
+    cxxrtl::observer nobody;
+    core->commit(nobody);
+  }
 #else
   void settle() {
     core->p_clk.set(false);
@@ -48,7 +51,7 @@ class Design : public Pins {
     core->debug_info(&items, nullptr, "systolite ");
     vcd.timescale(1, "ns");
     vcd.add(items, [](const std::string &name, const cxxrtl::debug_item &item) {
-      return item.type != cxxrtl::debug_item::MEMORY && name.find('$') == std::string::npos;
+      return item.type != cxxrtl::debug_item::MEMORY && name.find(" $") == std::string::npos;
     });
   }
 #endif

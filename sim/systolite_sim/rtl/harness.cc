@@ -97,7 +97,7 @@ class Harness {
   Design design;
   std::vector<Retirement> retirements;  // Of the current run.
   uint64_t run_cycle = 0;
-  uint64_t record_from = 0, record_to = 0;
+  uint64_t busy_cycles = 0, record_from = 0, record_to = 0;  // Over all runs since `record`.
 
  private:
   struct Burst {
@@ -121,12 +121,14 @@ class Harness {
     drive_memory();
     design.settle();
     watch_memory();
+    bool busy = was_running || design.trace_running.get();  // A run takes a cycle to end.
     watch_trace();
     host = {bool(design.s_axi_awready.get()), bool(design.s_axi_bvalid.get()),
             bool(design.s_axi_arready.get()), bool(design.s_axi_rvalid.get()),
             bool(design.irq.get()),           design.s_axi_rdata.get()};
-    bool recorded = was_running && record_from < run_cycle && run_cycle <= record_to;
-    design.rising_edge(recorded ? int64_t(run_cycle - 1) : -1);
+    bool recorded = busy && record_from <= busy_cycles && busy_cycles < record_to;
+    design.rising_edge(recorded ? int64_t(busy_cycles) : -1);
+    busy_cycles += busy;
     now++;
   }
 
@@ -214,8 +216,10 @@ uint64_t harness_retirements(Harness *h, const Retirement **first) {
 #ifdef WAVES
 void harness_record(Harness *h, WaveSink sink, uint64_t from, uint64_t to) {
   h->design.record(sink);
+  h->busy_cycles = 0;
   h->record_from = from;
   h->record_to = to;
 }
+void harness_stop_recording(Harness *h) { h->record_to = 0; }
 #endif
 }

@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import POINTER, c_uint32, c_uint64, c_void_p
 from typing import Any, BinaryIO
 
@@ -53,7 +53,7 @@ class RtlMachine(Machine):
     """The whole core, simulated cycle by cycle at its AXI ports.
 
     ``stall_percent`` makes each channel of the memory hold back at random. ``on_cycle`` is told
-    every so often how far the run has come. With ``waves``, :meth:`record` can be used.
+    every so often how far the run has come. With ``waves``, :meth:`recording` can be used.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class RtlMachine(Machine):
         self._library = _load(str(path))
         self._on_cycle = on_cycle
         self._span = (0, 0)
-        self._wave_error: OSError | None = None
+        self._wave_error: BaseException | None = None
         world = _World(
             self.memory.ctypes.data,
             len(self.memory),
@@ -96,19 +96,22 @@ class RtlMachine(Machine):
     def read_register(self, name: str) -> int:
         return self._library.harness_read(self._harness, registers.OFFSETS[name])
 
-    def record(self, file: BinaryIO, cycles: range) -> None:
-        """Writes a VCD of the given cycles of the next run, and of that run alone."""
+    @contextlib.contextmanager
+    def recording(self, file: BinaryIO, cycles: range) -> Iterator[None]:
+        """Writes a VCD of some cycles, counted over the runs inside. It works once."""
 
         def write(text: int, size: int) -> None:
             try:
                 file.write(ctypes.string_at(text, size))
-            except OSError as error:  # An exception cannot cross the C++ that called this.
+            except BaseException as error:  # Not even Ctrl-C can cross the C++ that called this.
                 self._wave_error = error
 
-        self._sink = _WaveSink(write)
-        self._library.harness_record(
-            c_void_p(self._harness), self._sink, c_uint64(cycles.start), c_uint64(cycles.stop)
-        )
+        sink, harness = _WaveSink(write), c_void_p(self._harness)
+        self._library.harness_record(harness, sink, c_uint64(cycles.start), c_uint64(cycles.stop))
+        try:
+            yield
+        finally:
+            self._library.harness_stop_recording(harness)
 
     def start(self, start: int, end: int) -> None:
         self._span = (start, end)

@@ -1,0 +1,102 @@
+"""A GTKWave view of the core: the signals worth watching, grouped by unit, with opcodes named."""
+
+import io
+import math
+import re
+from pathlib import Path
+
+from vcd.gtkw import GTKWSave, make_translation_filter
+
+from systolite_hdl.isa import Opcode
+from systolite_hdl.operands import Unit
+from systolite_hdl.verilog import TOP
+
+
+def _queue(unit: Unit) -> dict[str, str]:
+    name = unit.name.lower()
+    return {
+        rf"sequencer\.{name}_queue\.head_opcode": "next",
+        rf"sequencer\.completed\[{unit.value}\]": "completed",
+    }
+
+
+# For each group, a pattern for signals' names, and the label to give its matches.
+GROUPS: dict[str, dict[str, str]] = {
+    "sequencer": {
+        "clk": "clk",
+        r"control\.counters\.counts\.cycles": "cycle",
+        r"sequencer\.(pc|opcode|tag)": r"\1",
+    },
+    "load DMA": _queue(Unit.LOAD) | {r"load_dma\.buffer__(valid|payload\.address)": r"write \1"},
+    "weight fetcher": _queue(Unit.WEIGHTS) | {r"weight_fetcher\.weight_fifo\.room": "FIFO room"},
+    "parameter fetcher": _queue(Unit.PARAMETERS) | {r"parameter_fetcher\.room": "FIFO room"},
+    "systolic data setup": _queue(Unit.MATRIX)
+    | {r"data_setup\.buffer__request__(valid|payload\.address)": r"read \1"},
+    "matrix unit": {
+        r"matrix_unit\.(loaded|swap)": r"\1",
+        r"matrix_unit\.array\.pe_(\d+)_0\.a_in": r"a into row \1",
+        r"matrix_unit\.array\.pe_(\d+)_0\.weight": r"weight (\1, 0)",
+        r"matrix_unit\.sums\[(\d+)\]": r"sum of column \1",
+    },
+    "accumulators": {
+        r"accumulators\.book__(valid|ready)": r"book \1",
+        r"accumulators\.book__payload\.(row|first|last)": r"\1",
+        r"accumulators\.room": "result FIFO room",
+    },
+    "activation": _queue(Unit.ACTIVATION)
+    | {
+        r"activation\.(stale|stepping)": r"\1",
+        r"activation\.lane0\.(value|byte)": r"lane 0 \1",
+    },
+    "store DMA": _queue(Unit.STORE) | {r"store_dma\.memory__done": "done"},
+    "memory port": {r"m_axi_((?:ar|aw)(?:valid|addr|len)|[rw](?:valid|data)|bvalid)": r"\1"},
+}
+_SIGNED = re.compile(r"a_in|weight$|sums|lane0")
+
+
+def read_header(dump: Path) -> tuple[dict[str, int], int]:
+    """The width of each signal in a VCD file, by its name below the top, and the first time."""
+    widths, scopes = {}, []
+    with dump.open(encoding="ascii") as file:
+        for words in map(str.split, file):
+            if words[0] == "$scope":
+                scopes.append(words[2])
+            elif words[0] == "$upscope":
+                scopes.pop()
+            elif words[0] == "$var":
+                widths[".".join([*scopes[1:], words[4]])] = int(words[2])
+            elif words[0].startswith("#"):
+                return widths, int(words[0][1:])
+    return widths, 0
+
+
+def view_files(dump: Path) -> dict[Path, str]:
+    """The ``.gtkw`` view for a VCD file of the core, and the list of opcodes that it uses."""
+    dump = dump.absolute()
+    view, opcodes = dump.with_suffix(".gtkw"), dump.with_suffix(".opcodes.txt")
+    widths, start = read_header(dump)
+    names = sorted(widths, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(4), name))
+
+    text = io.StringIO()
+    save = GTKWSave(text)
+    save.dumpfile(str(dump))
+    save.savefile(str(view))
+    save.size(1500, 950)
+    save.timestart(start)
+    save.zoom_markers(-math.log2(12))
+    save.signals_width(260)
+    for group, patterns in GROUPS.items():
+        with save.group(group):
+            for pattern, label in patterns.items():
+                for match in filter(None, (re.fullmatch(pattern, name) for name in names)):
+                    name, width = match[0], widths[match[0]]
+                    is_opcode = name.endswith("opcode")
+                    is_hex = is_opcode or name.endswith("data")
+                    save.trace(
+                        f"{TOP}.{name}" + (f"[{width - 1}:0]" if width > 1 else ""),
+                        alias=match.expand(label).replace("payload.", ""),
+                        datafmt="hex" if is_hex else "signed" if _SIGNED.search(name) else "dec",
+                        translate_filter_file=str(opcodes) if is_opcode else None,
+                    )
+    labels = [(op.value, "-" if op is Opcode.BLANK else op.name.lower()) for op in Opcode]
+    return {view: text.getvalue(), opcodes: make_translation_filter(labels, size=8) + "\n"}
