@@ -1,1 +1,54 @@
-"""Run quantised models on the Systolite tensor processing unit."""
+"""Run quantised models on the Systolite tensor processing unit.
+
+>>> result = systolite.run("model.tflite", samples, config="16x16")
+>>> result.outputs[0], result.cycles
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from systolite_hdl.assembly import assemble
+    from systolite_hdl.config import Config
+    from systolite_hdl.errors import SystoliteError
+
+    from .api import compile, export_verilog, run
+    from .matrices import Product, matmul
+    from .program import Program
+    from .runtime import Result
+    from .waves import Waves
+
+__all__ = [
+    "Config",
+    "Product",
+    "Program",
+    "Result",
+    "SystoliteError",
+    "Waves",
+    "assemble",
+    "compile",
+    "export_verilog",
+    "matmul",
+    "run",
+]
+
+_HOMES = {
+    "Config": "systolite_hdl.config",
+    "Product": "systolite.matrices",
+    "Program": "systolite.program",
+    "Result": "systolite.runtime",
+    "SystoliteError": "systolite_hdl.errors",
+    "Waves": "systolite.waves",
+    "assemble": "systolite_hdl.assembly",
+    "compile": "systolite.api",
+    "export_verilog": "systolite.api",
+    "matmul": "systolite.matrices",
+    "run": "systolite.api",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Imports on first use, so that ``systolite --help`` need not load numpy and Amaranth."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

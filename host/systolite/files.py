@@ -3,7 +3,7 @@
 import os
 import secrets
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -35,6 +35,11 @@ def read_array(path: Path) -> NDArray:
     except Exception:  # numpy parses the header with several tools, each with its own errors.
         kind = "a .npz archive" if zipfile.is_zipfile(path) else "cut short, or no .npy file"
         raise SystoliteError(f"{path} is {kind}. Write one array with numpy.save.") from None
+
+
+def refuse_to_overwrite(path: Path, inputs: Iterable[Path]) -> None:
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise SystoliteError(f"{path} is one of the inputs. Give the output another name.")
 
 
 @contextmanager

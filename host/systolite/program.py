@@ -99,6 +99,13 @@ class Program:
         code = self.image[step.start - self.image_address : step.end - self.image_address]
         return list(decode(code, self.config))
 
+    def tagged_layers(self) -> list[int]:
+        """The numbers of the layers for which the core does any work."""
+        steps = (step for step in self.steps if isinstance(step, DeviceStep))
+        return [
+            i.value for step in steps for i in self.instructions(step) if isinstance(i, isa.Tag)
+        ]
+
     def disassemble(self) -> str:
         """A listing that :func:`systolite.assemble` turns back into the same code."""
         lines = [f"; {self.config}, {self.memory_bytes:,} bytes of memory"]
@@ -139,7 +146,9 @@ class Program:
                         f"it has format version {header['version']!r}, and this Systolite reads "
                         f"version {VERSION}. Upgrade Systolite, or compile the model again."
                     )
-                program = TypeAdapter(cls).validate_python(header | {"image": archive.read("image.bin")})
+                program = TypeAdapter(cls).validate_python(
+                    header | {"image": archive.read("image.bin")}
+                )
             program._check()
         except SystoliteError as error:
             raise SystoliteError(f"{name}: {error}") from None

@@ -38,26 +38,26 @@ class Runner:
     """A program in a machine's memory, ready for one sample after another."""
 
     def __init__(self, program: Program, machine: Machine) -> None:
-        self._program, self._machine = program, machine
+        self.program, self.machine = program, machine
         self.timings: list[Timing] = []
         """The last sample's, for each run of the core."""
         machine.write(program.image_address, program.image)
 
     def run(self, sample: Sequence[NDArray]) -> list[NDArray]:
-        for tensor, value in zip(self._program.inputs, sample, strict=True):
-            self._machine.write(tensor.address, value.tobytes())
+        for tensor, value in zip(self.program.inputs, sample, strict=True):
+            self.machine.write(tensor.address, value.tobytes())
         self.timings = []
-        for step in self._program.steps:
+        for step in self.program.steps:
             if isinstance(step, HostStep):
                 value = KERNELS[step.op](*map(self._read, step.inputs), **step.arguments)
-                self._machine.write(step.output.address, value.tobytes())
+                self.machine.write(step.output.address, value.tobytes())
             else:
-                self._machine.start(step.start, step.end)
-                self.timings.append(self._machine.wait())
-        return [self._read(tensor).reshape(tensor.sample_shape) for tensor in self._program.outputs]
+                self.machine.start(step.start, step.end)
+                self.timings.append(self.machine.wait())
+        return [self._read(tensor).reshape(tensor.sample_shape) for tensor in self.program.outputs]
 
     def _read(self, tensor: TensorInfo) -> NDArray:
-        data = self._machine.read(tensor.address, tensor.nbytes)
+        data = self.machine.read(tensor.address, tensor.nbytes)
         return np.frombuffer(data, np.dtype(tensor.dtype).newbyteorder("<")).reshape(tensor.shape)
 
 

@@ -51,7 +51,9 @@ def compile_graph(graph: Graph, config: Config) -> Program:
     for stage in stages:
         if isinstance(stage, HostLayer):
             inputs, output = tuple(map(describe, stage.inputs)), describe(stage.output)
-            steps.append(HostStep(op=stage.op, inputs=inputs, output=output, arguments=stage.arguments))
+            steps.append(
+                HostStep(op=stage.op, inputs=inputs, output=output, arguments=stage.arguments)
+            )
         else:
             instructions = _lower(graph, stage, Emitter(config, memory, stage.allocation), shared)
             code = encode(add_tokens(instructions, config, memory.image_address), config)
@@ -93,7 +95,9 @@ def _fold_and_allocate(
         return dataclasses.replace(image, tensor=storage.get(image.tensor, image.tensor))
 
     stages: list[_Segment | HostLayer] = []
-    for _, group in itertools.groupby(enumerate(graph.layers), lambda n: isinstance(n[1], HostLayer)):
+    for _, group in itertools.groupby(
+        enumerate(graph.layers), lambda n: isinstance(n[1], HostLayer)
+    ):
         operations: list[Operation] = []
         for number, layer in group:
             if isinstance(layer, HostLayer):
@@ -139,5 +143,7 @@ def _lower(
                     emitter.store(op.target.tensor)
         except SystoliteError as error:
             layer = graph.layers[number]
-            raise SystoliteError(f"operator {number} ({layer.op} {layer.name!r}): {error}") from None
+            raise SystoliteError(
+                f"operator {number} ({layer.op} {layer.name!r}): {error}"
+            ) from None
     return [*emitter.instructions, isa.Halt()]

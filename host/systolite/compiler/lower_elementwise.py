@@ -41,7 +41,9 @@ def lower_elementwise(op: Elementwise, emitter: Emitter) -> None:
             operands["b_multiplier"] = int(op.second_scale.multiplier)
             operands["b_shift"] = -int(op.second_scale.exponent)
 
-        emitter.records(np.full(emitter.config.cols, op.bias), op.scale.multiplier, op.scale.exponent)
+        emitter.records(
+            np.full(emitter.config.cols, op.bias), op.scale.multiplier, op.scale.exponent
+        )
         with emitter.write(op.target, block) as view:
             emitter.emit(
                 isa.Add(

@@ -69,7 +69,9 @@ def _walk(op: Filter, emitter: Emitter, block: Box, part: Box, downward: bool) -
     config, window, source = emitter.config, op.window, op.sources[0]
     axes = [
         _Axis(
-            block[n].start * window.stride[n] - window.padding[n] + part[n].start * window.dilation[n],
+            block[n].start * window.stride[n]
+            - window.padding[n]
+            + part[n].start * window.dilation[n],
             len(block[n]),
             window.stride[n],
             len(part[n]),

@@ -112,12 +112,16 @@ def _price(op: Filter, emitter: Emitter, *choice: Any) -> Any:
     staged: Any = 0
     if emitter.is_staged(source):
         spans = [
-            np.minimum((n - 1) * window.stride[a] + (k - 1) * window.dilation[a] + 1, source.shape[a])
+            np.minimum(
+                (n - 1) * window.stride[a] + (k - 1) * window.dilation[a] + 1, source.shape[a]
+            )
             for a, (n, k) in enumerate(((rows, kernel_rows), (cols, kernel_cols)))
         ]
         part = channels if op.depthwise else depth
         staged = spans[0] * spans[1] * part
-        runs = np.where(part < source.shape[2], spans[0] * spans[1], spans[0] * (source.shape[1] > 1))
+        runs = np.where(
+            part < source.shape[2], spans[0] * spans[1], spans[0] * (source.shape[1] > 1)
+        )
         bus = bus + staged / config.bus_bytes + RUN_CYCLES * runs
     store: Any = 0
     if emitter.is_staged(op.target):

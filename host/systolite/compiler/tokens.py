@@ -62,7 +62,9 @@ def _accesses(job: isa.Instruction, config: Config) -> list[Access]:
         case isa.Transfer():
             stores = isinstance(job, isa.WriteHostMemory)
             return [
-                Access("memory", _span(job.memory, job.length, (job.rows, job.memory_step)), stores),
+                Access(
+                    "memory", _span(job.memory, job.length, (job.rows, job.memory_step)), stores
+                ),
                 Access(
                     "buffer", _span(job.buffer, job.length, (job.rows, job.buffer_step)), not stores
                 ),

@@ -1,0 +1,76 @@
+"""Recording a run as a waveform."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from numpy.typing import NDArray
+
+from systolite_hdl.errors import SystoliteError
+from systolite_sim.rtl.machine import RtlMachine
+from systolite_sim.wave_view import view_files
+
+from .files import replacing
+from .program import Program
+from .runtime import Runner, layer_spans
+
+
+@dataclass(frozen=True)
+class Waves:
+    """Asks for a VCD file of the first sample, and a GTKWave view beside it.
+
+    ``layer`` (a number or a name) or ``cycles`` limits what is recorded.
+    """
+
+    path: str | Path
+    layer: int | str | None = None
+    cycles: range | None = None
+
+    @property
+    def view(self) -> Path:
+        return Path(self.path).with_suffix(".gtkw")
+
+    def check(self, program: Program) -> None:
+        """Refuses what cannot work before any time is spent."""
+        path = Path(self.path)
+        if path.suffix.lower() != ".vcd":
+            raise SystoliteError(f"waveforms are written as VCD, so {path} must end in .vcd.")
+        if not path.parent.is_dir():
+            raise SystoliteError(f"cannot write {path}: there is no folder {path.parent}.")
+        if self.layer is not None and self.cycles is not None:
+            raise SystoliteError("limit the waveform to a layer or to cycles, not to both.")
+        if self.cycles is not None and not 0 <= self.cycles.start < self.cycles.stop:
+            raise SystoliteError(
+                "the waveform's range of cycles must start at 0 or later, and end after that."
+            )
+        if self.layer is not None:
+            self._layer_number(program)
+
+    def record(self, runner: Runner, sample: Sequence[NDArray]) -> list[NDArray]:
+        """Runs a sample, and returns its outputs."""
+        assert isinstance(runner.machine, RtlMachine)
+        cycles = range(sys.maxsize)
+        if self.layer is not None or self.cycles is not None:
+            runner.run(sample)  # Every run has the same timing, so this shows where things lie.
+            total = sum(timing.cycles for timing in runner.timings)
+            spans = layer_spans(runner.program, runner.timings)
+            cycles = self.cycles or spans[self._layer_number(runner.program)]
+            if cycles.start >= total:
+                raise SystoliteError(f"the run has no cycle {cycles.start:,}: it takes {total:,}.")
+        with replacing(Path(self.path)) as file, runner.machine.recording(file, cycles):
+            outputs = runner.run(sample)
+        for path, text in view_files(Path(self.path)).items():
+            with replacing(path) as file:
+                file.write(text.encode())
+        return outputs
+
+    def _layer_number(self, program: Program) -> int:
+        on_core = program.tagged_layers()
+        for number in on_core:
+            if str(self.layer) in (str(number), program.layers[number].name):
+                return number
+        raise SystoliteError(
+            f"the core does no work for a layer {self.layer!r}. Give one of these layers' "
+            f"numbers, or its name: {', '.join(map(str, on_core))}."
+        )
