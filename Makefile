@@ -1,0 +1,74 @@
+# Every target sets up what it needs in .venv, and in .tools if it has to fetch Icarus Verilog.
+
+PYTHON ?= python3
+BIN := .venv/bin
+CONFIG ?= 8x8
+MODELS ?= ../shared/models/mlperf-tiny
+EXAMPLE := examples/fashion/model.tflite --input examples/fashion/input.npy
+
+# Icarus cannot run from a path with a space in it.
+TOOLS ?= $(if $(word 2,$(CURDIR)),$(HOME)/.cache/systolite/tools,$(CURDIR)/.tools)
+export PATH := $(TOOLS)/bin:$(PATH)
+
+.PHONY: demo test lint sim waves bench bench-build synth docs simulator clean
+
+## demo: run the example classifier on the RTL
+demo: .venv/with-base
+	$(BIN)/systolite run $(EXAMPLE) --config $(CONFIG)
+
+## test: every test, the cocotb testbenches included; ARGS="-k fifo" goes to pytest
+test: simulator
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+## lint: style, types and the direction of imports
+lint: .venv/with-test .venv/with-lint .venv/with-fpga
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/pyright
+	$(BIN)/lint-imports
+
+## sim: the cocotb testbenches, or one of them: make sim BLOCK=pe WAVES=1 SEED=7
+sim: simulator
+	$(BIN)/python -m systolite_sim.testbenches $(BLOCK) $(if $(SEED),--seed $(SEED)) \
+		$(if $(filter-out 0,$(WAVES)),--waves)
+
+## waves: record one layer of the example and open it in GTKWave; LAYER=0 chooses
+waves: .venv/with-base
+	@mkdir -p build
+	$(BIN)/systolite run $(EXAMPLE) --config $(CONFIG) --waves build/example.vcd \
+		--waves-layer $(or $(LAYER),0)
+	@command -v gtkwave >/dev/null || { echo "Install GTKWave, then open build/example.gtkw." >&2; exit 2; }
+	gtkwave build/example.gtkw
+
+## bench: MLPerf Tiny on the RTL, beside Vela; MODELS= may be a clone of mlcommons/tiny
+bench: .venv/with-bench .venv/with-test
+	$(BIN)/python bench/mlperf_tiny.py "$(MODELS)" -o build/bench.csv
+
+## bench-build: the time and memory that a simulator's first build takes
+bench-build: .venv/with-bench
+	$(BIN)/python bench/first_build.py --config $(CONFIG)
+
+## synth: place and route the core for an ECP5-85F, and fail below 60 MHz
+synth: .venv/with-fpga
+	$(BIN)/python -m systolite_synth.ecp5 --config $(CONFIG) -o build/synth $(if $(SEED),--seed $(SEED))
+
+## docs: write the instruction and register tables again from their definitions
+docs: .venv/with-base
+	$(BIN)/python docs/generate.py
+
+simulator: .venv/with-test
+	@$(BIN)/python tools/ensure_simulator.py "$(TOOLS)"
+
+clean:
+	rm -rf build dist
+
+.venv/with-base: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"Systolite needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/with-%: pyproject.toml .venv/with-base
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,68 @@
+"""Writes the tables in the manual that derive from the source. A test keeps them current."""
+
+import dataclasses
+import inspect
+import re
+from pathlib import Path
+
+from systolite_hdl import operands, registers
+from systolite_hdl.config import Config
+from systolite_hdl.encoding import mnemonic, word_count
+from systolite_hdl.isa import INSTRUCTIONS
+
+
+def table(heading: str, rows: list[tuple[object, ...]]) -> str:
+    lines = [f"| {heading} |", "|" + "---|" * len(heading.split("|"))]
+    return "\n".join(lines + [f"| {' | '.join(map(str, row))} |" for row in rows])
+
+
+def instructions() -> str:
+    parts = []
+    for form in INSTRUCTIONS:
+        words = word_count(form, Config())
+        parts += [
+            f"### `{mnemonic(form)}`",
+            f"Opcode {form.opcode.value}, {form.runs_on.name.lower()} unit, "
+            f"{words} word{'s' * (words > 1)} at `8x8`.",
+            inspect.cleandoc(form.__doc__ or ""),
+        ]
+        rows = [
+            (
+                f"`{field.name}`",
+                field.metadata["kind"].name,
+                "" if field.default is dataclasses.MISSING else field.default,
+                field.metadata["meaning"],
+            )
+            for field in dataclasses.fields(form)
+        ]
+        parts += [table("Operand | Kind | Default | Meaning", rows)] if rows else []
+    return "\n\n".join(parts)
+
+
+def kinds() -> str:
+    found = [kind for kind in vars(operands).values() if isinstance(kind, operands.Kind)]
+    return table("Kind | Values", [(kind.name, kind.meaning) for kind in found])
+
+
+def register_map() -> str:
+    rows = [
+        (f"`{registers.OFFSETS[r.name]:#04x}`", f"`{r.name}`", r.access, r.meaning)
+        for r in registers.REGISTERS
+    ]
+    return table("Offset | Register | Access | Meaning", rows)
+
+
+def refreshed(text: str) -> str:
+    """Fills each ``<!-- generated: NAME -->`` section from the function of that name."""
+    sections = {each.__name__: each for each in (instructions, kinds, register_map)}
+    return re.sub(
+        r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)",
+        lambda match: f"{match[1]}{sections[match[2]]()}\n{match[3]}",
+        text,
+        flags=re.S,
+    )
+
+
+if __name__ == "__main__":
+    for page in Path(__file__).parent.glob("*.md"):
+        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")

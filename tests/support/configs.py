@@ -1,0 +1,20 @@
+"""The configurations whose RTL the tests simulate. Each one costs a build, so they are few."""
+
+from systolite_hdl.config import Config
+
+SQUARE = Config()
+LARGE = Config(rows=16, cols=16)
+TINY = Config(rows=2, cols=2, buffer_bytes=4096, accumulator_rows=16, result_fifo_rows=4)
+TALL = Config(
+    rows=8,
+    cols=2,
+    lanes=2,
+    bus_bytes=16,
+    buffer_bytes=3072,
+    accumulator_rows=32,
+    weight_fifo_rows=8,
+)
+WIDE = Config(
+    rows=2, cols=8, lanes=1, bus_bytes=4, buffer_bytes=2048, accumulator_rows=8, result_fifo_rows=2
+)
+AWKWARD = {"2x2": TINY, "8x2": TALL, "2x8": WIDE, "8x8": SQUARE}

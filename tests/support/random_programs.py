@@ -1,0 +1,185 @@
+"""Random legal programs, which use the instruction set in ways that the compiler never would."""
+
+import random
+
+import numpy as np
+
+from systolite.compiler.tokens import add_tokens
+from systolite_hdl import isa
+from systolite_hdl.encoding import encode
+
+DATA_BYTES = 1 << 16
+"""Memory below this is random data, which programs read as anything and may overwrite."""
+BUFFER_BYTES = 1024
+"""Programs keep to this much of the buffer, so that their accesses often collide."""
+HALF = BUFFER_BYTES // 2
+
+
+def random_program(config, seed, length=14):
+    """Gives a memory image, and the offsets between which its code lies."""
+    maker = _Maker(config, random.Random(seed))
+    program = [isa.ReadHostMemory(memory=0, buffer=0, length=BUFFER_BYTES), *maker.table()]
+    kinds = [maker.transfer] * 2 + [maker.product] * 4 + [maker.add, maker.table, maker.control]
+    for _ in range(length):
+        program += maker.random.choice(kinds)()
+    program += [isa.WriteHostMemory(memory=0, buffer=0, length=BUFFER_BYTES), isa.Halt()]
+
+    data = np.random.default_rng(seed).integers(0, 256, DATA_BYTES, np.uint8).tobytes()
+    code = encode(add_tokens(program, config, DATA_BYTES), config)
+    records = bytes(maker.records) + bytes(-len(maker.records) % 8)
+    start = DATA_BYTES + len(records)
+    return data + records + code, start, start + len(code)
+
+
+class _Maker:
+    def __init__(self, config, rng):
+        self.config, self.random = config, rng
+        self.records = bytearray()
+
+    def pick(self, low, high):
+        return self.random.randint(low, high)
+
+    def flag(self, chance=0.3):
+        return int(self.random.random() < chance)
+
+    def loops(self, length, *counts, size=BUFFER_BYTES):
+        """A start, and a step for each count, that keep ``length`` bytes inside ``size``."""
+        room, steps = size - length, []
+        for count in counts:
+            steps.append(self.pick(0, min(room // max(count - 1, 1), 3 * length + 9)))
+            room -= steps[-1] * (count - 1)
+        return self.random.choice([0, room, self.pick(0, room), self.pick(0, room)]), *steps
+
+    def fetch(self, rows):
+        length = rows * self.config.cols
+        memory = self.pick(0, (DATA_BYTES - length) // self.config.cols) * self.config.cols
+        return {"memory": memory, "length": length}
+
+    def parameters(self, count, shift):
+        """Mostly records that leave results unsaturated; sometimes any bits at all."""
+        if self.flag(0.2):
+            return isa.ReadParameters(**self.fetch(count * isa.CHANNEL_ROWS))
+        rng = np.random.default_rng(self.pick(0, 1 << 30))
+        ranges = [(-20 << shift, 20 << shift), (0, 1 << 32), (-shift - 3, -shift + 2)]
+        fields = np.stack([rng.integers(*r, (count, self.config.cols)) for r in ranges], axis=-1)
+        rows = fields.astype("<u4").view(np.uint8)[..., : isa.CHANNEL_ROWS].swapaxes(1, 2)
+        self.records += rows.tobytes()
+        return isa.ReadParameters(
+            memory=DATA_BYTES + len(self.records) - rows.size, length=rows.size
+        )
+
+    def output(self):
+        low, high = (self.pick(-128, 20), self.pick(-20, 127)) if self.flag() else (-128, 127)
+        return {"zero_point": self.pick(-128, 127), "low": low, "high": high, "table": self.flag()}
+
+    def control(self):
+        return [self.random.choice([isa.Nop(), isa.Interrupt(), isa.Tag(value=self.pick(0, 99))])]
+
+    def table(self):
+        rows = isa.TABLE_BYTES // self.config.cols
+        return [isa.ReadParameters(**self.fetch(rows)), isa.LoadTable()]
+
+    def transfer(self):
+        length, rows = self.random.choice([1, self.pick(1, 20), self.pick(1, 600)]), self.pick(1, 7)
+        memory, memory_step = self.loops(length, rows, size=self.random.choice([2048, DATA_BYTES]))
+        buffer, buffer_step = self.loops(length, rows)
+        form = self.random.choice([isa.ReadHostMemory, isa.WriteHostMemory])
+        steps = {"memory_step": memory_step, "buffer_step": buffer_step}
+        return [form(memory=memory, buffer=buffer, length=length, rows=rows, **steps)]
+
+    def add(self):
+        channels, outer, inner = (
+            self.pick(1, 3 * self.config.cols),
+            self.pick(1, 3),
+            self.pick(1, 4),
+        )
+        target, source = self.random.sample([0, HALF], 2)  # An add must not write what it reads.
+        operands = {}
+        for name, prefix, base in (
+            ("address", "", target),
+            ("a", "a_", source),
+            ("b", "b_", source),
+        ):
+            start, outer_step, inner_step = self.loops(channels, outer, inner, size=HALF)
+            operands[name] = base + start
+            operands |= {f"{prefix}outer_step": outer_step, f"{prefix}inner_step": inner_step}
+        add = isa.Add(
+            channels=channels,
+            outer=outer,
+            inner=inner,
+            b_zero_point=self.pick(-128, 127),
+            b_multiplier=self.pick(0, 2**31 - 1),
+            b_shift=self.random.choice([0, 1, 2, self.pick(0, 31)]),
+            **operands,
+            **self.output(),
+        )
+        return [self.parameters(1, 19), add]
+
+    def product(self):
+        """One matmul, or a few that share their sums, and the activate that stores them."""
+        config = self.config
+        parts = self.random.choice([1, 1, 2, 3])
+        groups = self.pick(1, 3 if parts == 1 else 2)
+        room = config.accumulator_rows // (1 if parts == 1 else groups)
+        outer = self.pick(1, min(room, 3))
+        inner = self.pick(1, min(room // outer, 7))
+        # An activate that had to wait for its own matmul would hang on a full result FIFO.
+        target, source = self.random.sample([0, HALF], 2)
+        program = []
+        for part in range(parts):
+            matmul = self.matmul(
+                source, groups, outer, inner, resume=part > 0, hold=part < parts - 1
+            )
+            rows = groups * matmul.tiles * matmul.depth
+            program += [isa.ReadWeights(**self.fetch(rows), depth=matmul.depth), matmul]
+
+        wide, each_vector = self.flag(), self.flag(0.2)
+        channels = groups * config.cols - self.pick(0, config.cols - 1)
+        address, outer_step, inner_step = self.loops(
+            channels * (4 if wide else 1), outer, inner, size=HALF
+        )
+        activate = isa.Activate(
+            address=target + address,
+            channels=channels,
+            outer=outer,
+            outer_step=outer_step,
+            inner=inner,
+            inner_step=inner_step,
+            round_once=self.flag(),
+            wide=wide,
+            each_vector=each_vector,
+            **self.output(),
+        )
+        records = groups * (outer * inner if each_vector else 1)
+        return [*program, self.parameters(records, 9), activate]
+
+    def matmul(self, base, groups, outer, inner, **flags):
+        depthwise, downward, skip = self.flag(0.4), self.flag(0.5), self.flag()
+        depth = self.pick(1, self.config.taps if depthwise else self.config.rows)
+        if depthwise:
+            inner = (inner - 1) * (1 + skip) + depth + skip * self.flag()
+        width, height = self.pick(1, 90), self.pick(1, 400)
+        return isa.Matmul(
+            address=base + self.loops(width + height - 1, size=HALF)[0],
+            width=width,
+            height=height,
+            x=self.pick(-12, 12),
+            y=self.pick(-40, 40),
+            pad=self.pick(-128, 127),
+            depth=depth,
+            groups=groups,
+            kernel_rows=self.pick(1, 3),
+            kernel_row_step=self.pick(0, 60),
+            kernel_cols=self.pick(1, 2),
+            kernel_col_step=self.pick(0, 12),
+            chunks=self.pick(1, 2),
+            rows=inner if downward else outer,
+            row_step=self.pick(0, 60),
+            cols=outer if downward else inner,
+            col_step=self.pick(0, 12),
+            downward=downward,
+            depthwise=depthwise,
+            skip=skip,
+            maximum=self.flag(0.2),
+            **flags,
+        )
