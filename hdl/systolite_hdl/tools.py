@@ -1,5 +1,7 @@
 """Running the outside programs that take the exported Verilog further."""
 
+import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -29,3 +31,11 @@ def run_tool(name: str, command: Sequence[str], *, folder: Path) -> str:
         tail = "\n".join(line[:300] for line in done.stdout.splitlines()[-15:])
         raise SystoliteError(f"{name} failed with status {done.returncode}:\n{tail}")
     return done.stdout
+
+
+def installed_version(program: str, flag: str = "--version") -> tuple[int, int]:
+    """A program's major and minor version, or zeros if it is not on PATH."""
+    if shutil.which(program) is None:
+        return 0, 0
+    found = re.search(r"(\d+)\.(\d+)", run_tool(program, [program, flag], folder=Path.cwd()))
+    return (int(found[1]), int(found[2])) if found else (0, 0)

@@ -97,7 +97,9 @@ def run(
     )
 
 
-def export_verilog(folder: str | Path, *, config: ConfigLike = "8x8") -> Path:
+def export_verilog(
+    folder: str | Path, *, config: ConfigLike = "8x8", progress: Progress = silent
+) -> Path:
     """Writes the core as one Verilog-2005 file in ``folder``, and returns that file's path."""
     config = Config.parse(config)
     check_size(config)
@@ -105,6 +107,7 @@ def export_verilog(folder: str | Path, *, config: ConfigLike = "8x8") -> Path:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise SystoliteError(f"cannot make the folder {folder}: {error.strerror}.") from None
+    progress("Writing Verilog")
     path = Path(folder) / f"{TOP}.v"
     with replacing(path) as file:
         file.write(f"// The Systolite inference core, configured as {config}.\n".encode())

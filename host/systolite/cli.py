@@ -192,8 +192,7 @@ def verilog(
 ) -> None:
     """Export the core as Verilog."""
     with showing_progress() as progress:
-        progress("Writing Verilog")
-        path = systolite.export_verilog(output, config=config)
+        path = systolite.export_verilog(output, config=config, progress=progress)
     print(f"Wrote {path}.", file=sys.stderr)
 
 

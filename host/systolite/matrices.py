@@ -86,7 +86,7 @@ def _integers(name: str, values: ArrayLike, dtype: type[np.signedinteger]) -> ND
     _check_size(name, array.size)
     if array.dtype.kind not in "iu":
         raise SystoliteError(
-            f"{name} is {array.dtype}, but the core works on integers. Convert it to {limits.dtype}."
+            f"{name} is {array.dtype}, but the core takes integers. Convert it to {limits.dtype}."
         )
     if array.size and not limits.min <= int(array.min()) <= int(array.max()) <= limits.max:
         raise SystoliteError(

@@ -5,6 +5,7 @@ The file is a zip archive of ``program.json``, which has a ``version`` and every
 """
 
 import dataclasses
+import inspect
 import io
 import json
 import math
@@ -165,7 +166,7 @@ class Program:
         for step in self.steps:
             if isinstance(step, HostStep):
                 tensors += [*step.inputs, step.output]
-                sound &= step.op in KERNELS
+                inspect.signature(KERNELS[step.op]).bind(*step.inputs, **step.arguments)
             else:
                 sound &= self.image_address <= step.start < step.end <= self.memory_bytes
         if not sound or any(t.address + t.nbytes > self.memory_bytes for t in tensors):

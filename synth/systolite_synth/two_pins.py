@@ -1,5 +1,7 @@
 """A frame for timing a block that has more ports than an FPGA has pins."""
 
+from typing import Any
+
 from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -15,7 +17,7 @@ class TwoPins(wiring.Component):
     i: Signal
     o: Signal
 
-    def __init__(self, block: wiring.Component) -> None:
+    def __init__(self, block: Any) -> None:
         self._block = block
         super().__init__({"i": In(1), "o": Out(1)})
 

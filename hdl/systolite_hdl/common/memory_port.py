@@ -62,7 +62,8 @@ class MemoryPort(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.d.sync += [self.out_of_range.eq(0), self.bus_error.eq(0)]
-        reads, writes = Signal(range(OUTSTANDING + 2)), Signal(range(OUTSTANDING + 2))
+        reads = Signal(range(OUTSTANDING + 2))
+        writes = Signal(range(OUTSTANDING + 2))
         self._read(m, reads)
         self._write(m, writes)
         m.d.comb += self.idle.eq((reads == 0) & (writes == 0))
@@ -121,9 +122,11 @@ class MemoryPort(wiring.Component):
         ]
 
         # One register parts the bus from the readers.
-        held, first = Signal(), Signal(init=1)
+        held = Signal()
+        first = Signal(init=1)
         word = Signal.like(bus.rdata, reset_less=True)
-        ends, failed = Signal(reset_less=True), Signal(reset_less=True)
+        ends = Signal(reset_less=True)
+        failed = Signal(reset_less=True)
         head = order.o.p
         taken = Signal()
         ready = choose(head.reader, [port.response.ready for port in self.readers])

@@ -96,7 +96,9 @@ class UnifiedBuffer(wiring.Component):
             m.d.comb += [even_port.address.eq(word + 1 >> 1), odd_port.address.eq(word >> 1)]
 
         up = Signal(lane_bits)
-        enables, rotated, to_odd = Signal(lanes), Signal(8 * lanes), Signal(lanes)
+        enables = Signal(lanes)
+        rotated = Signal(8 * lanes)
+        to_odd = Signal(lanes)
         mask = Mux(writing.any(), lane_mask(write.start, write.stop, lanes), 0)
         m.d.comb += [
             up.eq(-write.address),

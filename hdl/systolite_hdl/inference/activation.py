@@ -77,7 +77,9 @@ class Activation(wiring.Component):
         final_byte = Mux(job.wide, Cat(1, 1, final_channel), final_channel)
         step = Signal(range(4 * config.cols // wide_bytes(config)))
         index = Signal(range(config.cols // config.lanes))
-        advance, stepping, finishing = Signal(), Signal(), Signal()
+        advance = Signal()
+        stepping = Signal()
+        finishing = Signal()
         stale = Signal(init=1)  # The next vector needs a new parameter record.
         asking = points.valid & ~stale & advance
         m.d.comb += [

@@ -59,8 +59,10 @@ class Control(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.counters = counters = Counters()
-        status, progress = Signal(STATUS), Signal(PROGRESS)
-        enabled, pending = Signal(), Signal()
+        status = Signal(STATUS)
+        progress = Signal(PROGRESS)
+        enabled = Signal()
+        pending = Signal()
         m.d.comb += [counters.running.eq(status.busy), counters.activity.eq(self.activity)]
         m.d.sync += self.irq.eq(enabled & pending)
 

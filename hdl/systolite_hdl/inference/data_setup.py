@@ -142,7 +142,8 @@ class DataSetup(wiring.Component):
         control = Signal(shape)
 
         # Vectors still to pass before the next one whose sum is wanted.
-        countdown, waiting = Signal.like(control.taps), Signal.like(control.taps)
+        countdown = Signal.like(control.taps)
+        waiting = Signal.like(control.taps)
         # Accumulator rows: the next to use, and the first of this group's.
         row = Signal(range(config.accumulator_rows + 1))
         group_row = Signal.like(row)

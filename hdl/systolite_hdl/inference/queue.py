@@ -53,7 +53,9 @@ class InstructionQueue(wiring.Component):
         wiring.connect(m, wiring.flipped(self.i), fifo.i)
 
         sync = view(Sync, self._config, fifo.o.payload)
-        head_opcode, waiting, met = Signal(Opcode), Signal(), Signal()
+        head_opcode = Signal(Opcode)
+        waiting = Signal()
+        met = Signal()
         with m.If(fifo.o.valid):
             m.d.comb += head_opcode.eq(sync.opcode)
         m.d.comb += [

@@ -110,7 +110,9 @@ class ResidualAdd(wiring.Component):
 
     def _add(self, m: Module, words: stream.Interface, scale: Any) -> None:
         config = self._config
-        advance, paired, finishing = Signal(), Signal(), Signal()
+        advance = Signal()
+        paired = Signal()
+        finishing = Signal()
         first, a, b = (
             Signal.like(words.p.data, name=name, reset_less=True) for name in ("first", "a", "b")
         )

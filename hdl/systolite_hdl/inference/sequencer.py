@@ -21,7 +21,8 @@ class Sequencer(wiring.Component):
 
     Instructions are dealt in order, each to its unit's queue (``load``, ``weights`` and so on),
     and the sequencer waits only if that queue is full. One of ``n`` words takes ``n + 2``
-    cycles. Each unit pulses its bit of ``retired`` on completing an instruction.
+    cycles, if the bus is a word wide. Each unit pulses its bit of ``retired`` on completing
+    an instruction.
 
     It stops for good at one of three outputs: ``halted``, ``illegal``, or ``overrun`` if the
     program ends without a ``halt``. ``pc`` is then the offset of the instruction at fault.
@@ -149,7 +150,8 @@ class Sequencer(wiring.Component):
 
     def _is_last_word(self, m: Module, count: Signal, low_byte: Any) -> Any:
         """The first word's opcode gives the length. An unknown one is a word long."""
-        length, known = Signal.like(count, init=1), Signal.like(count)
+        length = Signal.like(count, init=1)
+        known = Signal.like(count)
         with m.If(count != 0):
             m.d.comb += length.eq(known)
         for form in INSTRUCTIONS:

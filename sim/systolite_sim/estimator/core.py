@@ -61,7 +61,7 @@ class _Core:
         for process in (*map(self.unit, QUEUED_UNITS), self.weight_loader(), self.array()):
             self.env.process(process)
         self.env.run()
-        if not sequencer.triggered:
+        if not sequencer.triggered or sequencer.value is None:
             raise Hang(self.unfinished.items())
         return Timing(cycles=round(sequencer.value), retired=self.retired, counters={})
 

@@ -17,7 +17,8 @@ Process = Generator[simpy.Event, Any, Any]
 
 def after(env: simpy.Environment, cycles: float, action: Callable[[], object]) -> None:
     """Does something later, without waiting for it."""
-    env.timeout(cycles).callbacks.append(lambda _: action())
+    timeout: Any = env.timeout(cycles)
+    timeout.callbacks.append(lambda _: action())
 
 
 def bursts(config: Config, address: int, length: int) -> Iterator[tuple[int, int]]:

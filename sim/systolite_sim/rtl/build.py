@@ -19,12 +19,13 @@ from filelock import FileLock, Timeout
 import systolite_hdl
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.tools import run_tool, yowasp
-from systolite_hdl.verilog import TOP, core_verilog
+from systolite_hdl.tools import installed_version, run_tool, yowasp
+from systolite_hdl.verilog import TOP, check_size, core_verilog
 
 from .cxxrtl_split import split
 
 SIMULATORS = ("cxxrtl", "verilator")
+OLDEST_VERILATOR = (5, 0)
 LIBRARY = "core.so"
 _HERE = Path(__file__).parent
 _JOBS = min(os.cpu_count() or 1, 4)
@@ -38,10 +39,10 @@ def cache_folder() -> Path:
 
 
 def default_simulator() -> str:
-    """The one that ``SYSTOLITE_SIMULATOR`` names, else Verilator if on PATH, else CXXRTL."""
+    """The one that ``SYSTOLITE_SIMULATOR`` names, else Verilator 5 if on PATH, else CXXRTL."""
     name = os.environ.get("SYSTOLITE_SIMULATOR")
     if not name:
-        return "verilator" if shutil.which("verilator") else "cxxrtl"
+        return "verilator" if installed_version("verilator") >= OLDEST_VERILATOR else "cxxrtl"
     if name not in SIMULATORS:
         raise SystoliteError(f"SYSTOLITE_SIMULATOR is {name!r}. Use {' or '.join(SIMULATORS)}.")
     return name
@@ -61,6 +62,7 @@ def fingerprint(config: Config) -> str:
 
 def library(config: Config, *, simulator: str, waves: bool, announce: Announce) -> Path:
     """The simulator for ``config``, built first if need be. Only CXXRTL records waveforms."""
+    check_size(config)
     flavour = "waves" if waves else simulator
     path = cache_folder() / f"{config.rows}x{config.cols}-{flavour}-{fingerprint(config)}.so"
     if path.exists():
@@ -96,6 +98,10 @@ def _build(config: Config, folder: Path, flavour: str, announce: Announce) -> No
     def step(text: str) -> None:
         announce(f"Building the {config} simulator, once: {text}")
 
+    if flavour != "verilator":
+        # Yosys compiles itself on first use. That takes the most memory, so it runs alone.
+        step("starting Yosys, which takes a minute on its first use")
+        run_tool("yosys", [*yowasp("yosys", "yosys"), "-V"], folder=folder)
     step("writing Verilog")
     verilog = core_verilog(config)
     (folder / "core.v").write_text(verilog, encoding="utf-8")
@@ -106,7 +112,7 @@ def _build(config: Config, folder: Path, flavour: str, announce: Announce) -> No
         step("compiling with Verilator")
         _verilate(folder, compiler)
     else:
-        step("translating with Yosys, which takes a minute longer on its first use")
+        step("translating with Yosys")
         _translate(folder, waves=flavour == "waves")
         step("compiling C++")
         _compile(folder, compiler, waves=flavour == "waves")

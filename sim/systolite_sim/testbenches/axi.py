@@ -90,7 +90,7 @@ class Host(Agent):
     def __init__(self, bench: Bench, prefix: str) -> None:
         super().__init__(bench)
         _quieten(bench)
-        self.master = AxiLiteMaster(AxiLiteBus.from_prefix(bench.dut, prefix), bench.dut.clk)
+        self.master: Any = AxiLiteMaster(AxiLiteBus.from_prefix(bench.dut, prefix), bench.dut.clk)
         _stall(bench, self.master, sends=("aw", "w", "ar"))
         self._replies = [_held(bench, f"{prefix}_b"), _held(bench, f"{prefix}_r", "data")]
 

@@ -161,7 +161,7 @@ class Bench:
         return task.result()
 
     async def finish(self) -> None:
-        """Runs until all that is expected has come, and a little longer to see that no more does."""
+        """Runs until all that is expected has come, and on a little to see that no more does."""
         await self.until(lambda: not self._due and not self._unfinished())
         await self.tick(12)
 

@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-import re
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -14,12 +13,13 @@ import cocotb_tools.config
 from cocotb_tools.runner import Icarus, Runner, Verilator
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.tools import run_tool
+from systolite_hdl.tools import installed_version
 from systolite_hdl.verilog import emit
 
 from . import blocks
 
 BLOCKS = tuple(module.name for module in pkgutil.iter_modules(blocks.__path__))
+OLDEST_ICARUS = (11, 0)
 OLDEST_VERILATOR = (5, 36)
 
 
@@ -44,17 +44,12 @@ class _Verilator(Verilator):
 
 
 def find_simulator() -> type[Runner]:
-    if shutil.which("iverilog"):
+    if installed_version("iverilog", "-V") >= OLDEST_ICARUS:
         return Icarus
-    found = "neither is on PATH"
-    if shutil.which("verilator"):
-        banner = run_tool("verilator", ["verilator", "--version"], folder=Path.cwd())
-        version = re.search(r"Verilator (\d+)\.(\d+)", banner)
-        if version and (int(version[1]), int(version[2])) >= OLDEST_VERILATOR:
-            return _Verilator
-        found = f"PATH has only {version[0] if version else 'a Verilator of unknown version'}"
+    if installed_version("verilator") >= OLDEST_VERILATOR:
+        return _Verilator
     raise SystoliteError(
-        f"the testbenches need Icarus Verilog, or Verilator 5.036 or newer, but {found}. "
+        "the testbenches need Icarus Verilog 11 or Verilator 5.036, or newer, on PATH. "
         "Install one: `apt install iverilog` or `brew install icarus-verilog`."
     )
 

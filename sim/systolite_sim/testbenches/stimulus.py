@@ -88,7 +88,7 @@ class Random:
         return self.instruction(form, config, length=length, rows=rows, **operands)
 
     def requantize(self, form: type[Form], config: Config, **fixed: Any) -> Form:
-        """A small ``activate`` or ``add``, which reads below the buffer's middle and writes above."""
+        """A small ``activate`` or ``add``: it reads below the buffer's middle and writes above."""
         channels = self.between(1, 2 * config.cols + 1)
         step = 4 * channels + self.between(0, 3)
         middle = config.buffer_bytes // 2

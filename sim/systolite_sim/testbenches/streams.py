@@ -47,7 +47,7 @@ class StreamEnd(Agent):
 
 
 class Source(StreamEnd):
-    """Offers ``items`` in order, with the bench's idle pattern. Between them the payload is junk."""
+    """Offers ``items`` in order, with the bench's idle pattern and junk between them."""
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ def kind(*, vector_enters: int, needs_weights: int, weights_shift: int) -> str:
 @testbench(cycles=600)
 async def counts_each_cycle_once(bench: Bench) -> None:
     random = bench.random
-    counts = dict.fromkeys(("cycles", *CYCLE_KINDS), 0)
+    counts: dict[str, int] = dict.fromkeys(("cycles", *CYCLE_KINDS), 0)
     for _ in range(600):
         clear, running = random.chance(0.02), random.chance(0.8)
         activity = {name: random.chance() for name in ACTIVITY.members}

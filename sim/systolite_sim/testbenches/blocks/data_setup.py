@@ -23,7 +23,7 @@ VARIANTS = {"4x2": small_config(4, 2), "2x4": small_config(2, 4)}
 def items(job: Matmul, config: Config, buffer: Bytes) -> Iterator[Item]:
     """Each vector of an instruction, and what the accumulators are to do with its sums."""
     walk = walks.matmul(job, config)
-    vectors = np.full(walk.used.shape, job.pad)
+    vectors: np.ndarray = np.full(walk.used.shape, job.pad)
     vectors[walk.used] = buffer.view(np.int8)[walk.addresses[walk.used]]
     vectors = np.pad(vectors, [(0, 0)] * 4 + [(0, config.vector_bytes - vectors.shape[-1])])
     _, tiles, outers, inners, _ = vectors.shape

@@ -16,7 +16,7 @@ from ..stimulus import small_config
 from ..streams import Recorder, Sink
 
 DESIGN = Sequencer
-VARIANTS = {"4x4": small_config(4, 4)}
+VARIANTS = {"4x8": small_config(4, 8)}
 START = 40
 ENDINGS = ("halted", "illegal", "overrun")
 WORK = [form for form in isa.INSTRUCTIONS if form.runs_on is not Unit.SEQUENCER]
