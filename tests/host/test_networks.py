@@ -1,10 +1,10 @@
 """Compiled networks against tflite-micro, layer by layer."""
 
 import pytest
+
 from support.configs import AWKWARD, SQUARE, TINY
 from support.layers import check_layers
 from support.networks import Network, random_network
-
 from systolite_hdl.config import Config
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+
 from support.configs import AWKWARD, TINY
 from support.random_programs import random_program
-
 from systolite_hdl.encoding import decode, encode
 from systolite_hdl.isa import INSTRUCTIONS, Sync
 from systolite_sim.golden.machine import ModelMachine

@@ -1,0 +1,31 @@
+"""Checks on the whole core's netlist."""
+
+import re
+
+from amaranth.back import rtlil
+
+from support.configs import LARGE, TINY
+from systolite_hdl.inference.core import Core
+
+
+def test_the_16x16_core_keeps_the_measuring_rules():
+    """Little storage, and no hidden multipliers."""
+    design = rtlil.convert(Core(LARGE), emit_src=False)
+    memories = re.findall(r"memory width (\d+) size (\d+)", design)
+    registers = re.findall(r"cell \$dff .*\n\s*parameter \\WIDTH (\d+)", design)
+    bits = sum(int(width) * int(size) for width, size in memories) + sum(map(int, registers))
+    assert LARGE.buffer_bytes < bits // 8 <= 128 * 1024
+
+    # Selecting a word multiplies its index by a constant width, which is only wiring.
+    multiplier = re.compile(
+        r"cell \$mul .*\n(?:\s*(?:parameter|connect \\A) .*\n)+\s*connect \\B \D"
+    )
+    modules = [text for text in design.split("\nmodule ") if multiplier.search(text)]
+    names = [text.split()[0] for text in modules]
+    assert sum(".array.pe_" in name for name in names) == 16 * 16
+    assert all(".array.pe_" in name or ".activation." in name for name in names)
+
+
+def test_every_signal_has_a_name():
+    """Amaranth cannot name the signals of ``a, b = Signal(), Signal()``."""
+    assert "$signal" not in rtlil.convert(Core(TINY), emit_src=False)

@@ -1,0 +1,154 @@
+"""The command line, as a user meets it."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from support.example import INPUT, LABELS, MODEL
+from support.networks import Network, random_inputs
+from support.reference import reference_layers
+from support.shared import shared
+from systolite import cli
+
+
+@pytest.fixture
+def systolite(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder, checks its exit status, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(*words, status=0):
+        monkeypatch.setattr(sys, "argv", ["systolite", *map(str, words)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        printed = capsys.readouterr()
+        assert ended.value.code == status, printed.err
+        return printed
+
+    return command
+
+
+def test_the_example_on_the_rtl(systolite):
+    table = systolite("run", MODEL, "--input", INPUT, "--output", "out.npz").out
+    assert re.search(r"head +CONV_2D +device +110,592 +[\d,]+ +\d+\.\d%", table)
+    assert re.search(r"SOFTMAX +host", table)
+    assert "counted by the RTL" in table
+    outputs = np.load("out.npz")["output_0"]
+    assert outputs.shape == (10, 10)
+    assert (outputs.argmax(axis=1) == np.load(LABELS)).sum() >= 8
+    for sample, output in zip(np.load(INPUT), outputs, strict=True):
+        assert (reference_layers(MODEL.read_bytes(), [sample[None]])[-1] == output).all()
+
+
+def test_json_and_a_random_sample(systolite):
+    printed = systolite("run", MODEL, "--backend", "model", "--config", "4x16", "--json")
+    report = json.loads(printed.out)
+    assert report["backend"] == "model"
+    assert (report["config"]["rows"], report["config"]["cols"]) == (4, 16)
+    assert report["cycles"] == [sum(layer["cycles"] for layer in report["layers"])]
+    assert sum(layer["macs"] for layer in report["layers"]) == 315_568
+    assert set(report["layers"][0]) == {"name", "op", "where", "macs", "cycles"}
+    assert "seeded random sample" in printed.err
+
+
+def test_a_program_runs_as_its_model_does(systolite):
+    systolite("compile", MODEL, "--config", "4x4", "-o", "p")
+    options = ["--input", INPUT, "--backend", "model"]
+    table = systolite("run", "p", *options).out
+    assert table == systolite("run", MODEL, "--config", "4x4", *options).out
+    assert "on 4x4, estimated by the model" in table
+    assert re.search(r"^matmul .* depthwise=1", systolite("disasm", "p").out, re.M)
+
+
+def test_a_sample_in_any_of_its_shapes(systolite):
+    sample, seen = np.load(INPUT)[3], set()
+    for array in (sample, sample[None], sample[None, None], np.asfortranarray(sample)):
+        np.save("x.npy", array)
+        seen.add(systolite("run", MODEL, "--input", "x.npy", "--backend", "model").out)
+    assert len(seen) == 1
+
+
+def test_two_inputs_and_names_that_look_like_markup(systolite, tmp_path):
+    net = Network(0)
+    net.add(net.input((1, 6)), net.input((1, 6))).name = "[/b]\x1b[2J\n"
+    (tmp_path / "m").write_bytes(model := net.to_bytes())
+    for name, array in zip("ab", inputs := random_inputs(model), strict=True):
+        np.save(name, array)
+    table = systolite("run", "m", "--input", "a.npy", "b.npy", "--backend", "model", "-o", "o").out
+    assert "[/b]?[2J?" in table
+    assert (np.load("o")["output_0"] == reference_layers(model, inputs)[0]).all()
+
+
+def test_matmul(systolite):
+    np.save("a", a := np.arange(-60, 60, dtype=np.int8).reshape(10, 12))
+    np.save("b", a.T)
+    np.save("c", c := np.arange(10))
+    systolite("matmul", "a.npy", "b.npy", "--add", "c.npy", "--output", "d.npy")
+    assert np.load("d.npy").dtype == np.int32
+    assert (np.load("d.npy") == a.astype(int) @ a.T + c).all()
+
+
+def test_verilog(systolite, tmp_path):
+    systolite("verilog", "--config", "2x2", "-o", "new/rtl")
+    text = (tmp_path / "new/rtl/systolite.v").read_text()
+    assert re.search(r"module systolite\(.*m_axi_araddr", text, re.S)
+    assert ".py" not in text
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run half.tflite", "half.tflite is truncated"),
+        ("run notes.txt", "notes.txt is not a"),
+        ("run absent.tflite", "cannot read absent.tflite"),
+        ("run model.tflite --input small.npy", r"must have shape \(28, 28, 1\).* \(5, 5\)"),
+        ("run model.tflite --input float.npy", "must be int8, but the array is float32"),
+        ("run model.tflite --input notes.txt", "no .npy file"),
+        ("run model.tflite --config 12x12", "rows is 12, but must be a power of two"),
+        ("run model.tflite --config tpuv1", "too large"),
+        ("run model.tflite --backend gpu", "no backend 'gpu'"),
+        ("run model.tflite --output model.tflite", "one of the inputs"),
+        ("run model.tflite --output absent/out.npz", "cannot write"),
+        ("run model.tflite --waves w.png", "must end in .vcd"),
+        ("run model.tflite --waves w.vcd --waves-layer 12", "no work for a layer '12'"),
+        ("run model.tflite --waves w.vcd --waves-cycles soon", "like 1000:2000"),
+        ("run program --config 16x16", "compiled for the configuration 8x8, not 16x16"),
+        ("run half.program", "cut short"),
+        ("compile program -o kept", "already a program"),
+        ("compile half.tflite -o kept", "truncated"),
+        ("disasm model.tflite", "no Systolite program"),
+        ("matmul small.npy float.npy -o kept", "B is float32"),
+        ("verilog --config 8x7 -o rtl", "cols is 7"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_loses_nothing(systolite, tmp_path, line, message):
+    shutil.copy(MODEL, tmp_path)
+    systolite("compile", MODEL, "-o", "program")
+    (tmp_path / "half.tflite").write_bytes(MODEL.read_bytes()[:10_000])
+    (tmp_path / "half.program").write_bytes((tmp_path / "program").read_bytes()[:10_000])
+    for name in ("notes.txt", "kept"):
+        (tmp_path / name).write_text("These are not the bytes of any model.\n")
+    np.save("small", np.zeros((5, 5), np.int8))
+    np.save("float", np.zeros((28, 28, 1), np.float32))
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    printed = systolite(*line.split(), status=2)
+    assert re.fullmatch(f"error: .*{message}.*\n(.*\n)?", printed.err)
+    assert printed.out == ""
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_float_model(systolite):
+    printed = systolite("run", shared("models/float/resnet8/model.tflite"), status=2)
+    assert "is a float32 model" in printed.err
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "systolite", "run", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--waves" in done.stdout
+    assert not re.search(r"\b(numpy|amaranth)\b", done.stderr)

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+import systolite
+from support.configs import AWKWARD, TINY
+
+SHAPES = [
+    ((1, 1), (1, 1)),
+    ((5,), (5,)),
+    ((7,), (7, 3)),
+    ((9, 17), (17,)),
+    ((33, 19), (19, 11)),
+    ((2, 3, 5), (5, 4)),
+    ((5,), (3, 5, 2)),
+    ((2, 1, 3, 4), (3, 4, 2)),
+    ((300, 3), (3, 2)),
+    ((2, 5000), (5000, 3)),
+    ((0, 4), (4, 2)),
+    ((3, 0), (0, 2)),
+]
+
+
+@pytest.mark.parametrize("backend", ["rtl", "model"])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_products_are_numpy_s(name, backend):
+    random = np.random.default_rng(0)
+    for shapes in SHAPES:
+        a, b = (random.integers(-128, 128, shape, np.int8) for shape in shapes)
+        exact = a.astype(np.int32) @ b.astype(np.int32)
+        for add in (None, *(random.integers(-(2**30), 2**30, exact.shape[n:]) for n in (0, -1))):
+            product = systolite.matmul(a, b, add=add, config=AWKWARD[name], backend=backend)
+            expected = np.asarray(exact if add is None else exact + add, np.int32)
+            np.testing.assert_array_equal(product.value, expected, str(shapes), strict=True)
+
+
+def test_extremes_wrap_as_int32_does():
+    a, add = np.full((2, 9), -128), np.array([2**31 - 1, -(2**31)])
+    expected = (a @ a.T + add).astype(np.int32)
+    np.testing.assert_array_equal(systolite.matmul(a, a.T, add=add, config=TINY).value, expected)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "add", "message"),
+    [
+        ([[1, 2]], [[1, 2]], None, "A has 2 columns, but B has 1 rows"),
+        ([[1.0]], [[1]], None, "A is float64"),
+        ([[1]], [[200]], None, "B has values from 200 to 200"),
+        (3, [[1]], None, "at least one axis"),
+        ([[1]], [[1]], [1, 2], "does not broadcast"),
+        (np.ones((2, 1, 1), int), np.ones((3, 1, 1), int), None, "leading axes"),
+        (np.ones((9000, 1), int), np.ones((1, 9000), int), None, "over the limit"),
+    ],
+)
+def test_refusals(a, b, add, message):
+    with pytest.raises(systolite.SystoliteError, match=message):
+        systolite.matmul(a, b, add=add, backend="model")

@@ -1,0 +1,38 @@
+"""The four MLPerf Tiny models: their bits, their cycles and the estimator's error."""
+
+import numpy as np
+import pytest
+
+import systolite
+from support.configs import LARGE, SQUARE
+from support.shared import shared
+
+MOST_CYCLES = {
+    LARGE: {"kws": 24_000, "vww": 70_000, "resnet8": 58_000, "anomaly": 18_000},
+    SQUARE: {"kws": 62_000, "vww": 167_000, "resnet8": 213_000, "anomaly": 36_000},
+}
+each_model = pytest.mark.parametrize("name", MOST_CYCLES[LARGE])
+each_config = pytest.mark.parametrize("config", MOST_CYCLES, ids=str)
+
+
+def run_exactly(name, config, backend, samples):
+    folder = shared(f"models/mlperf-tiny/{name}")
+    inputs = np.load(folder / "input.npy")[samples]
+    result = systolite.run(folder / "model.tflite", inputs, config=config, backend=backend)
+    expected = np.load(folder / "expected.npz")["output_0"][samples]
+    np.testing.assert_array_equal(result.outputs[0], expected, strict=True)
+    return result
+
+
+@each_model
+@each_config
+def test_on_the_rtl(name, config):
+    result = run_exactly(name, config, "rtl", [0, -1])
+    assert result.cycles[0] == result.cycles[1] <= MOST_CYCLES[config][name]
+    assert sum(layer.cycles for layer in result.layers) == result.cycles[0]
+    assert {layer.op for layer in result.layers if layer.where == "host"} <= {"SOFTMAX"}
+
+    estimate = run_exactly(name, config, "model", slice(8))
+    assert estimate.cycles[0] == pytest.approx(result.cycles[0], rel=0.02)
+    for guessed, counted in zip(estimate.layers, result.layers, strict=True):
+        assert guessed.cycles == pytest.approx(counted.cycles, rel=0.12, abs=40), counted.name

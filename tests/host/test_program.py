@@ -1,0 +1,72 @@
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+import systolite
+from support.example import MODEL
+from systolite.program import DeviceStep
+
+
+@pytest.fixture(scope="module")
+def program():
+    return systolite.compile(MODEL, config="4x8")
+
+
+def rewritten(program, path, change):
+    program.save(path)
+    with zipfile.ZipFile(path) as archive:
+        header, image = json.loads(archive.read("program.json")), archive.read("image.bin")
+    change(header)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("program.json", json.dumps(header))
+        archive.writestr("image.bin", image)
+    return path
+
+
+def test_a_file_holds_the_whole_program_and_the_same_bytes_each_time(program, tmp_path):
+    program.save(tmp_path / "a")
+    systolite.compile(MODEL, config="4x8").save(tmp_path / "b")
+    assert systolite.Program.load(tmp_path / "a") == program
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def test_the_listing_assembles_to_the_same_code(program):
+    [step] = [step for step in program.steps if isinstance(step, DeviceStep)]
+    code = program.image[step.start - program.image_address : step.end - program.image_address]
+    assert systolite.assemble(program.disassemble(), program.config) == code
+
+
+def test_a_later_version_is_refused(program, tmp_path):
+    path = rewritten(program, tmp_path / "p", lambda header: header.update(version=99))
+    with pytest.raises(systolite.SystoliteError, match=r"format version 99.*Upgrade"):
+        systolite.Program.load(path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda header: header.pop("layers"),
+        lambda header: header.update(image_address=2**40),
+        lambda header: header["inputs"][0].update(address=2**29),
+        lambda header: header["steps"][0].update(end=2**29),
+        lambda header: header["steps"][1].update(op="EVAL"),
+        lambda header: header["steps"][1].update(arguments={}),
+    ],
+)
+def test_a_header_that_makes_no_sense_is_refused(program, tmp_path, change):
+    with pytest.raises(systolite.SystoliteError, match="damaged"):
+        systolite.Program.load(rewritten(program, tmp_path / "p", change))
+
+
+def test_a_damaged_file_is_refused_or_unharmed(program, tmp_path):
+    program.save(tmp_path / "p")
+    data, refused = (tmp_path / "p").read_bytes(), 0
+    for place in np.random.default_rng(0).integers(len(data), size=40):
+        for damaged in (data[:place], data[:place] + bytes([data[place] ^ 4]) + data[place + 1 :]):
+            try:
+                assert systolite.Program.from_bytes(damaged, "p") == program
+            except systolite.SystoliteError:
+                refused += 1
+    assert refused > 70

@@ -1,0 +1,59 @@
+import re
+
+import numpy as np
+import pytest
+
+import systolite
+from support.configs import TINY
+from support.networks import Network
+from systolite_sim.wave_view import GROUPS, read_header
+
+
+@pytest.fixture
+def model(tmp_path):
+    net = Network(0)
+    net.max_pool(net.conv(net.conv(net.input((1, 4, 4, 2)), 3, kernel=2), 2))
+    (tmp_path / "m.tflite").write_bytes(net.to_bytes())
+    return tmp_path / "m.tflite"
+
+
+def record(model, **limits):
+    """The run's result, the waveform's path, and the cycles that it covers."""
+    path = model.with_name("my waves.vcd")
+    result = systolite.run(model, config=TINY, waves=systolite.Waves(path, **limits))
+    times = [int(time) for time in re.findall(r"^#(\d+)$", path.read_text(), re.M)]
+    return result, path, range(times[0] // 2, times[-1] // 2)
+
+
+def test_recording_changes_nothing_and_covers_the_run(model):
+    result, _, cycles = record(model)
+    plain = systolite.run(model, config=TINY)
+    np.testing.assert_array_equal(result.outputs[0], plain.outputs[0])
+    assert result.cycles == plain.cycles
+    assert cycles == range(plain.cycles[0])
+
+
+def test_the_view_groups_signals_and_names_opcodes(model):
+    _, path, _ = record(model, cycles=range(10))
+    names, _ = read_header(path)
+    view = path.with_suffix(".gtkw").read_text()
+    for group, patterns in GROUPS.items():
+        assert f"-{group}\n" in view
+        for pattern in patterns:
+            assert any(re.fullmatch(pattern, name) for name in names), pattern
+    assert "my waves.opcodes.txt" in view
+    assert "0a matmul\n" in path.with_suffix(".opcodes.txt").read_text()
+
+
+def test_a_range_of_cycles(model):
+    assert record(model, cycles=range(50, 80))[2] == range(50, 80)
+    with pytest.raises(systolite.SystoliteError, match="has no cycle 1,000,000"):
+        record(model, cycles=range(10**6, 10**7))
+
+
+def test_one_layer_by_number_or_by_name(model):
+    result, _, cycles = record(model, layer=1)
+    first, second, _ = (layer.cycles for layer in result.layers)
+    assert 0 < cycles.start <= first
+    assert cycles.stop == first + second
+    assert record(model, layer="conv_2d_1")[2] == cycles

@@ -1,0 +1,62 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import systolite_hdl
+from support.configs import SQUARE, TINY
+from support.random_programs import random_program
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.tools import installed_version
+from systolite_sim.rtl import build
+from systolite_sim.rtl.machine import RtlMachine
+
+
+def test_a_simulator_is_built_once():
+    RtlMachine(TINY, 64)
+    said = []
+    RtlMachine(TINY, 64, announce=said.append)
+    assert said == []
+
+
+def test_the_cache_follows_the_gateware_and_the_configuration(tmp_path, monkeypatch):
+    before = build.fingerprint(TINY)
+    assert build.fingerprint(SQUARE) != before
+    copy = shutil.copytree(systolite_hdl.__path__[0], tmp_path / "hdl")
+    monkeypatch.setattr(systolite_hdl, "__file__", str(copy / "__init__.py"))
+    assert build.fingerprint(TINY) == before
+    with (copy / "common" / "pe.py").open("a") as file:
+        file.write("# edited\n")
+    assert build.fingerprint(TINY) != before
+
+
+def test_a_missing_compiler_is_named_with_the_way_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYSTOLITE_CACHE", str(tmp_path))
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(SystoliteError, match=r"no-such-compiler.*--backend model"):
+        RtlMachine(TINY, 64)
+    assert not list(tmp_path.glob("*.so"))
+
+
+@pytest.mark.parametrize(("version", "chosen"), [("4.038", "cxxrtl"), ("5.006", "verilator")])
+def test_verilator_is_used_if_it_is_new_enough(tmp_path, monkeypatch, version, chosen):
+    monkeypatch.delenv("SYSTOLITE_SIMULATOR", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert build.default_simulator() == "cxxrtl"
+    (tmp_path / "verilator").write_text(f"#!/bin/sh\necho Verilator {version} 2023-01-22\n")
+    (tmp_path / "verilator").chmod(0o755)
+    assert build.default_simulator() == chosen
+
+
+@pytest.mark.skipif(
+    installed_version("verilator") < build.OLDEST_VERILATOR, reason="Verilator 5 is not on PATH"
+)
+def test_both_simulators_agree_to_the_cycle():
+    for seed in range(10):
+        image, start, end = random_program(TINY, seed)
+        pair = [RtlMachine(TINY, len(image), simulator=name) for name in build.SIMULATORS]
+        for machine in pair:
+            machine.write(0, image)
+            machine.start(start, end)
+        assert pair[0].wait() == pair[1].wait()
+        np.testing.assert_array_equal(pair[0].memory, pair[1].memory)
