@@ -3,6 +3,7 @@
 import pytest
 
 from support.configs import AWKWARD, SQUARE, TINY
+from support.example import MODEL
 from support.layers import check_layers
 from support.networks import Network, random_network
 from systolite_hdl.config import Config
@@ -21,7 +22,7 @@ def test_random_networks_on_the_rtl(name):
         Config(rows=16, cols=16),
         Config(rows=32, cols=4),
         Config(rows=4, cols=32, buffer_bytes=1024, accumulator_rows=4),
-        Config(rows=4, cols=4, buffer_bytes=256),
+        Config(rows=4, cols=4, buffer_bytes=256, result_fifo_rows=2),
         Config.parse("tpuv1"),
     ],
     ids=str,
@@ -29,6 +30,12 @@ def test_random_networks_on_the_rtl(name):
 def test_random_networks_on_the_model(config):
     for seed in range(1000, 1012):
         check_layers(random_network(seed), config, "model")
+
+
+def test_a_kernel_row_that_sees_only_padding_reads_nothing():
+    """Were it thought to read past its image, its ``activate`` would wait for it, and hang."""
+    config = Config(rows=2, cols=2, buffer_bytes=512, accumulator_rows=64, result_fifo_rows=16)
+    check_layers(MODEL.read_bytes(), config, "model")
 
 
 def test_random_networks_need_no_reference_runtime():

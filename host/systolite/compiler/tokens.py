@@ -99,7 +99,7 @@ def _matmul_span(job: isa.Matmul, config: Config) -> slice:
         (job.chunks, job.depth),
         (job.cols, job.col_step),
     )
-    if y.stop <= 0 or x.stop <= 0:
+    if y.stop <= 0 or x.stop <= 0 or y.start >= job.height or x.start >= job.width:
         return slice(0, 0)
     # The last row inside the image lies a whole number of steps from the first.
     pitch = int(np.gcd(job.kernel_row_step, job.row_step)) or 1
