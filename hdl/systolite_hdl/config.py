@@ -11,14 +11,12 @@ from amaranth.utils import ceil_log2
 
 from .errors import SystoliteError
 
-BURST_BEATS = 16
-"""The longest AXI burst. Bursts are aligned to this, so none crosses a 4 KiB boundary."""
-PARAMETER_FIFO_ROWS = 64
-INSTRUCTION_FIFO_WORDS = 64
+AXI_PAGE_BYTES = 4096
+"""No AXI burst may cross a multiple of this."""
 QUEUE_DEPTH = 16
 """Instructions that each unit's queue holds."""
 
-_FOLLOWS_COLS: Any = None
+_DERIVED: Any = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +27,9 @@ class Config:
     """Array rows: the products summed into each result, each cycle."""
     cols: int = 8
     """Array columns: the output channels computed at once."""
-    lanes: int = _FOLLOWS_COLS
-    """Requantisers in the activation unit. Half of ``cols`` unless given."""
-    bus_bytes: int = _FOLLOWS_COLS
+    lanes: int = _DERIVED
+    """Requantisers in the activation unit. Half of ``cols`` unless given; one if compact."""
+    bus_bytes: int = _DERIVED
     """Width of the AXI master. ``cols``, held within 4 to 128, unless given."""
     buffer_bytes: int = 65536
     """Size of the unified buffer."""
@@ -39,16 +37,34 @@ class Config:
     """Vectors that can be summed at once, and so the most that share one load of a tile."""
     result_fifo_rows: int = 256
     weight_fifo_rows: int = 512
+    burst_beats: int = 16
+    """The longest AXI burst."""
+    address_bits: int = 32
+    """Width of the AXI master's addresses."""
+    memory_bits: int = _DERIVED
+    """Width of an offset into a program's memory. ``address_bits``, 32 at most, unless given."""
+    count_bits: int = 16
+    """Width of a loop's count in an instruction."""
+    compact: bool = False
+    """Gives up speed to fit a tiny FPGA: no queues, one value at a time, one counter."""
 
     def __post_init__(self) -> None:
         self._require_power_of_two("rows", 2, 256)
         self._require_power_of_two("cols", 2, 256)
         if self.lanes is None:
-            object.__setattr__(self, "lanes", self.cols // 2)
+            object.__setattr__(self, "lanes", 1 if self.compact else self.cols // 2)
         if self.bus_bytes is None:
             object.__setattr__(self, "bus_bytes", min(max(self.cols, 4), 128))
-        self._require_power_of_two("lanes", 1, self.cols)
-        self._require_power_of_two("bus_bytes", 4, 128)
+        if type(self.compact) is not bool:
+            raise SystoliteError(f"compact is {self.compact!r}, but must be true or false.")
+        self._require_power_of_two("lanes", 1, 1 if self.compact else self.cols)
+        self._require_power_of_two("bus_bytes", 2, 128)
+        self._require_power_of_two("burst_beats", 1, min(256, AXI_PAGE_BYTES // self.bus_bytes))
+        self._require_within("address_bits", 16, 64)
+        if self.memory_bits is None:
+            object.__setattr__(self, "memory_bits", min(self.address_bits, 32))
+        self._require_within("memory_bits", 16, min(self.address_bits, 32))
+        self._require_within("count_bits", 6, 16)
         self._require_power_of_two("accumulator_rows", 2, 8192)
         self._require_power_of_two("result_fifo_rows", 2, 8192)
         self._require_power_of_two("weight_fifo_rows", 2, 8192)
@@ -66,21 +82,26 @@ class Config:
                 f"{name} is {value!r}, but must be a power of two from {low} to {high}."
             )
 
+    def _require_within(self, name: str, low: int, high: int) -> None:
+        value = getattr(self, name)
+        if type(value) is not int or not low <= value <= high:
+            raise SystoliteError(f"{name} is {value!r}, but must be from {low} to {high}.")
+
     @classmethod
     def parse(cls, text: "str | Path | Config") -> "Config":
         """Reads a size such as ``16x16``, a preset's name, or a TOML file of the fields above."""
         if isinstance(text, Config):
             return text
-        name = str(text).strip().lower()
+        name, presets = str(text).strip().lower(), _presets()
         try:
-            if name in PRESETS:
-                return PRESETS[name]
+            if name in presets:
+                return presets[name]
             if size := re.fullmatch(r"(\d{1,9}) *[x×] *(\d{1,9})", name):
                 return cls(rows=int(size[1]), cols=int(size[2]))
             if not Path(text).is_file():
                 raise SystoliteError(
                     "this is no size (such as 16x16), no preset "
-                    f"({', '.join(PRESETS)}) and no TOML file."
+                    f"({', '.join(presets)}) and no TOML file."
                 )
             return cls.from_dict(tomllib.loads(Path(text).read_text(encoding="utf-8-sig")))
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -91,6 +112,8 @@ class Config:
     @classmethod
     def from_dict(cls, settings: dict[str, Any]) -> "Config":
         known = [field.name for field in dataclasses.fields(cls)]
+        if not settings:
+            raise SystoliteError(f"it has no settings. They are {', '.join(known)}.")
         if unknown := [name for name in settings if name not in known]:
             raise SystoliteError(
                 f"unknown setting {', '.join(unknown)}. The settings are {', '.join(known)}."
@@ -98,9 +121,13 @@ class Config:
         return cls(**settings)
 
     def __str__(self) -> str:
+        name = next((name for name, preset in _presets().items() if preset == self), None)
+        return f"{self.rows}x{self.cols} ({name})" if name else self.spelled_out()
+
+    def spelled_out(self) -> str:
         """The size, and each setting that differs from that size's usual one."""
         usual = dataclasses.asdict(Config(rows=self.rows, cols=self.cols))
-        other = [f"{k}={v}" for k, v in dataclasses.asdict(self).items() if v != usual[k]]
+        other = [f"{k}={v}".lower() for k, v in dataclasses.asdict(self).items() if v != usual[k]]
         return f"{self.rows}x{self.cols}" + (f" ({', '.join(other)})" if other else "")
 
     @property
@@ -126,11 +153,36 @@ class Config:
     @property
     def offset_bits(self) -> int:
         """Bits of a signed buffer offset, which reaches well outside, where padding lies."""
-        return self.size_bits + 3
+        return self.size_bits + (1 if self.compact else 3)
 
     @property
     def burst_bytes(self) -> int:
-        return BURST_BEATS * self.bus_bytes
+        return self.burst_beats * self.bus_bytes
+
+    @property
+    def alignment(self) -> int:
+        """A program's memory starts at a multiple of this, and so does everything in it."""
+        return max(self.cols, self.bus_bytes, 8)
+
+    @property
+    def most_turns(self) -> int:
+        """The largest count that a loop can have."""
+        return (1 << self.count_bits) - 1
+
+    @property
+    def tally_bits(self) -> int:
+        """Bits that count a program's instructions, each of which takes 8 bytes or more."""
+        return min(self.memory_bits - 3, 24)
+
+    @property
+    def prefetch_rows(self) -> int:
+        """Depth of the parameter FIFO and of the instruction FIFO."""
+        return 16 if self.compact else 64
+
+    @property
+    def bursts_in_flight(self) -> int:
+        """Depth of the lists of open bursts; each holds one more. Four hide 50 cycles."""
+        return 1 if self.compact else 4
 
 
 PRESETS = {
@@ -143,3 +195,9 @@ PRESETS = {
         weight_fifo_rows=1024,
     ),
 }
+
+
+def _presets() -> dict[str, Config]:
+    from .boards import BOARDS  # Each board holds a Config, so that module imports this one.
+
+    return PRESETS | {board.name: board.config for board in BOARDS.values()}

@@ -9,9 +9,6 @@ from amaranth.lib import enum
 
 from .config import Config
 
-MEMORY_BITS = 32
-TALLY_BITS = 24
-
 
 class Unit(enum.Enum, shape=3):
     """The parts of the core that run side by side."""
@@ -45,19 +42,23 @@ FLAG = Kind("flag", "0 or 1", lambda _: range(2))
 INT8 = Kind("int8", "-128 to 127", lambda _: _signed(8))
 SHIFT = Kind("shift", "0 to 31", lambda _: range(32))
 MULTIPLIER = Kind("multiplier", "31 bits", lambda _: range(1 << 31))
-COUNT = Kind("count", "1 to 65,535", lambda _: range(1, 1 << 16))
-TALLY = Kind("tally", "24 bits", lambda _: range(1 << TALLY_BITS))
+COUNT = Kind("count", "`count_bits` bits, but not 0", lambda c: range(1, 1 << c.count_bits))
+TALLY = Kind("tally", "`memory_bits` - 3 bits, 24 at most", lambda c: range(1 << c.tally_bits))
 UNIT = Kind("unit", "a unit with a queue, in 3 bits", lambda _: range(len(QUEUED_UNITS)))
 DEPTH = Kind("depth", "1 to the array's rows", lambda c: range(1, c.rows + 1))
 ADDRESS = Kind("address", "log2(`buffer_bytes`) + 1 bits", lambda c: range(1 << c.size_bits))
 LENGTH = Kind("length", "an address, but not 0", lambda c: range(1, 1 << c.size_bits))
-OFFSET = Kind("offset", "signed, 3 bits wider than an address", lambda c: _signed(c.offset_bits))
-MEMORY = Kind("memory", "32 bits, from the `base` register", lambda _: range(1 << MEMORY_BITS))
+OFFSET = Kind(
+    "offset",
+    "signed, and 3 bits wider than an address (1 if compact)",
+    lambda c: _signed(c.offset_bits),
+)
+MEMORY = Kind("memory", "`memory_bits` bits, from `base`", lambda c: range(1 << c.memory_bits))
 ROW_ADDRESS = Kind(
-    "row address", "memory, a multiple of `cols`", lambda c: range(0, 1 << MEMORY_BITS, c.cols)
+    "row address", "memory, a multiple of `cols`", lambda c: range(0, 1 << c.memory_bits, c.cols)
 )
 ROW_LENGTH = Kind(
-    "row length", "a row address, but not 0", lambda c: range(c.cols, 1 << MEMORY_BITS, c.cols)
+    "row length", "a row address, but not 0", lambda c: range(c.cols, 1 << c.memory_bits, c.cols)
 )
 
 

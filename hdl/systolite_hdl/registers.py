@@ -1,9 +1,12 @@
 """The register map, for gateware, drivers and the manual alike."""
 
+import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 from amaranth.lib import data, enum
 
+from .config import Config
 from .operands import QUEUED_UNITS, Unit
 
 ADDRESS_BITS = 8
@@ -40,7 +43,8 @@ REGISTERS = (
     Register("status", "r", "Bit 0 busy, bit 1 done, bits 2-4 the fault, bits 5-7 its unit."),
     Register("interrupt_enable", "rw", "Bit 0 lets a pending interrupt drive `irq`."),
     Register("interrupt", "rw", "Bit 0 is set by `interrupt` and at a run's end. 1 clears it."),
-    Register("base", "rw", "Bus address of memory offset 0, a multiple of 16 bus words."),
+    Register("base", "rw", "Bus address of memory offset 0, a multiple of the alignment."),
+    Register("base_high", "rw", "Its upper half, if `address_bits` is over 32."),
     Register("size", "rw", "Bytes from `base` that a program may touch."),
     Register("program_start", "rw", "Offset of the first instruction, a multiple of 8."),
     Register("program_end", "rw", "Offset just past the last instruction, a multiple of 8."),
@@ -56,4 +60,22 @@ REGISTERS = (
         for unit in QUEUED_UNITS
     ),
 )
-OFFSETS = {register.name: 4 * index for index, register in enumerate(REGISTERS)}
+SETTINGS = tuple(
+    Register(f"config_{field.name}", "r", f"The configuration's `{field.name}`.")
+    for field in dataclasses.fields(Config)
+)
+"""The core describes itself, so that a driver can compile for it or check a program."""
+OFFSETS = {
+    register.name: start + 4 * index
+    for start, block in ((0x00, REGISTERS), (0x80, SETTINGS))
+    for index, register in enumerate(block)
+}
+
+
+def setting_values(config: Config) -> dict[str, int]:
+    return {f"config_{name}": int(value) for name, value in dataclasses.asdict(config).items()}
+
+
+def config_from(values: dict[str, int]) -> Config:
+    settings: dict[str, Any] = {r.name.removeprefix("config_"): values[r.name] for r in SETTINGS}
+    return Config.from_dict(settings | {"compact": bool(settings["compact"])})

@@ -4,21 +4,35 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .errors import SystoliteError
 
 
-def yowasp(package: str, tool: str) -> list[str]:
-    """The command for a YoWASP tool, which need not be on PATH. Give it relative paths only."""
-    call = f"import sys, yowasp_{package} as y; sys.exit(y.run_{tool}(sys.argv[1:]))"
+def python_script(name: str) -> list[str]:
+    """The command for an installed package's script, which need not be on PATH.
+
+    Give a YoWASP tool relative paths only.
+    """
+    call = (
+        "import sys, importlib.metadata as m; "
+        f"[script] = set(m.entry_points(group='console_scripts', name={name!r})); "
+        "sys.exit(script.load()())"
+    )
     return [sys.executable, "-c", call]
 
 
-def run_tool(name: str, command: Sequence[str], *, folder: Path) -> str:
-    """Runs a command in ``folder`` and returns what it printed."""
-    done = subprocess.run(
+def run_tool(
+    name: str,
+    command: Sequence[str],
+    *,
+    folder: Path,
+    watch: Callable[[str], None] = lambda line: None,
+) -> str:
+    """Runs a command in ``folder`` and returns what it printed. ``watch`` sees each line."""
+    lines = []
+    with subprocess.Popen(
         command,
         cwd=folder,
         stdin=subprocess.DEVNULL,
@@ -26,11 +40,18 @@ def run_tool(name: str, command: Sequence[str], *, folder: Path) -> str:
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
-    )
-    if done.returncode:
-        tail = "\n".join(line[:300] for line in done.stdout.splitlines()[-15:])
-        raise SystoliteError(f"{name} failed with status {done.returncode}:\n{tail}")
-    return done.stdout
+    ) as process:
+        try:
+            for line in process.stdout or ():
+                lines.append(line)
+                watch(line)
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode:
+        tail = "\n".join(line.rstrip()[:300] for line in lines[-15:])
+        raise SystoliteError(f"{name} failed with status {process.returncode}:\n{tail}")
+    return "".join(lines)
 
 
 def installed_version(program: str, flag: str = "--version") -> tuple[int, int]:

@@ -1,13 +1,11 @@
 """The one Verilog emitter: what is simulated and synthesised is what is exported."""
 
 import re
-from typing import Any
 
-from amaranth import Value
-from amaranth.back import verilog
-from amaranth.hdl._ir import PortDirection
+from amaranth.back.verilog import _convert_rtlil_text  # pyright: ignore
 from amaranth.lib import wiring
 
+from . import hierarchy
 from .config import Config
 from .errors import SystoliteError
 from .inference.core import Core
@@ -17,26 +15,21 @@ MOST_CELLS = 64 * 64
 """Elaboration takes time and memory for every cell, so larger arrays are refused."""
 
 
-def port_name(path: tuple[str | int, ...]) -> str:
-    return "_".join(map(str, path))
-
-
 def emit(component: wiring.Component, *, name: str) -> str:
     """Verilog-2005 for any block, clocked by ``clk`` and reset by ``rst``, with no source paths."""
-    ports: Any = {}
-    for path, member, value in component.signature.flatten(component):
-        if len(Value.cast(value)):
-            direction = PortDirection.Input if member.flow == wiring.In else PortDirection.Output
-            ports[port_name(path)] = (Value.cast(value), direction)
-    text = verilog.convert(component, name=name, ports=ports, emit_src=False)
+    text = _convert_rtlil_text(hierarchy.convert(component, name), strip_internal_attrs=True)
 
     # Yosys wakes each `always @*` at time zero through a register's initialiser. That is too
     # early for a SystemVerilog simulator, whose blocks then start as X; `initial` suits both.
     text = re.sub(r"\\\$auto\$verilog_backend\S+ ", "wake", text)
-    text = text.replace("reg wake = 0;", "reg wake;\n  initial wake = 0;")
+    text = re.sub(r"^(  reg .*?(\S+ ?)) = (\S+);$", r"\1;\n  initial \2 = \3;", text, flags=re.M)
+    # Fields of no bits, and attributes that only Yosys reads, would just draw warnings.
+    text = re.sub(r"^  (wire \[-1:0\] .*|\(\* (enum_|init =).*)\n", "", text, flags=re.M)
     # No memory needs power-up contents, and they take Yosys minutes to read. Simulators alone
     # get zeros, so that unused lanes do not fill the waveforms with X.
-    return re.sub(r"  initial begin\n(?:    words\[(\d+)\] = \d+'h0+;\n)+  end\n", _zero_loop, text)
+    return re.sub(
+        r"  initial begin\n(?:    words\[(\d+)\] = \d+'[hd]0+;\n)+  end\n", _zero_loop, text
+    )
 
 
 def _zero_loop(match: re.Match[str]) -> str:

@@ -53,6 +53,10 @@ class Hang(SystoliteError):
         )
 
 
+class Restarted(SystoliteError):
+    """The machine was reset, and its memory may be lost. It is ready to be loaded again."""
+
+
 class Machine(ABC):
     """A core and its memory: write a program and its input, start it, wait, and read."""
 

@@ -41,6 +41,10 @@ def test_impossible_names(text, message):
         ("rows = 8.0", "rows is 8.0"),
         ("lanes = true", "lanes is True"),
         ("buffer_bytes = 1000", "multiple of 16"),
+        ("", "has no settings"),
+        ("bus_bytes = 128\nburst_beats = 64", "burst_beats is 64, .* from 1 to 32"),
+        ("address_bits = 20\nmemory_bits = 24", "memory_bits is 24, but must be from 16 to 20"),
+        ("compact = 1", "must be true or false"),
         ("rows: 8", "not TOML"),
     ],
 )

@@ -20,14 +20,14 @@ def test_a_simulator_is_built_once():
 
 
 def test_the_cache_follows_the_gateware_and_the_configuration(tmp_path, monkeypatch):
-    before = build.fingerprint(TINY)
-    assert build.fingerprint(SQUARE) != before
+    before = build.fingerprint(build.core_design(TINY))
+    assert build.fingerprint(build.core_design(SQUARE)) != before
     copy = shutil.copytree(systolite_hdl.__path__[0], tmp_path / "hdl")
     monkeypatch.setattr(systolite_hdl, "__file__", str(copy / "__init__.py"))
-    assert build.fingerprint(TINY) == before
+    assert build.fingerprint(build.core_design(TINY)) == before
     with (copy / "common" / "pe.py").open("a") as file:
         file.write("# edited\n")
-    assert build.fingerprint(TINY) != before
+    assert build.fingerprint(build.core_design(TINY)) != before
 
 
 def test_a_missing_compiler_is_named_with_the_way_out(tmp_path, monkeypatch):

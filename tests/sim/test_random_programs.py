@@ -28,7 +28,7 @@ def test_rtl_and_model_leave_the_same_memory(name):
         run(model, image, start, end)
         assert model.read(0, len(image)) != image
         np.testing.assert_array_equal(rtl.memory, model.memory, f"seed {seed}")
-        assert sum(timing.counters.values()) == timing.cycles
+        assert sum(timing.counters.values()) == (0 if config.compact else timing.cycles)
 
 
 def test_timing_does_not_depend_on_data():

@@ -17,4 +17,5 @@ TALL = Config(
 WIDE = Config(
     rows=2, cols=8, lanes=1, bus_bytes=4, buffer_bytes=2048, accumulator_rows=8, result_fifo_rows=2
 )
-AWKWARD = {"2x2": TINY, "8x2": TALL, "2x8": WIDE, "8x8": SQUARE}
+COMPACT = Config.parse("icebreaker")
+AWKWARD = {"2x2": TINY, "8x2": TALL, "2x8": WIDE, "8x8": SQUARE, "compact": COMPACT}

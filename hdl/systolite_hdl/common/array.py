@@ -54,7 +54,7 @@ class SystolicArray(wiring.Component):
         for row in range(self._rows):
             a, shift, swap = self.a[row], self.shift[row], self.swap[row]
             for col in range(self._cols):
-                pe = ProcessingElement(sum_bits=sum_bits(row + 1))
+                pe = ProcessingElement(sum_bits=sum_bits(self._rows))
                 m.submodules[f"pe_{row}_{col}"] = pe
                 if row < self._taps:
                     tap = self.taps[row][col]

@@ -3,6 +3,8 @@
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Member, Out
 
+from ..config import Config
+
 INCREMENTING = 0b01
 BUFFERABLE = 0b0011
 
@@ -17,15 +19,15 @@ def _channels(**channels: dict[str, int]) -> wiring.Signature:
     return wiring.Signature(members)
 
 
-def axi4(*, address_bits: int, data_bytes: int) -> wiring.Signature:
-    request = {"id": 1, "addr": address_bits, "len": 8, "size": 3, "burst": 2}
+def axi4(config: Config) -> wiring.Signature:
+    request = {"id": 1, "addr": config.address_bits, "len": 8, "size": 3, "burst": 2}
     request |= {"cache": 4, "prot": 3}
     return _channels(
         aw=request,
-        w={"data": 8 * data_bytes, "strb": data_bytes, "last": 1},
+        w={"data": 8 * config.bus_bytes, "strb": config.bus_bytes, "last": 1},
         b={"id": 1, "resp": 2},
         ar=request,
-        r={"id": 1, "data": 8 * data_bytes, "resp": 2, "last": 1},
+        r={"id": 1, "data": 8 * config.bus_bytes, "resp": 2, "last": 1},
     )
 
 

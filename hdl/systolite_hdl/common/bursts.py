@@ -7,20 +7,17 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..config import BURST_BEATS
-from ..operands import MEMORY_BITS
-
-REACH_BITS = MEMORY_BITS + 1
-"""One bit more than an address, so that running off the end is seen rather than wrapped."""
+from ..config import Config
 
 
-def burst(bus_bytes: int) -> data.StructLayout:
+def burst(config: Config) -> data.StructLayout:
     """Bytes from ``address`` up to and with the one whose low address bits are ``final``.
 
-    ``last`` marks the burst that ends an instruction.
+    ``address`` is an offset plus the port's ``skew``. It has a spare bit, so that running off the
+    end is seen rather than wrapped. ``last`` marks the burst that ends an instruction.
     """
-    final = range(BURST_BEATS * bus_bytes)
-    return data.StructLayout({"address": REACH_BITS, "final": final, "last": 1})
+    final = range(config.burst_bytes)
+    return data.StructLayout({"address": config.memory_bits + 1, "final": final, "last": 1})
 
 
 def beat(bus_bytes: int) -> data.StructLayout:
@@ -36,17 +33,21 @@ def beat(bus_bytes: int) -> data.StructLayout:
     )
 
 
-def read_port(bus_bytes: int) -> wiring.Signature:
-    """A reader's side of the memory port. Beats come back in the order asked for."""
-    requests, beats = stream.Signature(burst(bus_bytes)), stream.Signature(beat(bus_bytes))
-    return wiring.Signature({"request": Out(requests), "response": In(beats)})
+def read_port(config: Config) -> wiring.Signature:
+    """A reader's side of the memory port. Beats come back in the order asked for.
+
+    ``skew`` is how far memory offset 0 lies past a burst boundary of the bus.
+    """
+    requests, beats = stream.Signature(burst(config)), stream.Signature(beat(config.bus_bytes))
+    skew = range(config.burst_bytes)
+    return wiring.Signature({"request": Out(requests), "response": In(beats), "skew": In(skew)})
 
 
-def write_port(bus_bytes: int) -> wiring.Signature:
+def write_port(config: Config) -> wiring.Signature:
     """A writer's side. Each beat names its burst; ``done`` pulses once a ``last`` has landed."""
-    members = {"burst": burst(bus_bytes), "data": 8 * bus_bytes, "strobes": bus_bytes}
-    beats = stream.Signature(data.StructLayout(members))
-    return wiring.Signature({"request": Out(beats), "done": In(1)})
+    members = {"burst": burst(config), "data": 8 * config.bus_bytes, "strobes": config.bus_bytes}
+    beats, skew = stream.Signature(data.StructLayout(members)), range(config.burst_bytes)
+    return wiring.Signature({"request": Out(beats), "done": In(1), "skew": In(skew)})
 
 
 def extra_beats(request: Any, bus_bytes: int) -> Value:
@@ -62,21 +63,25 @@ def lane_mask(start: Value, stop: Value, lanes: int) -> Value:
 
 
 class Bursts(wiring.Component):
-    """Cuts a run of bytes wherever its address is a multiple of the longest burst.
+    """Cuts a run of bytes wherever its bus address is a multiple of the longest burst.
 
+    No burst then crosses a 4 KiB boundary, wherever in memory the program lies.
     ``tag`` is the current run's. A run with ``last`` set passes that to its final burst.
     """
 
     i: stream.Interface
     o: stream.Interface
+    skew: Signal
     tag: Signal
 
-    def __init__(self, *, bus_bytes: int, tag_bits: int = 0) -> None:
-        run = {"address": REACH_BITS, "length": MEMORY_BITS, "last": 1, "tag": tag_bits}
+    def __init__(self, config: Config, *, tag_bits: int = 0) -> None:
+        bits = config.memory_bits
+        run = {"address": bits + 1, "length": bits, "last": 1, "tag": tag_bits}
         super().__init__(
             {
                 "i": In(stream.Signature(data.StructLayout(run))),
-                "o": Out(stream.Signature(burst(bus_bytes))),
+                "o": Out(stream.Signature(burst(config))),
+                "skew": In(range(config.burst_bytes)),
                 "tag": Out(tag_bits),
             }
         )
@@ -84,8 +89,8 @@ class Bursts(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         low = len(self.o.p.final)
-        address = Signal(REACH_BITS, reset_less=True)
-        final = Signal(REACH_BITS, reset_less=True)
+        address = Signal.like(self.o.p.address, reset_less=True)
+        final = Signal.like(address, reset_less=True)
         last = Signal(reset_less=True)
         ends = Signal()
         m.d.comb += [
@@ -98,8 +103,8 @@ class Bursts(wiring.Component):
         with m.If(self.i.ready):
             m.d.sync += [
                 self.o.valid.eq(self.i.valid),
-                address.eq(self.i.p.address),
-                final.eq(self.i.p.address + self.i.p.length - 1),
+                address.eq(self.i.p.address + self.skew),
+                final.eq(self.i.p.address + self.skew + self.i.p.length - 1),
                 last.eq(self.i.p.last),
                 self.tag.eq(self.i.p.tag),
             ]

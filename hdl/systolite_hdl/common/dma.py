@@ -7,24 +7,30 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..config import BURST_BEATS, Config
+from ..config import Config
 from ..encoding import layout
 from ..isa import Transfer
-from .bursts import REACH_BITS, Bursts, burst, extra_beats, lane_mask, read_port, write_port
+from .buffer_reader import buffer_reader
+from .bursts import Bursts, burst, extra_beats, lane_mask, read_port, write_port
 from .fifo import Fifo
-from .loops import Loops
-from .memory_port import OUTSTANDING
+from .loops import loops_for
 from .pipeline import fires
-from .unified_buffer import BufferReader, buffer_read_port, buffer_write_port
+from .unified_buffer import buffer_read_port, buffer_write_port
 
 
-def _cut_into_bursts(m: Module, config: Config, jobs: stream.Interface) -> tuple[Any, Value]:
+def _cut_into_bursts(
+    m: Module, config: Config, jobs: stream.Interface, skew: Value
+) -> tuple[Any, Value]:
     """Gives the transfers' bursts, and the buffer address that matches lane 0 of each one."""
     job = jobs.p
-    m.submodules.rows = rows = Loops(
-        levels=1, count_bits=len(job.rows), tracks=2, shape=REACH_BITS, tag=len(job.length)
+    m.submodules.rows = rows = loops_for(config)(
+        levels=1,
+        count_bits=len(job.rows),
+        tracks=2,
+        shape=config.memory_bits + 1,
+        tag=len(job.length),
     )
-    m.submodules.bursts = bursts = Bursts(bus_bytes=config.bus_bytes, tag_bits=config.offset_bits)
+    m.submodules.bursts = bursts = Bursts(config, tag_bits=config.offset_bits)
     tracks = [(job.memory, [job.memory_step]), (job.buffer, [job.buffer_step])]
     memory, buffer = rows.o.p.at
     m.d.comb += [
@@ -36,7 +42,8 @@ def _cut_into_bursts(m: Module, config: Config, jobs: stream.Interface) -> tuple
         bursts.i.p.address.eq(memory),
         bursts.i.p.length.eq(rows.o.p.tag),
         bursts.i.p.last.eq(rows.o.p.last),
-        bursts.i.p.tag.eq(buffer - memory),
+        bursts.i.p.tag.eq(buffer - memory - skew),
+        bursts.skew.eq(skew),
         rows.o.ready.eq(bursts.i.ready),
     ]
     lane_bits = exact_log2(config.bus_bytes)
@@ -59,7 +66,7 @@ class LoadDma(wiring.Component):
         super().__init__(
             {
                 "i": In(stream.Signature(layout(Transfer, config))),
-                "memory": Out(read_port(config.bus_bytes)),
+                "memory": Out(read_port(config)),
                 "buffer": Out(buffer_write_port(config)),
                 "done": Out(1),
             }
@@ -69,9 +76,9 @@ class LoadDma(wiring.Component):
         m = Module()
         config = self._config
         request, response = self.memory.request, self.memory.response
-        bursts, address = _cut_into_bursts(m, config, self.i)
-        m.submodules.targets = targets = Fifo(config.offset_bits, depth=OUTSTANDING)
-        beat = Signal(range(BURST_BEATS))
+        bursts, address = _cut_into_bursts(m, config, self.i, self.memory.skew)
+        m.submodules.targets = targets = Fifo(config.offset_bits, depth=config.bursts_in_flight)
+        beat = Signal(range(self._config.burst_beats))
         m.d.comb += [
             request.valid.eq(bursts.valid & targets.i.ready),
             request.payload.eq(bursts.payload),
@@ -105,7 +112,7 @@ class StoreDma(wiring.Component):
         super().__init__(
             {
                 "i": In(stream.Signature(layout(Transfer, config))),
-                "memory": Out(write_port(config.bus_bytes)),
+                "memory": Out(write_port(config)),
                 "buffer": Out(buffer_read_port(config)),
                 "done": Out(1),
             }
@@ -115,12 +122,12 @@ class StoreDma(wiring.Component):
         m = Module()
         lanes = self._config.bus_bytes
         lane_bits = exact_log2(lanes)
-        bursts, address = _cut_into_bursts(m, self._config, self.i)
-        tag = data.StructLayout({"burst": burst(lanes), "strobes": lanes})
-        m.submodules.reader = reader = BufferReader(self._config, lanes=lanes, tag=tag)
+        bursts, address = _cut_into_bursts(m, self._config, self.i, self.memory.skew)
+        tag = data.StructLayout({"burst": burst(self._config), "strobes": lanes})
+        m.submodules.reader = reader = buffer_reader(self._config, lanes=lanes, tag=tag)
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
 
-        beat = Signal(range(BURST_BEATS))
+        beat = Signal(range(self._config.burst_beats))
         final = beat == extra_beats(bursts.p, lanes)
         read = reader.i.p
         m.d.comb += [

@@ -7,16 +7,15 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..config import BURST_BEATS
-from ..operands import MEMORY_BITS
+from ..config import Config
 from .bursts import Bursts, extra_beats, read_port
 from .fifo import Fifo, unreserved
 from .pipeline import fires
 
 
-def fifo_beats(*, bus_bytes: int, row_bytes: int, rows: int) -> int:
+def fifo_beats(config: Config, *, row_bytes: int, rows: int) -> int:
     """A fetcher's FIFO holds the rows asked for, and never less than two bursts."""
-    return max(2 * BURST_BEATS, rows * row_bytes // bus_bytes)
+    return max(2 * config.burst_beats, rows * row_bytes // config.bus_bytes)
 
 
 class Fetcher(wiring.Component):
@@ -32,16 +31,16 @@ class Fetcher(wiring.Component):
     memory: Any
     done: Signal
 
-    def __init__(self, *, bus_bytes: int, row_bytes: int, rows: int) -> None:
-        self._bus_bytes, self._row_bytes = bus_bytes, row_bytes
-        self._depth = fifo_beats(bus_bytes=bus_bytes, row_bytes=row_bytes, rows=rows)
-        run = data.StructLayout({"address": MEMORY_BITS, "length": MEMORY_BITS})
+    def __init__(self, config: Config, *, row_bytes: int, rows: int) -> None:
+        self._config, self._bus_bytes, self._row_bytes = config, config.bus_bytes, row_bytes
+        self._depth = fifo_beats(config, row_bytes=row_bytes, rows=rows)
+        run = data.StructLayout({"address": config.memory_bits, "length": config.memory_bits})
         row = data.StructLayout({"data": 8 * row_bytes, "last": 1})
         super().__init__(
             {
                 "i": In(stream.Signature(run)),
                 "o": Out(stream.Signature(row)),
-                "memory": Out(read_port(bus_bytes)),
+                "memory": Out(read_port(config)),
                 "done": Out(1),
             }
         )
@@ -51,20 +50,21 @@ class Fetcher(wiring.Component):
         request, response = self.memory.request, self.memory.response
         rows = range(max(1, self._bus_bytes // self._row_bytes))  # The rows in one beat.
         stored = {"data": 8 * self._bus_bytes, "first_row": rows, "final_row": rows, "last": 1}
-        m.submodules.bursts = bursts = Bursts(bus_bytes=self._bus_bytes)
+        m.submodules.bursts = bursts = Bursts(self._config)
         m.submodules.fifo = fifo = Fifo(data.StructLayout(stored), depth=self._depth)
 
         beats = extra_beats(request.p, self._bus_bytes) + 1
-        reserved = Signal(range(BURST_BEATS + 1))
+        reserved = Signal(range(self._config.burst_beats + 1))
         m.d.sync += reserved.eq(Mux(fires(request), beats, 0))
         room = unreserved(m, fifo, depth=self._depth, reserve=reserved)
-        has_room = (room >= BURST_BEATS) & (reserved == 0)
+        has_room = (room >= self._config.burst_beats) & (reserved == 0)
         row_bits = exact_log2(self._row_bytes)
         m.d.comb += [
             bursts.i.valid.eq(self.i.valid),
             bursts.i.p.address.eq(self.i.p.address),
             bursts.i.p.length.eq(self.i.p.length),
             bursts.i.p.last.eq(1),
+            bursts.skew.eq(self.memory.skew),
             self.i.ready.eq(bursts.i.ready),
             request.valid.eq(bursts.o.valid & has_room),
             request.payload.eq(bursts.o.payload),

@@ -9,6 +9,7 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..config import Config
 from .pipeline import fires
 
 
@@ -102,3 +103,37 @@ class Loops(wiring.Component):
                 with m.Elif(self.o.ready & moves[n]):
                     m.d.sync += began[n].eq(following)
         return m
+
+
+class CompactLoops(Loops):
+    """The same points from a third of the logic, at a lower clock.
+
+    It keeps no copy of the job, which is taken only with its last point. Each loop sums its own
+    steps, and a point is the sum of those, so a step that is always zero costs nothing.
+    """
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        job, point = self.i.p, self.o.p
+        at: list[Any] = list(job.starts)
+        for n in range(self._levels):
+            turn = Signal(len(job.counts[n]), name=f"turn{n}", init=1)
+            moved = [Signal(self._shape, name=f"moved{k}_{n}") for k in range(self._tracks)]
+            m.d.comb += [point.first[n].eq(turn == 1), point.last[n].eq(turn == job.counts[n])]
+            with m.If(fires(self.o) & point.last[: n + 1].all()):
+                m.d.sync += [turn.eq(1), *(each.eq(0) for each in moved)]
+            with m.Elif(fires(self.o) & point.last[:n].all()):
+                m.d.sync += turn.eq(turn + 1)
+                m.d.sync += [each.eq(each + job.steps[k][n]) for k, each in enumerate(moved)]
+            at = [outer + each for outer, each in zip(at, moved, strict=True)]
+        m.d.comb += [
+            self.o.valid.eq(self.i.valid),
+            self.i.ready.eq(self.o.ready & point.last.all()),
+            point.tag.eq(job.tag),
+            *(point.at[track].eq(address) for track, address in enumerate(at)),
+        ]
+        return m
+
+
+def loops_for(config: Config) -> type[Loops]:
+    return CompactLoops if config.compact else Loops

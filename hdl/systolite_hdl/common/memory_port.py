@@ -7,15 +7,12 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..config import BURST_BEATS
-from ..operands import MEMORY_BITS
+from ..config import Config
 from . import axi
 from .bursts import burst, extra_beats, read_port, write_port
 from .fifo import Fifo
-from .pipeline import choose, fires
+from .pipeline import choose, delay, fires
 
-OUTSTANDING = 4
-"""Depth of the lists of bursts in flight; each holds one more. Enough to hide 50 cycles."""
 READ_OVERHEAD = 3
 """Cycles that the port adds to the memory's latency."""
 
@@ -23,9 +20,10 @@ READ_OVERHEAD = 3
 class MemoryPort(wiring.Component):
     """Puts several readers' bursts, lowest number first, and one writer's on the bus.
 
-    Addresses are offsets from ``base``. A burst that reaches ``size`` is never sent. That, or an
-    error from the slave, pulses the client's bit of ``out_of_range`` or ``bus_error``; the
-    writer's bit is the highest.
+    Addresses are offsets from ``base``, which is a multiple of the bus's width. A burst that
+    reaches ``size`` is never sent. That, or an error from the slave, pulses the client's bit of
+    ``out_of_range`` or ``bus_error``; the writer's bit is the highest. ``base`` and ``size`` must
+    be steady from a cycle before the first request.
 
     While ``abort`` is high the clients are ignored, and what has begun on the bus is finished
     by the rules: read data is dropped, and a write burst is filled with beats that write
@@ -43,15 +41,15 @@ class MemoryPort(wiring.Component):
     out_of_range: Signal
     bus_error: Signal
 
-    def __init__(self, *, bus_bytes: int, readers: int) -> None:
-        self._bus_bytes, self._readers = bus_bytes, readers
+    def __init__(self, config: Config, *, readers: int) -> None:
+        self._config, self._bus_bytes, self._readers = config, config.bus_bytes, readers
         super().__init__(
             {
-                "axi": Out(axi.axi4(address_bits=MEMORY_BITS, data_bytes=bus_bytes)),
-                "readers": In(read_port(bus_bytes)).array(readers),
-                "writer": In(write_port(bus_bytes)),
-                "base": In(MEMORY_BITS),
-                "size": In(MEMORY_BITS),
+                "axi": Out(axi.axi4(config)),
+                "readers": In(read_port(config)).array(readers),
+                "writer": In(write_port(config)),
+                "base": In(config.address_bits),
+                "size": In(config.memory_bits),
                 "abort": In(1),
                 "idle": Out(1),
                 "out_of_range": Out(readers + 1),
@@ -62,15 +60,19 @@ class MemoryPort(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.d.sync += [self.out_of_range.eq(0), self.bus_error.eq(0)]
-        reads = Signal(range(OUTSTANDING + 2))
-        writes = Signal(range(OUTSTANDING + 2))
-        self._read(m, reads)
-        self._write(m, writes)
+        reads = Signal(range(self._config.bursts_in_flight + 2))
+        writes = Signal(range(self._config.bursts_in_flight + 2))
+        skew = self.base[: len(self.writer.skew)]
+        limit = delay(m, self.size + skew, 0 if self._config.compact else 1, name="limit")
+        m.d.comb += [port.skew.eq(skew) for port in (*self.readers, self.writer)]
+        self._read(m, reads, limit)
+        self._write(m, writes, limit)
         m.d.comb += self.idle.eq((reads == 0) & (writes == 0))
         return m
 
-    def _inside(self, request: Any) -> Value:
-        return Cat(request.final, request.address[len(request.final) :]) < self.size
+    @staticmethod
+    def _inside(request: Any, limit: Value) -> Value:
+        return Cat(request.final, request.address[len(request.final) :]) < limit
 
     def _address_channel(self, m: Module, name: str, request: Any, send: Value) -> None:
         def signal(field: str) -> Signal:
@@ -92,15 +94,17 @@ class MemoryPort(wiring.Component):
         with m.Elif(signal("ready")):
             m.d.sync += signal("valid").eq(0)
 
-    def _read(self, m: Module, in_flight: Signal) -> None:
+    def _read(self, m: Module, in_flight: Signal, limit: Value) -> None:
         bus, lanes = self.axi, range(self._bus_bytes)
         owed = {"reader": range(self._readers), "start": lanes, "final": lanes, "last": 1}
-        m.submodules.read_order = order = Fifo(data.StructLayout(owed), depth=OUTSTANDING)
+        m.submodules.read_order = order = Fifo(
+            data.StructLayout(owed), depth=self._config.bursts_in_flight
+        )
 
         # One request at a time is chosen, then checked and sent.
         chosen = Signal()
         reader = Signal(range(self._readers), reset_less=True)
-        request = Signal(burst(self._bus_bytes), reset_less=True)
+        request = Signal(burst(self._config), reset_less=True)
         with m.If(self.abort):
             m.d.sync += chosen.eq(0)
         with m.Elif(~chosen):
@@ -108,7 +112,7 @@ class MemoryPort(wiring.Component):
                 with (m.Elif if number else m.If)(port.request.valid):
                     m.d.comb += port.request.ready.eq(1)
                     m.d.sync += [chosen.eq(1), reader.eq(number), request.eq(port.request.p)]
-        with m.Elif(~self._inside(request)):
+        with m.Elif(~self._inside(request, limit)):
             m.d.sync += [self.out_of_range[: self._readers].eq(1 << reader), chosen.eq(0)]
         with m.Elif(order.i.ready & ~bus.arvalid):
             m.d.comb += order.i.valid.eq(1)
@@ -152,14 +156,14 @@ class MemoryPort(wiring.Component):
             ]
         m.d.sync += in_flight.eq(in_flight + order.i.valid - order.o.ready)
 
-    def _write(self, m: Module, in_flight: Signal) -> None:
+    def _write(self, m: Module, in_flight: Signal, limit: Value) -> None:
         bus, request = self.axi, self.writer.request
-        m.submodules.write_order = order = Fifo(1, depth=OUTSTANDING)
+        m.submodules.write_order = order = Fifo(1, depth=self._config.bursts_in_flight)
 
         # A burst's address goes out a cycle before its data is taken.
-        left = Signal(range(BURST_BEATS + 1))
+        left = Signal(range(self._config.burst_beats + 1))
         with m.If((left == 0) & request.valid & ~self.abort):
-            with m.If(~self._inside(request.p.burst)):
+            with m.If(~self._inside(request.p.burst, limit)):
                 m.d.sync += self.out_of_range[-1].eq(1)
             with m.Elif(order.i.ready & ~bus.awvalid):
                 m.d.comb += order.i.valid.eq(1)

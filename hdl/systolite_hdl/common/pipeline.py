@@ -20,6 +20,37 @@ def delay(m: Module, value: Any, cycles: int, *, name: str, reset: bool = False)
     return value
 
 
+def registered(m: Module, source: stream.Interface, *, name: str) -> stream.Interface:
+    """The same stream, through a register that takes an item only when it is empty."""
+    held = source.signature.create(path=(name,))
+    item = Signal.like(source.payload, name=name, reset_less=True)
+    m.d.comb += [source.ready.eq(~held.valid), held.payload.eq(item)]
+    with m.If(source.ready):
+        m.d.sync += [held.valid.eq(source.valid), item.eq(source.payload)]
+    with m.Elif(held.ready):
+        m.d.sync += held.valid.eq(0)
+    return held
+
+
+def skid(m: Module, source: stream.Interface, *, name: str) -> stream.Interface:
+    """The same stream with no delay, but ``source.ready`` is a register, which cuts a long path.
+
+    The item that is on its way when the far end stalls waits here.
+    """
+    through = source.signature.create(path=(name,))
+    parked = Signal(name=f"{name}_parked")
+    item = Signal(len(Value.cast(source.payload)), name=name, reset_less=True)
+    m.d.comb += [
+        source.ready.eq(~parked),
+        through.valid.eq(source.valid | parked),
+        through.payload.eq(Mux(parked, item, source.payload)),
+    ]
+    m.d.sync += parked.eq(through.valid & ~through.ready)
+    with m.If(~parked):
+        m.d.sync += item.eq(source.payload)
+    return through
+
+
 def choose(index: Value, options: list[Any]) -> Value:
     """``options[index]`` as a tree of two-way multiplexers, which maps well to LUTs."""
     if len(options) == 1:

@@ -1,4 +1,4 @@
-"""The unified buffer, which holds activations, and a stallable way to read it."""
+"""The unified buffer, which holds activations."""
 
 from typing import Any
 
@@ -9,7 +9,6 @@ from amaranth.utils import exact_log2
 
 from ..config import Config
 from .bursts import lane_mask
-from .fifo import Fifo, unreserved
 from .pipeline import delay, fires
 from .sram import Sram
 
@@ -113,15 +112,17 @@ class UnifiedBuffer(wiring.Component):
             odd.read.enable.eq(reading.any()),
         ]
 
-        from_odd = delay(m, in_odd(read.address), 2, name="from_odd")
-        down = delay(m, read.address[:lane_bits], 2, name="down")
-        even_word = delay(m, even.read.data, 1, name="even_word")
-        odd_word = delay(m, odd.read.data, 1, name="odd_word")
+        # Block RAM is slow to answer, so its word is registered first, unless the clock is low.
+        early = 0 if self._config.compact else 1
+        from_odd = delay(m, in_odd(read.address), 1 + early, name="from_odd")
+        down = delay(m, read.address[:lane_bits], 1 + early, name="down")
+        even_word = delay(m, even.read.data, early, name="even_word")
+        odd_word = delay(m, odd.read.data, early, name="odd_word")
         merged = Cat(
             Mux(from_odd[lane], odd_word.word_select(lane, 8), even_word.word_select(lane, 8))
             for lane in range(lanes)
         )
-        result = delay(m, _rotate_down(m, merged, down, name="merged"), 1, name="result")
+        result = delay(m, _rotate_down(m, merged, down, name="merged"), 2 - early, name="result")
         m.d.comb += [port.data.eq(result) for port in self.readers]
         return m
 
@@ -141,45 +142,3 @@ class UnifiedBuffer(wiring.Component):
         below = access.address + access.start < 0
         above = access.address + access.stop > self._config.buffer_bytes
         return (access.start < access.stop) & (below | above)
-
-
-class BufferReader(wiring.Component):
-    """Turns a read port into a stream that can be stalled, with a tag beside each word."""
-
-    DEPTH = 8
-    """Reads in flight: enough for one a cycle."""
-    LATENCY = READ_LATENCY + Fifo.latency_at(DEPTH)
-
-    i: stream.Interface
-    o: stream.Interface
-    buffer: Any
-
-    def __init__(self, config: Config, *, lanes: int, tag: Any) -> None:
-        self._word = data.StructLayout({"data": data.ArrayLayout(signed(8), lanes), "tag": tag})
-        super().__init__(
-            {
-                "i": In(stream.Signature(data.StructLayout(span(config) | {"tag": tag}))),
-                "o": Out(stream.Signature(self._word)),
-                "buffer": Out(buffer_read_port(config)),
-            }
-        )
-
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        m.submodules.fifo = fifo = Fifo(self._word, depth=self.DEPTH)
-        request = self.buffer.request
-        has_room = unreserved(m, fifo, depth=self.DEPTH, reserve=fires(request)) != 0
-        arrived = delay(m, fires(request), READ_LATENCY, name="valid", reset=True)
-        tag = delay(m, self.i.p.tag, READ_LATENCY, name="tag")
-        m.d.comb += [
-            request.valid.eq(self.i.valid & has_room),
-            request.p.address.eq(self.i.p.address),
-            request.p.start.eq(self.i.p.start),
-            request.p.stop.eq(self.i.p.stop),
-            self.i.ready.eq(request.ready & has_room),
-            fifo.i.valid.eq(arrived),
-            fifo.i.p.data.eq(self.buffer.data),
-            fifo.i.p.tag.eq(tag),
-        ]
-        wiring.connect(m, fifo.o, wiring.flipped(self.o))
-        return m

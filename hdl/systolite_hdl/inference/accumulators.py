@@ -32,17 +32,28 @@ class Accumulators(wiring.Component):
 
         cycle:   0      lead-2   lead-1     lead    lead+1
                  book   read     register   pool    write, and on to the FIFO
+
+    At a low clock, ``read_cycles`` can be 1, which saves that register.
     """
 
     book: stream.Interface
     sums: data.View
     o: stream.Interface
 
-    def __init__(self, *, cols: int, rows: int, fifo_rows: int, sum_bits: int, lead: int) -> None:
-        if lead < 2:
-            raise ValueError("The read takes two cycles, so lead must be at least 2")
+    def __init__(
+        self,
+        *,
+        cols: int,
+        rows: int,
+        fifo_rows: int,
+        sum_bits: int,
+        lead: int,
+        read_cycles: int = 2,
+    ) -> None:
+        if lead < read_cycles:
+            raise ValueError("The sums cannot come before the read has ended")
         self._cols, self._rows, self._fifo_rows = cols, rows, fifo_rows
-        self._sum_bits, self._lead = sum_bits, lead
+        self._sum_bits, self._lead, self._read_cycles = sum_bits, lead, read_cycles
         super().__init__(
             {
                 "book": In(stream.Signature(booking(rows))),
@@ -69,9 +80,9 @@ class Accumulators(wiring.Component):
         room = unreserved(m, fifo, depth=self._fifo_rows, reserve=valid[0] & wanted.last)
         m.d.comb += self.book.ready.eq((wanted.first | ~busy) & (~wanted.last | (room != 0)))
 
-        read, pooled, written = self._lead - 2, self._lead, self._lead + 1
+        read, pooled, written = self._lead - self._read_cycles, self._lead, self._lead + 1
         m.d.comb += [sram.read.enable.eq(valid[read]), sram.read.address.eq(booked[read].row)]
-        old = data.View(shape, delay(m, sram.read.data, 1, name="old"))
+        old = data.View(shape, delay(m, sram.read.data, self._read_cycles - 1, name="old"))
         totals = Signal(shape, reset_less=True)
         for col in range(self._cols):
             m.submodules[f"pool{col}"] = pool = Pool(new_bits=self._sum_bits)

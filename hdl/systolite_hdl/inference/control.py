@@ -8,18 +8,35 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..common.axi import axi4_lite
+from ..common.pipeline import choose
 from ..config import Config
 from ..encoding import WORD_BYTES
-from ..operands import MEMORY_BITS, QUEUED_UNITS, TALLY_BITS, Unit
-from ..registers import ADDRESS_BITS, IDENTITY, OFFSETS, START, STATUS, STOP, Fault
-from .counters import ACTIVITY, Counters
-from .queue import COMPLETED
-
-SETUP = data.StructLayout(
-    dict.fromkeys(("base", "size", "program_start", "program_end"), MEMORY_BITS)
+from ..operands import QUEUED_UNITS, Unit
+from ..registers import (
+    ADDRESS_BITS,
+    CYCLE_KINDS,
+    IDENTITY,
+    OFFSETS,
+    START,
+    STATUS,
+    STOP,
+    Fault,
+    setting_values,
 )
-PROGRESS = data.StructLayout({"pc": MEMORY_BITS, "tag": TALLY_BITS, "completed": COMPLETED})
+from .counters import ACTIVITY, Counters
+from .queue import completed_layout
+
 EVENTS = data.StructLayout({"halted": 1, "interrupt": 1, "fault": Fault, "unit": Unit})
+
+
+def setup_layout(config: Config) -> data.StructLayout:
+    offsets = dict.fromkeys(("size", "program_start", "program_end"), config.memory_bits)
+    return data.StructLayout({"base": config.address_bits} | offsets)
+
+
+def progress_layout(config: Config) -> data.StructLayout:
+    places = {"pc": config.memory_bits, "tag": config.tally_bits}
+    return data.StructLayout(places | {"completed": completed_layout(config)})
 
 
 class Control(wiring.Component):
@@ -29,7 +46,7 @@ class Control(wiring.Component):
 
     The units work only while ``running``, and are held in reset otherwise, so every run starts
     clean however the last one ended. What they last reported stays readable. ``setup`` ignores
-    writes during a run.
+    writes during a run. A compact core reads zero for its progress and its split of cycles.
     """
 
     axi: Any
@@ -47,11 +64,11 @@ class Control(wiring.Component):
             {
                 "axi": In(axi4_lite(address_bits=ADDRESS_BITS)),
                 "irq": Out(1),
-                "setup": Out(SETUP),
+                "setup": Out(setup_layout(config)),
                 "running": Out(1),
                 "bus_idle": In(1),
                 "events": In(EVENTS),
-                "progress": In(PROGRESS),
+                "progress": In(progress_layout(config)),
                 "activity": In(ACTIVITY),
             }
         )
@@ -60,20 +77,22 @@ class Control(wiring.Component):
         m = Module()
         m.submodules.counters = counters = Counters()
         status = Signal(STATUS)
-        progress = Signal(PROGRESS)
+        progress = Signal.like(self.progress)
         enabled = Signal()
         pending = Signal()
         m.d.comb += [counters.running.eq(status.busy), counters.activity.eq(self.activity)]
         m.d.sync += self.irq.eq(enabled & pending)
 
-        self._answer_reads(
-            m,
-            {"identity": Const(IDENTITY), "status": status, "pc": progress.pc, "tag": progress.tag}
-            | {"interrupt_enable": enabled, "interrupt": pending}
-            | {name: self.setup[name] for name in SETUP.members}
-            | {name: counters.counts[name] for name, _ in counters.counts.shape()}
-            | {f"completed_{u.name.lower()}": progress.completed[u.value] for u in QUEUED_UNITS},
-        )
+        setup = {name: self.setup[name] for name in ("size", "program_start", "program_end")}
+        setup |= {"base": self.setup.base[:32], "base_high": self.setup.base[32:]}
+        values = {"identity": IDENTITY, "status": status, "cycles": counters.counts.cycles}
+        values |= {"interrupt_enable": enabled, "interrupt": pending}
+        if not self._config.compact:
+            values |= {"pc": progress.pc, "tag": progress.tag}
+            values |= {name: counters.counts[name] for name in CYCLE_KINDS}
+            for unit in QUEUED_UNITS:
+                values[f"completed_{unit.name.lower()}"] = progress.completed[unit.value]
+        self._answer_reads(m, values | setup | setting_values(self._config))
 
         bus = self.axi
         m.d.sync += bus.awready.eq(bus.awvalid & bus.wvalid & ~bus.awready & ~bus.bvalid)
@@ -83,13 +102,14 @@ class Control(wiring.Component):
         def written(name: str, byte: int = 0) -> Any:
             return bus.awready & (bus.awaddr[2:] == OFFSETS[name] // 4) & bus.wstrb[byte]
 
-        alignment = {"base": self._config.burst_bytes, "size": 1}
-        for name in SETUP.members:
-            zeros = exact_log2(alignment.get(name, WORD_BYTES))
+        steps = {"base": self._config.alignment, "program_start": WORD_BYTES}
+        steps["program_end"] = WORD_BYTES
+        for name, register in setup.items():
+            zeros = exact_log2(steps.get(name, 1))
             value = Cat(Const(0, zeros), bus.wdata[zeros:])
-            for byte in range(4):
-                with m.If(written(name, byte) & ~status.busy):
-                    m.d.sync += self.setup[name].word_select(byte, 8).eq(value.word_select(byte, 8))
+            for low in range(0, len(register), 8):
+                with m.If(written(name, low // 8) & ~status.busy):
+                    m.d.sync += register[low : low + 8].eq(value[low : low + 8])
         with m.If(written("interrupt_enable")):
             m.d.sync += enabled.eq(bus.wdata[0])
         with m.If(written("interrupt") & bus.wdata[0]):
@@ -121,11 +141,10 @@ class Control(wiring.Component):
         m.d.comb += bus.arready.eq(~bus.rvalid)
         with m.If(bus.arready):
             m.d.sync += bus.rvalid.eq(bus.arvalid)
-            with m.If(bus.arvalid), m.Switch(bus.araddr[2:]):
-                for name, value in values.items():
-                    with m.Case(OFFSETS[name] // 4):
-                        m.d.sync += bus.rdata.eq(value)
-                with m.Default():
-                    m.d.sync += bus.rdata.eq(0)
+            options: list[Any] = [0] * (1 << ADDRESS_BITS - 2)
+            for name, value in values.items():
+                options[OFFSETS[name] // 4] = value
+            with m.If(bus.arvalid):
+                m.d.sync += bus.rdata.eq(choose(bus.araddr[2:], options))
         with m.Elif(bus.rready):
             m.d.sync += bus.rvalid.eq(0)

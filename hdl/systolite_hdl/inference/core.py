@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, ResetInserter, Signal, Value
+from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, connect
 
@@ -10,18 +10,20 @@ from ..common.array import sum_bits
 from ..common.axi import axi4, axi4_lite
 from ..common.dma import LoadDma, StoreDma
 from ..common.fetcher import Fetcher
+from ..common.held_in_reset import HeldInReset
 from ..common.matrix_unit import MatrixUnit
 from ..common.memory_port import MemoryPort
-from ..common.pipeline import fires
+from ..common.pipeline import fires, skid
 from ..common.unified_buffer import UnifiedBuffer
-from ..config import PARAMETER_FIFO_ROWS, Config
-from ..operands import MEMORY_BITS, QUEUED_UNITS, Unit
+from ..config import Config
+from ..operands import QUEUED_UNITS, Unit
 from ..registers import ADDRESS_BITS, Fault
 from .accumulators import Accumulators
 from .activation import Activation
 from .control import Control
 from .data_setup import DataSetup
 from .sequencer import Sequencer
+from .serial_activation import SerialActivation
 from .weight_fetcher import WeightFetcher
 
 # Who shares each port, most urgent first. Data setup yields, as gaps cost it nothing but time.
@@ -30,6 +32,21 @@ BUFFER_READERS = (Unit.STORE, Unit.ACTIVATION, Unit.MATRIX)
 BUFFER_WRITERS = (Unit.ACTIVATION, Unit.LOAD)
 
 TRACE = data.StructLayout({"running": 1, "moving": 1, "retired": len(QUEUED_UNITS)})
+
+
+def accumulators_for(config: Config) -> Accumulators:
+    return Accumulators(
+        cols=config.cols,
+        rows=config.accumulator_rows,
+        fifo_rows=config.result_fifo_rows,
+        sum_bits=sum_bits(config.rows),
+        lead=MatrixUnit.latency_at(config.rows, config.cols),
+        read_cycles=1 if config.compact else 2,
+    )
+
+
+def activation_for(config: Config) -> Activation:
+    return SerialActivation(config) if config.compact else Activation(config)
 
 
 class Core(wiring.Component):
@@ -56,7 +73,7 @@ class Core(wiring.Component):
         super().__init__(
             {
                 "s_axi": In(axi4_lite(address_bits=ADDRESS_BITS)),
-                "m_axi": Out(axi4(address_bits=MEMORY_BITS, data_bytes=config.bus_bytes)),
+                "m_axi": Out(axi4(config)),
                 "irq": Out(1),
                 "trace": Out(wiring.Signature({k: Out(v) for k, v in TRACE.members.items()})),
             }
@@ -66,12 +83,10 @@ class Core(wiring.Component):
         m = Module()
         config = self._config
         m.submodules.control = control = Control(config)
-        m.submodules.memory_port = port = MemoryPort(
-            bus_bytes=config.bus_bytes, readers=len(MEMORY_READERS)
-        )
+        m.submodules.memory_port = port = MemoryPort(config, readers=len(MEMORY_READERS))
 
         def unit(name: str, component: Any) -> Any:
-            m.submodules[name] = ResetInserter(~control.running)(component)
+            m.submodules[name] = HeldInReset(component, when=~control.running)
             return component
 
         sequencer = unit("sequencer", Sequencer(config))
@@ -80,7 +95,7 @@ class Core(wiring.Component):
         weights = unit("weight_fetcher", WeightFetcher(config))
         parameters = unit(
             "parameter_fetcher",
-            Fetcher(bus_bytes=config.bus_bytes, row_bytes=config.cols, rows=PARAMETER_FIFO_ROWS),
+            Fetcher(config, row_bytes=config.cols, rows=config.prefetch_rows),
         )
         buffer = unit(
             "unified_buffer",
@@ -90,17 +105,8 @@ class Core(wiring.Component):
         matrix = unit(
             "matrix_unit", MatrixUnit(rows=config.rows, cols=config.cols, taps=config.taps)
         )
-        accumulators = unit(
-            "accumulators",
-            Accumulators(
-                cols=config.cols,
-                rows=config.accumulator_rows,
-                fifo_rows=config.result_fifo_rows,
-                sum_bits=sum_bits(config.rows),
-                lead=matrix.latency,
-            ),
-        )
-        activation = unit("activation", Activation(config))
+        accumulators = unit("accumulators", accumulators_for(config))
+        activation = unit("activation", activation_for(config))
 
         connect(m, wiring.flipped(self.s_axi), control.axi)
         connect(m, wiring.flipped(self.m_axi), port.axi)
@@ -118,7 +124,7 @@ class Core(wiring.Component):
         connect(m, sequencer.matrix, setup.i)
         connect(m, sequencer.activation, activation.i)
         connect(m, sequencer.store, store.i)
-        connect(m, weights.o, matrix.weights)
+        connect(m, weights.o if config.compact else skid(m, weights.o, name="row"), matrix.weights)
         connect(m, accumulators.o, activation.results)
 
         # A vector enters the array only when its weights are loaded and its sums have a place.

@@ -6,11 +6,12 @@ from amaranth import Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..common.buffer_reader import BufferReader, buffer_reader
 from ..common.bursts import lane_mask
-from ..common.loops import Loops
+from ..common.loops import loops_for
 from ..common.matrix_unit import vector
-from ..common.pipeline import Pipeline, fires
-from ..common.unified_buffer import BufferReader, buffer_read_port
+from ..common.pipeline import Pipeline, fires, registered, skid
+from ..common.unified_buffer import buffer_read_port
 from ..config import Config
 from ..encoding import layout
 from ..isa import Matmul
@@ -72,7 +73,7 @@ class DataSetup(wiring.Component):
             }
         )
         tag = data.StructLayout({"control": control, "inside": lanes})
-        m.submodules.reader = reader = BufferReader(config, lanes=lanes, tag=tag)
+        m.submodules.reader = reader = buffer_reader(config, lanes=lanes, tag=tag)
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
 
         points = self._walk(m)
@@ -106,12 +107,15 @@ class DataSetup(wiring.Component):
             reader.i.p.tag.control.eq(p.control),
             reader.i.p.tag.inside.eq(lane_mask(p.start, p.stop, lanes)),
         ]
-        self._pad(m, reader.o)
+        self._pad(m, reader.o if config.compact else skid(m, reader.o, name="word"))
         return m
 
     def _walk(self, m: Module) -> stream.Interface:
-        config, job = self._config, self.i.p
-        m.submodules.loops = loops = Loops(
+        config = self._config
+        # Compact loops keep no copy of a job, yet the sequencer must get on to the `activate`.
+        jobs = registered(m, self.i, name="job") if config.compact else self.i
+        job = jobs.p
+        m.submodules.loops = loops = loops_for(config)(
             levels=6,
             count_bits=len(job.rows),
             tracks=2,
@@ -130,8 +134,8 @@ class DataSetup(wiring.Component):
         m.d.comb += [
             loops.describe(counts=[*counts, job.groups], tracks=tracks),
             loops.i.p.tag.eq(job),
-            loops.i.valid.eq(self.i.valid),
-            self.i.ready.eq(loops.i.ready),
+            loops.i.valid.eq(jobs.valid),
+            jobs.ready.eq(loops.i.ready),
         ]
         return loops.o
 

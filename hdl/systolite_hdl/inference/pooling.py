@@ -32,10 +32,11 @@ class Pool(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        with m.If(self.first):
+        # One adder serves both: for a maximum it gives old - new - 1, whose sign compares them.
+        total = Signal(signed(33))
+        m.d.comb += total.eq(self.old + Mux(self.maximum, ~self.new, self.new))
+        with m.If(self.first | (self.maximum & (total < 0))):
             m.d.comb += self.o.eq(self.new)
-        with m.Elif(self.maximum):
-            m.d.comb += self.o.eq(Mux(self.new > self.old, self.new, self.old))
         with m.Else():
-            m.d.comb += self.o.eq(self.old + self.new)
+            m.d.comb += self.o.eq(Mux(self.maximum, self.old, total))
         return m

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Signal
+from amaranth import Module, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,10 +11,16 @@ from ..common.pipeline import choose
 from ..config import QUEUE_DEPTH, Config
 from ..encoding import layout, view
 from ..isa import INSTRUCTIONS, Opcode, Sync
-from ..operands import QUEUED_UNITS, TALLY_BITS, Unit
+from ..operands import QUEUED_UNITS, Unit
 
-COMPLETED = data.ArrayLayout(TALLY_BITS, len(QUEUED_UNITS))
-"""How many instructions each unit has completed."""
+
+def completed_layout(config: Config) -> data.ArrayLayout:
+    """How many instructions each unit has completed."""
+    return data.ArrayLayout(config.tally_bits, len(QUEUED_UNITS))
+
+
+def is_met(sync: Any, completed: Any) -> Value:
+    return choose(sync.on, list(completed)) >= sync.count
 
 
 def longest_layout(unit: Unit, config: Config) -> data.StructLayout:
@@ -43,7 +49,7 @@ class InstructionQueue(wiring.Component):
             {
                 "i": In(stream.Signature(self._width)),
                 "o": Out(stream.Signature(instruction)),
-                "completed": In(COMPLETED),
+                "completed": In(completed_layout(config)),
             }
         )
 
@@ -64,6 +70,5 @@ class InstructionQueue(wiring.Component):
             self.o.payload.eq(fifo.o.payload),
             fifo.o.ready.eq(met | (self.o.ready & ~waiting)),
         ]
-        reached = choose(sync.on, list(self.completed)) >= sync.count
-        m.d.sync += met.eq(waiting & reached & ~met)
+        m.d.sync += met.eq(waiting & is_met(sync, self.completed) & ~met)
         return m

@@ -7,8 +7,9 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from ..common.buffer_reader import BufferReader
 from ..common.pipeline import Pipeline, choose, fires
-from ..common.unified_buffer import BufferReader, buffer_read_port
+from ..common.unified_buffer import buffer_read_port
 from ..config import Config
 from ..encoding import layout
 from ..isa import Add

@@ -2,27 +2,38 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..common.bursts import read_port
 from ..common.fetcher import Fetcher
 from ..common.pipeline import choose
-from ..config import INSTRUCTION_FIFO_WORDS, Config
-from ..encoding import WORD_BITS, WORD_BYTES, is_legal, view, word_count
-from ..isa import INSTRUCTIONS, Opcode, Sync, Tag
-from ..operands import MEMORY_BITS, QUEUED_UNITS, TALLY_BITS, Unit
-from .queue import COMPLETED, InstructionQueue, longest_layout
+from ..config import Config
+from ..encoding import WORD_BYTES, is_legal, view, word_count
+from ..isa import INSTRUCTIONS, Instruction, Opcode, Sync, Tag
+from ..operands import QUEUED_UNITS, Unit
+from .queue import InstructionQueue, completed_layout, is_met, longest_layout
+
+
+def piece_bytes(config: Config) -> int:
+    """Bytes of the program that are taken in each cycle."""
+    return min(WORD_BYTES, config.bus_bytes)
+
+
+def pieces(form: type[Instruction], config: Config) -> int:
+    return word_count(form, config) * WORD_BYTES // piece_bytes(config)
 
 
 class Sequencer(wiring.Component):
     """Runs the program from ``start`` to ``end``, once, on leaving reset.
 
     Instructions are dealt in order, each to its unit's queue (``load``, ``weights`` and so on),
-    and the sequencer waits only if that queue is full. One of ``n`` words takes ``n + 2``
-    cycles, if the bus is a word wide. Each unit pulses its bit of ``retired`` on completing
-    an instruction.
+    and the sequencer waits only if that queue is full. One of ``n`` pieces takes ``n + 2``
+    cycles. Each unit pulses its bit of ``retired`` on completing an instruction.
+
+    A compact core has no queues: the sequencer waits until the unit takes the instruction, and
+    itself waits at each ``sync``.
 
     It stops for good at one of three outputs: ``halted``, ``illegal``, or ``overrun`` if the
     program ends without a ``halt``. ``pc`` is then the offset of the instruction at fault.
@@ -50,14 +61,14 @@ class Sequencer(wiring.Component):
         }
         super().__init__(
             {
-                "start": In(MEMORY_BITS),
-                "end": In(MEMORY_BITS),
-                "memory": Out(read_port(config.bus_bytes)),
+                "start": In(config.memory_bits),
+                "end": In(config.memory_bits),
+                "memory": Out(read_port(config)),
                 **queues,
                 "retired": In(len(QUEUED_UNITS)),
-                "completed": Out(COMPLETED),
-                "pc": Out(MEMORY_BITS),
-                "tag": Out(TALLY_BITS),
+                "completed": Out(completed_layout(config)),
+                "pc": Out(config.memory_bits),
+                "tag": Out(config.tally_bits),
                 "interrupt": Out(1),
                 "halted": Out(1),
                 "illegal": Out(1),
@@ -72,7 +83,7 @@ class Sequencer(wiring.Component):
         m = Module()
         config = self._config
         m.submodules.fetcher = fetcher = Fetcher(
-            bus_bytes=config.bus_bytes, row_bytes=WORD_BYTES, rows=INSTRUCTION_FIFO_WORDS
+            config, row_bytes=piece_bytes(config), rows=config.prefetch_rows
         )
         wiring.connect(m, fetcher.memory, wiring.flipped(self.memory))
         m.d.comb += [
@@ -80,27 +91,29 @@ class Sequencer(wiring.Component):
             fetcher.i.p.length.eq(self.end - self.start),
         ]
 
-        longest = max(word_count(form, config) for form in INSTRUCTIONS)
-        words = [Signal(WORD_BITS, name=f"word{n}", reset_less=True) for n in range(longest)]
-        bits = Cat(words)
+        longest = max(pieces(form, config) for form in INSTRUCTIONS)
+        taken = [
+            Signal(8 * piece_bytes(config), name=f"piece{n}", reset_less=True)
+            for n in range(longest)
+        ]
+        bits = Cat(taken)
         opcode = Signal(Opcode)
         m.d.comb += opcode.eq(bits[:8])
 
-        queues = [InstructionQueue(config, unit) for unit in QUEUED_UNITS]
-        for unit, queue in zip(QUEUED_UNITS, queues, strict=True):
-            m.submodules[f"{unit.name.lower()}_queue"] = queue
-            wiring.connect(m, queue.o, wiring.flipped(self.queue(unit)))
-            m.d.comb += [queue.i.payload.eq(bits), queue.completed.eq(self.completed)]
+        target = Signal(Unit)
+        offering = Signal()
+        deal = self._deal_directly if config.compact else self._deal_to_queues
+        ready = deal(m, bits, [offering & (target == unit) for unit in QUEUED_UNITS])
+        for unit in QUEUED_UNITS:
             with m.If(self.retired[unit.value]):
                 m.d.sync += self.completed[unit.value].eq(self.completed[unit.value] + 1)
 
         dealt = Signal()
-        unfinished = Signal(10)  # More than all the queues and pipelines can hold.
+        unfinished = Signal(4 if config.compact else 10)  # More than all the units can hold.
         m.d.sync += unfinished.eq(unfinished + dealt - sum(self.retired))
 
-        count = Signal(range(longest + 1))  # Words of this instruction taken so far.
+        count = Signal(range(longest + 1))  # Pieces of this instruction taken so far.
         exhausted = Signal()
-        target = Signal(Unit)
         with m.FSM():
             with m.State("START"):
                 m.d.comb += fetcher.i.valid.eq(self.start < self.end)
@@ -111,10 +124,10 @@ class Sequencer(wiring.Component):
                 m.d.comb += [fetcher.o.ready.eq(1), self.overrun.eq(exhausted)]
                 with m.If(fetcher.o.valid):
                     m.d.sync += [count.eq(count + 1), exhausted.eq(fetcher.o.p.last)]
-                    for n, word in enumerate(words):
+                    for n, piece in enumerate(taken):
                         with m.If(count == n):
-                            m.d.sync += word.eq(fetcher.o.p.data)
-                    with m.If(self._is_last_word(m, count, fetcher.o.p.data[:8])):
+                            m.d.sync += piece.eq(fetcher.o.p.data)
+                    with m.If(self._is_last_piece(m, count, fetcher.o.p.data[:8])):
                         m.next = "CHECK"
 
             with m.State("CHECK"):
@@ -128,10 +141,11 @@ class Sequencer(wiring.Component):
             with m.State("DEAL"):
                 finished = Signal()
                 with m.If(target != Unit.SEQUENCER):
-                    ready = choose(target.as_value(), [queue.i.ready for queue in queues])
-                    m.d.comb += [finished.eq(ready), dealt.eq(ready & (opcode != Opcode.SYNC))]
-                    for unit, queue in zip(QUEUED_UNITS, queues, strict=True):
-                        m.d.comb += queue.i.valid.eq(target == unit)
+                    m.d.comb += [
+                        offering.eq(1),
+                        finished.eq(choose(target.as_value(), ready)),
+                        dealt.eq(finished & (opcode != Opcode.SYNC)),
+                    ]
                 with m.Elif(opcode == Opcode.HALT):
                     m.d.comb += self.halted.eq(unfinished == 0)
                 with m.Elif(opcode == Opcode.INTERRUPT):
@@ -141,21 +155,45 @@ class Sequencer(wiring.Component):
                     with m.If(opcode == Opcode.TAG):
                         m.d.sync += self.tag.eq(view(Tag, config, bits).value)
                 with m.If(finished):
-                    m.d.sync += [count.eq(0), self.pc.eq(self.pc + count * WORD_BYTES)]
+                    m.d.sync += [count.eq(0), self.pc.eq(self.pc + count * piece_bytes(config))]
                     m.next = "FETCH"
 
             with m.State("ILLEGAL"):
                 m.d.comb += self.illegal.eq(1)
         return m
 
-    def _is_last_word(self, m: Module, count: Signal, low_byte: Any) -> Any:
-        """The first word's opcode gives the length. An unknown one is a word long."""
+    def _deal_to_queues(self, m: Module, bits: Value, offers: list[Value]) -> list[Value]:
+        """Offers ``bits`` to the units, and gives for each whether it takes them."""
+        ready = []
+        for unit, offer in zip(QUEUED_UNITS, offers, strict=True):
+            queue = InstructionQueue(self._config, unit)
+            m.submodules[f"{unit.name.lower()}_queue"] = queue
+            wiring.connect(m, queue.o, wiring.flipped(self.queue(unit)))
+            m.d.comb += [
+                queue.i.valid.eq(offer),
+                queue.i.payload.eq(bits),
+                queue.completed.eq(self.completed),
+            ]
+            ready.append(queue.i.ready)
+        return ready
+
+    def _deal_directly(self, m: Module, bits: Value, offers: list[Value]) -> list[Value]:
+        sync = view(Sync, self._config, bits)
+        waiting = sync.opcode == Opcode.SYNC
+        met = is_met(sync, self.completed)
+        ports = [self.queue(unit) for unit in QUEUED_UNITS]
+        for port, offer in zip(ports, offers, strict=True):
+            m.d.comb += [port.valid.eq(offer & ~waiting), port.payload.eq(bits)]
+        return [Mux(waiting, met, port.ready) for port in ports]
+
+    def _is_last_piece(self, m: Module, count: Signal, low_byte: Any) -> Any:
+        """The opcode gives the length. An unknown one is a piece long."""
         length = Signal.like(count, init=1)
         known = Signal.like(count)
         with m.If(count != 0):
             m.d.comb += length.eq(known)
         for form in INSTRUCTIONS:
             with m.If((count == 0) & (low_byte == form.opcode.value)):
-                m.d.comb += length.eq(word_count(form, self._config))
+                m.d.comb += length.eq(pieces(form, self._config))
         m.d.sync += known.eq(length)
         return count + 1 == length

@@ -33,7 +33,7 @@ class WeightFetcher(wiring.Component):
             {
                 "i": In(stream.Signature(layout(ReadWeights, config))),
                 "o": Out(stream.Signature(weight_row(config.cols))),
-                "memory": Out(read_port(config.bus_bytes)),
+                "memory": Out(read_port(config)),
                 "done": Out(1),
             }
         )
@@ -42,10 +42,11 @@ class WeightFetcher(wiring.Component):
         m = Module()
         config = self._config
         m.submodules.weight_fifo = fetcher = Fetcher(
-            bus_bytes=config.bus_bytes, row_bytes=config.cols, rows=config.weight_fifo_rows
+            config, row_bytes=config.cols, rows=config.weight_fifo_rows
         )
         # The tile depth of each instruction that still has rows in the FIFO.
-        m.submodules.depths = depths = Fifo(len(self.i.p.depth), depth=QUEUE_DEPTH)
+        ahead = 1 if config.compact else QUEUE_DEPTH
+        m.submodules.depths = depths = Fifo(len(self.i.p.depth), depth=ahead)
         wiring.connect(m, fetcher.memory, wiring.flipped(self.memory))
 
         row = Signal(range(config.rows + 1), init=1)

@@ -18,7 +18,6 @@ from .operations import Image
 
 Box = tuple[range, range, range]
 """Rows, columns and channels of an image."""
-MOST_TURNS = 0xFFFF
 
 
 @dataclass(frozen=True)
@@ -149,7 +148,7 @@ class Emitter:
             [(1, 0, 0)] * 2 + loops
         )[-2:]
         for n in range(count):
-            for part in split(range(rows), MOST_TURNS):
+            for part in split(range(rows), self.config.most_turns):
                 transfer = form(
                     memory=home.corner(view.box) + n * memory_jump + part.start * memory_step,
                     buffer=view.address + n * buffer_jump + part.start * buffer_step,

@@ -7,7 +7,7 @@ import numpy as np
 
 from systolite_hdl import isa
 
-from .emitter import MOST_TURNS, Emitter, split
+from .emitter import Emitter, split
 from .operations import Elementwise
 
 
@@ -20,8 +20,8 @@ def lower_elementwise(op: Elementwise, emitter: Emitter) -> None:
     room = emitter.staging_bytes // staged if staged else emitter.config.buffer_bytes
     height, width, channels = op.target.shape
     run = min(channels, room)
-    cols = min(width, room // run, MOST_TURNS)
-    rows = min(height, room // (run * cols), MOST_TURNS)
+    cols = min(width, room // run, emitter.config.most_turns)
+    rows = min(height, room // (run * cols), emitter.config.most_turns)
 
     for block in itertools.product(
         split(range(height), rows), split(range(width), cols), split(range(channels), run)

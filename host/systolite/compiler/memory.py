@@ -11,7 +11,7 @@ class MemoryMap:
     """Hands out addresses. Every tensor must be reserved before the first constant is added."""
 
     def __init__(self, config: Config) -> None:
-        self._alignment = max(config.cols, config.bus_bytes, 8)
+        self._config = config
         self._tensors: dict[Tensor, int] = {}
         self._constants: dict[bytes, int] = {}
         self.image_address = 0
@@ -42,4 +42,10 @@ class MemoryMap:
     def _padded(self, length: int) -> int:
         if self.size + length > MOST_MEMORY:
             raise SystoliteError(f"the program needs over {MOST_MEMORY >> 20} MiB of memory.")
-        return length + -length % self._alignment
+        padded = length + -length % self._config.alignment
+        if (self.size + padded) >> self._config.memory_bits:
+            raise SystoliteError(
+                f"the program needs over {1 << self._config.memory_bits:,} bytes of memory, which "
+                f"is all that memory_bits = {self._config.memory_bits} can address."
+            )
+        return padded

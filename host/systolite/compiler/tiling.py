@@ -8,7 +8,7 @@ import numpy as np
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
 
-from .emitter import MOST_TURNS, Emitter
+from .emitter import Emitter
 from .operations import Filter
 
 BLOCK_CYCLES = 30
@@ -47,13 +47,14 @@ def choose(op: Filter, emitter: Emitter) -> Tiling:
     config = emitter.config
     tall, wide, depth, channels = op.weights.shape
     reads, writes = emitter.is_staged(op.sources[0]), emitter.is_staged(op.target)
+    most = config.most_turns
     options = [
-        _even_shares(len(op.rows), config.accumulator_rows),
-        _even_shares(len(op.cols), config.accumulator_rows),
-        _halvings(channels, config.cols, wanted=reads or writes or channels > MOST_TURNS),
-        _halvings(tall, 1, wanted=reads),
-        _halvings(wide, 1, wanted=reads),
-        _halvings(depth, config.rows, wanted=reads),
+        _even_shares(len(op.rows), min(config.accumulator_rows, most)),
+        _even_shares(len(op.cols), min(config.accumulator_rows, most)),
+        _halvings(channels, config.cols, wanted=reads or writes or channels > most),
+        _halvings(tall, 1, wanted=reads or tall > most),
+        _halvings(wide, 1, wanted=reads or wide > most),
+        _halvings(depth, config.rows, wanted=reads or wide * depth > most),
         [0, 1] if op.depthwise else [0],
     ]
     grid = np.meshgrid(*options, indexing="ij", sparse=True)
@@ -90,20 +91,21 @@ def _price(op: Filter, emitter: Emitter, *choice: Any) -> Any:
     groups, pixels = ceil_div(channels, config.cols), rows * cols
 
     if op.depthwise:
-        passes = []
+        passes, sweeps = [], []
         for axis, along, across, kernel, other in (
             (1, cols, rows, kernel_cols, kernel_rows),
             (0, rows, cols, kernel_rows, kernel_cols),
         ):
             taps = filter_taps(op, config, axis)
             sweep = (along - 1) * window.stride[axis] + taps if taps > 1 else along
+            sweeps.append(sweep)
             passes.append(other * ceil_div(kernel, taps) * np.maximum(sweep * across, 4))
         array = groups * np.where(downward, passes[1], passes[0])
         weights = groups * kernel_rows * kernel_cols
-        chunks = 1
+        turns = np.where(downward, sweeps[1], sweeps[0])
     else:
         packed = window.dilation[1] == 1
-        chunks = ceil_div(kernel_cols * depth if packed else depth, config.rows)
+        turns = chunks = ceil_div(kernel_cols * depth if packed else depth, config.rows)
         weights = groups * kernel_rows * kernel_cols * depth
         tiles = groups * kernel_rows * chunks * (1 if packed else kernel_cols)
         array = np.maximum(tiles * np.maximum(pixels, 4), weights)
@@ -131,7 +133,9 @@ def _price(op: Filter, emitter: Emitter, *choice: Any) -> Any:
         store = written / config.bus_bytes + RUN_CYCLES * runs
 
     fits = pixels * np.where(slices > 1, groups, 1) <= config.accumulator_rows
-    fits = fits & (staged <= emitter.staging_bytes) & (np.maximum(groups, chunks) <= MOST_TURNS)
+    fits = fits & (staged <= emitter.staging_bytes)
+    for count in (groups, turns, kernel_rows, kernel_cols):
+        fits = fits & (count <= config.most_turns)
     block = np.maximum(slices * np.maximum(array, bus), store) + slices * BLOCK_CYCLES
     # Where the array is the limit anyway, less traffic and whole rows are still worth a little.
     block = block + 0.05 * (slices * bus + store) + 0.1 * rows * (cols < len(op.cols))

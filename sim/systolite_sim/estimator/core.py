@@ -5,17 +5,18 @@ from collections.abc import Sequence
 import simpy
 
 from systolite_hdl import isa
+from systolite_hdl.common.buffer_reader import BufferReader, CompactBufferReader
 from systolite_hdl.common.fifo import Fifo
 from systolite_hdl.common.matrix_unit import MatrixUnit
-from systolite_hdl.common.unified_buffer import BufferReader
-from systolite_hdl.config import INSTRUCTION_FIFO_WORDS, PARAMETER_FIFO_ROWS, QUEUE_DEPTH, Config
+from systolite_hdl.config import QUEUE_DEPTH, Config
 from systolite_hdl.encoding import WORD_BYTES, word_count
 from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.inference.activation import Activation, wide_bytes
 from systolite_hdl.inference.data_setup import DataSetup
 from systolite_hdl.inference.queue import InstructionQueue
 from systolite_hdl.inference.residual_add import ResidualAdd
-from systolite_hdl.inference.sequencer import Sequencer
+from systolite_hdl.inference.sequencer import Sequencer, piece_bytes
+from systolite_hdl.inference.serial_activation import SerialActivation
 from systolite_hdl.operands import QUEUED_UNITS, Unit
 
 from ..machine import MEMORY_LATENCY, Hang, Timing
@@ -27,6 +28,8 @@ COUNT_CYCLES = 2
 """From a unit's `done` pulse to the count that `sync` sees."""
 HALT_CYCLES = 3
 """From the last count to the `done` bit."""
+USUAL_SHIFT = 8
+"""A compact core takes a cycle for each bit of an exponent, and the estimator reads none."""
 
 
 def estimate(
@@ -40,11 +43,13 @@ class _Core:
     def __init__(self, config: Config, latency: int) -> None:
         self.config, self.latency = config, latency
         self.env = env = simpy.Environment()
-        self.bus = bus = ReadBus(env, latency)
-        self.code = Fetcher(env, bus, config, Unit.SEQUENCER, WORD_BYTES, INSTRUCTION_FIFO_WORDS)
+        self.bus = bus = ReadBus(env, config, latency)
+        self.code = Fetcher(
+            env, bus, config, Unit.SEQUENCER, piece_bytes(config), config.prefetch_rows
+        )
         self.weights = Fetcher(env, bus, config, Unit.WEIGHTS, config.cols, config.weight_fifo_rows)
         self.parameters = Fetcher(
-            env, bus, config, Unit.PARAMETERS, config.cols, PARAMETER_FIFO_ROWS
+            env, bus, config, Unit.PARAMETERS, config.cols, config.prefetch_rows
         )
         self.queues = {unit: simpy.Store(env, QUEUE_DEPTH) for unit in QUEUED_UNITS}
         self.retired: dict[Unit, list[int]] = {unit: [] for unit in QUEUED_UNITS}
@@ -54,6 +59,7 @@ class _Core:
         self.loaded, self.swapped = simpy.Container(env), simpy.Container(env)
         self.results = simpy.Container(env)
         self.result_room = simpy.Container(env, init=config.result_fifo_rows)
+        self.read_cycles = CompactBufferReader.CYCLES if config.compact else 1
         self.stolen_reads = 0  # Cycles of the buffer's read port that data setup has yielded.
 
     def run(self, program: Sequence[isa.Instruction]) -> Timing:
@@ -75,11 +81,21 @@ class _Core:
             yield env.timeout(Sequencer.DECODE_CYCLES)
             if job.queue in dealt:
                 yield self.queues[job.queue].put((number, job, env.now + 1))
+                if self.config.compact:
+                    yield from self.until_taken(job, dealt)
                 dealt[job.queue] += not isinstance(job, isa.Sync)
             elif isinstance(job, isa.Halt | isa.Interrupt):
                 for unit, count in dealt.items():
                     yield from self.until(unit, count)
         return env.now + HALT_CYCLES
+
+    def until_taken(self, job: isa.Instruction, dealt: dict[Unit, int]) -> Process:
+        """With no queues, an instruction stays in the sequencer while its unit needs it."""
+        if isinstance(job, isa.Sync):
+            yield from self.until(job.on, job.count)
+        else:
+            copied = isinstance(job, isa.Matmul | isa.Fetch)
+            yield from self.until(job.queue, dealt[job.queue] + (not copied))
 
     def until(self, unit: Unit, count: int) -> Process:
         while len(self.retired[unit]) < count:
@@ -119,6 +135,9 @@ class _Core:
                 return (yield from self.parameters.fetch(job.memory, job.length))
             case isa.Transfer():
                 return (yield from self.transfer(job))
+            case isa.Requantize() if self.config.compact:
+                yield from self.requantize_serially(job)
+                return 0
             case isa.Requantize():
                 yield from self.requantize(job)
                 return Activation.LATENCY - 1
@@ -138,7 +157,7 @@ class _Core:
                     end = beats + (yield from self.bus.request(Unit.LOAD, beats))
                 else:
                     self.stolen_reads += beats
-                    yield self.env.timeout(max(beats + 1, self.latency // 5))
+                    yield self.env.timeout(max(beats * self.read_cycles + 1, self.latency // 5))
                     end = BufferReader.LATENCY + self.latency + 2
         return end
 
@@ -159,7 +178,7 @@ class _Core:
         while True:
             number, job, first_at = yield self.matmuls.get()
             yield env.timeout(max(first_at - env.now, 0))
-            reads, sums = job.rows * job.cols, _sums(job)
+            reads, sums = job.rows * job.cols * self.read_cycles, _sums(job)
             for tile in range(job.groups * job.tiles):
                 yield self.loaded.get(1)
                 self.swapped.put(1)
@@ -207,6 +226,22 @@ class _Core:
                     self.stolen_reads += 2 * count
                     yield env.timeout(count * max(steps, 2))
                 left -= count
+
+    def requantize_serially(self, job: isa.Requantize) -> Process:
+        cols, positions = self.config.cols, job.outer * job.inner
+        activate = job if isinstance(job, isa.Activate) else None
+        cycles = SerialActivation.VALUE_CYCLES + USUAL_SHIFT
+        cycles += 3 * activate.wide if activate else SerialActivation.ADD_CYCLES + USUAL_SHIFT
+        for first in range(0, job.channels, cols):
+            for position in range(positions):
+                if (activate and (activate.each_vector or not position)) or not first + position:
+                    yield from self.parameters.take(isa.CHANNEL_ROWS * cols)
+                    yield self.env.timeout(isa.CHANNEL_ROWS * (cols - 1))
+                if activate:
+                    yield self.results.get(1)
+                yield self.env.timeout(cycles * min(cols, job.channels - first))
+                if activate:
+                    self.result_room.put(1)
 
 
 def _sums(job: isa.Matmul) -> int:

@@ -7,7 +7,7 @@ import simpy
 
 from systolite_hdl.common.fetcher import fifo_beats
 from systolite_hdl.common.fifo import Fifo
-from systolite_hdl.common.memory_port import OUTSTANDING, READ_OVERHEAD
+from systolite_hdl.common.memory_port import READ_OVERHEAD
 from systolite_hdl.config import Config
 from systolite_hdl.inference.core import MEMORY_READERS
 from systolite_hdl.operands import Unit
@@ -33,10 +33,10 @@ def bursts(config: Config, address: int, length: int) -> Iterator[tuple[int, int
 class ReadBus:
     """A few bursts are in flight at once, and their beats come back in order, one a cycle."""
 
-    def __init__(self, env: simpy.Environment, latency: int) -> None:
+    def __init__(self, env: simpy.Environment, config: Config, latency: int) -> None:
         self._env, self._latency = env, latency
         # The list of bursts in flight holds one more than its depth, and one more is chosen.
-        self._places = simpy.PriorityResource(env, OUTSTANDING + 2)
+        self._places = simpy.PriorityResource(env, config.bursts_in_flight + 2)
         self._free_at = 0.0
 
     def request(self, unit: Unit, beats: int) -> Process:
@@ -58,7 +58,7 @@ class Fetcher:
         self, env: simpy.Environment, bus: ReadBus, config: Config, unit: Unit, row: int, rows: int
     ) -> None:
         self._env, self._bus, self._config, self._unit = env, bus, config, unit
-        beats = fifo_beats(bus_bytes=config.bus_bytes, row_bytes=row, rows=rows)
+        beats = fifo_beats(config, row_bytes=row, rows=rows)
         self._latency = Fifo.latency_at(beats)
         self._bytes_a_cycle = min(row, config.bus_bytes)
         self._room = simpy.Container(env, init=beats * config.bus_bytes)

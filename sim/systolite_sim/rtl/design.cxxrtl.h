@@ -12,7 +12,7 @@ class Design : public Pins {
  public:
   Design() {
 #define PIN(name, mangled) name = pin(core->mangled);
-#include "pins.h"
+#include "pin_list.h"
 #undef PIN
   }
 

@@ -9,7 +9,7 @@ class Design : public Pins {
  public:
   Design() {
 #define PIN(name, mangled) name = {&core.name, sizeof core.name};
-#include "pins.h"
+#include "pin_list.h"
 #undef PIN
   }
 

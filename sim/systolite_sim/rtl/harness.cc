@@ -1,40 +1,10 @@
 // The world around the simulated core: its memory, its host and a watchdog, behind a C API.
-//
-// Built with either CXXRTL or Verilator. The generated "pins.h" lists the ports as
-// PIN(verilog_name, cxxrtl_name), and the chosen design.*.h says how to clock them.
 
-#include <algorithm>
-#include <cstdint>
-#include <cstring>
+#include "pins.h"
+
 #include <deque>
 #include <random>
 #include <vector>
-
-// One port of the design. Both simulators keep ports as little-endian integers.
-struct Pin {
-  void *bytes = nullptr;
-  size_t size = 0;
-
-  uint32_t get() const {
-    uint32_t value = 0;
-    std::memcpy(&value, bytes, std::min(size, sizeof value));
-    return value;
-  }
-  void set(uint32_t value) { std::memcpy(bytes, &value, std::min(size, sizeof value)); }
-  uint8_t *lanes() { return static_cast<uint8_t *>(bytes); }
-};
-
-struct Pins {
-#define PIN(name, mangled) Pin name;
-#include "pins.h"
-#undef PIN
-};
-
-#ifdef VERILATED
-#include "design.verilator.h"
-#else
-#include "design.cxxrtl.h"
-#endif
 
 // Mirrored by `_World` in machine.py.
 struct World {

@@ -33,22 +33,6 @@ class _World(ctypes.Structure):
     ]
 
 
-def _load(path: str) -> Any:
-    library = ctypes.CDLL(path)
-    for name, result, arguments in (
-        ("new", c_void_p, []),
-        ("delete", None, []),
-        ("write", None, [c_uint32, c_uint32]),
-        ("read", c_uint32, [c_uint32]),
-        ("run", ctypes.c_int, [c_uint64]),
-        ("cycle", c_uint64, []),
-        ("retirements", c_uint64, [c_void_p]),
-    ):
-        function = getattr(library, f"harness_{name}")
-        function.restype, function.argtypes = result, [c_void_p, *arguments]
-    return library
-
-
 class RtlMachine(Machine):
     """The whole core, simulated cycle by cycle at its AXI ports.
 
@@ -71,8 +55,17 @@ class RtlMachine(Machine):
     ) -> None:
         super().__init__(config, memory_bytes)
         simulator = simulator or build.default_simulator()
-        path = build.library(config, simulator=simulator, waves=waves, announce=announce)
-        self._library = _load(str(path))
+        design = build.core_design(config)
+        self._library = build.load(
+            build.library(design, simulator=simulator, waves=waves, announce=announce),
+            harness_new=(c_void_p, c_void_p),
+            harness_delete=(None, c_void_p),
+            harness_write=(None, c_void_p, c_uint32, c_uint32),
+            harness_read=(c_uint32, c_void_p, c_uint32),
+            harness_run=(ctypes.c_int, c_void_p, c_uint64),
+            harness_cycle=(c_uint64, c_void_p),
+            harness_retirements=(c_uint64, c_void_p, c_void_p),
+        )
         self._on_cycle = on_cycle
         self._span = (0, 0)
         self._wave_error: BaseException | None = None
@@ -125,10 +118,11 @@ class RtlMachine(Machine):
             raise Hang(self._unfinished().values())
         if status.fault is not Fault.NONE:
             raise CoreFault(status.fault, status.unit, self._locate(status.unit))
+        counted = () if self.config.compact else registers.CYCLE_KINDS
         return Timing(
             cycles=self.read_register("cycles"),
             retired=self._retired(),
-            counters={name: self.read_register(name) for name in registers.CYCLE_KINDS},
+            counters={name: self.read_register(name) for name in counted},
         )
 
     def _run_to_end(self) -> tuple[Any, bool]:
@@ -155,7 +149,7 @@ class RtlMachine(Machine):
 
     def _unfinished(self) -> dict[Unit, Numbered]:
         """Each unit's first instruction that did not complete or pass."""
-        done = {u: self.read_register(f"completed_{u.name.lower()}") for u in QUEUED_UNITS}
+        done = {unit: len(cycles) for unit, cycles in self._retired().items()}
         seen = dict.fromkeys(QUEUED_UNITS, 0)
         stuck: dict[Unit, Numbered] = {}
         start, end = self._span
@@ -173,4 +167,6 @@ class RtlMachine(Machine):
     def _locate(self, culprit: Unit) -> str:
         if stuck := self._unfinished().get(culprit):
             return f"near instruction {stuck[0]}, `{format_instruction(stuck[1])}`."
+        if self.config.compact:
+            return "at a place that a compact core does not record."
         return f"with the sequencer at offset {self.read_register('pc'):#x}."

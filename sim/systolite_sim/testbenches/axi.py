@@ -14,7 +14,7 @@ from .reference import Bytes
 from .streams import Held
 
 
-def _stall(bench: Bench, model: Any, *, sends: tuple[str, ...]) -> None:
+def stall(bench: Bench, model: Any, *, sends: tuple[str, ...]) -> None:
     """Gives the channels that a model sends on the idle pattern, and the others back-pressure."""
     for name in ("aw", "w", "b", "ar", "r"):
         side = model.read_if if name in ("ar", "r") else model.write_if
@@ -23,7 +23,7 @@ def _stall(bench: Bench, model: Any, *, sends: tuple[str, ...]) -> None:
             getattr(side, f"{name}_channel").set_pause_generator(bench.random.pauses(pattern))
 
 
-def _quieten(bench: Bench) -> None:
+def quieten(bench: Bench) -> None:
     logging.getLogger(f"cocotb.{bench.dut._name}").setLevel(logging.WARNING)
 
 
@@ -34,7 +34,8 @@ def _held(bench: Bench, channel: str, *fields: str) -> Held:
 class AxiMemory(Agent):
     """A slave that holds ``contents`` at ``base``, and checks that the master keeps the rules.
 
-    Offsets in ``broken`` answer with an error. ``open_bursts`` counts those not yet answered.
+    cocotbext-axi checks ``wlast`` and the 4 KiB rule. Offsets in ``broken`` answer with an error.
+    ``open_bursts`` counts those not yet answered.
     """
 
     def __init__(self, bench: Bench, prefix: str, contents: Bytes, base: int) -> None:
@@ -43,12 +44,12 @@ class AxiMemory(Agent):
         self.broken = range(0)
         self.open_bursts = 0
         self._prefix = prefix
-        _quieten(bench)
+        quieten(bench)
         slave: Any = AxiSlave(AxiBus.from_prefix(bench.dut, prefix), bench.dut.clk, target=self)
         # Deep queues leave it to the master to limit the bursts in flight.
         for channel in (slave.read_if.ar_channel, slave.write_if.b_channel):
             channel.queue_occupancy_limit = 16
-        _stall(bench, slave, sends=("b", "r"))
+        stall(bench, slave, sends=("b", "r"))
         self._requests = {
             f"{prefix}_{name}addr": _held(bench, f"{prefix}_{name}", "addr", "len")
             for name in ("ar", "aw")
@@ -63,6 +64,9 @@ class AxiMemory(Agent):
                 self.open_bursts += 1
                 if not 0 <= bench.get(port) - self.base < len(self.contents):
                     bench.fail(f"{port} is {bench.get(port):#x}, expected an address in memory")
+                length = port.replace("addr", "len")
+                if bench.get(length) >= bench.config.burst_beats:
+                    bench.fail(f"{length} is {bench.get(length)}, expected a shorter burst")
         self._data.fires()
         self.open_bursts -= self._b.fires()
         self.open_bursts -= self._r.fires() and bench.get(f"{self._prefix}_rlast")
@@ -79,7 +83,7 @@ class AxiMemory(Agent):
 
     def _offsets(self, address: int, length: int) -> slice:
         start = address - self.base
-        if start in self.broken:
+        if max(start, self.broken.start) < min(start + length, self.broken.stop):
             raise OSError("the slave turns any exception into an error response")
         return slice(start, start + length)
 
@@ -89,9 +93,9 @@ class Host(Agent):
 
     def __init__(self, bench: Bench, prefix: str) -> None:
         super().__init__(bench)
-        _quieten(bench)
+        quieten(bench)
         self.master: Any = AxiLiteMaster(AxiLiteBus.from_prefix(bench.dut, prefix), bench.dut.clk)
-        _stall(bench, self.master, sends=("aw", "w", "ar"))
+        stall(bench, self.master, sends=("aw", "w", "ar"))
         self._replies = [_held(bench, f"{prefix}_b"), _held(bench, f"{prefix}_r", "data")]
 
     def sample(self) -> None:

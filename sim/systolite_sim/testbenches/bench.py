@@ -18,7 +18,7 @@ from cocotb.simtime import get_sim_time
 from cocotb.triggers import RisingEdge, Timer
 
 from systolite_hdl.config import Config
-from systolite_hdl.verilog import port_name
+from systolite_hdl.hierarchy import port_name
 
 from .scoreboard import Codec, Mismatch, Sample
 from .stimulus import PATTERNS, Random

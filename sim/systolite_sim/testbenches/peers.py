@@ -62,17 +62,17 @@ class BufferWrites(Sink):
 class MemoryReads(Sink):
     """Answers on a block's ``memory`` read port. ``beats`` is the stream that carries the data."""
 
-    def __init__(self, bench: Bench, contents: Bytes, bus_bytes: int) -> None:
+    def __init__(self, bench: Bench, contents: Bytes) -> None:
         super().__init__(bench, "memory_request")
-        self._contents, self._bus_bytes = contents, bus_bytes
+        self._contents = contents
         self.beats = Source(bench, "memory_response")
 
     def take(self) -> Any:
         burst = self.bench.get(self.payload)
-        run = reference.extent(burst, self._bus_bytes)
+        run = reference.extent(burst, self.bench.config)
         if not run or run.stop > len(self._contents):
             self.bench.fail(f"{self.payload} is {burst}, expected a burst inside memory")
-        self.beats.items += reference.read_beats(burst, self._contents, self._bus_bytes)
+        self.beats.items += reference.read_beats(burst, self._contents, self.bench.config)
         return burst
 
 

@@ -15,13 +15,16 @@ from systolite_hdl.operands import UNIT, Unit
 PATTERNS = ("never", "random", "bursty")
 """When a stream pauses: not at all, in half of the cycles, or for long stretches."""
 
+COMPACT: dict[str, Any] = {"compact": True, "bus_bytes": 2, "burst_beats": 1, "address_bits": 17}
+"""The settings of the smallest kind of core."""
+
 T = TypeVar("T")
 Form = TypeVar("Form", bound=isa.Instruction)
 
 
-def small_config(rows: int, cols: int, **settings: int) -> dict[str, Any]:
+def small_config(rows: int, cols: int, **settings: Any) -> dict[str, Any]:
     """Arguments for a block of a core whose memories are small enough to fill quickly."""
-    small = {"buffer_bytes": 1024, "accumulator_rows": 16}
+    small: dict[str, Any] = {"buffer_bytes": 1024, "accumulator_rows": 16}
     small |= {"result_fifo_rows": 4, "weight_fifo_rows": 8}
     return {"config": Config(rows=rows, cols=cols, **small | settings)}
 

@@ -11,8 +11,9 @@ from ..streams import Sink, Source
 DESIGN = Accumulators
 VARIANTS = {
     f"lead-{lead}": {"cols": 2, "rows": 8, "fifo_rows": fifo_rows, "sum_bits": bits, "lead": lead}
+    | {"read_cycles": read_cycles}
     # Sums of 32 bits make the totals wrap.
-    for lead, fifo_rows, bits in ((2, 32, 32), (7, 4, 18))
+    for lead, fifo_rows, bits, read_cycles in ((2, 32, 32, 2), (7, 4, 18, 2), (5, 16, 17, 1))
 }
 
 

@@ -1,6 +1,6 @@
 """The buffer reader: words and tags stay together however either side stalls."""
 
-from systolite_hdl.common.unified_buffer import BufferReader
+from systolite_hdl.common.buffer_reader import BufferReader, CompactBufferReader, buffer_reader
 
 from .. import reference
 from ..bench import CROSSED, Bench, testbench
@@ -8,11 +8,14 @@ from ..peers import BufferReads
 from ..stimulus import small_config
 from ..streams import Sink, Source
 
-DESIGN = BufferReader
-VARIANTS = {"4-lanes": small_config(4, 4) | {"lanes": 4, "tag": 7}}
+DESIGN = buffer_reader
+VARIANTS = {
+    name: small_config(4, 4, compact=compact) | {"lanes": 4, "tag": 7}
+    for name, compact in (("4-lanes", False), ("compact", True))
+}
 
 
-@testbench(cycles=1500, stalls=CROSSED)
+@testbench(cycles=2500, stalls=CROSSED)
 async def keeps_words_with_their_tags(bench: Bench) -> None:
     random, lanes = bench.random, bench.arguments["lanes"]
     contents = BufferReads(bench).contents.view("i1")
@@ -26,6 +29,8 @@ async def keeps_words_with_their_tags(bench: Bench) -> None:
         words.append({"data": data, "tag": tag})
     source, sink = Source(bench, "i", reads), Sink(bench, "o", words)
     await bench.finish()
-    if bench.idle == bench.backpressure == "never":
+    if bench.idle == bench.backpressure == "never" and bench.config.compact:
+        sink.check_gaps(CompactBufferReader.CYCLES)
+    elif bench.idle == bench.backpressure == "never":
         bench.check("the latency", sink.cycles[0] - source.cycles[0], BufferReader.LATENCY)
         sink.check_gaps(1)

@@ -1,20 +1,24 @@
 """The cutting of runs into bursts."""
 
 from systolite_hdl.common.bursts import Bursts
-from systolite_hdl.config import BURST_BEATS
 
 from .. import reference
 from ..bench import CROSSED, Bench, testbench
+from ..stimulus import small_config
 from ..streams import Sink, Source
 
 DESIGN = Bursts
-VARIANTS = {"4-bytes": {"bus_bytes": 4, "tag_bits": 6}}
+VARIANTS = {
+    f"{beats}-beats": small_config(4, 4, burst_beats=beats) | {"tag_bits": 6}
+    for beats in (1, 16, 256)
+}
 
 
 @testbench(cycles=1500, stalls=CROSSED)
 async def cuts_at_every_boundary(bench: Bench) -> None:
-    random, bus_bytes = bench.random, bench.arguments["bus_bytes"]
-    longest = BURST_BEATS * bus_bytes
+    random, longest = bench.random, bench.config.burst_bytes
+    skew = 4 * random.between(0, longest // 4 - 1)
+    bench.set(skew=skew)
     runs, expected, tags = [], [], []
     for _ in range(40):
         # The last page shows that a run off the end of memory does not wrap round.
@@ -23,7 +27,7 @@ async def cuts_at_every_boundary(bench: Bench) -> None:
         length = random.choice([1, longest, longest + 1, random.between(1, 4 * longest)])
         last, tag = random.chance(), random.bits(bench.arguments["tag_bits"])
         runs.append({"address": address, "length": length, "last": last, "tag": tag})
-        expected += reference.bursts(address, length, bus_bytes, last=bool(last))
+        expected += reference.bursts(address + skew, length, bench.config, last=bool(last))
         tags += [tag] * (len(expected) - len(tags))
     Source(bench, "i", runs)
     Sink(bench, "o", expected, then=lambda _: bench.expect(tag=tags.pop(0)))

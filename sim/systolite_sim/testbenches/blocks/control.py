@@ -1,8 +1,8 @@
 """The registers and the life of a run, driven by cocotbext-axi's AXI4-Lite master."""
 
-from systolite_hdl.inference.control import SETUP, Control
-from systolite_hdl.operands import QUEUED_UNITS, TALLY_BITS, Unit
-from systolite_hdl.registers import IDENTITY, OFFSETS, START, STOP, Fault
+from systolite_hdl.inference.control import Control
+from systolite_hdl.operands import QUEUED_UNITS, Unit
+from systolite_hdl.registers import IDENTITY, OFFSETS, START, STOP, Fault, setting_values
 
 from ..axi import Host
 from ..bench import CROSSED, CROSSED_BRIEFLY, Bench, testbench
@@ -10,7 +10,8 @@ from ..stimulus import small_config
 from ..streams import Recorder
 
 DESIGN = Control
-VARIANTS = {"4x4": small_config(4, 4)}
+VARIANTS = {"4x4": small_config(4, 4, address_bits=64)}
+SETUP: tuple[str, ...] = ("base", "base_high", "size", "program_start", "program_end")
 
 
 async def happen(bench: Bench, **events: int) -> None:
@@ -20,12 +21,13 @@ async def happen(bench: Bench, **events: int) -> None:
     await bench.tick(3)
 
 
-@testbench(cycles=2500, stalls=CROSSED)
+@testbench(cycles=4000, stalls=CROSSED)
 async def holds_the_setup(bench: Bench) -> None:
     random, host = bench.random, Host(bench, "axi")
     await host.expect(identity=IDENTITY, status=0, interrupt=0, interrupt_enable=0)
-    steps = {"base": bench.config.burst_bytes, "size": 1, "program_start": 8, "program_end": 8}
-    written = {name: random.bits(32) | steps[name] - 1 for name in SETUP.members}
+    await host.expect(**setting_values(bench.config))
+    steps = dict(zip(SETUP, (bench.config.alignment, 1, 1, 8, 8), strict=True))
+    written = {name: random.bits(32) | steps[name] - 1 for name in SETUP}
     kept = {name: value - value % steps[name] for name, value in written.items()}
     await host.write(**written, identity=0)
     await host.expect(**kept, identity=IDENTITY)
@@ -34,14 +36,15 @@ async def holds_the_setup(bench: Bench) -> None:
     byte = random.between(0, 3)
     await bench.during(host.master.write(OFFSETS["size"] + byte, b"\xa5"))
     await host.expect(size=kept["size"] & ~(0xFF << 8 * byte) | 0xA5 << 8 * byte)
-    block = b"".join(kept[name].to_bytes(4, "little") for name in SETUP.members)
+    block = b"".join(kept[name].to_bytes(4, "little") for name in SETUP)
     await bench.during(host.master.write(OFFSETS["base"], block))
     reply = await bench.during(host.master.read(OFFSETS["base"], len(block)))
     bench.check("the setup, read in one go", reply.data.hex(), block.hex())
-    reply = await bench.during(host.master.read(4 * len(OFFSETS), 4))
+    reply = await bench.during(host.master.read(0x7C, 4))
     bench.check("an unused address", reply.data, bytes(4))
 
-    await host.write(control=START, **dict.fromkeys(SETUP.members, 0))
+    await host.write(control=START, **dict.fromkeys(SETUP, 0))
+    kept["base"] |= kept.pop("base_high") << 32
     bench.expect(setup=kept, running=1)
 
 
@@ -97,8 +100,11 @@ async def irq_is_pending_and_enabled(bench: Bench) -> None:
 async def progress_and_counters_outlast_the_run(bench: Bench) -> None:
     random, host = bench.random, Host(bench, "axi")
     for _ in range(2):
-        pc, tag = random.bits(32), random.bits(TALLY_BITS)
-        completed = {f"completed_{u.name.lower()}": random.bits(TALLY_BITS) for u in QUEUED_UNITS}
+        pc, tag = random.bits(32), random.bits(bench.config.tally_bits)
+        completed = {
+            f"completed_{u.name.lower()}": random.bits(bench.config.tally_bits)
+            for u in QUEUED_UNITS
+        }
         bench.set(bus_idle=1, progress={"pc": pc, "tag": tag, "completed": [*completed.values()]})
         running = Recorder(bench, "running")
         await host.write(control=START)

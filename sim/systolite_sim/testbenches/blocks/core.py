@@ -14,8 +14,14 @@ from ..stimulus import small_config
 from ..streams import Recorder
 
 DESIGN = Core
-VARIANTS = {"4x2": small_config(4, 2), "2x4": small_config(2, 4)}
-BASE = 0x4000_0BC0  # Memory straddles a 4 KiB boundary.
+VARIANTS = {
+    "4x2": small_config(4, 2),
+    "zynq-7000": small_config(2, 4, bus_bytes=8, burst_beats=16),
+    "256-beats": small_config(2, 2, burst_beats=256, address_bits=20),
+    "1024-bits": small_config(
+        2, 2, bus_bytes=128, burst_beats=2, address_bits=64, buffer_bytes=4096
+    ),
+}
 STALLED = CROSSED_BRIEFLY[-1:]
 
 
@@ -24,7 +30,10 @@ class System:
 
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
-        self.memory = AxiMemory(bench, "m_axi", bench.random.octets(MEMORY_BYTES), BASE)
+        # Memory starts in the middle of a burst, and straddles the middle of the address space.
+        config = bench.config
+        base = (1 << config.address_bits - 1) - 1024 - config.alignment
+        self.memory = AxiMemory(bench, "m_axi", bench.random.octets(MEMORY_BYTES), base)
         self.host = Host(bench, "s_axi")
 
     async def start(self, listing: str, tail: bytes = b"") -> ModelMachine:
@@ -36,7 +45,9 @@ class System:
         model.write(PROGRAM, code)
         model.start(PROGRAM, PROGRAM + len(code))
         self.memory.contents[:] = model.memory
-        await self.host.write(base=BASE, size=MEMORY_BYTES, interrupt_enable=1, interrupt=1)
+        base_high, base = divmod(self.memory.base, 2**32)
+        await self.host.write(base=base, base_high=base_high)
+        await self.host.write(size=MEMORY_BYTES, interrupt_enable=1, interrupt=1)
         await self.host.write(program_start=PROGRAM, program_end=PROGRAM + len(code), control=START)
         return model
 
@@ -99,7 +110,10 @@ async def halts_at_an_address_out_of_range(bench: Bench) -> None:
     for unit, listing in (
         (Unit.LOAD, f"read_host_memory memory={end} buffer=0 length={cols + 1}"),
         (Unit.WEIGHTS, f"read_weights memory={end} length={2 * cols} depth=1"),
-        (Unit.PARAMETERS, f"read_parameters memory={2**32 - cols} length={2 * cols}"),
+        (
+            Unit.PARAMETERS,
+            f"read_parameters memory={2**config.memory_bits - cols} length={2 * cols}",
+        ),
         (Unit.STORE, f"write_host_memory memory={end} buffer=0 length={cols + 1}"),
         (Unit.LOAD, f"read_host_memory memory={IMAGE} buffer={last} length=2"),
         (Unit.STORE, f"write_host_memory memory={OUTPUT} buffer={last} length=2"),
@@ -120,7 +134,7 @@ async def halts_at_a_bus_error(bench: Bench) -> None:
     for unit, address in (
         (Unit.SEQUENCER, PROGRAM + 16),
         (Unit.LOAD, IMAGE),
-        (Unit.WEIGHTS, WEIGHTS + 4),
+        (Unit.WEIGHTS, WEIGHTS + 3),
         (Unit.PARAMETERS, RECORDS + 8),
         (Unit.STORE, OUTPUT + 4),
     ):

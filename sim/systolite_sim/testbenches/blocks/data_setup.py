@@ -13,11 +13,15 @@ from ...golden import walks
 from ..bench import CROSSED, Bench, testbench
 from ..peers import BufferReads
 from ..reference import Bytes, Item
-from ..stimulus import small_config
+from ..stimulus import COMPACT, small_config
 from ..streams import Pulse, Recorder, Sink, Source
 
 DESIGN = DataSetup
-VARIANTS = {"4x2": small_config(4, 2), "2x4": small_config(2, 4)}
+VARIANTS = {
+    "4x2": small_config(4, 2),
+    "2x4": small_config(2, 4),
+    "compact": small_config(2, 2, **COMPACT),
+}
 
 
 def items(job: Matmul, config: Config, buffer: Bytes) -> Iterator[Item]:
@@ -84,12 +88,12 @@ async def walks_and_pads_the_image(bench: Bench) -> None:
     done = Pulse(bench, "done")
     Pulse(bench, "overflow")
     await bench.finish()
-    if bench.idle == bench.backpressure == "never":
+    if bench.idle == bench.backpressure == "never" and not config.compact:
         bench.check("the latency", sink.cycles[0] - source.cycles[0], DataSetup.LATENCY)
         sink.check_gaps(1)
 
 
-@testbench(cycles=300)
+@testbench(cycles=1200)
 async def reports_too_many_accumulator_rows(bench: Bench) -> None:
     half = bench.config.accumulator_rows // 2
     for groups, cols, hold, overflows in (

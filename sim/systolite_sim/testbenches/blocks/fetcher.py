@@ -4,11 +4,12 @@ from systolite_hdl.common.fetcher import Fetcher
 
 from ..bench import CROSSED, Bench, testbench
 from ..peers import FetchedMemory
+from ..stimulus import small_config
 from ..streams import Sink, Source
 
 DESIGN = Fetcher
 VARIANTS = {
-    name: {"bus_bytes": 4, "row_bytes": row_bytes, "rows": 8}
+    name: small_config(4, 4) | {"row_bytes": row_bytes, "rows": 8}
     for name, row_bytes in (("narrow", 1), ("equal", 4), ("wide", 16))
 }
 MEMORY_BYTES = 2048
@@ -26,7 +27,7 @@ def fetch(bench: Bench, lengths: list[int]) -> tuple[FetchedMemory, Sink]:
         runs.append({"address": first * width, "length": count * width})
         expected += [{"data": rows[first + n], "last": n == count - 1} for n in range(count)]
     Source(bench, "i", runs)
-    return FetchedMemory(bench, contents, bench.arguments["bus_bytes"]), Sink(bench, "o", expected)
+    return FetchedMemory(bench, contents), Sink(bench, "o", expected)
 
 
 @testbench(cycles=2500, stalls=CROSSED)

@@ -7,11 +7,14 @@ from systolite_hdl.isa import ReadHostMemory
 from ...golden import walks
 from ..bench import CROSSED, Bench, testbench
 from ..peers import BufferWrites, MemoryReads
-from ..stimulus import small_config
+from ..stimulus import COMPACT, small_config
 from ..streams import Source
 
 DESIGN = LoadDma
-VARIANTS = {"8x2": small_config(8, 2)}  # The buffer's word is wider than the bus.
+VARIANTS = {
+    "8x2": small_config(8, 2),  # The buffer's word is wider than the bus.
+    "compact": small_config(2, 2, **COMPACT),
+}
 
 
 @testbench(cycles=4000, stalls=CROSSED)
@@ -20,7 +23,7 @@ async def copies_rows_to_the_buffer(bench: Bench) -> None:
     memory = random.octets(4096)
     jobs = [random.transfer(ReadHostMemory, config, len(memory)) for _ in range(8)]
     Source(bench, "i", [encode([job], config) for job in jobs])
-    MemoryReads(bench, memory, config.bus_bytes)
+    MemoryReads(bench, memory)
     writes = BufferWrites(bench, "buffer")
     for job in jobs:
         sources, targets = walks.transfer(job)

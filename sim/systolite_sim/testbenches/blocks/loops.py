@@ -1,11 +1,12 @@
 """The address generator, against the golden model's loop nest."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from amaranth import signed
 
-from systolite_hdl.common.loops import Loops
+from systolite_hdl.common.loops import CompactLoops, Loops
 
 from ...golden.arithmetic import wrap
 from ...golden.walks import nest
@@ -14,10 +15,15 @@ from ..reference import Item
 from ..streams import Sink, Source
 
 BITS = 10
-DESIGN = Loops
-VARIANTS = {
-    "3-levels": {"levels": 3, "count_bits": 2, "tracks": 2, "shape": signed(BITS), "tag": 5}
-}
+
+
+def design(*, form: type[Loops], **arguments: Any) -> Loops:
+    return form(**arguments)
+
+
+DESIGN = design
+NEST = {"levels": 3, "count_bits": 2, "tracks": 2, "shape": signed(BITS), "tag": 5}
+VARIANTS = {"3-levels": NEST | {"form": Loops}, "compact": NEST | {"form": CompactLoops}}
 
 
 def points(job: Item) -> Iterator[Item]:

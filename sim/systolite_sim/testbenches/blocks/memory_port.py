@@ -5,13 +5,14 @@ from systolite_hdl.common.memory_port import MemoryPort
 from .. import reference
 from ..axi import AxiMemory
 from ..bench import CROSSED, CROSSED_BRIEFLY, Agent, Bench, testbench
+from ..stimulus import small_config
 from ..streams import Recorder, Sink, Source
 
 READERS, BUS_BYTES = 2, 4
 DESIGN = MemoryPort
-VARIANTS = {"2-readers": {"bus_bytes": BUS_BYTES, "readers": READERS}}
+VARIANTS = {"2-readers": small_config(4, 4, address_bits=40) | {"readers": READERS}}
 
-BASE = 0x8000_0FC0  # Just below a 4 KiB boundary, which no burst may cross.
+BASE = 0x7F_FFFF_FFC0  # Just below a 4 KiB boundary, which no burst may cross, and a 4 GiB one.
 HALF = 512
 """Readers use the lower half of memory and the writer the upper, so they cannot race."""
 WRITER = READERS
@@ -35,14 +36,16 @@ class Clients(Agent):
             self.bench.expect(idle=0)
 
     def read(self, reader: int, address: int, length: int) -> None:
-        for burst in reference.bursts(address, length, BUS_BYTES):
+        bench = self.bench
+        for burst in reference.bursts(address, length, bench.config):
             self.requests[reader].items.append(burst)
-            self.responses[reader].items += reference.read_beats(burst, self.expected, BUS_BYTES)
+            self.responses[reader].items += reference.read_beats(burst, self.expected, bench.config)
 
     def write(self, address: int, length: int) -> None:
-        data = self.expected[address : address + length] = self.bench.random.octets(length)
-        for burst in reference.bursts(address, length, BUS_BYTES):
-            self.writer.items += reference.write_beats(burst, data, -address, BUS_BYTES)
+        bench = self.bench
+        data = self.expected[address : address + length] = bench.random.octets(length)
+        for burst in reference.bursts(address, length, bench.config):
+            self.writer.items += reference.write_beats(burst, data, -address, bench.config)
         self.writes += 1
 
     async def finish(self, **faults: int) -> None:
@@ -70,8 +73,8 @@ class Clients(Agent):
         bench.set(abort=0, **{source.valid: 0 for source in (*self.requests, self.writer)})
 
 
-def connect(bench: Bench, size: int = 2 * HALF) -> AxiMemory:
-    bench.set(base=BASE, size=size)
+async def connect(bench: Bench, size: int = 2 * HALF) -> AxiMemory:
+    await bench.reset(base=BASE, size=size)
     return AxiMemory(bench, "axi", bench.random.octets(2 * HALF), BASE)
 
 
@@ -87,12 +90,12 @@ async def traffic(bench: Bench, memory: AxiMemory, runs: int) -> None:
 
 @testbench(cycles=3000, stalls=CROSSED)
 async def reads_and_writes(bench: Bench) -> None:
-    await traffic(bench, connect(bench), runs=8)
+    await traffic(bench, await connect(bench), runs=8)
 
 
 @testbench(cycles=200)
 async def the_lowest_reader_goes_first(bench: Bench) -> None:
-    clients = Clients(bench, connect(bench))
+    clients = Clients(bench, await connect(bench))
     for reader in (1, 0, 1, 0):
         clients.read(reader, 8 * reader, 4)
     await clients.finish()
@@ -103,7 +106,7 @@ async def the_lowest_reader_goes_first(bench: Bench) -> None:
 @testbench(cycles=600)
 async def sends_nothing_that_reaches_size(bench: Bench) -> None:
     size = HALF + 22
-    memory = connect(bench, size)
+    memory = await connect(bench, size)
     for client in range(READERS + 1):
         clients = Clients(bench, memory)
         clients.write(size - 9, 9)  # The last byte allowed.
@@ -111,7 +114,7 @@ async def sends_nothing_that_reaches_size(bench: Bench) -> None:
         clients.read(0, size - 9, 9)
         await clients.finish()
         for address in (size - 8, 2**32):
-            (burst,) = reference.bursts(address, 9, BUS_BYTES)
+            (burst,) = reference.bursts(address, 9, bench.config)
             clients.faults["out_of_range"].seen.clear()
             if client == WRITER:
                 bench.agents.remove(clients.writer)  # It would wait for ever.
@@ -127,7 +130,7 @@ async def sends_nothing_that_reaches_size(bench: Bench) -> None:
 
 @testbench(cycles=1500, stalls=CROSSED_BRIEFLY)
 async def blames_a_bus_error_on_its_client(bench: Bench) -> None:
-    memory = connect(bench)
+    memory = await connect(bench)
     for client in range(READERS + 1):
         clients = Clients(bench, memory)
         starts = [0, 64, HALF]
@@ -145,7 +148,7 @@ async def blames_a_bus_error_on_its_client(bench: Bench) -> None:
 
 @testbench(cycles=3000, stalls=CROSSED)
 async def aborts_in_the_middle_of_a_burst(bench: Bench) -> None:
-    memory = connect(bench)
+    memory = await connect(bench)
     clients = Clients(bench, memory)
     before = memory.contents.copy()
     clients.read(0, 0, 400)

@@ -4,7 +4,7 @@ from systolite_hdl import isa
 from systolite_hdl.config import QUEUE_DEPTH
 from systolite_hdl.encoding import encode
 from systolite_hdl.inference.queue import InstructionQueue
-from systolite_hdl.operands import QUEUED_UNITS, TALLY_BITS, Unit
+from systolite_hdl.operands import QUEUED_UNITS, Unit
 
 from ..bench import CROSSED, Bench, testbench
 from ..stimulus import small_config
@@ -12,7 +12,7 @@ from ..streams import Sink, Source
 
 DESIGN = InstructionQueue
 VARIANTS = {"weights": small_config(2, 2) | {"unit": Unit.WEIGHTS}}
-MOST = 2**TALLY_BITS - 1
+MOST = 2**24 - 1
 
 
 def work(bench: Bench) -> bytes:

@@ -54,7 +54,7 @@ async def start(bench: Bench, program: list[isa.Instruction], tail: bytes = b"")
     config = bench.config
     code = bytes(START) + encode(program, config) + tail
     await bench.reset(start=START, end=len(code))
-    MemoryReads(bench, np.frombuffer(code + encode([isa.Halt()], config), "u1"), config.bus_bytes)
+    MemoryReads(bench, np.frombuffer(code + encode([isa.Halt()], config), "u1"))
     return Units(bench, program)
 
 

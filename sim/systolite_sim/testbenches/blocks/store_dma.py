@@ -8,28 +8,27 @@ from ...golden import walks
 from .. import reference
 from ..bench import CROSSED, Bench, testbench
 from ..peers import BufferReads
-from ..stimulus import small_config
+from ..stimulus import COMPACT, small_config
 from ..streams import Sink, Source
 
 DESIGN = StoreDma
-VARIANTS = {"8x2": small_config(8, 2)}  # The buffer's word is wider than the bus.
+VARIANTS = {
+    "8x2": small_config(8, 2),  # The buffer's word is wider than the bus.
+    "compact": small_config(2, 2, **COMPACT),
+}
 
 
 @testbench(cycles=4000, stalls=CROSSED)
 async def copies_rows_to_memory(bench: Bench) -> None:
     config = bench.config
-    jobs = [bench.random.transfer(WriteHostMemory, config, 2**32) for _ in range(8)]
+    jobs = [bench.random.transfer(WriteHostMemory, config, 2**config.memory_bits) for _ in range(8)]
     Source(bench, "i", [encode([job], config) for job in jobs])
     buffer, beats = BufferReads(bench).contents, Sink(bench, "memory_request")
     for job in jobs:
         targets, sources = (each[:, 0].tolist() for each in walks.transfer(job))
         for row, (target, source) in enumerate(zip(targets, sources, strict=True), start=1):
-            for burst in reference.bursts(
-                target, job.length, config.bus_bytes, last=row == job.rows
-            ):
-                beats.items += reference.write_beats(
-                    burst, buffer, source - target, config.bus_bytes
-                )
+            for burst in reference.bursts(target, job.length, config, last=row == job.rows):
+                beats.items += reference.write_beats(burst, buffer, source - target, config)
     await bench.finish()
 
 

@@ -5,7 +5,7 @@ from systolite_hdl.common.unified_buffer import READ_LATENCY, UnifiedBuffer
 from .. import reference
 from ..bench import Bench, testbench
 from ..reference import Item
-from ..stimulus import small_config
+from ..stimulus import COMPACT, small_config
 from ..streams import Pulse
 
 READERS = [f"readers_{n}_request" for n in range(3)]
@@ -14,6 +14,7 @@ CLIENTS = {"readers": len(READERS), "writers": len(WRITERS)}
 DESIGN = UnifiedBuffer
 VARIANTS = {
     "4-lanes": small_config(2, 2, buffer_bytes=128) | CLIENTS,
+    "compact": small_config(2, 2, buffer_bytes=128, **COMPACT) | CLIENTS,
     "8-lanes": small_config(8, 2, buffer_bytes=304) | CLIENTS,  # Not a power of two.
 }
 

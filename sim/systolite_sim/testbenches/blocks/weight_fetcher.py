@@ -28,7 +28,7 @@ def fetch(bench: Bench, instructions: int, most_rows: int) -> Sink:
         for n, row in enumerate(rows[first : first + count], start=1):
             expected.append({"data": row.tobytes(), "last": n % depth == 0 or n == count})
     Source(bench, "i", [encode([job], config) for job in jobs])
-    FetchedMemory(bench, rows.ravel(), config.bus_bytes)
+    FetchedMemory(bench, rows.ravel())
     return Sink(bench, "o", expected)
 
 

@@ -1,0 +1,120 @@
+"""The boards that Systolite builds for. To add one, add an entry here."""
+
+from dataclasses import dataclass
+
+from .config import Config
+from .errors import SystoliteError
+
+KIB = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Board:
+    name: str
+    platform: str
+    """Its class in amaranth-boards, as ``module:Class``. It needs a ``uart`` resource."""
+    holds: dict[str, int]
+    """The chip's LUTs, DSPs and block RAMs, by its data sheet."""
+    clock_mhz: float
+    config: Config
+    memory_bytes: int
+    """On chip, for a program with its weights and tensors."""
+    seed: int = 1
+    """For placement."""
+
+    @property
+    def clock_hz(self) -> int:
+        return round(self.clock_mhz * 1e6)
+
+
+def _small(rows: int, cols: int, **settings: int) -> Config:
+    narrow = {"address_bits": 20, "count_bits": 10, "accumulator_rows": 128}
+    return Config(rows=rows, cols=cols, **narrow | settings)  # pyright: ignore[reportArgumentType]
+
+
+_BOARDS = (
+    Board(
+        name="ulx3s-85f",
+        platform="ulx3s:ULX3S_85F_Platform",
+        holds={"luts": 83_640, "dsps": 156, "brams": 208},
+        clock_mhz=75,
+        config=Config(rows=8, cols=8, address_bits=20),
+        memory_bytes=288 * KIB,
+    ),
+    Board(
+        name="ulx3s-45f",
+        platform="ulx3s:ULX3S_45F_Platform",
+        holds={"luts": 43_848, "dsps": 72, "brams": 108},
+        clock_mhz=75,
+        config=_small(4, 8, lanes=2, buffer_bytes=48 * KIB),
+        memory_bytes=112 * KIB,
+    ),
+    Board(
+        name="ulx3s-25f",
+        platform="ulx3s:ULX3S_25F_Platform",
+        holds={"luts": 24_288, "dsps": 28, "brams": 56},
+        clock_mhz=75,
+        config=_small(4, 4, lanes=1, buffer_bytes=16 * KIB, result_fifo_rows=128),
+        memory_bytes=64 * KIB,
+    ),
+    Board(
+        name="ulx3s-12f",
+        platform="ulx3s:ULX3S_12F_Platform",
+        holds={"luts": 12_144, "dsps": 28, "brams": 32},
+        clock_mhz=75,
+        config=_small(
+            4,
+            4,
+            lanes=1,
+            buffer_bytes=16 * KIB,
+            accumulator_rows=32,
+            result_fifo_rows=16,
+            weight_fifo_rows=32,
+            address_bits=16,
+        ),
+        memory_bytes=40 * KIB,
+    ),
+    Board(
+        name="tang-primer-20k",
+        platform="tang_primer_20k:TangPrimer20kDockPlatform",
+        holds={"luts": 20_736, "dsps": 48, "brams": 46},
+        clock_mhz=27,
+        config=_small(
+            4,
+            4,
+            lanes=1,
+            buffer_bytes=16 * KIB,
+            result_fifo_rows=128,
+            address_bits=16,
+            count_bits=8,
+        ),
+        memory_bytes=48 * KIB,
+    ),
+    Board(
+        name="icebreaker",
+        platform="icebreaker:ICEBreakerPlatform",
+        holds={"luts": 5_280, "dsps": 8, "brams": 30},
+        clock_mhz=12,
+        config=Config(
+            rows=2,
+            cols=2,
+            bus_bytes=2,
+            buffer_bytes=2 * KIB,
+            accumulator_rows=64,
+            result_fifo_rows=16,
+            weight_fifo_rows=16,
+            burst_beats=1,
+            address_bits=17,
+            count_bits=7,
+            compact=True,
+        ),
+        memory_bytes=128 * KIB,
+    ),
+)
+BOARDS = {board.name: board for board in _BOARDS}
+
+
+def find_board(name: str) -> Board:
+    if (board := BOARDS.get(name.strip().lower())) is None:
+        raise SystoliteError(f"there is no board {name!r}. The boards are {', '.join(BOARDS)}.")
+    return board
