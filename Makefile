@@ -10,14 +10,14 @@ EXAMPLE := examples/fashion/model.tflite --input examples/fashion/input.npy
 TOOLS ?= $(if $(word 2,$(CURDIR)),$(HOME)/.cache/systolite/tools,$(CURDIR)/.tools)
 export PATH := $(TOOLS)/bin:$(PATH)
 
-.PHONY: demo test lint sim waves bench bench-build synth docs simulator clean
+.PHONY: demo test lint sim waves bench bench-build bench-fpga synth formal docs simulator clean
 
 ## demo: run the example classifier on the RTL
 demo: .venv/with-base
 	$(BIN)/systolite run $(EXAMPLE) --config $(CONFIG)
 
-## test: every test, the cocotb testbenches included; ARGS="-k fifo" goes to pytest
-test: simulator
+## test: every test, with the testbenches, the proofs and the smallest bitstream; ARGS="-k fifo" goes to pytest
+test: simulator .venv/with-fpga .venv/with-formal
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 ## lint: style, types and the direction of imports
@@ -48,9 +48,17 @@ bench: .venv/with-bench .venv/with-test
 bench-build: .venv/with-bench
 	$(BIN)/python bench/first_build.py --config $(CONFIG)
 
-## synth: place and route the core for an ECP5-85F, and fail below 60 MHz
+## bench-fpga: a bitstream for every board, and each one's latency; BOARDS= chooses
+bench-fpga: .venv/with-fpga .venv/with-test
+	$(BIN)/python bench/fpga.py "$(MODELS)" $(BOARDS) -o build
+
+## synth: place and route the 8x8 core for an ECP5-85F, and fail below 75 MHz
 synth: .venv/with-fpga
-	$(BIN)/python -m systolite_synth.ecp5 --config $(CONFIG) -o build/synth $(if $(SEED),--seed $(SEED))
+	$(BIN)/systolite build --board ulx3s-85f $(if $(SEED),--seed $(SEED))
+
+## formal: the proofs, each also with a planted bug; PROOF=fifo runs one
+formal: .venv/with-formal
+	$(BIN)/python formal/prove.py $(PROOF)
 
 ## docs: write the instruction and register tables again from their definitions
 docs: .venv/with-base

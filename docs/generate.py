@@ -5,15 +5,12 @@ import inspect
 import re
 from pathlib import Path
 
-from systolite_hdl import operands, registers
+from systolite_hdl import operands
+from systolite_hdl.boards import BOARDS
 from systolite_hdl.config import Config
 from systolite_hdl.encoding import mnemonic, word_count
 from systolite_hdl.isa import INSTRUCTIONS
-
-
-def table(heading: str, rows: list[tuple[object, ...]]) -> str:
-    lines = [f"| {heading} |", "|" + "---|" * len(heading.split("|"))]
-    return "\n".join(lines + [f"| {' | '.join(map(str, row))} |" for row in rows])
+from systolite_synth.register_files import register_map, table
 
 
 def instructions() -> str:
@@ -44,17 +41,23 @@ def kinds() -> str:
     return table("Kind | Values", [(kind.name, kind.meaning) for kind in found])
 
 
-def register_map() -> str:
+def boards() -> str:
     rows = [
-        (f"`{registers.OFFSETS[r.name]:#04x}`", f"`{r.name}`", r.access, r.meaning)
-        for r in registers.REGISTERS
+        (
+            f"`{board.name}`",
+            f"{board.config.rows}×{board.config.cols}" + ", compact" * board.config.compact,
+            f"{board.clock_mhz:g} MHz",
+            f"{board.memory_bytes >> 10} KiB",
+            f"{board.config.buffer_bytes >> 10} KiB",
+        )
+        for board in BOARDS.values()
     ]
-    return table("Offset | Register | Access | Meaning", rows)
+    return table("Board | Array | Clock | Memory | Unified buffer", rows)
 
 
 def refreshed(text: str) -> str:
     """Fills each ``<!-- generated: NAME -->`` section from the function of that name."""
-    sections = {each.__name__: each for each in (instructions, kinds, register_map)}
+    sections = {each.__name__: each for each in (boards, instructions, kinds, register_map)}
     return re.sub(
         r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)",
         lambda match: f"{match[1]}{sections[match[2]]()}\n{match[3]}",

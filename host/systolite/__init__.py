@@ -11,14 +11,17 @@ if TYPE_CHECKING:
     from systolite_hdl.assembly import assemble
     from systolite_hdl.config import Config
     from systolite_hdl.errors import SystoliteError
+    from systolite_synth.bitstream import Bitstream
 
-    from .api import compile, export_verilog, run
+    from .api import compile, run
+    from .hardware import build, export_c, export_verilog
     from .matrices import Product, matmul
     from .program import Program
     from .runtime import Result
     from .waves import Waves
 
 __all__ = [
+    "Bitstream",
     "Config",
     "Product",
     "Program",
@@ -26,13 +29,16 @@ __all__ = [
     "SystoliteError",
     "Waves",
     "assemble",
+    "build",
     "compile",
+    "export_c",
     "export_verilog",
     "matmul",
     "run",
 ]
 
 _HOMES = {
+    "Bitstream": "systolite_synth.bitstream",
     "Config": "systolite_hdl.config",
     "Product": "systolite.matrices",
     "Program": "systolite.program",
@@ -40,8 +46,10 @@ _HOMES = {
     "SystoliteError": "systolite_hdl.errors",
     "Waves": "systolite.waves",
     "assemble": "systolite_hdl.assembly",
+    "build": "systolite.hardware",
     "compile": "systolite.api",
-    "export_verilog": "systolite.api",
+    "export_c": "systolite.hardware",
+    "export_verilog": "systolite.hardware",
     "matmul": "systolite.matrices",
     "run": "systolite.api",
 }

@@ -1,4 +1,4 @@
-"""Compiling and running models, and exporting the core."""
+"""Compiling and running models."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,18 +8,16 @@ from numpy.typing import NDArray
 
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.verilog import TOP, check_size, core_verilog
 
-from .backends import Progress, check_backend, open_machine, silent
+from .backends import ConfigLike, Progress, open_backend, silent
+from .board.machine import BoardMachine
 from .compiler import compile_graph
-from .files import read_file, replacing
+from .files import read_file
 from .importers.tflite import read_tflite
-from .program import MAGIC, Program
+from .program import MAGIC, DeviceStep, Program
 from .runtime import Result, Runner, layer_results
 from .samples import stack_samples
 from .waves import Waves
-
-ConfigLike = Config | str | Path
 
 
 def compile(model: str | Path, *, config: ConfigLike = "8x8") -> Program:
@@ -32,19 +30,18 @@ def compile(model: str | Path, *, config: ConfigLike = "8x8") -> Program:
     return compile_graph(read_tflite(data, str(model)), config)
 
 
-def load(source: str | Path | Program, config: ConfigLike | None) -> Program:
+def load(source: str | Path | Program, config: Config | None) -> Program:
     """A program as it is, or a model compiled. A program brings its own configuration."""
     name = "the program"
     if not isinstance(source, Program):
         name, data = str(source), read_file(Path(source))
         if not data.startswith(MAGIC):
-            wanted = Config() if config is None else Config.parse(config)
-            return compile_graph(read_tflite(data, name), wanted)
+            return compile_graph(read_tflite(data, name), config or Config())
         source = Program.from_bytes(data, name)
-    if config is not None and (wanted := Config.parse(config)) != source.config:
+    if config not in (None, source.config):
         raise SystoliteError(
-            f"{name} was compiled for the configuration {source.config}, not {wanted}. "
-            "Leave the configuration out, or compile the model again for this one."
+            f"{name} was compiled for the configuration {source.config}, not {config}. "
+            "Compile the model again for this one, or run the program on its own."
         )
     return source
 
@@ -55,35 +52,40 @@ def run(
     *,
     config: ConfigLike | None = None,
     backend: str = "rtl",
+    port: str | None = None,
     waves: Waves | None = None,
     progress: Progress = silent,
 ) -> Result:
-    """Runs a model or a program on the ``rtl`` or the ``model`` backend.
+    """Runs a model or a program on the ``rtl``, ``model`` or ``board`` backend.
 
     ``inputs`` has an array for each of the model's inputs, with one sample or a stack of them.
-    Without it, one seeded random sample is used.
+    Without it, one seeded random sample is used. A board is on ``port``, and has its own
+    configuration.
     """
-    check_backend(backend)
-    program = load(model, config)
-    stacks = stack_samples(program, inputs)
-    samples = len(stacks[0])
-    rows: list[list[NDArray]] = []
+    if waves and backend != "rtl":
+        raise SystoliteError("waveforms come from the RTL, so they need the rtl backend.")
+    with open_backend(backend, config, port) as opened:
+        program = load(model, opened.config)
+        stacks = stack_samples(program, inputs)
+        rows: list[list[NDArray]] = []
 
-    def running(text: str) -> None:
-        progress(f"Running: sample {len(rows) + 1} of {samples}, {text}")
+        def running(text: str) -> None:
+            progress(f"Running: sample {len(rows) + 1} of {len(stacks[0])}, {text}")
 
-    if waves:
-        if backend != "rtl":
-            raise SystoliteError("waveforms come from the RTL, so they need the rtl backend.")
-        waves.check(program)
-    machine = open_machine(backend, program, building=progress, running=running, waves=bool(waves))
-    runner = Runner(program, machine)
-    cycles = []
-    for sample in zip(*stacks, strict=True):
-        running("starting")
-        rows.append(waves.record(runner, sample) if waves and not rows else runner.run(sample))
-        cycles.append(sum(timing.cycles for timing in runner.timings))
+        if waves:
+            waves.check(program)
+        machine = opened.machine(program, building=progress, running=running, waves=bool(waves))
+        runner = Runner(program, machine)
+        cycles = []
+        for sample in zip(*stacks, strict=True):
+            running("starting")
+            rows.append(waves.record(runner, sample) if waves and not rows else runner.run(sample))
+            cycles.append(sum(timing.cycles for timing in runner.timings))
 
+    timings = runner.timings
+    if isinstance(machine, BoardMachine):
+        steps = [step for step in program.steps if isinstance(step, DeviceStep)]
+        timings = [machine.estimate(step.start, step.end) for step in steps]
     counters: dict[str, int] = {}
     for timing in runner.timings:
         counters = {name: counters.get(name, 0) + n for name, n in timing.counters.items()}
@@ -92,24 +94,6 @@ def run(
         config=program.config,
         outputs=[np.stack(column) for column in zip(*rows, strict=True)],
         cycles=cycles,
-        layers=layer_results(program, runner.timings),
+        layers=layer_results(program, timings),
         counters=counters,
     )
-
-
-def export_verilog(
-    folder: str | Path, *, config: ConfigLike = "8x8", progress: Progress = silent
-) -> Path:
-    """Writes the core as one Verilog-2005 file in ``folder``, and returns that file's path."""
-    config = Config.parse(config)
-    check_size(config)
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise SystoliteError(f"cannot make the folder {folder}: {error.strerror}.") from None
-    progress("Writing Verilog")
-    path = Path(folder) / f"{TOP}.v"
-    with replacing(path) as file:
-        file.write(f"// The Systolite inference core, configured as {config}.\n".encode())
-        file.write(core_verilog(config).encode())
-    return path

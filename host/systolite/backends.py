@@ -1,14 +1,21 @@
 """The machines that a program can run on."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
+from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
 from systolite_sim.golden.machine import ModelMachine
 from systolite_sim.machine import Machine
 from systolite_sim.rtl.machine import RtlMachine
 
+from .board.link import Link
+from .board.machine import Attached, BoardMachine
 from .program import Program
 
+ConfigLike = Config | str | Path
 Progress = Callable[[str], None]
 """Is told, in a few words, what a long job is doing now."""
 
@@ -17,20 +24,45 @@ def silent(text: str) -> None:
     """The progress that shows nothing."""
 
 
-def check_backend(name: str) -> None:
-    if name not in ("rtl", "model"):
-        raise SystoliteError(f"there is no backend {name!r}. Use rtl or model.")
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    config: Config | None
+    """The user's choice or the board's own, if there is either."""
+    board: Attached | None = None
+
+    def machine(
+        self, program: Program, *, building: Progress, running: Progress, waves: bool = False
+    ) -> Machine:
+        if self.board:
+            return BoardMachine(self.board, program.memory_bytes, running)
+        if self.name == "model":
+            return ModelMachine(program.config, program.memory_bytes)
+        return RtlMachine(
+            program.config,
+            program.memory_bytes,
+            waves=waves,
+            announce=building,
+            on_cycle=lambda cycle: running(f"cycle {cycle:,}"),
+        )
 
 
-def open_machine(
-    backend: str, program: Program, *, building: Progress, running: Progress, waves: bool = False
-) -> Machine:
-    if backend == "model":
-        return ModelMachine(program.config, program.memory_bytes)
-    return RtlMachine(
-        program.config,
-        program.memory_bytes,
-        waves=waves,
-        announce=building,
-        on_cycle=lambda cycle: running(f"cycle {cycle:,}"),
-    )
+@contextlib.contextmanager
+def open_backend(name: str, config: ConfigLike | None, port: str | None) -> Iterator[Backend]:
+    if name not in ("rtl", "model", "board"):
+        raise SystoliteError(f"there is no backend {name!r}. Use rtl, model or board.")
+    if (name == "board") != (port is not None):
+        raise SystoliteError(
+            "the board backend and a port go together, as in: --backend board --port /dev/ttyUSB0"
+        )
+    wanted = None if config is None else Config.parse(config)
+    if port is None:
+        yield Backend(name, wanted)
+        return
+    with contextlib.closing(Link(port)) as link:
+        board = Attached(link)
+        if wanted not in (None, board.config):
+            raise SystoliteError(
+                f"the board on {port} is {board.config}, not {wanted}. Leave the configuration out."
+            )
+        yield Backend(name, board.config, board)

@@ -4,7 +4,7 @@ import os
 import secrets
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -59,3 +59,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_files(folder: Path, texts: dict[str, str]) -> list[Path]:
+    """Makes the folder if need be. No file is replaced until all are written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SystoliteError(f"cannot make the folder {folder}: {error.strerror}.") from None
+    with ExitStack() as stack:
+        for name, text in texts.items():
+            file = stack.enter_context(replacing(folder / name))
+            file.write(text.encode())
+            file.flush()
+    return [folder / name for name in texts]

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
 
-from .api import ConfigLike
-from .backends import Progress, check_backend, open_machine, silent
+from .backends import Backend, ConfigLike, Progress, open_backend, silent
 from .compiler import compile_graph
 from .compiler.fold import UNITY
 from .graph import Dense, Graph, Tensor
@@ -23,6 +22,7 @@ MOST_VALUES = 1 << 26
 @dataclass(frozen=True, kw_only=True)
 class Product:
     value: NDArray[np.int32]
+    config: Config
     macs: int
     cycles: int
     """An estimate on the ``model`` backend."""
@@ -33,16 +33,23 @@ def matmul(
     b: ArrayLike,
     *,
     add: ArrayLike | None = None,
-    config: ConfigLike = "8x8",
+    config: ConfigLike | None = None,
     backend: str = "rtl",
+    port: str | None = None,
     progress: Progress = silent,
 ) -> Product:
     """``a @ b + add``, by numpy's shape rules, from int8 values to int32.
 
     Any integer arrays will do if their values fit. Sums wrap as numpy's int32 does.
     """
-    check_backend(backend)
-    config = Config.parse(config)
+    with open_backend(backend, config, port) as opened:
+        return _multiply(a, b, add, opened, progress)
+
+
+def _multiply(
+    a: ArrayLike, b: ArrayLike, add: ArrayLike | None, backend: Backend, progress: Progress
+) -> Product:
+    config = backend.config or Config()
     a, b = _integers("A", a, np.int8), _integers("B", b, np.int8)
     left, right = np.atleast_2d(a), b[:, None] if b.ndim == 1 else b
     stack = _stack_shape(a, b, left, right)
@@ -58,7 +65,7 @@ def matmul(
             f"C has shape {addend.shape}, which does not broadcast to the product's, {shape}."
         ) from None
     if not math.prod(shape) * depth:  # No products, so nothing for the core to do.
-        return Product(value=addend.reshape(shape).copy(), macs=0, cycles=0)
+        return Product(value=addend.reshape(shape).copy(), config=config, macs=0, cycles=0)
 
     if math.prod(right.shape[:-2]) == 1:  # One matrix of weights serves the whole stack.
         left, addend = left.reshape(-1, depth), addend.reshape(-1, cols)
@@ -67,13 +74,15 @@ def matmul(
     value, cycles = np.empty(addend.shape, np.int32), 0
     for index in np.ndindex(stack):
         program = compile_graph(_dense(left[index], right[index], addend[index]), config)
-        machine = open_machine(
-            backend, program, building=progress, running=lambda text: progress(f"Running: {text}")
+        machine = backend.machine(
+            program, building=progress, running=lambda text: progress(f"Running: {text}")
         )
         runner = Runner(program, machine)
         value[index] = runner.run([left[index]])[0]
         cycles += runner.timings[0].cycles
-    return Product(value=value.reshape(shape), macs=value.size * depth, cycles=cycles)
+    return Product(
+        value=value.reshape(shape), config=config, macs=value.size * depth, cycles=cycles
+    )
 
 
 def _check_size(name: str, values: int) -> None:

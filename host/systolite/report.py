@@ -24,6 +24,7 @@ def as_json(result: Result, *, random_input: bool) -> str:
             "config": dataclasses.asdict(result.config),
             "random_input": random_input,
             "estimated": result.backend == "model",
+            "layers_estimated": result.backend != "rtl",
             "cycles": result.cycles,
             "counters": result.counters,
             "layers": [dataclasses.asdict(layer) for layer in result.layers],
@@ -36,7 +37,8 @@ def utilisation(macs: int, cycles: int, config: Config) -> str:
 
 
 def source_of_cycles(backend: str) -> str:
-    return "estimated by the model" if backend == "model" else "counted by the RTL"
+    counted = "counted by the board's core" if backend == "board" else "counted by the RTL"
+    return "estimated by the model" if backend == "model" else counted
 
 
 def _short(name: str, width: int) -> Text:
@@ -48,15 +50,16 @@ def _short(name: str, width: int) -> Text:
 def show(result: Result, console: Console) -> None:
     config = result.config
     cycles, macs = result.cycles[0], sum(layer.macs for layer in result.layers)
-    heading = "Est. cycles" if result.backend == "model" else "Cycles"
+    heading = "Cycles" if result.backend == "rtl" else "Est. cycles"
+    total = sum(layer.cycles for layer in result.layers)
     table = Table(
         Column("#", justify="right"),
         Column("Layer", "Total", no_wrap=True),
         Column("Operator", no_wrap=True),
         Column("Where"),
         Column("MACs", f"{macs:,}", justify="right"),
-        Column(heading, f"{cycles:,}", justify="right"),
-        Column("Util.", utilisation(macs, cycles, config), justify="right"),
+        Column(heading, f"{total:,}", justify="right"),
+        Column("Util.", utilisation(macs, total, config), justify="right"),
         box=box.SIMPLE,
         show_footer=True,
         show_edge=False,

@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 
 from systolite_hdl import isa
 from systolite_hdl.config import Config
-from systolite_sim.machine import Machine, Timing
+from systolite_sim.machine import Machine, Restarted, Timing
 
 from .host_kernels import KERNELS
 from .program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
+
+MOST_RESTARTS = 3
+"""In one sample."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,7 @@ class Result:
     cycles: list[int]
     """For each sample. They are estimates if ``backend`` is ``model``."""
     layers: list[LayerResult]
+    """Their cycles are estimates unless ``backend`` is ``rtl``: a board counts only whole runs."""
     counters: dict[str, int]
     """A sample's cycles as the RTL's counters split them. Empty if they are estimates."""
 
@@ -44,6 +48,14 @@ class Runner:
         machine.write(program.image_address, program.image)
 
     def run(self, sample: Sequence[NDArray]) -> list[NDArray]:
+        for _ in range(MOST_RESTARTS):
+            try:
+                return self._run(sample)
+            except Restarted:
+                self.machine.write(self.program.image_address, self.program.image)
+        return self._run(sample)
+
+    def _run(self, sample: Sequence[NDArray]) -> list[NDArray]:
         for tensor, value in zip(self.program.inputs, sample, strict=True):
             self.machine.write(tensor.address, value.tobytes())
         self.timings = []

@@ -1,1 +1,1 @@
-"""FPGA builds with yosys and nextpnr."""
+"""Taking the core out of Python: IP packaging, and FPGA builds with yosys and nextpnr."""

@@ -92,6 +92,15 @@ def test_matmul(systolite):
     assert (np.load("d.npy") == a.astype(int) @ a.T + c).all()
 
 
+def test_boards(systolite):
+    assert re.search(r"ulx3s-85f +8x8 +75 MHz", systolite("boards").out)
+
+
+def test_emit_c(systolite, tmp_path):
+    systolite("compile", MODEL, "--emit-c", "--name", "fashion", "-o", "c")
+    assert "systolite_model fashion_model;" in (tmp_path / "c/fashion_model.h").read_text()
+
+
 def test_verilog(systolite, tmp_path):
     systolite("verilog", "--config", "2x2", "-o", "new/rtl")
     text = (tmp_path / "new/rtl/systolite.v").read_text()
@@ -122,6 +131,19 @@ def test_verilog(systolite, tmp_path):
         ("compile half.tflite -o kept", "truncated"),
         ("disasm model.tflite", "no Systolite program"),
         ("matmul small.npy float.npy -o kept", "B is float32"),
+        ("run model.tflite --backend board", "board backend and a port go together"),
+        ("run model.tflite --port absent", "board backend and a port go together"),
+        ("run model.tflite --backend board --port absent", "cannot open the port absent"),
+        ("run model.tflite --backend board --port notes.txt", "cannot open the port notes.txt"),
+        ("compile model.tflite --emit-c -o kept", "cannot make the folder kept"),
+        ("compile model.tflite --emit-c --name 2fast -o c", "cannot be called '2fast'"),
+        ("build --board arty", "no board 'arty'. The boards are .*icebreaker"),
+        ("build --board icebreaker --config 8x8", "88 DSPs where the chip has 8"),
+        ("build --board icebreaker --clock-mhz 24", "at 12 MHz only"),
+        ("build --board icebreaker --memory-kib 500", "must be from 1 to 128"),
+        ("build --board ulx3s-12f --clock-mhz 61", "multiple of 12.5"),
+        ("verilog --top my-npu -o rtl", "cannot be called 'my-npu'"),
+        ("verilog --block alu -o rtl", "no block 'alu'. The blocks are pe, array"),
         ("verilog --config 8x7 -o rtl", "cols is 7"),
     ],
 )

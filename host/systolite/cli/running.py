@@ -1,4 +1,4 @@
-"""The ``systolite`` command: a thin layer over the Python API, which it imports only when run."""
+"""The commands that compile and run."""
 
 import re
 import sys
@@ -13,26 +13,10 @@ from typer.core import TyperCommand
 import systolite
 from systolite_hdl.errors import SystoliteError
 
-from .progress import showing_progress
+from ..progress import showing_progress
+from .options import BackendOption, ConfigOption, JsonOption, OptionalConfig, PortOption
 
-app = typer.Typer(
-    help="Run quantised models on an open tensor processing unit.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-CONFIG_HELP = "A size such as 16x16, the preset tpuv1, or a TOML file."
-ConfigOption = Annotated[str, Option("--config", metavar="C", help=CONFIG_HELP)]
-BackendOption = Annotated[
-    str,
-    Option(
-        metavar="rtl|model",
-        help="rtl simulates the core. model gives the same bits sooner, and estimates cycles.",
-    ),
-]
+commands = typer.Typer()
 
 
 class _ManyInputs(TyperCommand):
@@ -47,7 +31,7 @@ class _ManyInputs(TyperCommand):
         return super().parse_args(ctx, spread)
 
 
-@app.command(
+@commands.command(
     cls=_ManyInputs, epilog="Example: systolite run model.tflite --input x.npy --config 16x16"
 )
 def run(
@@ -60,15 +44,14 @@ def run(
             help="A .npy file for each input: one sample or a stack. [default: a random sample]",
         ),
     ] = None,
-    config: Annotated[
-        str | None, Option(metavar="C", help=f"{CONFIG_HELP} [default: 8x8, or the program's]")
-    ] = None,
+    config: OptionalConfig = None,
     backend: BackendOption = "rtl",
+    port: PortOption = None,
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="OUT.npz", help="Save output_0, output_1, ..."),
     ] = None,
-    json: Annotated[bool, Option("--json", help="Print one JSON object, not a table.")] = False,
+    json: JsonOption = False,
     waves: Annotated[
         Path | None,
         Option(metavar="FILE.vcd", help="Record the first sample, with a GTKWave view beside it."),
@@ -84,8 +67,8 @@ def run(
     import numpy as np
     from rich.console import Console
 
-    from . import report
-    from .files import read_array, refuse_to_overwrite, replacing
+    from .. import report
+    from ..files import read_array, refuse_to_overwrite, replacing
 
     if not waves and (waves_layer or waves_cycles):
         raise SystoliteError("--waves-layer and --waves-cycles need --waves FILE.vcd.")
@@ -97,7 +80,13 @@ def run(
         file = stack.enter_context(replacing(output)) if output else None
         progress = stack.enter_context(showing_progress())
         result = systolite.run(
-            model, arrays, config=config, backend=backend, waves=recording, progress=progress
+            model,
+            arrays,
+            config=config,
+            backend=backend,
+            port=port,
+            waves=recording,
+            progress=progress,
         )
         if file:
             outputs = {f"output_{n}": array for n, array in enumerate(result.outputs)}
@@ -125,18 +114,37 @@ def _cycle_range(text: str | None) -> range | None:
     return range(int(match[1] or 0), int(match[2] or sys.maxsize))
 
 
-@app.command(epilog="Example: systolite compile model.tflite --config 16x16 -o model.systolite")
+@commands.command(
+    epilog="Example: systolite compile model.tflite --config 16x16 -o model.systolite"
+)
 def compile(
     model: Annotated[Path, Argument(metavar="MODEL", help="An int8 .tflite file.")],
-    output: Annotated[Path, Option("--output", "-o", metavar="PROGRAM", help="The file to write.")],
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="PROGRAM",
+            help="The file to write, or with --emit-c the folder.",
+        ),
+    ],
     config: ConfigOption = "8x8",
+    emit_c: Annotated[
+        bool, Option("--emit-c", help="Write C source, with a driver for firmware.")
+    ] = False,
+    name: Annotated[
+        str, Option("--name", metavar="NAME", help="With --emit-c, the C constant is NAME_model.")
+    ] = "network",
 ) -> None:
     """Compile a model into a program for one configuration."""
-    from .files import refuse_to_overwrite
+    from ..files import refuse_to_overwrite
 
     refuse_to_overwrite(output, [model])
     program = systolite.compile(model, config=config)
-    program.save(output)
+    if emit_c:
+        systolite.export_c(program, output, name=name)
+    else:
+        program.save(output)
     print(
         f"Wrote {output}: {len(program.layers)} layers for {program.config}, "
         f"in {program.memory_bytes:,} bytes of memory.",
@@ -144,7 +152,7 @@ def compile(
     )
 
 
-@app.command(epilog="Example: systolite disasm model.systolite")
+@commands.command(epilog="Example: systolite disasm model.systolite")
 def disasm(
     program: Annotated[Path, Argument(metavar="PROGRAM", help="A file from systolite compile.")],
 ) -> None:
@@ -152,53 +160,35 @@ def disasm(
     print(systolite.Program.load(program).disassemble(), end="")
 
 
-@app.command(epilog="Example: systolite matmul A.npy B.npy --output D.npy")
+@commands.command(epilog="Example: systolite matmul A.npy B.npy --output D.npy")
 def matmul(
     a: Annotated[Path, Argument(metavar="A.npy", help="Integers from -128 to 127.")],
     b: Annotated[Path, Argument(metavar="B.npy", help="Integers from -128 to 127.")],
     output: Annotated[Path, Option("--output", "-o", metavar="D.npy", help="The int32 result.")],
     add: Annotated[Path | None, Option(metavar="C.npy", help="int32 values to add.")] = None,
-    config: ConfigOption = "8x8",
+    config: OptionalConfig = None,
     backend: BackendOption = "rtl",
+    port: PortOption = None,
 ) -> None:
     """Compute A @ B + C exactly, by numpy's shape rules."""
     import numpy as np
 
-    from . import report
-    from .files import read_array, replacing
+    from .. import report
+    from ..files import read_array, replacing
 
-    core = systolite.Config.parse(config)
     with replacing(output) as file, showing_progress() as progress:
         product = systolite.matmul(
             read_array(a),
             read_array(b),
             add=read_array(add) if add else None,
-            config=core,
+            config=config,
             backend=backend,
+            port=port,
             progress=progress,
         )
         np.save(file, product.value)
     print(
         f"Wrote {output}, of shape {product.value.shape}: {product.macs:,} MACs in "
-        f"{product.cycles:,} cycles on {core}, {report.source_of_cycles(backend)}; "
-        f"utilisation {report.utilisation(product.macs, product.cycles, core)}."
+        f"{product.cycles:,} cycles on {product.config}, {report.source_of_cycles(backend)}; "
+        f"utilisation {report.utilisation(product.macs, product.cycles, product.config)}."
     )
-
-
-@app.command(epilog="Example: systolite verilog --config 16x16 -o build/rtl")
-def verilog(
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
-    config: ConfigOption = "8x8",
-) -> None:
-    """Export the core as Verilog."""
-    with showing_progress() as progress:
-        path = systolite.export_verilog(output, config=config, progress=progress)
-    print(f"Wrote {path}.", file=sys.stderr)
-
-
-def main() -> None:
-    try:
-        app(prog_name="systolite")
-    except (SystoliteError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)

@@ -1,0 +1,1 @@
+"""The driver for a board on a serial port."""

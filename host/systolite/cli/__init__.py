@@ -1,0 +1,29 @@
+"""The ``systolite`` command: a thin layer over the Python API, which it imports only when run."""
+
+import sys
+
+import typer
+
+from systolite_hdl.errors import SystoliteError
+
+from . import hardware, running
+
+app = typer.Typer(
+    help="Run quantised models on an open tensor processing unit.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+app.add_typer(running.commands)
+app.add_typer(hardware.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="systolite")
+    except (SystoliteError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,104 @@
+"""The commands that give Verilog and bitstreams."""
+
+import dataclasses
+import sys
+from json import dumps
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import systolite
+
+from ..progress import showing_progress
+from .options import ConfigOption, JsonOption, OptionalConfig
+
+commands = typer.Typer()
+
+
+@commands.command(epilog="Example: systolite verilog --config 16x16 --top npu -o build/rtl")
+def verilog(
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
+    config: ConfigOption = "8x8",
+    top: Annotated[
+        str | None, Option(metavar="NAME", help="The top module's name. [default: systolite]")
+    ] = None,
+    block: Annotated[
+        str | None, Option(metavar="NAME", help="Export one block, such as pe, array or fifo.")
+    ] = None,
+) -> None:
+    """Export the core as Verilog, with a FuseSoC core file and a C header."""
+    with showing_progress() as progress:
+        paths = systolite.export_verilog(
+            output, config=config, top=top, block=block, progress=progress
+        )
+    print(f"Wrote {', '.join(path.name for path in paths)} in {output}.", file=sys.stderr)
+
+
+@commands.command(epilog="Example: systolite build --board ulx3s-85f --program")
+def build(
+    board: Annotated[str, Option(metavar="NAME", help="One that systolite boards lists.")],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            help="For the bitstream and logs. [default: build/NAME]",
+        ),
+    ] = None,
+    config: OptionalConfig = None,
+    memory_kib: Annotated[
+        int | None, Option(metavar="KIB", help="On-chip memory for models. [default: the board's]")
+    ] = None,
+    clock_mhz: Annotated[
+        float | None, Option(metavar="MHZ", help="The clock to meet. [default: the board's]")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For placement.")] = None,
+    native: Annotated[
+        bool, Option("--native", help="Use yosys and nextpnr from PATH, not YoWASP's.")
+    ] = False,
+    program: Annotated[bool, Option("--program", help="Load the board afterwards.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Build a bitstream for a board. It runs any model that fits its memory."""
+    from systolite_hdl.boards import find_board
+
+    spec = find_board(board)
+    with showing_progress() as progress:
+        built = systolite.build(
+            board,
+            output or Path("build") / spec.name,
+            config=config,
+            memory_kib=memory_kib,
+            clock_mhz=clock_mhz,
+            seed=seed,
+            native=native,
+            program=program,
+            progress=progress,
+        )
+    if json:
+        print(dumps(dataclasses.asdict(built), default=str))
+        return
+    print(
+        f"Wrote {built.bitstream}: {built.config} with {built.memory_bytes >> 10} KiB of memory.\n"
+        f"It meets timing at {built.clock_mhz:g} MHz. Fmax is {built.fmax_mhz:.1f} MHz; "
+        f"{built.multiplier_timing}.\n"
+        f"{built.luts:,} of {spec.holds['luts']:,} LUTs, {built.dsps} of {spec.holds['dsps']} "
+        f"DSPs, {built.brams} of {spec.holds['brams']} block RAMs."
+    )
+
+
+@commands.command(epilog="Example: systolite boards")
+def boards() -> None:
+    """List the boards, and the core that each gets."""
+    from systolite_hdl.boards import BOARDS
+
+    print(f"{'Board':16}{'Array':>6}{'Clock':>9}{'Memory':>9}{'Buffer':>9}")
+    for board in BOARDS.values():
+        config = board.config
+        print(
+            f"{board.name:16}{f'{config.rows}x{config.cols}':>6}{board.clock_mhz:5g} MHz"
+            f"{board.memory_bytes >> 10:5} KiB{config.buffer_bytes >> 10:5} KiB"
+        )

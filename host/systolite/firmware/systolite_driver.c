@@ -1,0 +1,103 @@
+#include "systolite_driver.h"
+
+static uint32_t get(const struct systolite *core, uint32_t offset) {
+  return core->read ? core->read(core->context, offset) : core->registers[offset / 4];
+}
+
+static void set(const struct systolite *core, uint32_t offset, uint32_t value) {
+  if (core->write)
+    core->write(core->context, offset, value);
+  else
+    core->registers[offset / 4] = value;
+}
+
+/* Keeps the compiler from moving accesses to tensors across a run. */
+static void barrier(void) {
+#ifdef __GNUC__
+  __asm__ volatile("" ::: "memory");
+#endif
+}
+
+static enum systolite_result await_idle(struct systolite *core) {
+  while ((core->status = get(core, SYSTOLITE_REG_STATUS)) & SYSTOLITE_STATUS_BUSY) {
+    if (core->wait && !core->wait(core->context)) {
+      set(core, SYSTOLITE_REG_CONTROL, SYSTOLITE_CONTROL_STOP);
+      return SYSTOLITE_TIMEOUT;
+    }
+  }
+  set(core, SYSTOLITE_REG_INTERRUPT, 1);
+  return SYSTOLITE_OK;
+}
+
+enum systolite_result systolite_load(struct systolite *core, const struct systolite_model *model,
+                                     void *memory, size_t bytes, uint64_t bus_address) {
+  core->model = NULL;
+  if (get(core, SYSTOLITE_REG_IDENTITY) != SYSTOLITE_IDENTITY) return SYSTOLITE_NO_CORE;
+  for (uint32_t n = 0; n < SYSTOLITE_CONFIG_COUNT; n++)
+    if (get(core, SYSTOLITE_REG_CONFIG_ROWS + 4 * n) != model->config[n])
+      return SYSTOLITE_WRONG_CONFIG;
+
+  uint32_t skipped = (uint32_t)(0 - bus_address) & (model->alignment - 1);
+  uint32_t size = model->image_offset + model->image_bytes;
+  uint64_t base = bus_address + skipped;
+  uint64_t reach = UINT64_MAX >> (64 - get(core, SYSTOLITE_REG_CONFIG_ADDRESS_BITS));
+  if (bytes < (size_t)skipped + size || bus_address > reach - skipped - (size - 1))
+    return SYSTOLITE_BAD_MEMORY;
+
+  set(core, SYSTOLITE_REG_CONTROL, SYSTOLITE_CONTROL_STOP);
+  if (await_idle(core) != SYSTOLITE_OK) return SYSTOLITE_TIMEOUT;
+  core->memory = (uint8_t *)memory + skipped;
+  for (uint32_t n = 0; n < model->image_bytes; n++)
+    core->memory[model->image_offset + n] = model->image[n];
+  if (core->clean) core->clean(core->context, core->memory, size);
+  core->base = base;
+  core->model = model;
+  return SYSTOLITE_OK;
+}
+
+int8_t *systolite_input(const struct systolite *core, uint32_t number) {
+  if (!core->model || number >= core->model->input_count) return NULL;
+  return (int8_t *)core->memory + core->model->inputs[number].offset;
+}
+
+const int8_t *systolite_output(const struct systolite *core, uint32_t number) {
+  if (!core->model || number >= core->model->output_count) return NULL;
+  return (const int8_t *)core->memory + core->model->outputs[number].offset;
+}
+
+/* Every register is set for every run, so several models can take turns on one core. */
+static enum systolite_result run_core(struct systolite *core, const struct systolite_step *step) {
+  const struct systolite_model *model = core->model;
+  if (await_idle(core) != SYSTOLITE_OK) return SYSTOLITE_TIMEOUT;
+  barrier();
+  if (core->clean) core->clean(core->context, core->memory, model->image_offset);
+  set(core, SYSTOLITE_REG_BASE, (uint32_t)core->base);
+  set(core, SYSTOLITE_REG_BASE_HIGH, (uint32_t)(core->base >> 32));
+  set(core, SYSTOLITE_REG_SIZE, model->image_offset + model->image_bytes);
+  set(core, SYSTOLITE_REG_PROGRAM_START, step->start);
+  set(core, SYSTOLITE_REG_PROGRAM_END, step->end);
+  set(core, SYSTOLITE_REG_CONTROL, SYSTOLITE_CONTROL_START);
+  if (await_idle(core) != SYSTOLITE_OK) return SYSTOLITE_TIMEOUT;
+  if (core->invalidate) core->invalidate(core->context, core->memory, model->image_offset);
+  barrier();
+  core->cycles += get(core, SYSTOLITE_REG_CYCLES);
+  return core->status & SYSTOLITE_STATUS_FAULT ? SYSTOLITE_FAULT : SYSTOLITE_OK;
+}
+
+enum systolite_result systolite_run(struct systolite *core) {
+  if (!core->model) return SYSTOLITE_NOT_LOADED;
+  core->cycles = 0;
+  for (uint32_t n = 0; n < core->model->step_count; n++) {
+    const struct systolite_step *step = &core->model->steps[n];
+    if (step->kind == SYSTOLITE_STEP_CORE) {
+      enum systolite_result result = run_core(core, step);
+      if (result != SYSTOLITE_OK) return result;
+    } else {
+      int8_t *row = (int8_t *)core->memory;
+      for (uint32_t left = step->rows; left; left--, row += step->length)
+        systolite_softmax(row + step->input, row + step->output, step->length, step->multiplier,
+                          step->exponent);
+    }
+  }
+  return SYSTOLITE_OK;
+}

@@ -1,0 +1,100 @@
+/* A freestanding driver for the Systolite core. It needs C99, and no heap or C library.
+ *
+ *     static uint8_t memory[NETWORK_MEMORY_BYTES];
+ *     struct systolite core = {.registers = (volatile uint32_t *)0x43C00000};
+ *
+ *     systolite_load(&core, &network_model, memory, sizeof memory, (uintptr_t)memory);
+ *     fill(systolite_input(&core, 0));
+ *     systolite_run(&core);
+ *     use(systolite_output(&core, 0));
+ */
+#ifndef SYSTOLITE_DRIVER_H
+#define SYSTOLITE_DRIVER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "systolite_regs.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum systolite_result {
+  SYSTOLITE_OK,
+  SYSTOLITE_NO_CORE,      /* The identity register is wrong. */
+  SYSTOLITE_WRONG_CONFIG, /* The model was compiled for another configuration. */
+  SYSTOLITE_BAD_MEMORY,   /* Too small, or beyond the reach of the core's addresses. */
+  SYSTOLITE_NOT_LOADED,
+  SYSTOLITE_FAULT,        /* `status` names the fault and the unit. */
+  SYSTOLITE_TIMEOUT       /* `wait` gave up. The core has been told to stop. */
+};
+
+/* An int8 element q stands for scale * (q - zero_point). */
+struct systolite_tensor {
+  const char *name;
+  uint32_t offset, bytes;
+  float scale;
+  int32_t zero_point;
+};
+
+struct systolite_step {
+  enum { SYSTOLITE_STEP_CORE, SYSTOLITE_STEP_SOFTMAX } kind;
+  uint32_t start, end;                  /* The core's code. */
+  uint32_t input, output, rows, length; /* A softmax over each row. */
+  int32_t multiplier, exponent;
+};
+
+struct systolite_model {
+  uint32_t config[SYSTOLITE_CONFIG_COUNT];
+  uint32_t alignment, image_offset, image_bytes;
+  const uint8_t *image;
+  uint32_t input_count, output_count, step_count;
+  const struct systolite_tensor *inputs, *outputs;
+  const struct systolite_step *steps;
+};
+
+struct systolite {
+  /* Set `registers`, or else both `read` and `write`. Each hook is given `context`. */
+  volatile uint32_t *registers;
+  uint32_t (*read)(void *context, uint32_t offset);
+  void (*write)(void *context, uint32_t offset, uint32_t value);
+
+  /* Optional. `clean` must get the processor's writes out to memory, barrier included, and
+   * `invalidate` must make it see the core's. Give the model whole cache lines of its own. */
+  void (*clean)(void *context, void *start, size_t bytes);
+  void (*invalidate)(void *context, void *start, size_t bytes);
+
+  /* Optional. Called while the core is busy: sleep until `irq` here, or return false to give up. */
+  bool (*wait)(void *context);
+  void *context;
+
+  /* Set by the driver. */
+  const struct systolite_model *model;
+  uint8_t *memory;
+  uint64_t base;
+  uint32_t status; /* The status register, as the last run left it. */
+  uint32_t cycles; /* The core's, in the last systolite_run. */
+};
+
+/* Copies the model into `memory`, which may start anywhere, and which the core sees at
+ * `bus_address`. It ends any run that is going. */
+enum systolite_result systolite_load(struct systolite *core, const struct systolite_model *model,
+                                     void *memory, size_t bytes, uint64_t bus_address);
+
+/* Where a tensor lies in the loaded model's memory, or NULL if there is no such tensor. */
+int8_t *systolite_input(const struct systolite *core, uint32_t number);
+const int8_t *systolite_output(const struct systolite *core, uint32_t number);
+
+/* Runs one sample. */
+enum systolite_result systolite_run(struct systolite *core);
+
+/* Softmax of one row, with tflite-micro's bits. The output has scale 1/256 and zero point -128. */
+void systolite_softmax(const int8_t *input, int8_t *output, uint32_t length, int32_t multiplier,
+                       int32_t exponent);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,77 @@
+"""Getting the core out: as Verilog, as a bitstream, and as firmware that drives it."""
+
+import dataclasses
+from pathlib import Path
+
+from systolite_hdl.board.protocol import HEADER, PAGE_BYTES
+from systolite_hdl.boards import find_board
+from systolite_hdl.config import Config
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.verilog import check_size
+from systolite_synth import bitstream, ip
+from systolite_synth.bitstream import Bitstream
+
+from .backends import ConfigLike, Progress, silent
+from .files import write_files
+from .firmware import c_files
+from .program import Program
+
+
+def export_verilog(
+    folder: str | Path,
+    *,
+    config: ConfigLike = "8x8",
+    top: str | None = None,
+    block: str | None = None,
+    progress: Progress = silent,
+) -> list[Path]:
+    """Writes the core, or one block, as an IP core. The first path is the Verilog's."""
+    config = Config.parse(config)
+    ip.check_request(config, top, block)
+    progress("Writing Verilog")
+    return write_files(Path(folder), ip.ip_files(config, top=top, block=block))
+
+
+def export_c(program: Program, folder: str | Path, *, name: str = "network") -> list[Path]:
+    """Writes a program as the C constant ``NAME_model``, with the driver that runs it."""
+    return write_files(Path(folder), c_files(program, name))
+
+
+def build(
+    board: str,
+    folder: str | Path,
+    *,
+    config: ConfigLike | None = None,
+    memory_kib: int | None = None,
+    clock_mhz: float | None = None,
+    seed: int | None = None,
+    native: bool = False,
+    program: bool = False,
+    progress: Progress = silent,
+) -> Bitstream:
+    """Builds a bitstream that meets timing, and with ``program`` loads it into the board.
+
+    What is not given is the board's usual. ``native`` takes the tools from PATH.
+    """
+    usual = find_board(board)
+    core = usual.config if config is None else Config.parse(config)
+    check_size(core)
+    most_kib = min(1 << core.memory_bits, PAGE_BYTES << HEADER["page"].width) >> 10
+    if memory_kib is None:
+        memory_kib = min(usual.memory_bytes >> 10, most_kib)
+    if not 1 <= memory_kib <= most_kib:
+        raise SystoliteError(f"the memory is {memory_kib} KiB, but must be from 1 to {most_kib}.")
+    if seed is not None and not 0 <= seed < 2**31:
+        raise SystoliteError(f"the seed is {seed}, but must be from 0 to {2**31 - 1}.")
+    chosen = dataclasses.replace(
+        usual,
+        config=core,
+        memory_bytes=memory_kib << 10,
+        clock_mhz=usual.clock_mhz if clock_mhz is None else clock_mhz,
+        seed=usual.seed if seed is None else seed,
+    )
+    built = bitstream.build(chosen, Path(folder), native=native, progress=progress)
+    if program:
+        progress("Loading the board")
+        bitstream.load(chosen, built.bitstream)
+    return built

@@ -1,0 +1,176 @@
+"""From a board and a configuration to a bitstream that meets timing."""
+
+import hashlib
+import importlib
+import json
+import re
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from amaranth.build.run import LocalBuildProducts
+from filelock import FileLock
+
+from systolite_hdl.board.top import BoardTop
+from systolite_hdl.boards import Board
+from systolite_hdl.config import Config
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.tools import run_tool
+from systolite_hdl.verilog import emit
+
+from .families import Family, family_of
+from .fit import check_fit, least_needs
+from .path_timing import TimedPath
+from .shell import MODULE, Shell, pll_dividers
+from .toolchain import INSTALL, find_tool
+
+Progress = Callable[[str], None]
+_STAGES = {"Running main analytical placer": "placing", "Info: Routing..": "routing"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bitstream:
+    """A finished build."""
+
+    bitstream: Path
+    board: str
+    config: Config
+    memory_bytes: int
+    clock_mhz: float
+    fmax_mhz: float
+    luts: int
+    dsps: int
+    brams: int
+    multiplier_timing: str
+    """How ``fmax_mhz`` comes to cover the multipliers."""
+
+
+def platform_of(board: Board) -> Any:
+    module, _, name = board.platform.partition(":")
+    try:
+        return getattr(importlib.import_module(f"amaranth_boards.{module}"), name)()
+    except ModuleNotFoundError:
+        raise SystoliteError(f"amaranth-boards is missing. {INSTALL}") from None
+
+
+def build(board: Board, folder: Path, *, native: bool, progress: Progress) -> Bitstream:
+    """Builds in ``folder``/work, which keeps the logs, and is reused if nothing has changed."""
+    family = family_of(platform_of(board))
+    pll_dividers(family.platform, board.clock_mhz)
+    check_fit(board, least_needs(board, family))
+    tools = [find_tool(name, native=native) for name in ("yosys", family.nextpnr, family.packer)]
+    work = folder / "work"
+    try:
+        work.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SystoliteError(f"cannot make the folder {work}: {error.strerror}.") from None
+
+    with FileLock(work / "lock"):
+        progress("Writing Verilog")
+        top = BoardTop(board.config, memory_bytes=board.memory_bytes, clock_hz=board.clock_hz)
+        files = family.platform.prepare(Shell(board.clock_mhz), "top", emit_src=False).files
+        files = {name: files[name] for name in files if re.search(r"\.(il|lpf|pcf|cst)$", name)}
+        files[f"{MODULE}.v"] = emit(top, name=MODULE)
+        files["top.ys"] = (
+            f"read_verilog {MODULE}.v; read_rtlil top.il; {family.synthesis()}; write_json top.json"
+        )
+        options = ["--json", "top.json", *family.device(), "--freq", f"{board.clock_mhz:g}"]
+        options += ["--seed", str(board.seed), "--report", "report.json", "--log", "nextpnr.log"]
+
+        stamp = work / "stamp"
+        digest = hashlib.sha256(
+            repr((files, tools, options, family.outputs())).encode()
+        ).hexdigest()
+        if not stamp.exists() or stamp.read_text() != digest:
+            stamp.unlink(missing_ok=True)
+            for name, text in files.items():
+                (work / name).write_text(text, encoding="utf-8")
+            _place_and_route(board, family, tools[0], [*tools[1], *options], work, progress)
+            stamp.write_text(digest)
+
+        report = json.loads((work / "report.json").read_text(encoding="utf-8"))
+        fmax_mhz = check_timing(board, family, report, work)
+        progress("Packing the bitstream")
+        run_tool(family.packer, [*tools[2], *family.packing()], folder=work)
+        path = (work / f"top{family.bitstream}").replace(folder / f"{board.name}{family.bitstream}")
+    return Bitstream(
+        bitstream=path,
+        board=board.name,
+        config=board.config,
+        memory_bytes=board.memory_bytes,
+        clock_mhz=board.clock_mhz,
+        fmax_mhz=round(fmax_mhz, 2),
+        multiplier_timing=family.multiplier_timing,
+        **_used(family, report),
+    )
+
+
+def _place_and_route(
+    board: Board,
+    family: Family,
+    yosys: list[str],
+    nextpnr: list[str],
+    work: Path,
+    progress: Progress,
+) -> None:
+    def watch(line: str) -> None:
+        for mark, stage in _STAGES.items():
+            if mark in line:
+                progress(f"nextpnr is {stage}")
+
+    progress("Yosys is synthesising")
+    run_tool("yosys", [*yosys, "-q", "-l", "yosys.log", "top.ys"], folder=work)
+    progress("nextpnr is packing")
+    run_tool("nextpnr", [*nextpnr, "--pack-only"], folder=work)
+    check_fit(board, _used(family, json.loads((work / "report.json").read_text(encoding="utf-8"))))
+    run_tool(
+        "nextpnr", [*nextpnr, *family.outputs(), "--timing-allow-fail"], folder=work, watch=watch
+    )
+
+
+def _used(family: Family, report: dict[str, Any]) -> dict[str, int]:
+    counts = report["utilization"]
+    return {
+        resource: sum(counts[name]["used"] for name in names if name in counts)
+        for resource, names in family.cells.items()
+    }
+
+
+def critical_path(report: dict[str, Any]) -> TimedPath:
+    """The slowest clock's, from nextpnr's report."""
+    clock = min(report["fmax"], key=lambda name: report["fmax"][name]["achieved"])
+    ends = {f"posedge {clock}"}
+    steps = next(p["path"] for p in report["critical_paths"] if {p["from"], p["to"]} == ends)
+    first, last = steps[0]["to"]["cell"], steps[-1]["to"]["cell"]
+    return TimedPath(1000 / report["fmax"][clock]["achieved"], first, last)
+
+
+def check_timing(board: Board, family: Family, report: dict[str, Any], work: Path) -> float:
+    cells = json.loads((work / "top.json").read_text(encoding="utf-8"))["modules"]["top"]["cells"]
+    paths = [critical_path(report), family.untimed_path(cells, work)]
+    worst = max((path for path in paths if path), key=lambda path: path.nanoseconds)
+    fmax_mhz = 1000 / worst.nanoseconds
+    if fmax_mhz < board.clock_mhz:
+        start, end = (re.sub(r"_[A-Z].*|/\w+$", "", name) for name in (worst.start, worst.end))
+        raise SystoliteError(
+            f"timing is missed: the clock is {board.clock_mhz:g} MHz, and Fmax {fmax_mhz:.2f} MHz. "
+            f"The critical path takes {worst.nanoseconds:.2f} ns from {start} to {end}.\n"
+            f"Try another seed, a lower clock or a smaller core. See {work / 'nextpnr.log'}."
+        )
+    return fmax_mhz
+
+
+def load(board: Board, bitstream: Path) -> None:
+    """Programs the board, with the loader that amaranth-boards names for it."""
+    try:
+        platform_of(board).toolchain_program(LocalBuildProducts(bitstream.parent), bitstream.stem)
+    except FileNotFoundError as error:
+        raise SystoliteError(
+            f"{bitstream} is built, but loading it needs {error.filename} on PATH."
+        ) from None
+    except subprocess.CalledProcessError as error:
+        raise SystoliteError(
+            f"{bitstream} is built, but {error.cmd[0]} could not load it. Is the board plugged in?"
+        ) from None

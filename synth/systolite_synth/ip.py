@@ -1,0 +1,126 @@
+"""The files of an IP core, which stand alone: Verilog, a FuseSoC core, a C header and a guide."""
+
+import importlib.metadata
+import inspect
+import re
+import textwrap
+from typing import Any
+
+from amaranth import Shape
+from amaranth.lib import data
+
+from systolite_hdl.config import Config
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.hierarchy import port_name, ports_of
+from systolite_hdl.inference.ip_core import IpCore
+from systolite_hdl.verilog import TOP, check_size, emit
+
+from .blocks import BLOCKS
+from .register_files import HEADER_NAME, c_header, register_map, table
+
+WAIVERS = {
+    "WIDTH": "Amaranth extends and truncates operands as Verilog does, and leaves that implicit.",
+    "UNUSED": "Blocks keep their whole interface, and sums their top bits. Synthesis trims both.",
+    "DECLFILENAME": "All the modules are in one file.",
+    "CASEINCOMPLETE": "Each `always @*` block sets a default before its `case`.",
+    "UNOPTFLAT": "Some fields of a packed port feed others. No single bit is in a loop.",
+}
+"""Verilator's warnings that the file turns off, and why."""
+
+
+def check_request(config: Config, top: str | None, block: str | None) -> None:
+    check_size(config)
+    if block is not None and block not in BLOCKS:
+        raise SystoliteError(f"there is no block {block!r}. The blocks are {', '.join(BLOCKS)}.")
+    if top is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", top):
+        raise SystoliteError(
+            f"the top cannot be called {top!r}. Use a letter, then up to 63 letters, digits and _."
+        )
+
+
+def ip_files(config: Config, *, top: str | None = None, block: str | None = None) -> dict[str, str]:
+    """Each file's text, by name. The Verilog is first."""
+    check_request(config, top, block)
+    top = top or (f"{TOP}_{block}" if block else TOP)
+    design = BLOCKS[block](config) if block else IpCore(config)
+    verilog = emit(design, name=top)
+    if f"module {top}(" not in verilog:
+        raise SystoliteError(f"the top cannot be called {top}, which is a keyword of Verilog.")
+
+    verilog = _order_ports(verilog, top, list(ports_of(design)))
+    title = f"The Systolite {block.replace('_', ' ') if block else 'inference core'}"
+    banner = [f"// {title}, configured as {config.spelled_out()}.", "// BSD-2-Clause licence.", ""]
+    banner += [f"/* verilator lint_off {name} */  // {why}" for name, why in WAIVERS.items()]
+    closing = [f"/* verilator lint_on {name} */" for name in WAIVERS]
+    files = {
+        f"{top}.v": "\n".join([*banner, "", verilog, *closing, ""]),
+        f"{top}.core": _fusesoc_core(top, title),
+        f"{top}.md": _guide(top, title, config, design),
+    }
+    return files if block else files | {HEADER_NAME: c_header()}
+
+
+def _order_ports(verilog: str, top: str, order: list[str]) -> str:
+    """Lists the top's ports one a line, as its signature has them, after any clock and reset."""
+    header = re.search(rf"module {top}\((.*?)\);", verilog, re.S)
+    assert header
+    names = [*sorted(set(re.findall(r"\w+", header[1])) - set(order)), *order]
+    return verilog.replace(header[0], f"module {top}(\n  " + ",\n  ".join(names) + "\n);")
+
+
+def _fusesoc_core(top: str, title: str) -> str:
+    return textwrap.dedent(f"""\
+        CAPI=2:
+        name: "::{top}:{importlib.metadata.version("systolite")}"
+        description: {title}
+
+        filesets:
+          rtl:
+            files: [{top}.v]
+            file_type: verilogSource-2005
+
+        targets:
+          default:
+            filesets: [rtl]
+            toplevel: "{top}"
+          lint:
+            filesets: [rtl]
+            toplevel: "{top}"
+            flow: lint
+            flow_options: {{tool: verilator, verilator_options: [-Wall]}}
+        """)
+
+
+def _guide(top: str, title: str, config: Config, design: Any) -> str:
+    ports = [
+        (f"`{name}`", "in" if is_input else "out", len(value), _fields(design, name))
+        for name, (value, is_input) in ports_of(design).items()
+    ]
+    parts = [f"# `{top}`", f"{title}, configured as `{config.spelled_out()}`."]
+    if isinstance(design, IpCore):
+        parts.append(
+            "Join `s_axi` (AXI4-Lite) to the processor's bus, and `m_axi` (AXI4) to its memory. "
+            "`aresetn` is synchronous. `irq` is a level, active high. The master uses ID 0 and "
+            f"aligned, full-width INCR bursts of up to {config.burst_beats} beats.\n\n"
+            "`systolite compile MODEL --config C --emit-c -o DIR`, with this configuration, "
+            "writes a C driver and the model for firmware."
+        )
+    else:
+        parts.append("A block with registers also has `clk`, and `rst`: synchronous, active high.")
+        parts.append(f"```text\n{inspect.getdoc(design)}\n```")
+    parts += ["## Ports", table("Port | Direction | Bits | Fields, from bit 0", ports)]
+    if isinstance(design, IpCore):
+        parts += ["## Registers", f"`{HEADER_NAME}` has these for C.", register_map()]
+    return "\n\n".join(parts) + "\n"
+
+
+def _fields(design: Any, port: str) -> str:
+    def describe(shape: Any) -> str:
+        if isinstance(shape, data.ArrayLayout):
+            return f"{shape.length} × {describe(shape.elem_shape)}"
+        if isinstance(shape, data.StructLayout):
+            return f"({', '.join(f'{name} {describe(field.shape)}' for name, field in shape)})"
+        return f"{'s' * Shape.cast(shape).signed}{Shape.cast(shape).width}"
+
+    shapes = {port_name(path): member.shape for path, member, _ in design.signature.flatten(design)}
+    return describe(shapes[port]) if isinstance(shapes[port], data.Layout) else ""

@@ -1,0 +1,43 @@
+"""The register map as a C header and as a Markdown table."""
+
+from collections.abc import Iterable
+
+from systolite_hdl import registers
+from systolite_hdl.operands import Unit
+
+HEADER_NAME = "systolite_regs.h"
+
+
+def table(heading: str, rows: Iterable[tuple[object, ...]]) -> str:
+    lines = [f"| {heading} |", "|" + "---|" * len(heading.split("|"))]
+    return "\n".join(lines + [f"| {' | '.join(map(str, row))} |" for row in rows])
+
+
+def register_map() -> str:
+    rows = [
+        (f"`{registers.OFFSETS[r.name]:#04x}`", f"`{r.name}`", r.access, r.meaning)
+        for r in (*registers.REGISTERS, *registers.SETTINGS)
+    ]
+    return table("Offset | Register | Access | Meaning", rows)
+
+
+def c_header() -> str:
+    """The same for every configuration, which the core reports in its own registers."""
+
+    def define(name: str, value: int) -> str:
+        return f"#define {'SYSTOLITE_' + name.upper():36} {value:#x}u"
+
+    lines = ["/* The registers of the Systolite core: 32 bits each, at these byte offsets. */"]
+    lines += ["#ifndef SYSTOLITE_REGS_H", "#define SYSTOLITE_REGS_H", ""]
+    for register in (*registers.REGISTERS, *registers.SETTINGS):
+        lines.append(f"/* ({register.access}) {register.meaning} */")
+        lines.append(define(f"reg_{register.name}", registers.OFFSETS[register.name]))
+    lines += ["", define("identity", registers.IDENTITY)]
+    lines += [define("config_count", len(registers.SETTINGS)), ""]
+    lines += [define("control_start", registers.START), define("control_stop", registers.STOP), ""]
+    for name, field in registers.STATUS:
+        lines.append(define(f"status_{name}", (1 << field.width) - 1 << field.offset))
+        lines.append(define(f"status_{name}_shift", field.offset))
+    for prefix, members in (("fault", registers.Fault), ("unit", Unit)):
+        lines += ["", *(define(f"{prefix}_{each.name}", each.value) for each in members)]
+    return "\n".join([*lines, "", "#endif", ""])

@@ -1,0 +1,81 @@
+"""What joins the exported Verilog of a board's top to that board's pins and clock."""
+
+from typing import Any
+
+from amaranth import ClockDomain, ClockSignal, Elaboratable, Instance, Module, ResetSignal, Signal
+from amaranth.lib import io
+from amaranth.lib.cdc import ResetSynchronizer
+from amaranth.vendor import LatticePlatform
+
+from systolite_hdl.errors import SystoliteError
+
+MODULE = "systolite_board"
+
+
+def pll_dividers(platform: Any, clock_mhz: float) -> dict[str, int] | None:
+    """The settings of an ECP5's PLL, or none if the board's oscillator already gives this clock."""
+    given = platform.default_clk_frequency / 1e6
+    if clock_mhz == given:
+        return None
+    if not isinstance(platform, LatticePlatform):
+        raise SystoliteError(f"this board runs from its oscillator, so at {given:g} MHz only.")
+    # The phase detector needs 10 MHz or more, and the oscillator behind it 400 to 800 MHz.
+    reference = int(given // 10)
+    step = given / reference
+    if not step <= clock_mhz <= 200 or clock_mhz % step:
+        raise SystoliteError(
+            f"the PLL cannot make {clock_mhz:g} MHz. Give a multiple of {step:g}, up to 200."
+        )
+    feedback = round(clock_mhz / step)
+    return {"CLKI_DIV": reference, "CLKFB_DIV": feedback, "CLKOP_DIV": round(600 / clock_mhz)}
+
+
+class Shell(Elaboratable):
+    """The serial port goes to the bridge, LED 0 shows a run, and button 0 resets."""
+
+    def __init__(self, clock_mhz: float) -> None:
+        self._clock_mhz = clock_mhz
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+
+        def pin(name: str, direction: Any, port: Any) -> Any:
+            m.submodules[name] = buffer = io.Buffer(direction, port)
+            return buffer
+
+        if dividers := pll_dividers(platform, self._clock_mhz):
+            m.domains.sync = ClockDomain()
+            given = pin("clock", "i", platform.request(platform.default_clk, dir="-")).i
+            pressed = pin("button", "i", platform.request("button", dir="-")).i
+            locked = Signal()
+            m.submodules.pll = Instance(
+                "EHXPLLL",
+                *(("p", name, value) for name, value in dividers.items()),
+                p_FEEDBK_PATH="CLKOP",
+                p_CLKOP_ENABLE="ENABLED",
+                p_CLKOP_CPHASE=dividers["CLKOP_DIV"] - 1,
+                a_ICP_CURRENT="12",
+                a_LPF_RESISTOR="8",
+                a_MFG_ENABLE_FILTEROPAMP="1",
+                a_MFG_GMCREF_SEL="2",
+                i_CLKI=given,
+                i_CLKFB=ClockSignal(),
+                i_RST=0,
+                i_STDBY=0,
+                o_CLKOP=ClockSignal(),
+                o_LOCK=locked,
+            )
+            m.submodules.reset = ResetSynchronizer(~locked | pressed)
+        else:
+            platform.default_rst = "button"  # The platform then makes the clock and the reset.
+
+        uart = platform.request("uart", dir="-")
+        m.submodules.board = Instance(
+            MODULE,
+            i_clk=ClockSignal(),
+            i_rst=ResetSignal(),
+            i_rx=pin("rx", "i", uart.rx).i,
+            o_tx=pin("tx", "o", uart.tx).o,
+            o_busy=pin("led", "o", platform.request("led", dir="-")).o,
+        )
+        return m

@@ -1,0 +1,23 @@
+"""Finds the FPGA tools: those from pip, or on request those on PATH."""
+
+import importlib.metadata
+import shutil
+
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.tools import python_script
+
+INSTALL = 'From a clone, run: pip install ".[fpga]"'
+
+
+def find_tool(name: str, *, native: bool) -> list[str]:
+    """The command for a tool, by its usual name."""
+    if native:
+        # A native nextpnr-himbaechel has every family in one program.
+        found = shutil.which(name) or shutil.which(name.removesuffix("-gowin"))
+        if found is None:
+            raise SystoliteError(f"{name} is not on PATH. Install it, or do without native tools.")
+        return [found]
+    for script in (f"yowasp-{name}", name):
+        if importlib.metadata.entry_points(group="console_scripts", name=script):
+            return python_script(script)
+    raise SystoliteError(f"{name} is missing. {INSTALL}")
