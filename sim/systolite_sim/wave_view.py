@@ -27,11 +27,11 @@ GROUPS: dict[str, dict[str, str]] = {
         r"control\.counters\.counts\.cycles": "cycle",
         r"sequencer\.(pc|opcode|tag)": r"\1",
     },
-    "load DMA": _queue(Unit.LOAD) | {r"load_dma\.buffer__(valid|payload\.address)": r"write \1"},
+    "load DMA": _queue(Unit.LOAD) | {r"load_dma\.buffer_(valid|payload\.address)": r"write \1"},
     "weight fetcher": _queue(Unit.WEIGHTS) | {r"weight_fetcher\.weight_fifo\.room": "FIFO room"},
     "parameter fetcher": _queue(Unit.PARAMETERS) | {r"parameter_fetcher\.room": "FIFO room"},
     "systolic data setup": _queue(Unit.MATRIX)
-    | {r"data_setup\.buffer__request__(valid|payload\.address)": r"read \1"},
+    | {r"data_setup\.buffer_request_(valid|payload\.address)": r"read \1"},
     "matrix unit": {
         r"matrix_unit\.(loaded|swap)": r"\1",
         r"matrix_unit\.array\.pe_(\d+)_0\.a_in": r"a into row \1",
@@ -39,8 +39,8 @@ GROUPS: dict[str, dict[str, str]] = {
         r"matrix_unit\.sums\[(\d+)\]": r"sum of column \1",
     },
     "accumulators": {
-        r"accumulators\.book__(valid|ready)": r"book \1",
-        r"accumulators\.book__payload\.(row|first|last)": r"\1",
+        r"accumulators\.book_(valid|ready)": r"book \1",
+        r"accumulators\.book_payload\.(row|first|last)": r"\1",
         r"accumulators\.room": "result FIFO room",
     },
     "activation": _queue(Unit.ACTIVATION)
@@ -48,7 +48,7 @@ GROUPS: dict[str, dict[str, str]] = {
         r"activation\.(stale|stepping)": r"\1",
         r"activation\.lane0\.(value|byte)": r"lane 0 \1",
     },
-    "store DMA": _queue(Unit.STORE) | {r"store_dma\.memory__done": "done"},
+    "store DMA": _queue(Unit.STORE) | {r"store_dma\.memory_done": "done"},
     "memory port": {r"m_axi_((?:ar|aw)(?:valid|addr|len)|[rw](?:valid|data)|bvalid)": r"\1"},
 }
 _SIGNED = re.compile(r"a_in|weight$|sums|lane0")

@@ -32,6 +32,21 @@ def test_random_networks_on_the_model(config):
         check_layers(random_network(seed), config, "model")
 
 
+@pytest.mark.parametrize(
+    ("shape", "build"),
+    [
+        ((1, 3, 5, 150), lambda n, x: n.conv(x, 3, kernel=3)),
+        ((1, 2, 300, 1), lambda n, x: n.depthwise(x, kernel=(2, 150), stride=(1, 2))),
+        ((1, 200, 1, 3), lambda n, x: n.average_pool(x, kernel=(200, 1))),
+        ((1, 700), lambda n, x: n.dense(x, 300)),
+    ],
+)
+def test_loops_longer_than_a_count_are_cut(shape, build):
+    net = Network(1)
+    build(net, net.input(shape))
+    check_layers(net.to_bytes(), Config(rows=2, cols=2, count_bits=6), "model")
+
+
 def test_a_kernel_row_that_sees_only_padding_reads_nothing():
     """Were it thought to read past its image, its ``activate`` would wait for it, and hang."""
     config = Config(rows=2, cols=2, buffer_bytes=512, accumulator_rows=64, result_fifo_rows=16)

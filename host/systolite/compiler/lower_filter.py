@@ -112,7 +112,7 @@ def _walk(op: Filter, emitter: Emitter, block: Box, part: Box, downward: bool) -
     else:
         # A kernel row is one run of bytes, so few channels still fill the array's rows.
         run = len(channels)
-        if axes[1].dilation == 1:
+        if axes[1].dilation == 1 and channels == view.box[2]:
             run, kernel[1] = run * axes[1].taps, (1, 0)
         operands["chunks"] = ceil_div(run, config.rows)
         operands["depth"] = ceil_div(run, operands["chunks"])

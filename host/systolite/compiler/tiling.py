@@ -104,10 +104,12 @@ def _price(op: Filter, emitter: Emitter, *choice: Any) -> Any:
         weights = groups * kernel_rows * kernel_cols
         turns = np.where(downward, sweeps[1], sweeps[0])
     else:
-        packed = window.dilation[1] == 1
-        turns = chunks = ceil_div(kernel_cols * depth if packed else depth, config.rows)
+        packed = (window.dilation[1] == 1) & (
+            emitter.is_staged(source) | (depth == source.shape[2])
+        )
+        turns = chunks = ceil_div(np.where(packed, kernel_cols, 1) * depth, config.rows)
         weights = groups * kernel_rows * kernel_cols * depth
-        tiles = groups * kernel_rows * chunks * (1 if packed else kernel_cols)
+        tiles = groups * kernel_rows * chunks * np.where(packed, 1, kernel_cols)
         array = np.maximum(tiles * np.maximum(pixels, 4), weights)
     bus = weights * config.cols / config.bus_bytes
 
