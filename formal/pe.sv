@@ -1,5 +1,5 @@
 // The PE adds its activation times the weight that was last swapped in, and passes the rest on.
-module proof (
+module proof #(parameter PRODUCT_CYCLES = 0) (
     input clk, shift_in, swap_in,
     input signed [7:0] a_in, weight_in,
     input signed [18:0] sum_in
@@ -19,13 +19,16 @@ module proof (
     if (weight[7]) product = product - (a_in <<< 7);
   end
 
+  reg [15:0] last_product = 0;
+  wire signed [15:0] addend = PRODUCT_CYCLES ? last_product : product;
   reg started = 0;
   always @(posedge clk) begin
     started <= 1;
+    last_product <= product;
     if (shift_in) shadow <= weight_in;
     if (swap_in) weight <= shadow;
     if (started) begin
-      assert (sum_out == $past(19'(sum_in + product)));
+      assert (sum_out == $past(19'(sum_in + addend)));
       assert ({a_out, shift_out, swap_out} == $past({a_in, shift_in, swap_in}));
     end
   end

@@ -63,6 +63,14 @@ PROOFS = {
         bug=("self.a_in * weight", "self.a_in * weight.as_unsigned()"),
         steps=5,
     ),
+    "pipelined_pe": Proof(
+        properties="pe.sv",
+        module="common.pe",
+        design=lambda m: m.ProcessingElement(sum_bits=19, product_cycles=1),
+        bug=("self.sum_in + product", "self.sum_in + product[:15].as_signed()"),
+        parameters={"PRODUCT_CYCLES": 1},
+        steps=5,
+    ),
     "bursts": Proof(
         properties="bursts.sv",
         module="common.bursts",
@@ -161,7 +169,7 @@ def main() -> None:
         proved = check(PROOFS[name], args.folder / name, planted=False) == "PASS"
         caught = proved and check(PROOFS[name], args.folder / f"{name}-bug", planted=True) == "FAIL"
         print(
-            f"{name:12}{'proved' if proved else 'NOT PROVED'}, planted bug "
+            f"{name:14}{'proved' if proved else 'NOT PROVED'}, planted bug "
             f"{'caught' if caught else 'NOT CAUGHT'} ({time.monotonic() - began:.0f} s)",
             flush=True,
         )

@@ -146,6 +146,11 @@ class Config:
         return min(3, self.rows)
 
     @property
+    def product_cycles(self) -> int:
+        """Registers after each cell's multiplier. A fast clock needs one, as DSPs lie far apart."""
+        return 0 if self.compact else 1
+
+    @property
     def size_bits(self) -> int:
         """Bits that hold any address or length in the unified buffer."""
         return ceil_log2(self.buffer_bytes) + 1

@@ -7,7 +7,6 @@ from amaranth.lib import wiring
 from systolite_hdl.common.array import SystolicArray, sum_bits
 from systolite_hdl.common.dma import LoadDma, StoreDma
 from systolite_hdl.common.fifo import Fifo
-from systolite_hdl.common.matrix_unit import MatrixUnit
 from systolite_hdl.common.memory_port import MemoryPort
 from systolite_hdl.common.pe import ProcessingElement
 from systolite_hdl.common.sram import Sram
@@ -24,7 +23,7 @@ from systolite_hdl.inference.weight_fetcher import WeightFetcher
 BLOCKS: dict[str, Callable[[Config], wiring.Component]] = {
     "pe": lambda c: ProcessingElement(sum_bits=sum_bits(c.rows)),
     "array": lambda c: SystolicArray(rows=c.rows, cols=c.cols),
-    "matrix_unit": lambda c: MatrixUnit(rows=c.rows, cols=c.cols, taps=c.taps),
+    "matrix_unit": core.matrix_unit_for,
     "fifo": lambda c: Fifo(8 * c.cols, depth=c.weight_fifo_rows),
     "sram": lambda c: Sram(
         width=8 * c.word_bytes, depth=c.buffer_bytes // c.word_bytes, enables=c.word_bytes

@@ -21,8 +21,8 @@ class SystolicArray(wiring.Component):
     """Activations pass right, and partial sums and weights pass down, one cell a cycle.
 
     The caller skews the inputs. If ``a[r]`` arrives in cycle ``t + r``, then ``sums[c]`` is the
-    sum over ``r`` of ``a[r] * weight[r][c]`` in cycle ``t + rows + c``. ``shift[r]`` and
-    ``swap[r]`` travel along row ``r`` as activations do.
+    sum over ``r`` of ``a[r] * weight[r][c]`` in cycle ``t + rows + c + product_cycles``.
+    ``shift[r]`` and ``swap[r]`` travel along row ``r`` as activations do.
 
     A cell in the top ``taps`` rows can take its activation from ``taps[r][c]`` instead of from
     its left. That lets each column work on a channel of its own, for depthwise convolution.
@@ -35,7 +35,8 @@ class SystolicArray(wiring.Component):
     taps: data.View
     sums: data.View
 
-    def __init__(self, *, rows: int, cols: int, taps: int = 0) -> None:
+    def __init__(self, *, rows: int, cols: int, taps: int = 0, product_cycles: int = 0) -> None:
+        self._product_cycles = product_cycles
         self._rows, self._cols, self._taps = rows, cols, taps
         super().__init__(
             {
@@ -54,7 +55,9 @@ class SystolicArray(wiring.Component):
         for row in range(self._rows):
             a, shift, swap = self.a[row], self.shift[row], self.swap[row]
             for col in range(self._cols):
-                pe = ProcessingElement(sum_bits=sum_bits(self._rows))
+                pe = ProcessingElement(
+                    sum_bits=sum_bits(self._rows), product_cycles=self._product_cycles
+                )
                 m.submodules[f"pe_{row}_{col}"] = pe
                 if row < self._taps:
                     tap = self.taps[row][col]

@@ -42,9 +42,10 @@ class MatrixUnit(wiring.Component):
     weights: stream.Interface
     sums: data.View
 
-    def __init__(self, *, rows: int, cols: int, taps: int) -> None:
+    def __init__(self, *, rows: int, cols: int, taps: int, product_cycles: int = 0) -> None:
+        self._product_cycles = product_cycles
         self._rows, self._cols, self._taps = rows, cols, taps
-        self.latency = self.latency_at(rows, cols)
+        self.latency = self.latency_at(rows, cols, product_cycles)
         super().__init__(
             {
                 "i": In(stream.Signature(vector(rows, cols, taps))),
@@ -54,13 +55,15 @@ class MatrixUnit(wiring.Component):
         )
 
     @staticmethod
-    def latency_at(rows: int, cols: int) -> int:
-        return 2 + rows + cols - 1
+    def latency_at(rows: int, cols: int, product_cycles: int) -> int:
+        return 2 + rows + cols - 1 + product_cycles
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         rows, cols = self._rows, self._cols
-        m.submodules.array = array = SystolicArray(rows=rows, cols=cols, taps=self._taps)
+        m.submodules.array = array = SystolicArray(
+            rows=rows, cols=cols, taps=self._taps, product_cycles=self._product_cycles
+        )
 
         loaded = Signal()  # A whole tile waits in the shadow registers.
         swap = Signal()

@@ -4,6 +4,8 @@ from amaranth import Module, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from .pipeline import delay
+
 
 class ProcessingElement(wiring.Component):
     """Computes ``sum_out = sum_in + a_in * weight``, one cycle later.
@@ -23,6 +25,9 @@ class ProcessingElement(wiring.Component):
     The next weight waits in a shadow register, so that loading it costs no cycles. ``shift_in``
     takes ``weight_in`` into the shadow, and ``swap_in`` puts the shadow to work from the next
     cycle on. Every output is a register.
+
+    ``product_cycles`` registers the product, for a faster clock. It then joins the ``sum_in`` of
+    that many cycles later.
     """
 
     a_in: Signal
@@ -36,7 +41,8 @@ class ProcessingElement(wiring.Component):
     swap_in: Signal
     swap_out: Signal
 
-    def __init__(self, *, sum_bits: int) -> None:
+    def __init__(self, *, sum_bits: int, product_cycles: int = 0) -> None:
+        self._product_cycles = product_cycles
         shapes = {
             "a": signed(8),
             "sum": signed(sum_bits),
@@ -56,8 +62,9 @@ class ProcessingElement(wiring.Component):
         shadow = Signal(signed(8), reset_less=True)
         total = Signal.like(self.sum_out, reset_less=True)
 
+        product = delay(m, self.a_in * weight, self._product_cycles, name="product")
         m.d.sync += [
-            total.eq(self.sum_in + self.a_in * weight),
+            total.eq(self.sum_in + product),
             a.eq(self.a_in),
             self.shift_out.eq(self.shift_in),
             self.swap_out.eq(self.swap_in),

@@ -34,13 +34,19 @@ BUFFER_WRITERS = (Unit.ACTIVATION, Unit.LOAD)
 TRACE = data.StructLayout({"running": 1, "moving": 1, "retired": len(QUEUED_UNITS)})
 
 
+def matrix_unit_for(config: Config) -> MatrixUnit:
+    return MatrixUnit(
+        rows=config.rows, cols=config.cols, taps=config.taps, product_cycles=config.product_cycles
+    )
+
+
 def accumulators_for(config: Config) -> Accumulators:
     return Accumulators(
         cols=config.cols,
         rows=config.accumulator_rows,
         fifo_rows=config.result_fifo_rows,
         sum_bits=sum_bits(config.rows),
-        lead=MatrixUnit.latency_at(config.rows, config.cols),
+        lead=MatrixUnit.latency_at(config.rows, config.cols, config.product_cycles),
         read_cycles=1 if config.compact else 2,
     )
 
@@ -102,9 +108,7 @@ class Core(wiring.Component):
             UnifiedBuffer(config, readers=len(BUFFER_READERS), writers=len(BUFFER_WRITERS)),
         )
         setup = unit("data_setup", DataSetup(config))
-        matrix = unit(
-            "matrix_unit", MatrixUnit(rows=config.rows, cols=config.cols, taps=config.taps)
-        )
+        matrix = unit("matrix_unit", matrix_unit_for(config))
         accumulators = unit("accumulators", accumulators_for(config))
         activation = unit("activation", activation_for(config))
 

@@ -172,7 +172,7 @@ class _Core:
 
     def array(self) -> Process:
         env, config = self.env, self.config
-        lead = MatrixUnit.latency_at(config.rows, config.cols) + 1
+        lead = MatrixUnit.latency_at(config.rows, config.cols, config.product_cycles) + 1
         to_results = lead + Fifo.latency_at(config.result_fifo_rows)
         run = max(1, min(RUN, config.result_fifo_rows // 8))
         while True:

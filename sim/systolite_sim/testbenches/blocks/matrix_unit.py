@@ -11,7 +11,7 @@ from ..streams import Source
 
 DESIGN = MatrixUnit
 VARIANTS = {
-    "4x2": {"rows": 4, "cols": 2, "taps": 3},
+    "4x2": {"rows": 4, "cols": 2, "taps": 3, "product_cycles": 1},
     "2x4": {"rows": 2, "cols": 4, "taps": 2},
 }
 

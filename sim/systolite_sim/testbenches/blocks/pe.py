@@ -6,7 +6,7 @@ from ...golden.arithmetic import wrap
 from ..bench import Bench, testbench
 
 DESIGN = ProcessingElement
-VARIANTS = {"18-bit": {"sum_bits": 18}}
+VARIANTS = {"18-bit": {"sum_bits": 18}, "pipelined": {"sum_bits": 19, "product_cycles": 1}}
 
 
 @testbench(cycles=1100)
@@ -16,12 +16,14 @@ async def multiplies_and_passes_on(bench: Bench) -> None:
     bench.set(weight_in=0, shift_in=1, swap_in=1)
     await bench.tick(2)
     weight = shadow = 0
+    products = [0] * bench.arguments.get("product_cycles", 0)
     for _ in range(1000):
         a, total, offered = random.signed(8), random.signed(bits), random.signed(8)
         shift, swap = random.chance(), random.chance(0.3)
         bench.set(a_in=a, sum_in=total, weight_in=offered, shift_in=shift, swap_in=swap)
         await bench.tick()
-        total = int(wrap(total + a * weight, bits))
+        products.append(a * weight)
+        total = int(wrap(total + products.pop(0), bits))
         weight, shadow = shadow if swap else weight, offered if shift else shadow
         bench.expect_at(bench.cycle + 1, a_out=a, sum_out=total, weight_out=shadow)
         bench.expect_at(bench.cycle + 1, shift_out=shift, swap_out=swap)
