@@ -69,7 +69,7 @@ PROOFS = {
         design=lambda m: m.ProcessingElement(sum_bits=19, product_cycles=1),
         bug=("self.sum_in + product", "self.sum_in + product[:15].as_signed()"),
         parameters={"PRODUCT_CYCLES": 1},
-        steps=5,
+        steps=7,
     ),
     "bursts": Proof(
         properties="bursts.sv",
