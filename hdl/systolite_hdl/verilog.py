@@ -23,6 +23,8 @@ def emit(component: wiring.Component, *, name: str) -> str:
     # early for a SystemVerilog simulator, whose blocks then start as X; `initial` suits both.
     text = re.sub(r"\\\$auto\$verilog_backend\S+ ", "wake", text)
     text = re.sub(r"^(  reg .*?(\S+ ?)) = (\S+);$", r"\1;\n  initial \2 = \3;", text, flags=re.M)
+    # A field named `sums[0]` clashes with bit 0 of `sums` in netlists, which crashes Yosys's ABC9.
+    text = re.sub(r"\\\S+", lambda name: re.sub(r"\[(\d+)\]", r".\1", name[0]), text)
     # Fields of no bits, and attributes that only Yosys reads, would just draw warnings.
     text = re.sub(r"^  (wire \[-1:0\] .*|\(\* (enum_|init =).*)\n", "", text, flags=re.M)
     # No memory needs power-up contents, and they take Yosys minutes to read. Simulators alone

@@ -16,7 +16,7 @@ def _queue(unit: Unit) -> dict[str, str]:
     name = unit.name.lower()
     return {
         rf"sequencer\.{name}_queue\.head_opcode": "next",
-        rf"sequencer\.completed\[{unit.value}\]": "completed",
+        rf"sequencer\.completed\.{unit.value}": "completed",
     }
 
 
@@ -36,7 +36,7 @@ GROUPS: dict[str, dict[str, str]] = {
         r"matrix_unit\.(loaded|swap)": r"\1",
         r"matrix_unit\.array\.pe_(\d+)_0\.a_in": r"a into row \1",
         r"matrix_unit\.array\.pe_(\d+)_0\.weight": r"weight (\1, 0)",
-        r"matrix_unit\.sums\[(\d+)\]": r"sum of column \1",
+        r"matrix_unit\.sums\.(\d+)": r"sum of column \1",
     },
     "accumulators": {
         r"accumulators\.book_(valid|ready)": r"book \1",

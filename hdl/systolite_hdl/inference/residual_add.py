@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..common.buffer_reader import BufferReader
-from ..common.pipeline import Pipeline, choose, fires
+from ..common.pipeline import Pipeline, choose, fires, registered
 from ..common.unified_buffer import buffer_read_port
 from ..config import Config
 from ..encoding import layout
@@ -62,7 +62,7 @@ class ResidualAdd(wiring.Component):
     instruction must not be offered until the last sums of the one before have been taken.
     """
 
-    LATENCY = 1 + BufferReader.LATENCY + 2 + AddLane.LATENCY
+    LATENCY = 2 + BufferReader.LATENCY + 2 + AddLane.LATENCY
     """Cycles from taking an instruction to offering its first sums."""
 
     i: stream.Interface
@@ -81,7 +81,8 @@ class ResidualAdd(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config, job = self._config, self.i.p
+        jobs = registered(m, self.i, name="job")  # The activation unit decides late in a cycle.
+        config, job = self._config, jobs.p
         tag = data.StructLayout({"second": 1, "final_slice": range(config.cols // config.lanes)})
         m.submodules.reader = reader = BufferReader(config, lanes=config.cols, tag=tag)
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
@@ -93,8 +94,8 @@ class ResidualAdd(wiring.Component):
         walk, final_channel = tensor_walk(m, config, job, tracks)
         second = Signal()
         m.d.comb += [
-            walk.i.valid.eq(self.i.valid),
-            self.i.ready.eq(walk.i.ready),
+            walk.i.valid.eq(jobs.valid),
+            jobs.ready.eq(walk.i.ready),
             reader.i.valid.eq(walk.o.valid),
             reader.i.p.address.eq(Mux(second, walk.o.p.at[1], walk.o.p.at[0])),
             reader.i.p.stop.eq(final_channel + 1),
