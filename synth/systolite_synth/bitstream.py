@@ -81,7 +81,7 @@ def build(board: Board, folder: Path, *, native: bool, progress: Progress) -> Bi
 
         stamp = work / "stamp"
         digest = hashlib.sha256(
-            repr((files, tools, options, family.outputs(), family.anchored)).encode()
+            repr((files, tools, options, family.outputs())).encode()
         ).hexdigest()
         if not stamp.exists() or stamp.read_text() != digest:
             stamp.unlink(missing_ok=True)
@@ -125,24 +125,9 @@ def _place_and_route(
     progress("nextpnr is packing")
     run_tool("nextpnr", [*nextpnr, "--pack-only"], folder=work)
     check_fit(board, _used(family, json.loads((work / "report.json").read_text(encoding="utf-8"))))
-    if family.anchored:
-        progress("nextpnr is placing the DSPs and block RAMs")
-        draft = ["--no-route", "--write", "draft.json", "--timing-allow-fail"]
-        run_tool("nextpnr", [*nextpnr, *draft], folder=work)
-        _anchor(family, work)
     run_tool(
         "nextpnr", [*nextpnr, *family.outputs(), "--timing-allow-fail"], folder=work, watch=watch
     )
-
-
-def _anchor(family: Family, work: Path) -> None:
-    """nextpnr moves such cells to their few sites only after it has placed their neighbours."""
-    netlist, draft = (json.loads((work / f"{n}.json").read_bytes()) for n in ("top", "draft"))
-    placed = draft["modules"]["top"]["cells"]
-    for name, cell in netlist["modules"]["top"]["cells"].items():
-        if cell["type"] in family.anchored:
-            cell["attributes"]["BEL"] = placed[name]["attributes"]["NEXTPNR_BEL"]
-    (work / "top.json").write_text(json.dumps(netlist), encoding="utf-8")
 
 
 def _used(family: Family, report: dict[str, Any]) -> dict[str, int]:

@@ -27,8 +27,6 @@ class Family(ABC):
     """In one block RAM."""
     large_ram_bytes: ClassVar[int] = 0
     """Memory apart from the block RAMs, which holds the program."""
-    anchored: ClassVar[tuple[str, ...]] = ()
-    """Cells that a first placement fixes, so that a second can gather their logic around them."""
     multiplier_timing: ClassVar[str]
     """How Fmax comes to cover the multipliers."""
 
@@ -60,7 +58,6 @@ class Ecp5(Family):
     nextpnr, packer, bitstream = "nextpnr-ecp5", "ecppack", ".bit"
     cells: ClassVar = {"luts": ("TRELLIS_COMB",), "dsps": ("MULT18X18D",), "brams": ("DP16KD",)}
     ram_bytes = 2048
-    anchored = ("MULT18X18D", "DP16KD")
     multiplier_timing = "nextpnr timed the multipliers"
 
     def synthesis(self) -> str:

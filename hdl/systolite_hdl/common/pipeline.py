@@ -32,10 +32,12 @@ def registered(m: Module, source: stream.Interface, *, name: str) -> stream.Inte
     return held
 
 
-def skid(m: Module, source: stream.Interface, *, name: str) -> stream.Interface:
+def skid(
+    m: Module, source: stream.Interface, *, name: str, clear: Value | int = 0
+) -> stream.Interface:
     """The same stream with no delay, but ``source.ready`` is a register, which cuts a long path.
 
-    The item that is on its way when the far end stalls waits here.
+    The item that is on its way when the far end stalls waits here, unless ``clear`` drops it.
     """
     through = source.signature.create(path=(name,))
     parked = Signal(name=f"{name}_parked")
@@ -45,7 +47,7 @@ def skid(m: Module, source: stream.Interface, *, name: str) -> stream.Interface:
         through.valid.eq(source.valid | parked),
         through.payload.eq(Mux(parked, item, source.payload)),
     ]
-    m.d.sync += parked.eq(through.valid & ~through.ready)
+    m.d.sync += parked.eq(Mux(clear, 0, through.valid & ~through.ready))
     with m.If(~parked):
         m.d.sync += item.eq(source.payload)
     return through

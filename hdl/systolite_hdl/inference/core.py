@@ -128,8 +128,16 @@ class Core(wiring.Component):
         connect(m, sequencer.matrix, setup.i)
         connect(m, sequencer.activation, activation.i)
         connect(m, sequencer.store, store.i)
-        connect(m, weights.o if config.compact else skid(m, weights.o, name="row"), matrix.weights)
-        connect(m, accumulators.o, activation.results)
+        # These two cross the chip, and their far ends decide late whether to take an item.
+        for name, source, sink in (
+            ("row", weights.o, matrix.weights),
+            ("totals", accumulators.o, activation.results),
+        ):
+            connect(
+                m,
+                source if config.compact else skid(m, source, name=name, clear=~control.running),
+                sink,
+            )
 
         # A vector enters the array only when its weights are loaded and its sums have a place.
         bookable = accumulators.book.ready | ~setup.o.p.emit

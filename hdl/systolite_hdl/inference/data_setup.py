@@ -78,8 +78,10 @@ class DataSetup(wiring.Component):
 
         points = self._walk(m)
         job, (y, x) = points.p.tag, points.p.at
+        reads: Any = reader.i.signature.flip().create()
+        wiring.connect(m, reads if config.compact else skid(m, reads, name="read"), reader.i)
         advance = Signal()
-        m.d.comb += [advance.eq(~reader.i.valid | reader.i.ready), points.ready.eq(advance)]
+        m.d.comb += [advance.eq(~reads.valid | reads.ready), points.ready.eq(advance)]
 
         p = Pipeline(m, advance, valid=points.valid, control=self._control(m, points, control))
         p.stage(
@@ -100,12 +102,12 @@ class DataSetup(wiring.Component):
             stop=Mux(p.row_inside, lanes_up_to(p.right), 0),
         )
         m.d.comb += [
-            reader.i.valid.eq(p.valid),
-            reader.i.p.address.eq(p.address),
-            reader.i.p.start.eq(p.start),
-            reader.i.p.stop.eq(p.stop),
-            reader.i.p.tag.control.eq(p.control),
-            reader.i.p.tag.inside.eq(lane_mask(p.start, p.stop, lanes)),
+            reads.valid.eq(p.valid),
+            reads.p.address.eq(p.address),
+            reads.p.start.eq(p.start),
+            reads.p.stop.eq(p.stop),
+            reads.p.tag.control.eq(p.control),
+            reads.p.tag.inside.eq(lane_mask(p.start, p.stop, lanes)),
         ]
         self._pad(m, reader.o if config.compact else skid(m, reader.o, name="word"))
         return m
