@@ -20,14 +20,14 @@ from numpy.typing import ArrayLike, NDArray
 
 _SCHEMA: Any = tflite
 _OPTIONS = {
-    "ADD": "AddOptions",
     "AVERAGE_POOL_2D": "Pool2DOptions",
-    "CONV_2D": "Conv2DOptions",
-    "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
-    "FULLY_CONNECTED": "FullyConnectedOptions",
+    "BATCH_MATMUL": "BatchMatMulOptions",
     "MAX_POOL_2D": "Pool2DOptions",
-    "SOFTMAX": "SoftmaxOptions",
+    "MEAN": "ReducerOptions",
+    "SUM": "ReducerOptions",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTMOptions",
 }
+"""The tables of options that are not named after their operators."""
 _BUFFER_ALIGNMENT = 16
 
 
@@ -156,7 +156,8 @@ def _buffer(builder: flatbuffers.Builder, data: Any) -> int:
 def _options(builder: flatbuffers.Builder, operator: Operator) -> dict[str, int]:
     if not operator.options:
         return {}
-    kind = operator.options_kind or _OPTIONS[operator.op]
+    usual = f"{operator.op.title().replace('_', '')}Options"
+    kind = operator.options_kind or _OPTIONS.get(operator.op, usual)
     return {
         "BuiltinOptionsType": getattr(_SCHEMA.BuiltinOptions, kind),
         "BuiltinOptions": _table(builder, kind, **operator.options),

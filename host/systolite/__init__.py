@@ -13,16 +13,21 @@ if TYPE_CHECKING:
     from systolite_hdl.errors import SystoliteError
     from systolite_synth.bitstream import Bitstream
 
-    from .api import compile, run
+    from .api import check, compile, run
+    from .comparison import Check
     from .hardware import build, export_c, export_verilog
+    from .input_files import PixelScaling
     from .matrices import Product, matmul
     from .program import Program
+    from .quantisation import quantize
     from .runtime import Result
     from .waves import Waves
 
 __all__ = [
     "Bitstream",
+    "Check",
     "Config",
+    "PixelScaling",
     "Product",
     "Program",
     "Result",
@@ -30,16 +35,20 @@ __all__ = [
     "Waves",
     "assemble",
     "build",
+    "check",
     "compile",
     "export_c",
     "export_verilog",
     "matmul",
+    "quantize",
     "run",
 ]
 
 _HOMES = {
     "Bitstream": "systolite_synth.bitstream",
+    "Check": "systolite.comparison",
     "Config": "systolite_hdl.config",
+    "PixelScaling": "systolite.input_files",
     "Product": "systolite.matrices",
     "Program": "systolite.program",
     "Result": "systolite.runtime",
@@ -47,10 +56,12 @@ _HOMES = {
     "Waves": "systolite.waves",
     "assemble": "systolite_hdl.assembly",
     "build": "systolite.hardware",
+    "check": "systolite.api",
     "compile": "systolite.api",
     "export_c": "systolite.hardware",
     "export_verilog": "systolite.hardware",
     "matmul": "systolite.matrices",
+    "quantize": "systolite.quantisation",
     "run": "systolite.api",
 }
 

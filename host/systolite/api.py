@@ -1,6 +1,7 @@
-"""Compiling and running models."""
+"""Compiling, running and checking models."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,78 +10,118 @@ from numpy.typing import NDArray
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
 
-from .backends import ConfigLike, Progress, open_backend, silent
+from .backends import Backend, ConfigLike, Progress, open_backend, silent
 from .board.machine import BoardMachine
+from .comparison import Check, Execute, compare
 from .compiler import compile_graph
+from .compiler.batch import batched
 from .files import read_file
-from .importers.tflite import read_tflite
-from .program import MAGIC, DeviceStep, Program
+from .graph import Graph
+from .importers import read_model
+from .input_files import PixelScaling, Samples, read_samples
+from .program import MAGIC, DeviceStep, Program, TensorInfo
 from .runtime import Result, Runner, layer_results
-from .samples import stack_samples
+from .samples import Inputs, stack_samples
 from .waves import Waves
 
+Source = Inputs | str | Path | Sequence[str | Path]
+"""Arrays, or the files that hold them."""
 
-def compile(model: str | Path, *, config: ConfigLike = "8x8") -> Program:
-    """Compiles an int8 ``.tflite`` file. ``config`` may be a size, a preset or a TOML file."""
+
+def compile(model: str | Path, *, config: ConfigLike = "8x8", batch: int = 1) -> Program:
+    """Compiles a quantised ``.tflite`` or ``.onnx`` file, to run ``batch`` samples at a time."""
     config = Config.parse(config)
+    return compile_graph(batched(read_model(_model_bytes(model), str(model)), batch), config)
+
+
+def _model_bytes(model: str | Path) -> bytes:
     data = read_file(Path(model))
     if data.startswith(MAGIC):
         Program.from_bytes(data, str(model))
-        raise SystoliteError(f"{model} is already a program. Compile the model that it came from.")
-    return compile_graph(read_tflite(data, str(model)), config)
+        raise SystoliteError(f"{model} is already a program. Give the model that it came from.")
+    return data
 
 
-def load(source: str | Path | Program, config: Config | None) -> Program:
-    """A program as it is, or a model compiled. A program brings its own configuration."""
+def load(source: str | Path | Program, config: Config | None, batch: int | None = None) -> Program:
+    """A program as it is, or a model compiled. A program brings its own configuration and batch."""
     name = "the program"
     if not isinstance(source, Program):
         name, data = str(source), read_file(Path(source))
         if not data.startswith(MAGIC):
-            return compile_graph(read_tflite(data, name), config or Config())
+            graph = batched(read_model(data, name), 1 if batch is None else batch)
+            return compile_graph(graph, config or Config())
         source = Program.from_bytes(data, name)
-    if config not in (None, source.config):
-        raise SystoliteError(
-            f"{name} was compiled for the configuration {source.config}, not {config}. "
-            "Compile the model again for this one, or run the program on its own."
-        )
+    for what, wanted, own in (
+        ("configuration", config, source.config),
+        ("batch", batch, source.batch),
+    ):
+        if wanted not in (None, own):
+            raise SystoliteError(
+                f"{name} was compiled for the {what} {own}, not {wanted}. "
+                "Compile the model again for this one, or run the program on its own."
+            )
     return source
+
+
+def read_inputs(
+    source: Source, tensors: Sequence[TensorInfo], scaling: PixelScaling | None
+) -> Samples:
+    items = [source] if isinstance(source, str | Path) else source
+    if isinstance(items, Sequence) and (
+        paths := [Path(i) for i in items if isinstance(i, str | Path)]
+    ):
+        return read_samples(paths, tensors, scaling)
+    return Samples(source)  # pyright: ignore[reportArgumentType]
 
 
 def run(
     model: str | Path | Program,
-    inputs: NDArray | Sequence[NDArray] | None = None,
+    inputs: Source | None = None,
     *,
     config: ConfigLike | None = None,
     backend: str = "rtl",
     port: str | None = None,
+    batch: int | None = None,
+    reset_every: int | None = None,
+    scaling: PixelScaling | None = None,
     waves: Waves | None = None,
     progress: Progress = silent,
 ) -> Result:
     """Runs a model or a program on the ``rtl``, ``model`` or ``board`` backend.
 
-    ``inputs`` has an array for each of the model's inputs, with one sample or a stack of them.
-    Without it, one seeded random sample is used. A board is on ``port``, and has its own
-    configuration.
+    ``inputs`` has an array or a file for each of the model's inputs, with one sample or a stack of
+    them. Without it, one seeded random sample is used. A board is on ``port``, and has its own
+    configuration. A model's state starts from reset, and again after ``reset_every`` samples.
     """
     if waves and backend != "rtl":
         raise SystoliteError("waveforms come from the RTL, so they need the rtl backend.")
+    if reset_every is not None and reset_every < 1:
+        raise SystoliteError(f"the state cannot be reset every {reset_every} samples.")
     with open_backend(backend, config, port) as opened:
-        program = load(model, opened.config)
-        stacks = stack_samples(program, inputs)
-        rows: list[list[NDArray]] = []
+        program = load(model, opened.config, batch)
+        tensors = program.for_one_sample(program.inputs)
+        stacks = stack_samples(
+            tensors, None if inputs is None else read_inputs(inputs, tensors, scaling).arrays
+        )
+        count, first = len(stacks[0]), 0
 
         def running(text: str) -> None:
-            progress(f"Running: sample {len(rows) + 1} of {len(stacks[0])}, {text}")
+            progress(f"Running: sample {first + 1} of {count}, {text}")
 
         if waves:
             waves.check(program)
         machine = opened.machine(program, building=progress, running=running, waves=bool(waves))
-        runner = Runner(program, machine)
-        cycles = []
-        for sample in zip(*stacks, strict=True):
+        runner, rows, cycles = Runner(program, machine), [], []
+        for first in range(0, count, program.batch):
             running("starting")
-            rows.append(waves.record(runner, sample) if waves and not rows else runner.run(sample))
-            cycles.append(sum(timing.cycles for timing in runner.timings))
+            if reset_every and first % reset_every == 0:
+                runner.reset()
+            # The last sample fills up a batch that is short.
+            some = [
+                stack.take(range(first, first + program.batch), 0, mode="clip") for stack in stacks
+            ]
+            rows.append(waves.record(runner, some) if waves and not first else runner.run(some))
+            cycles += [-(-sum(t.cycles for t in runner.timings) // program.batch)] * program.batch
 
     timings = runner.timings
     if isinstance(machine, BoardMachine):
@@ -89,11 +130,57 @@ def run(
     counters: dict[str, int] = {}
     for timing in runner.timings:
         counters = {name: counters.get(name, 0) + n for name, n in timing.counters.items()}
+    outputs = program.for_one_sample(program.outputs)
     return Result(
         backend=backend,
         config=program.config,
-        outputs=[np.stack(column) for column in zip(*rows, strict=True)],
-        cycles=cycles,
+        batch=program.batch,
+        outputs=[
+            np.stack([row[n] for row in rows]).reshape(-1, *t.sample_shape)[:count]
+            for n, t in enumerate(outputs)
+        ],
+        output_tensors=outputs,
+        cycles=cycles[:count],
         layers=layer_results(program, timings),
         counters=counters,
     )
+
+
+def check(
+    model: str | Path,
+    inputs: Source | None = None,
+    *,
+    config: ConfigLike | None = None,
+    backend: str = "rtl",
+    port: str | None = None,
+    scaling: PixelScaling | None = None,
+    progress: Progress = silent,
+) -> Check:
+    """Runs a model with every layer's output kept, and compares each with the reference runtime."""
+    data = _model_bytes(model)
+    graph = read_model(data, str(model))
+    with open_backend(backend, config, port) as opened:
+
+        def on(chosen: Backend) -> Execute:
+            def prepare(graph: Graph) -> Callable[[Sequence[NDArray]], list[NDArray]]:
+                program = compile_graph(graph, chosen.config or Config())
+                machine = chosen.machine(
+                    program,
+                    building=progress,
+                    running=lambda text: progress(f"Running: the check, {text}"),
+                )
+                return Runner(program, machine).run
+
+            return prepare
+
+        tensors = [TensorInfo.of(tensor, 0) for tensor in graph.inputs]
+        stacks = stack_samples(
+            tensors, None if inputs is None else read_inputs(inputs, tensors, scaling).arrays
+        )
+        return compare(
+            data,
+            graph,
+            stacks,
+            on(opened),
+            on(dataclasses.replace(opened, name="model", board=None)),
+        )

@@ -1,11 +1,13 @@
 """The compiler's input: layers over tensors, with every scale already turned into integers.
 
 An importer settles all arithmetic, so nothing after it knows which runtime it must match.
-Images are NHWC.
+Images are NHWC, with any number of leading axes.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +22,12 @@ class Tensor:
     dtype: str = "int8"
     scale: float = 1.0
     zero_point: int = 0
-    data: NDArray[np.int8] | None = field(default=None, repr=False)
+    data: NDArray | None = field(default=None, repr=False)
     """The value, if the tensor is a constant."""
+    initial: NDArray | None = field(default=None, repr=False)
+    """The value after a reset, if the tensor is state, which layers may write many times."""
+    unsigned: bool = False
+    """The model has this as uint8. Here its values and its zero point are 128 less, in int8."""
 
     @property
     def size(self) -> int:
@@ -38,6 +44,8 @@ class Scale:
 
     multiplier: NDArray[np.int64] | int
     exponent: NDArray[np.int64] | int
+    round_once: bool = False
+    """To nearest, in place of TensorFlow Lite's two roundings."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +61,7 @@ class Window:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Layer:
-    """One operator of the model."""
+    """One operator of the model, or one step of it."""
 
     name: str
     op: str
@@ -72,8 +80,8 @@ class Layer:
 class Weighted(Layer):
     """``clamp(scale * (bias + sum(weights * (input - its zero point))) + the output's)``."""
 
-    weights: NDArray[np.int8] = field(repr=False)
-    """Output channels are the last axis."""
+    weights: NDArray[np.signedinteger] = field(repr=False)
+    """Less their zero point, so from -255 to 255. Output channels are the last axis."""
     bias: NDArray[np.int32] = field(repr=False)
     scale: Scale
 
@@ -84,7 +92,10 @@ class Weighted(Layer):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conv(Weighted):
-    """A convolution. Weights are (height, width, input channels, output channels)."""
+    """A convolution. Weights are (height, width, input channels, output channels).
+
+    If the image has ``g`` times as many channels as that, it is a convolution in ``g`` groups.
+    """
 
     window: Window
 
@@ -116,9 +127,16 @@ class MaxPool(Layer):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AveragePool(Layer):
-    """The mean of the unpadded values under the window, with ties away from zero."""
+    """The mean of the unpadded values under the window, with ties away from zero.
+
+    For an unsigned tensor, that zero is the model's, so ties go up.
+    """
 
     window: Window
+    gain: float | None = None
+    """If given, the mean of the input less its zero point is scaled by this, and then offset."""
+    counts_padding: bool = False
+    """With ``gain``: the divisor is the whole window."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -131,6 +149,107 @@ class Add(Layer):
 
     second_scale: Scale
     scale: Scale
+    negate: int | None = None
+    """The input, if any, that is subtracted. Its sign is changed before it is scaled."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Multiply(Layer):
+    """``clamp(scale * a * b + the output's zero point)``, with the inputs less their zero points.
+
+    The first input has the output's shape, and the second broadcasts to it.
+    """
+
+    scale: Scale
+
+    @property
+    def macs(self) -> int:
+        return self.output.size
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MatrixProduct(Layer):
+    """The same with ``a @ b``, by numpy's rules, where ``b`` is no constant."""
+
+    scale: Scale
+
+    @property
+    def macs(self) -> int:
+        return self.output.size * self.inputs[0].shape[-1]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sum(Layer):
+    """Sums the input less its zero point over one axis, then scales as :class:`Weighted` does."""
+
+    count: int
+    """The length of that axis."""
+    inner: int
+    """Values after that axis."""
+    scale: Scale
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece:
+    """A strided copy. Offsets and steps are in elements."""
+
+    source: int
+    """Which of the layer's inputs it comes from."""
+    shape: tuple[int, ...]
+    offsets: tuple[int, int]
+    """In the source and in the target, as are ``steps``."""
+    steps: tuple[tuple[int, ...], tuple[int, ...]]
+
+    @classmethod
+    def between(
+        cls,
+        source: Tensor,
+        target: Tensor,
+        take: Callable[[NDArray], NDArray] = lambda x: x,
+        put: Callable[[NDArray], NDArray] = lambda y: y,
+        *,
+        number: int = 0,
+    ) -> "Piece":
+        """The copy ``put(target)[...] = take(source)``. Both functions must give views."""
+        bases = [np.empty(tensor.shape, np.int8) for tensor in (source, target)]  # Never touched.
+        into = put(bases[1])
+        views = np.broadcast_to(take(bases[0]), into.shape), into
+        first, second = (v.ctypes.data - b.ctypes.data for v, b in zip(views, bases, strict=True))
+        steps = views[0].strides, views[1].strides
+        return cls(source=number, shape=into.shape, offsets=(first, second), steps=steps)
+
+    def view(self, side: int, array: NDArray) -> NDArray:
+        """The piece within a contiguous source (side 0) or target (side 1)."""
+        steps = [step * array.itemsize for step in self.steps[side]]
+        return np.ndarray(
+            self.shape, array.dtype, array, self.offsets[side] * array.itemsize, steps
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rearrange(Layer):
+    """Copies pieces of its inputs, of any type, in order. Together they fill the output."""
+
+    pieces: tuple[Piece, ...]
+
+    def apply(self, *inputs: NDArray) -> NDArray:
+        result = np.empty(self.output.shape, self.output.dtype)
+        for piece in self.pieces:
+            piece.view(1, result)[...] = piece.view(0, np.ascontiguousarray(inputs[piece.source]))
+        return result
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pad(Rearrange):
+    """Surrounds an image with its zero point, which a convolution can do by itself instead."""
+
+    padding: tuple[int, int]
+    """As a :class:`Window` has it."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Folded(Layer):
+    """A layer that needs no work: the compiler knows its result, or another layer does its job."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -147,9 +266,18 @@ class Reshape(Layer):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HostLayer(Layer):
-    """A layer that numpy computes: ``KERNELS[op](*inputs, **arguments)`` of ``host_kernels``."""
+    """A layer that numpy computes: ``KERNELS[kernel](*inputs, **arguments)``."""
 
-    arguments: dict[str, int]
+    kernel: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Source:
+    key: int | str
+    """A tensor's number or name in the model's file."""
+    axes: tuple[int, ...] = ()
+    """The order in which the file's axes are stored here, if it may differ."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,3 +287,7 @@ class Graph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     layers: tuple[Layer, ...]
+    batch: int = 1
+    """If over 1, every computed tensor has a leading axis of this many samples."""
+    sources: dict[Tensor, Source] = field(default_factory=dict)
+    """What the model's file calls each tensor that an operator there computes."""

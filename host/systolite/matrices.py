@@ -11,7 +11,7 @@ from systolite_hdl.errors import SystoliteError
 
 from .backends import Backend, ConfigLike, Progress, open_backend, silent
 from .compiler import compile_graph
-from .compiler.fold import UNITY
+from .compiler.operations import UNITY
 from .graph import Dense, Graph, Tensor
 from .runtime import Runner
 

@@ -12,7 +12,7 @@ import math
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt, TypeAdapter
@@ -24,10 +24,12 @@ from systolite_hdl.encoding import decode
 from systolite_hdl.errors import SystoliteError
 
 from .files import read_file, replacing
+from .graph import Tensor
 from .host_kernels import KERNELS
 
 VERSION = 1
 MOST_MEMORY = 1 << 30
+DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32")
 MAGIC = b"PK\x03\x04"
 
 
@@ -37,10 +39,17 @@ class TensorInfo:
 
     name: str
     shape: tuple[PositiveInt, ...]
-    dtype: Literal["int8", "int32"]
+    dtype: str
     scale: float
     zero_point: int
     address: NonNegativeInt
+
+    @classmethod
+    def of(cls, tensor: Tensor, address: int) -> "TensorInfo":
+        fields = {
+            key: getattr(tensor, key) for key in ("name", "shape", "dtype", "scale", "zero_point")
+        }
+        return cls(address=address, **fields)
 
     @property
     def nbytes(self) -> int:
@@ -71,9 +80,10 @@ class DeviceStep:
 @dataclass(frozen=True, kw_only=True)
 class HostStep:
     op: str
+    kernel: str
     inputs: tuple[TensorInfo, ...]
     output: TensorInfo
-    arguments: dict[str, int]
+    arguments: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,12 +99,20 @@ class Program:
     outputs: tuple[TensorInfo, ...]
     layers: tuple[LayerInfo, ...]
     steps: tuple[DeviceStep | HostStep, ...]
+    batch: PositiveInt
+    """Samples that run together. If over 1, every tensor has a leading axis of them."""
+    state_bytes: NonNegativeInt
+    """The image starts with this much state, which is kept from one sample to the next."""
     image_address: NonNegativeInt
     image: bytes = field(repr=False)
 
     @property
     def memory_bytes(self) -> int:
         return self.image_address + len(self.image)
+
+    def for_one_sample(self, tensors: tuple[TensorInfo, ...]) -> list[TensorInfo]:
+        """As the model has them, without the axis that ``batch`` adds."""
+        return [dataclasses.replace(t, shape=t.shape[self.batch > 1 :]) for t in tensors]
 
     def instructions(self, step: DeviceStep) -> list[isa.Instruction]:
         code = self.image[step.start - self.image_address : step.end - self.image_address]
@@ -166,8 +184,27 @@ class Program:
         for step in self.steps:
             if isinstance(step, HostStep):
                 tensors += [*step.inputs, step.output]
-                inspect.signature(KERNELS[step.op]).bind(*step.inputs, **step.arguments)
+                inspect.signature(KERNELS[step.kernel]).bind(*step.inputs, **step.arguments)
             else:
                 sound &= self.image_address <= step.start < step.end <= self.memory_bytes
+                sound &= all(_is_bounded(job, self.config) for job in self.instructions(step))
+        sound &= self.batch == 1 or all(t.shape[:1] == (self.batch,) for t in tensors)
+        sound &= all(
+            0 < tensor.scale < math.inf and abs(tensor.zero_point) < 1 << 16 for tensor in tensors
+        )
+        sound &= all(tensor.dtype in DTYPES for tensor in tensors)
         if not sound or any(t.address + t.nbytes > self.memory_bytes for t in tensors):
             raise ValueError("a step or a tensor lies outside the program")
+
+
+def _is_bounded(job: isa.Instruction, config: Config) -> bool:
+    """Whether its loops fill the core's storage at most once, as a compiled instruction's do."""
+    match job:
+        case isa.Transfer():
+            return job.rows * job.length <= config.buffer_bytes
+        case isa.Requantize():
+            return job.outer * job.inner * job.channels <= config.buffer_bytes
+        case isa.Matmul():
+            return job.rows * job.cols <= config.taps * config.accumulator_rows
+        case _:
+            return True

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from systolite_hdl import isa
 from systolite_hdl.config import Config
+from systolite_hdl.errors import SystoliteError
 from systolite_sim.machine import Machine, Restarted, Timing
 
-from .host_kernels import KERNELS
+from .host_kernels import run_kernel
 from .program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
 
 MOST_RESTARTS = 3
@@ -28,6 +29,9 @@ class LayerResult(LayerInfo):
 class Result:
     backend: str
     config: Config
+    batch: int
+    """Samples that ran together. Cycles and MACs are one sample's share."""
+    output_tensors: list[TensorInfo]
     outputs: list[NDArray]
     """For each of the model's outputs, one row a sample."""
     cycles: list[int]
@@ -35,7 +39,12 @@ class Result:
     layers: list[LayerResult]
     """Their cycles are estimates unless ``backend`` is ``rtl``: a board counts only whole runs."""
     counters: dict[str, int]
-    """A sample's cycles as the RTL's counters split them. Empty if they are estimates."""
+    """A batch's cycles as the RTL's counters split them. Empty if they are estimates."""
+
+    def real_outputs(self) -> list[NDArray]:
+        """The values that the outputs stand for."""
+        pairs = zip(self.outputs, self.output_tensors, strict=True)
+        return [(output.astype(np.float64) - t.zero_point) * t.scale for output, t in pairs]
 
 
 class Runner:
@@ -45,13 +54,19 @@ class Runner:
         self.program, self.machine = program, machine
         self.timings: list[Timing] = []
         """The last sample's, for each run of the core."""
+        self._steps_taken = 0
         machine.write(program.image_address, program.image)
 
     def run(self, sample: Sequence[NDArray]) -> list[NDArray]:
+        """Gives the outputs, in their tensors' shapes."""
         for _ in range(MOST_RESTARTS):
             try:
                 return self._run(sample)
             except Restarted:
+                if self.program.state_bytes and self._steps_taken:
+                    raise SystoliteError(
+                        "the board was reset, and lost the model's state."
+                    ) from None
                 self.machine.write(self.program.image_address, self.program.image)
         return self._run(sample)
 
@@ -61,12 +76,29 @@ class Runner:
         self.timings = []
         for step in self.program.steps:
             if isinstance(step, HostStep):
-                value = KERNELS[step.op](*map(self._read, step.inputs), **step.arguments)
+                value = self._compute(step)
                 self.machine.write(step.output.address, value.tobytes())
             else:
                 self.machine.start(step.start, step.end)
                 self.timings.append(self.machine.wait())
-        return [self._read(tensor).reshape(tensor.sample_shape) for tensor in self.program.outputs]
+        outputs = [self._read(tensor) for tensor in self.program.outputs]
+        self._steps_taken += 1
+        return outputs
+
+    def reset(self) -> None:
+        """Puts the model's state back as it was before the first sample."""
+        program = self.program
+        self.machine.write(program.image_address, program.image[: program.state_bytes])
+        self._steps_taken = 0
+
+    def _compute(self, step: HostStep) -> NDArray:
+        inputs = [self._read(tensor) for tensor in step.inputs]
+        samples = zip(*inputs, strict=True) if self.program.batch > 1 else [inputs]
+        try:
+            values = [run_kernel(step.kernel, each, step.arguments) for each in samples]
+            return np.stack(values).astype(step.output.dtype).reshape(step.output.shape)
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise SystoliteError(f"{step.op} {step.output.name!r} cannot run: {error}") from None
 
     def _read(self, tensor: TensorInfo) -> NDArray:
         data = self.machine.read(tensor.address, tensor.nbytes)
@@ -116,7 +148,8 @@ def layer_results(program: Program, timings: Sequence[Timing]) -> list[LayerResu
     spans = layer_spans(program, timings)
     results, elapsed = [], 0
     for number, layer in enumerate(program.layers):
-        end = spans[number].stop if number in spans else elapsed
-        results.append(LayerResult(**dataclasses.asdict(layer), cycles=end - elapsed))
+        end = -(-spans[number].stop // program.batch) if number in spans else elapsed
+        share = dataclasses.replace(layer, macs=layer.macs // program.batch)
+        results.append(LayerResult(**dataclasses.asdict(share), cycles=end - elapsed))
         elapsed = end
     return results

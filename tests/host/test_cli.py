@@ -8,12 +8,15 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from support.example import INPUT, LABELS, MODEL
 from support.networks import Network, random_inputs
 from support.reference import reference_layers
 from support.shared import shared
 from systolite import cli
+from systolite.compiler import fold_pools
+from systolite.compiler.operations import UNITY
 
 
 @pytest.fixture
@@ -92,6 +95,40 @@ def test_matmul(systolite):
     assert (np.load("d.npy") == a.astype(int) @ a.T + c).all()
 
 
+def test_pictures_with_names_labels_and_a_check(systolite, tmp_path):
+    (tmp_path / "pictures").mkdir()
+    for number, sample in enumerate(np.load(INPUT)):
+        Image.fromarray(sample[..., 0].view(np.uint8) ^ 0x80).save(f"pictures/{number}.png")
+    (tmp_path / "names").write_text("\n".join(f"kind {letter}" for letter in "abcdefghij"))
+    options = ["--input", "pictures", "--labels", LABELS, "--class-names", "names", "--check"]
+    table = systolite("run", MODEL, *options, "--backend", "model", "--batch", "4").out
+    assert "pictures/9.png: kind j (class 9, score 0.9" in table
+    assert "Accuracy: 10 of 10 right" in table
+    assert "All 13 layers that were compared match" in table
+    assert "Pixels fill the input's range" in table
+
+
+def test_a_check_names_the_first_layer_that_differs(systolite, monkeypatch):
+    monkeypatch.setattr(fold_pools, "reciprocal", lambda divisor: UNITY)
+    printed = systolite("run", MODEL, "--check", "--backend", "model", "--json", status=1)
+    report = json.loads(printed.out)
+    assert report["layers"][report["check"]["first_difference"]]["name"] == "head/pool"
+
+
+def test_a_check_with_no_runtime_says_so(systolite, monkeypatch):
+    for module in ("tflite_micro.python.tflite_micro.runtime", "ai_edge_litert.interpreter"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert "match the golden model, as no reference" in systolite("run", MODEL, "--check").out
+
+
+def test_inspect(systolite):
+    text = systolite("inspect", MODEL, "--config", "icebreaker").out
+    assert re.search(r"SOFTMAX +host", text)
+    assert "That fits the 131,072 bytes of the icebreaker" in text
+    report = json.loads(systolite("inspect", MODEL, "--json").out)
+    assert sum(report["memory"].values()) == report["memory_bytes"]
+
+
 def test_boards(systolite):
     assert re.search(r"ulx3s-85f +8x8 +75 MHz", systolite("boards").out)
 
@@ -115,7 +152,7 @@ def test_verilog(systolite, tmp_path):
         ("run notes.txt", "notes.txt is not a"),
         ("run absent.tflite", "cannot read absent.tflite"),
         ("run model.tflite --input small.npy", r"must have shape \(28, 28, 1\).* \(5, 5\)"),
-        ("run model.tflite --input float.npy", "must be int8, but the array is float32"),
+        ("run model.tflite --input pixels.npy", "must be int8, but the array is uint8"),
         ("run model.tflite --input notes.txt", "no .npy file"),
         ("run model.tflite --config 12x12", "rows is 12, but must be a power of two"),
         ("run model.tflite --config tpuv1", "too large"),
@@ -137,6 +174,15 @@ def test_verilog(systolite, tmp_path):
         ("run model.tflite --backend board --port notes.txt", "cannot open the port notes.txt"),
         ("compile model.tflite --emit-c -o kept", "cannot make the folder kept"),
         ("compile model.tflite --emit-c --name 2fast -o c", "cannot be called '2fast'"),
+        ("run model.tflite --batch 0", "the batch is 0"),
+        ("run model.tflite --batch 999999999", "within 1024 MiB"),
+        ("run program --batch 2", "compiled for the batch 1, not 2"),
+        ("run program --check", "already a program"),
+        ("run model.tflite --class-names notes.txt", "1 class names, but the model has 10"),
+        ("run model.tflite --labels small.npy", "5 labels for 1 samples"),
+        ("run model.tflite --pixel-std much", "take numbers"),
+        ("run model.tflite --input .", "holds no pictures"),
+        ("quantize model.tflite --samples float.npy -o kept", "already quantised|needs an extra"),
         ("build --board arty", "no board 'arty'. The boards are .*icebreaker"),
         ("build --board icebreaker --config 8x8", "88 DSPs where the chip has 8"),
         ("build --board icebreaker --clock-mhz 24", "at 12 MHz only"),
@@ -155,11 +201,12 @@ def test_a_mistake_gets_one_message_and_loses_nothing(systolite, tmp_path, line,
     for name in ("notes.txt", "kept"):
         (tmp_path / name).write_text("These are not the bytes of any model.\n")
     np.save("small", np.zeros((5, 5), np.int8))
+    np.save("pixels", np.zeros((28, 28, 1), np.uint8))
     np.save("float", np.zeros((28, 28, 1), np.float32))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
 
     printed = systolite(*line.split(), status=2)
-    assert re.fullmatch(f"error: .*{message}.*\n(.*\n)?", printed.err)
+    assert re.fullmatch(f"error: .*({message}).*\n(.*\n)?", printed.err)
     assert printed.out == ""
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 

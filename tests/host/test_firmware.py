@@ -150,7 +150,10 @@ def test_the_driver_needs_no_library(tmp_path):
 
 def test_other_host_steps_are_refused_by_name(tmp_path):
     program = systolite.compile(MODEL)
-    steps = (*program.steps, dataclasses.replace(program.steps[-1], op="ARG_MAX"))
+    steps = (
+        *program.steps,
+        dataclasses.replace(program.steps[-1], op="ARG_MAX", kernel="arg_extreme"),
+    )
     with pytest.raises(systolite.SystoliteError, match="cannot run these host steps: ARG_MAX"):
         systolite.export_c(dataclasses.replace(program, steps=steps), tmp_path / "c")
     assert not (tmp_path / "c").exists()

@@ -19,7 +19,7 @@ def softmax_model(shape, scale, beta=1.0):
 
 def run_as_a_program_would(model, x):
     (layer,) = read_tflite(model, "model.tflite").layers
-    return KERNELS[layer.op](x, **json.loads(json.dumps(layer.arguments)))
+    return KERNELS[layer.kernel](x, **json.loads(json.dumps(layer.arguments)))
 
 
 @pytest.mark.parametrize("shape", [(1,), (400, 2), (200, 10), (2, 3, 5, 37), (4, 511)], ids=str)

@@ -47,6 +47,13 @@ def test_loops_longer_than_a_count_are_cut(shape, build):
     check_layers(net.to_bytes(), Config(rows=2, cols=2, count_bits=6), "model")
 
 
+def test_16_channels_on_a_32x32_array():
+    net = Network(2)
+    x = net.conv(net.input((1, 5, 5, 16), zero_point=77), 16, kernel=3)
+    net.dense(net.average_pool(net.add(x, net.depthwise(x)), 3, stride=2, padding="SAME"), 16)
+    check_layers(net.to_bytes(), Config(rows=32, cols=32), "model")
+
+
 def test_a_kernel_row_that_sees_only_padding_reads_nothing():
     """Were it thought to read past its image, its ``activate`` would wait for it, and hang."""
     config = Config(rows=2, cols=2, buffer_bytes=512, accumulator_rows=64, result_fifo_rows=16)

@@ -51,7 +51,7 @@ def test_a_later_version_is_refused(program, tmp_path):
         lambda header: header.update(image_address=2**40),
         lambda header: header["inputs"][0].update(address=2**29),
         lambda header: header["steps"][0].update(end=2**29),
-        lambda header: header["steps"][1].update(op="EVAL"),
+        lambda header: header["steps"][1].update(kernel="eval"),
         lambda header: header["steps"][1].update(arguments={}),
     ],
 )

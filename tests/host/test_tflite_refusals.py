@@ -1,6 +1,7 @@
 """Each faulty model gets one message that names the file, the fault and the way out."""
 
 import contextlib
+import dataclasses
 import math
 
 import numpy as np
@@ -12,7 +13,7 @@ from support.networks import Network
 from support.shared import shared
 from systolite.importers.tflite import read_tflite
 from systolite_hdl.errors import SystoliteError
-from tflite_writer import Operator, Tensor, write_tflite
+from tflite_writer import Operator, constant, write_tflite
 
 
 def refusal(model):
@@ -36,8 +37,8 @@ def every_operator():
 
 # The part to spoil, its new attributes (an operator's options, if capitalised), and the message.
 FAULTS = [
-    ("input_0", {"dtype": "float32"}, "int8 inside, but has float32 inputs"),
-    ("softmax_9", {"dtype": "uint8"}, "int8 inside, but has uint8 outputs"),
+    ("input_0", {"dtype": "float32"}, "works on float32, and the core runs int8"),
+    ("softmax_9", {"dtype": "uint8"}, "outside uint8"),
     ("softmax_9", {"dtype": "int16"}, "is int16, where int8 is needed"),
     ("input_0", {"shape": (-1, 4, 4, 2)}, "empty or not fixed"),
     ("input_0", {"shape": (1, 0, 4, 2)}, "empty or not fixed"),
@@ -46,7 +47,7 @@ FAULTS = [
     ("input_0", {"shape": (4, 4, 2)}, "where NHWC is needed"),
     ("input_0", {"shape": (1, 2**14, 2**14, 2)}, "more than 256 MiB"),
     ("input_0", {"shape": (2**16,) * 4}, "more than 256 MiB"),
-    ("input_0", {"shape": (1, 4, 4, 4)}, "convolution in 2 groups"),
+    ("input_0", {"shape": (1, 4, 4, 4)}, "weights for 2 input channels"),
     ("input_0", {"shape": (1, 4, 4, 1)}, "weights for 2 input channels"),
     ("input_0", {"scale": None}, "has no scale"),
     ("input_0", {"scale": 0}, "has scale 0,"),
@@ -121,7 +122,7 @@ def test_fault(part, changes, message):
     [
         ("float32", "float32", "is a float32 model"),
         ("float32", "int8", "dynamic-range"),
-        ("uint8", "uint8", "quantised to uint8"),
+        ("float32", "float16", "is a float16 model"),
         ("int16", "int8", "int16 activations"),
     ],
 )
@@ -142,13 +143,29 @@ def test_unsupported_operators_are_named_together():
     assert 'not supported: GELU, custom operator "MyFilter".' in refusal(net.to_bytes())
 
 
-def test_a_float_boundary_and_unsupported_operators_share_a_message():
-    net, parts = every_operator()
-    parts["TANH"].op = "GELU"
-    real = Tensor(name="real", shape=(1, 5), dtype="float32")
-    net.operators.append(Operator("DEQUANTIZE", [parts["softmax_9"]], [real]))
-    text = refusal(net.to_bytes())
-    assert "float32 outputs" in text and "not supported: GELU." in text
+def test_an_option_that_is_not_read_is_refused():
+    net = Network()
+    x = net.input((1, 4))
+    operands = [constant("n", np.array(each, np.int32)) for each in ([0, 0], [1, 4], [1, 1])]
+    y = dataclasses.replace(x, name="y")
+    sliced = Operator("STRIDED_SLICE", [x, *operands], [y], {"EllipsisMask": 1})
+    assert "sets EllipsisMask, which" in refusal(write_tflite([sliced], inputs=[x], outputs=[y]))
+
+
+def test_an_option_from_a_newer_schema_is_refused(monkeypatch):
+    net = Network()
+    net.softmax(net.input((1, 4)))
+    net.operators[0].options["Future"] = 1
+    with monkeypatch.context() as newer:
+        newer.setattr(tflite, "SoftmaxOptionsStart", lambda builder: builder.StartObject(2))
+        newer.setattr(
+            tflite,
+            "SoftmaxOptionsAddFuture",
+            lambda b, v: b.PrependInt8Slot(1, v, 0),
+            raising=False,
+        )
+        model = net.to_bytes()
+    assert "newer than Systolite" in refusal(model)
 
 
 def test_faulty_wiring():
@@ -156,7 +173,7 @@ def test_faulty_wiring():
     x, fixed = net.input((1, 4)), net.constant((1, 4))
     y = net.tanh(x)
     z = net.tanh(y)
-    w = net.tanh(fixed)
+    w = net.dense(fixed, 2)
     first, second, folded = net.operators
     for operators, inputs, outputs, message in [
         ([second, first], [x], [z], "nor the output of an earlier operator"),
@@ -187,17 +204,9 @@ def test_files_that_are_no_model(data, message):
     assert message in refusal(data)
 
 
-@pytest.mark.parametrize(
-    ("folder", "message"),
-    [
-        ("float/resnet8", "is a float32 model"),
-        ("zoo/mobilenet_v1_uint8", "quantised to uint8"),
-        ("zoo/mcunet_detection", "float32 inputs and float32 outputs"),
-        ("zoo/mobilenet_v2_224", "not supported: MEAN, PAD, TRANSPOSE."),
-    ],
-)
-def test_public_models_that_cannot_run(folder, message):
-    assert message in refusal(shared(f"models/{folder}/model.tflite").read_bytes())
+def test_a_public_float_model():
+    text = refusal(shared("models/float/resnet8/model.tflite").read_bytes())
+    assert "is a float32 model" in text and "systolite quantize" in text
 
 
 def outcome(model):

@@ -39,7 +39,13 @@ def _compute(layer, operands):
     size = layer.output.shape[1:3]
     match layer:
         case ir.Conv():
-            sums = np.tensordot(taps(centred, layer.window, size), layer.weights, axes=3)
+            groups = x.shape[-1] // layer.weights.shape[2]
+            parts = (
+                np.split(a, groups, -1) for a in (taps(centred, layer.window, size), layer.weights)
+            )
+            sums = np.concatenate(
+                [np.tensordot(*pair, axes=3) for pair in zip(*parts, strict=True)], -1
+            )
             return _requantise(layer, sums + layer.bias)
         case ir.Depthwise():
             spread = centred.repeat(layer.weights.shape[-1] // x.shape[-1], axis=-1)
@@ -64,7 +70,7 @@ def _compute(layer, operands):
         case ir.Reshape():
             return x
         case ir.HostLayer():
-            return KERNELS[layer.op](*operands, **layer.arguments)
+            return KERNELS[layer.kernel](*operands, **layer.arguments)
     raise TypeError(f"no rule for {type(layer).__name__}")
 
 

@@ -6,7 +6,7 @@ import typer
 
 from systolite_hdl.errors import SystoliteError
 
-from . import hardware, running
+from . import hardware, models, running
 
 app = typer.Typer(
     help="Run quantised models on an open tensor processing unit.",
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 
 app.add_typer(running.commands)
+app.add_typer(models.commands)
 app.add_typer(hardware.commands)
 
 

@@ -1,8 +1,16 @@
 """The options that several commands share, so that each means the same everywhere."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
+from typer.core import TyperCommand
+
+import systolite
+from systolite_hdl.errors import SystoliteError
+
+if TYPE_CHECKING:
+    from systolite import PixelScaling
 
 _CONFIG_HELP = "A size such as 16x16, tpuv1, a board's name, or a TOML file."
 ConfigOption = Annotated[str, Option("--config", metavar="C", help=_CONFIG_HELP)]
@@ -25,3 +33,42 @@ PortOption = Annotated[
     Option("--port", metavar="PORT", help="A board's serial port, such as /dev/ttyUSB0."),
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
+BatchOption = Annotated[
+    int | None, Option("--batch", metavar="N", help="Run N samples together, to share weights.")
+]
+MeanOption = Annotated[
+    str | None,
+    Option("--pixel-mean", metavar="M[,M,M]", help="The model sees (pixel - mean) / std."),
+]
+StdOption = Annotated[
+    str | None, Option("--pixel-std", metavar="S[,S,S]", help="See --pixel-mean.")
+]
+
+_DATA_SUFFIXES = (".npy", ".bin", ".raw", ".png", ".jpg", ".jpeg", ".bmp")
+
+
+class ManyFiles(TyperCommand):
+    """Lets one ``--input`` or ``--samples`` take several files."""
+
+    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        spread: list[str] = []
+        for word in args:
+            option = "".join(spread[-2:-1])
+            if option in ("--input", "--samples") and not word.startswith("-"):
+                spread += [option] * (word.lower().endswith(_DATA_SUFFIXES) or Path(word).is_dir())
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+def pixel_scaling(mean: str | None, std: str | None) -> "PixelScaling | None":
+    if mean is None and std is None:
+        return None
+    try:
+        means, stds = (
+            [float(word) for word in text.split(",")] for text in (mean or "0", std or "1")
+        )
+    except ValueError:
+        raise SystoliteError(
+            "--pixel-mean and --pixel-std take numbers, as 127.5 or 124,116,104."
+        ) from None
+    return systolite.PixelScaling(mean=means, std=stds)

@@ -1,4 +1,4 @@
-"""The commands that compile and run."""
+"""The commands that run something."""
 
 import re
 import sys
@@ -8,40 +8,40 @@ from typing import Annotated
 
 import typer
 from typer import Argument, Option
-from typer.core import TyperCommand
 
 import systolite
 from systolite_hdl.errors import SystoliteError
 
 from ..progress import showing_progress
-from .options import BackendOption, ConfigOption, JsonOption, OptionalConfig, PortOption
+from .options import (
+    BackendOption,
+    BatchOption,
+    JsonOption,
+    ManyFiles,
+    MeanOption,
+    OptionalConfig,
+    PortOption,
+    StdOption,
+    pixel_scaling,
+)
 
 commands = typer.Typer()
 
 
-class _ManyInputs(TyperCommand):
-    """Lets one ``--input`` take several ``.npy`` files."""
-
-    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        spread: list[str] = []
-        for word in args:
-            if spread[-2:-1] == ["--input"] and word.lower().endswith(".npy"):
-                spread.append("--input")
-            spread.append(word)
-        return super().parse_args(ctx, spread)
-
-
 @commands.command(
-    cls=_ManyInputs, epilog="Example: systolite run model.tflite --input x.npy --config 16x16"
+    cls=ManyFiles, epilog="Example: systolite run model.tflite --input x.npy --config 16x16"
 )
 def run(
-    model: Annotated[Path, Argument(metavar="MODEL", help="An int8 .tflite file, or a program.")],
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="A quantised .tflite or .onnx file, or a program.")
+    ],
     inputs: Annotated[
         list[Path] | None,
         Option(
             "--input",
             metavar="FILE...",
-            help="A .npy file for each input: one sample or a stack. [default: a random sample]",
+            help="A .npy or .bin file for each input, one .npz, or pictures and folders of them. "
+            "[default: a random sample]",
         ),
     ] = None,
     config: OptionalConfig = None,
@@ -52,6 +52,21 @@ def run(
         Option("--output", "-o", metavar="OUT.npz", help="Save output_0, output_1, ..."),
     ] = None,
     json: JsonOption = False,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Each sample's class, to count right answers.")
+    ] = None,
+    class_names: Annotated[
+        Path | None, Option(metavar="FILE", help="A name on each line, in class order.")
+    ] = None,
+    check: Annotated[
+        bool, Option("--check", help="Compare each layer with the reference runtime.")
+    ] = False,
+    batch: BatchOption = None,
+    reset_every: Annotated[
+        int | None, Option(metavar="N", help="Reset the model's state after each N samples.")
+    ] = None,
+    pixel_mean: MeanOption = None,
+    pixel_std: StdOption = None,
     waves: Annotated[
         Path | None,
         Option(metavar="FILE.vcd", help="Record the first sample, with a GTKWave view beside it."),
@@ -68,41 +83,54 @@ def run(
     from rich.console import Console
 
     from .. import report
-    from ..files import read_array, refuse_to_overwrite, replacing
+    from ..api import load, read_inputs
+    from ..backends import open_backend
+    from ..files import refuse_to_overwrite, replacing
+    from ..labels import check_classes, read_class_names, read_labels
+    from ..samples import stack_samples
 
     if not waves and (waves_layer or waves_cycles):
         raise SystoliteError("--waves-layer and --waves-cycles need --waves FILE.vcd.")
     recording = systolite.Waves(waves, waves_layer, _cycle_range(waves_cycles)) if waves else None
-    arrays = [read_array(path) for path in inputs] if inputs else None
+    names = read_class_names(class_names) if class_names else []
+    answers = read_labels(labels, names) if labels else None
     if output:
-        refuse_to_overwrite(output, [model, *(inputs or ())])
+        refuse_to_overwrite(output, filter(None, [model, labels, class_names, *(inputs or ())]))
     with ExitStack() as stack:
         file = stack.enter_context(replacing(output)) if output else None
         progress = stack.enter_context(showing_progress())
-        result = systolite.run(
-            model,
-            arrays,
-            config=config,
-            backend=backend,
-            port=port,
-            waves=recording,
-            progress=progress,
-        )
+        with open_backend(backend, config, port) as opened:
+            program = load(model, opened.config, batch)
+        tensors = program.for_one_sample(program.inputs)
+        scaling = pixel_scaling(pixel_mean, pixel_std)
+        samples = read_inputs(inputs, tensors, scaling) if inputs else None
+        stacks = stack_samples(tensors, samples.arrays if samples else None)
+        if names or labels:
+            scores = program.for_one_sample(program.outputs)[0].sample_shape
+            check_classes(scores, names, answers, len(stacks[0]))
+
+        where = {"config": program.config, "backend": backend, "port": port, "progress": progress}
+        checked = systolite.check(model, stacks, **where) if check else None
+        result = systolite.run(program, stacks, reset_every=reset_every, waves=recording, **where)
         if file:
             outputs = {f"output_{n}": array for n, array in enumerate(result.outputs)}
             np.savez(file, allow_pickle=False, **outputs)
 
+    notes = report.Notes(samples.names if samples else [], names, answers, checked)
     if json:
-        print(report.as_json(result, random_input=not inputs))
+        print(report.as_json(result, notes, random_input=not inputs))
     else:
-        report.show(result, Console())
-    if not inputs:
-        print(
-            "No --input was given, so this used a seeded random sample.",
-            file=sys.stderr if json else sys.stdout,
-        )
+        report.show(result, notes, Console())
+    if (
+        remark := samples.remark
+        if samples
+        else "No --input was given, so this used a seeded random sample."
+    ):
+        print(remark, file=sys.stderr if json else sys.stdout)
     if recording:
         print(f"Wrote {waves}. Open its view, {recording.view}, in GTKWave.", file=sys.stderr)
+    if checked and checked.first_difference:
+        raise typer.Exit(1)
 
 
 def _cycle_range(text: str | None) -> range | None:
@@ -112,52 +140,6 @@ def _cycle_range(text: str | None) -> range | None:
     if not match:
         raise SystoliteError(f"--waves-cycles is {text!r}, but must be like 1000:2000.")
     return range(int(match[1] or 0), int(match[2] or sys.maxsize))
-
-
-@commands.command(
-    epilog="Example: systolite compile model.tflite --config 16x16 -o model.systolite"
-)
-def compile(
-    model: Annotated[Path, Argument(metavar="MODEL", help="An int8 .tflite file.")],
-    output: Annotated[
-        Path,
-        Option(
-            "--output",
-            "-o",
-            metavar="PROGRAM",
-            help="The file to write, or with --emit-c the folder.",
-        ),
-    ],
-    config: ConfigOption = "8x8",
-    emit_c: Annotated[
-        bool, Option("--emit-c", help="Write C source, with a driver for firmware.")
-    ] = False,
-    name: Annotated[
-        str, Option("--name", metavar="NAME", help="With --emit-c, the C constant is NAME_model.")
-    ] = "network",
-) -> None:
-    """Compile a model into a program for one configuration."""
-    from ..files import refuse_to_overwrite
-
-    refuse_to_overwrite(output, [model])
-    program = systolite.compile(model, config=config)
-    if emit_c:
-        systolite.export_c(program, output, name=name)
-    else:
-        program.save(output)
-    print(
-        f"Wrote {output}: {len(program.layers)} layers for {program.config}, "
-        f"in {program.memory_bytes:,} bytes of memory.",
-        file=sys.stderr,
-    )
-
-
-@commands.command(epilog="Example: systolite disasm model.systolite")
-def disasm(
-    program: Annotated[Path, Argument(metavar="PROGRAM", help="A file from systolite compile.")],
-) -> None:
-    """List a program's instructions."""
-    print(systolite.Program.load(program).disassemble(), end="")
 
 
 @commands.command(epilog="Example: systolite matmul A.npy B.npy --output D.npy")

@@ -1,8 +1,9 @@
-"""The compiler: fold → allocate → tile and lower → add tokens → encode."""
+"""The compiler: fuse → fold → allocate → tile and lower → add tokens → encode."""
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from systolite_hdl import isa
 from systolite_hdl.config import Config
@@ -14,11 +15,21 @@ from ..program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
 from .allocate import Allocation, allocate
 from .emitter import Emitter
 from .fold import fold
+from .fuse import fuse_padding
+from .lower_copy import lower_copy
 from .lower_elementwise import lower_elementwise
 from .lower_filter import lower_filter
+from .lower_product import lower_product
 from .memory import MemoryMap
-from .operations import Elementwise, Filter, Image, Operation
+from .operations import Copy, Elementwise, Filter, Image, Operation, Product
 from .tokens import add_tokens
+
+_LOWERINGS: dict[type, Callable[[Any, Emitter], None]] = {
+    Filter: lower_filter,
+    Product: lower_product,
+    Elementwise: lower_elementwise,
+    Copy: lower_copy,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,33 +41,36 @@ class _Segment:
 
 
 def compile_graph(graph: Graph, config: Config) -> Program:
+    graph = fuse_padding(graph)
     storage = _share_storage(graph)
     stages = _fold_and_allocate(graph, storage, config)
     memory = MemoryMap(config)
     shared = _tensors_in_memory(graph, stages, storage)
     for tensor in shared:
         memory.reserve(tensor)
+    for tensor in shared:
+        memory.add_state(tensor)
+    writable = memory.size
 
     def describe(tensor: Tensor) -> TensorInfo:
-        return TensorInfo(
-            name=tensor.name,
-            shape=tensor.shape,
-            dtype="int32" if tensor.dtype == "int32" else "int8",
-            scale=tensor.scale,
-            zero_point=tensor.zero_point,
-            address=memory.address(storage.get(tensor, tensor)),
-        )
+        return TensorInfo.of(tensor, memory.address(storage.get(tensor, tensor)))
 
     steps: list[DeviceStep | HostStep] = []
     for stage in stages:
         if isinstance(stage, HostLayer):
             inputs, output = tuple(map(describe, stage.inputs)), describe(stage.output)
             steps.append(
-                HostStep(op=stage.op, inputs=inputs, output=output, arguments=stage.arguments)
+                HostStep(
+                    op=stage.op,
+                    kernel=stage.kernel,
+                    inputs=inputs,
+                    output=output,
+                    arguments=stage.arguments,
+                )
             )
         else:
             instructions = _lower(graph, stage, Emitter(config, memory, stage.allocation), shared)
-            code = encode(add_tokens(instructions, config, memory.image_address), config)
+            code = encode(add_tokens(instructions, config, writable), config)
             start = memory.constant(code)
             steps.append(DeviceStep(start=start, end=start + len(code)))
 
@@ -74,6 +88,8 @@ def compile_graph(graph: Graph, config: Config) -> Program:
             for layer in graph.layers
         ),
         steps=tuple(steps),
+        batch=graph.batch,
+        state_bytes=memory.state_bytes,
         image_address=memory.image_address,
         image=bytes(memory.image),
     )
@@ -104,8 +120,12 @@ def _fold_and_allocate(
                 stages.append(layer)
             else:
                 operations += (
-                    dataclasses.replace(op, sources=tuple(map(stored, op.sources)))
-                    for op in fold(number, layer)
+                    dataclasses.replace(
+                        op,
+                        sources=tuple(map(stored, op.sources)),
+                        from_memory=tuple(storage.get(t, t) for t in op.from_memory),
+                    )
+                    for op in fold(number, layer, config)
                 )
         if operations:
             stages.append(_Segment(operations, allocate(operations, config)))
@@ -121,9 +141,14 @@ def _tensors_in_memory(
         if isinstance(stage, HostLayer):
             tensors += [*stage.inputs, stage.output]
         else:
+            tensors += [t for op in stage.operations for t in op.from_memory]
             made = {op.target.tensor for op in stage.operations}
             used = [image.tensor for op in stage.operations for image in (*op.sources, op.target)]
-            tensors += [t for t in used if t not in made or t not in stage.allocation.addresses]
+            tensors += [
+                t
+                for t in used
+                if t not in made or t not in stage.allocation.addresses or t.initial is not None
+            ]
     return dict.fromkeys(storage.get(tensor, tensor) for tensor in tensors)
 
 
@@ -135,11 +160,9 @@ def _lower(
         emitter.emit(isa.Tag(value=number))
         try:
             for op in operations:
-                if isinstance(op, Filter):
-                    lower_filter(op, emitter)
-                elif isinstance(op, Elementwise):
-                    lower_elementwise(op, emitter)
-                if op.target.tensor in shared and finishes[op.target.tensor] is op:
+                _LOWERINGS[type(op)](op, emitter)
+                is_state = op.target.tensor.initial is not None
+                if op.target.tensor in shared and (is_state or finishes[op.target.tensor] is op):
                     emitter.store(op.target.tensor)
         except SystoliteError as error:
             layer = graph.layers[number]

@@ -77,9 +77,11 @@ class Emitter:
     def is_staged(self, image: Image) -> bool:
         return image.tensor not in self._addresses
 
-    def begin_block(self) -> None:
+    def begin_block(self) -> int:
+        """Turns to the other half of the staging area, and gives its address."""
         self._halves.reverse()
         self._free = self._halves[0]
+        return self._free
 
     def read(self, image: Image, box: Box) -> View:
         """A view that holds at least ``box``."""
@@ -106,8 +108,12 @@ class Emitter:
             yield view
             self._copy(isa.WriteHostMemory, image, view)
         else:
-            self._loaded[image.tensor] = image.tensor.nbytes
-            yield whole(image, self._addresses[image.tensor])
+            yield whole(image, self.resident(image.tensor))
+
+    def resident(self, tensor: Tensor) -> int:
+        """Where a tensor lies in the buffer. The caller emits instructions that fill it."""
+        self._loaded[tensor] = tensor.nbytes
+        return self._addresses[tensor]
 
     def store(self, tensor: Tensor) -> None:
         """Makes sure that a finished tensor is in memory."""

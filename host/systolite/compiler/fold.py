@@ -1,4 +1,4 @@
-"""Folds each layer into filters and elementwise operations, and zero points into biases."""
+"""Folds each layer into the core's operations, and zero points into biases."""
 
 import dataclasses
 import itertools
@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from systolite_hdl.config import Config
+
 from .. import graph
-from ..graph import Scale, Tensor, Window
-from .operations import Elementwise, Filter, Image, Operation
+from ..graph import Tensor, Window
+from .fold_pools import fold_pool
+from .fold_products import fold_matrix_product, fold_multiply
+from .operations import ADD_SHIFT, UNITY, Elementwise, Filter, Image, Operation, copy, table_lookup
+from .windows import crop
 
-UNITY = Scale(multiplier=1 << 31, exponent=0)
-ADD_SHIFT = 19
-"""How far up the `add` instruction shifts its first operand."""
 
-
-def fold(number: int, layer: graph.Layer) -> Iterator[Operation]:
+def fold(number: int, layer: graph.Layer, config: Config) -> Iterator[Operation]:
     """The operations for a layer that runs on the core. A reshape needs none."""
     match layer:
         case graph.Dense():
@@ -28,65 +29,93 @@ def fold(number: int, layer: graph.Layer) -> Iterator[Operation]:
             target = Image(layer.output, (rows, 1, channels))
             yield _weighted(number, layer, source, target, layer.weights[None, None], Window())
         case graph.Conv():
-            pointwise = layer.window.kernel == layer.window.stride == (1, 1)
+            pointwise = (
+                layer.window == Window() and layer.inputs[0].shape[:-1] == layer.output.shape[:-1]
+            )
             for source, target in _images(layer.inputs[0], layer.output, flatten=pointwise):
-                yield _weighted(number, layer, source, target, layer.weights, layer.window)
+                yield from _groups(
+                    _weighted(number, layer, source, target, layer.weights, layer.window)
+                )
+        case graph.Depthwise() if layer.inputs[0].shape[-1] == 1:  # An ordinary convolution.
+            for source, target in _images(layer.inputs[0], layer.output):
+                whole = _weighted(
+                    number, layer, source, target, layer.weights[:, :, None], layer.window
+                )
+                yield dataclasses.replace(whole, depthwise=False)
         case graph.Depthwise():
             tensor = layer.inputs[0]
             if tensor.shape[-1] != layer.output.shape[-1]:
-                tensor, copy = _repeat_channels(number, tensor, layer.output.shape[-1])
-                yield copy
+                tensor, spread = _repeat_channels(number, tensor, layer.output.shape[-1])
+                yield spread
             for source, target in _images(tensor, layer.output):
                 weights = layer.weights[:, :, None]
                 yield _weighted(number, layer, source, target, weights, layer.window)
         case graph.MaxPool() | graph.AveragePool():
             for source, target in _images(layer.inputs[0], layer.output):
-                yield from _pool(number, layer, source, target)
+                yield from fold_pool(number, layer, source, target)
         case graph.Add():
             yield from _add(number, layer)
+        case graph.Multiply():
+            yield from fold_multiply(number, layer, config)
+        case graph.MatrixProduct():
+            yield from fold_matrix_product(number, layer, config)
+        case graph.Sum():
+            yield _sum(number, layer)
         case graph.Lookup():
-            flat = (1, 1, layer.output.size)
-            yield Elementwise(
-                layer=number,
-                sources=(Image(layer.inputs[0], flat),),
-                target=Image(layer.output, flat),
-                bias=0,
-                scale=dataclasses.replace(UNITY, exponent=-ADD_SHIFT),
-                table=layer.table,
-            )
+            yield table_lookup(number, layer.inputs[0], layer.output, layer.table)
+        case graph.Rearrange():
+            yield copy(number, layer.inputs, layer.output, layer.pieces)
         case _:
-            assert isinstance(layer, graph.Reshape), f"no way to fold {layer.op}"
+            assert isinstance(layer, graph.Reshape | graph.Folded), f"no way to fold {layer.op}"
+
+
+def _sum(number: int, layer: graph.Sum) -> Filter:
+    """A depthwise filter of ones, as wide as the image."""
+    outer = layer.output.size // layer.inner
+    return Filter(
+        layer=number,
+        sources=(Image(layer.inputs[0], (outer, layer.count, layer.inner)),),
+        target=Image(layer.output, (outer, 1, layer.inner)),
+        weights=np.ones((1, layer.count, 1, layer.inner), np.int8),
+        window=Window(kernel=(1, layer.count)),
+        rows=range(outer),
+        cols=range(1),
+        depthwise=True,
+        bias=-layer.count * layer.inputs[0].zero_point,
+        scale=layer.scale,
+        zero_point=layer.output.zero_point,
+        clamp=layer.clamp,
+    )
+
+
+def _groups(whole: Filter) -> Iterator[Filter]:
+    """A grouped convolution as one filter for each group."""
+    depth, channels = whole.weights.shape[2:]
+    groups = whole.sources[0].shape[2] // depth
+    for group, part in enumerate(np.split(np.arange(channels), groups)):
+        bias, multiplier, exponent = (
+            np.broadcast_to(values, channels)[part]
+            for values in (whole.bias, whole.scale.multiplier, whole.scale.exponent)
+        )
+        yield dataclasses.replace(
+            whole,
+            weights=whole.weights[..., part[0] : part[-1] + 1],
+            bias=bias,
+            scale=dataclasses.replace(whole.scale, multiplier=multiplier, exponent=exponent),
+            first_channels=(group * depth, int(part[0])),
+        )
 
 
 def _images(*tensors: Tensor, flatten: bool = False) -> Iterator[tuple[Image, ...]]:
     """The tensors' images for each item of the batch, or all their pixels as one column."""
     if flatten:
-        yield tuple(Image(t, (t.size // t.shape[3], 1, t.shape[3])) for t in tensors)
+        yield tuple(Image(t, (t.size // t.shape[-1], 1, t.shape[-1])) for t in tensors)
         return
-    for item in range(tensors[0].shape[0]):
+    for item in range(math.prod(tensors[0].shape[:-3])):
         yield tuple(
-            Image(t, (t.shape[1], t.shape[2], t.shape[3]), item * t.size // t.shape[0])
+            Image(t, (t.shape[-3], t.shape[-2], t.shape[-1]), item * math.prod(t.shape[-3:]))
             for t in tensors
         )
-
-
-def _real_taps(window: Window, axis: int, size: int, outputs: range) -> NDArray[np.bool_]:
-    """For each output and each tap along an axis, whether it lies in the image."""
-    starts = np.array(outputs)[:, None] * window.stride[axis] - window.padding[axis]
-    places = starts + np.arange(window.kernel[axis]) * window.dilation[axis]
-    return (places >= 0) & (places < size)
-
-
-def _crop(window: Window, source: Image, *outputs: range) -> tuple[Window, tuple[slice, slice]]:
-    """Drops the outer taps that only ever see padding, and says which remain."""
-    kept, padding = [], []
-    for axis in range(2):
-        used = np.flatnonzero(_real_taps(window, axis, source.shape[axis], outputs[axis]).any(0))
-        first, last = (int(used[0]), int(used[-1])) if used.size else (0, 0)
-        kept.append(slice(first, last + 1))
-        padding.append(window.padding[axis] - first * window.dilation[axis])
-    kernel = tuple(taps.stop - taps.start for taps in kept)
-    return dataclasses.replace(window, kernel=kernel, padding=tuple(padding)), (kept[0], kept[1])
 
 
 def _weighted(
@@ -94,12 +123,12 @@ def _weighted(
     layer: graph.Weighted,
     source: Image,
     target: Image,
-    weights: NDArray[np.int8],
+    weights: NDArray[np.signedinteger],
     window: Window,
 ) -> Filter:
     """Padding is the input's zero point, so taking that from every tap is a change of bias."""
     rows, cols = range(target.shape[0]), range(target.shape[1])
-    window, taps = _crop(window, source, rows, cols)
+    window, taps = crop(window, source, rows, cols)
     zero_point = layer.inputs[0].zero_point
     return Filter(
         layer=number,
@@ -118,53 +147,10 @@ def _weighted(
     )
 
 
-def _pool(
-    number: int, layer: graph.MaxPool | graph.AveragePool, source: Image, target: Image
-) -> Iterator[Filter]:
-    """A depthwise filter of ones. An average is split into rectangles that share a divisor."""
-    maximum = isinstance(layer, graph.MaxPool)
-
-    def runs(axis: int) -> Iterator[tuple[range, int]]:
-        outputs = range(target.shape[axis])
-        taps = _real_taps(layer.window, axis, source.shape[axis], outputs).sum(axis=1)
-        for count, group in itertools.groupby(outputs, lambda n: 1 if maximum else int(taps[n])):
-            members = list(group)
-            yield range(members[0], members[-1] + 1), count
-
-    for (rows, tall), (cols, wide) in itertools.product(runs(0), runs(1)):
-        window, _ = _crop(layer.window, source, rows, cols)
-        yield Filter(
-            layer=number,
-            sources=(source,),
-            target=target,
-            weights=np.ones((*window.kernel, 1, target.shape[2]), np.int8),
-            window=window,
-            rows=rows,
-            cols=cols,
-            pad=-128 if maximum else 0,
-            depthwise=True,
-            maximum=maximum,
-            bias=0,
-            scale=reciprocal(tall * wide),
-            round_once=True,
-            clamp=layer.clamp,
-        )
-
-
-def reciprocal(divisor: int) -> Scale:
-    """A little over ``1 / divisor``, so that one rounding sends ties away from zero.
-
-    For a sum of int8 values the excess moves the quotient by at most 2**-24, which is less than
-    any quotient's distance from a tie while the divisor is under 2**23.
-    """
-    shift = (divisor - 1).bit_length()
-    return Scale(multiplier=(1 << 31 + shift) // divisor + 1, exponent=-shift)
-
-
 def _repeat_channels(number: int, tensor: Tensor, channels: int) -> tuple[Tensor, Filter]:
     """Lanes cannot read each other's bytes, so the array copies each channel side by side."""
     depth = tensor.shape[-1]
-    wider = dataclasses.replace(tensor, shape=(*tensor.shape[:-1], channels))
+    wider = dataclasses.replace(tensor, shape=(*tensor.shape[:-1], channels), data=None)
     pixels = tensor.size // depth
     return wider, Filter(
         layer=number,
@@ -182,7 +168,17 @@ def _repeat_channels(number: int, tensor: Tensor, channels: int) -> tuple[Tensor
 def _add(number: int, layer: graph.Add) -> Iterator[Operation]:
     shape, *shapes = _merge_axes(layer.output.shape, *(tensor.shape for tensor in layer.inputs))
     tensors = list(layer.inputs)
-    for n, (tensor, own) in enumerate(zip(layer.inputs, shapes, strict=True)):
+    if layer.negate is not None:  # ~q - ~z is -(q - z), and stays in int8.
+        plain = tensors[layer.negate]
+        data = None if plain.data is None else ~plain.data
+        tensors[layer.negate] = dataclasses.replace(
+            plain, zero_point=~plain.zero_point, data=data, initial=None
+        )
+        if data is None:
+            yield table_lookup(
+                number, plain, tensors[layer.negate], ~np.arange(-128, 128, dtype=np.int8)
+            )
+    for n, (tensor, own) in enumerate(zip(tuple(tensors), shapes, strict=True)):
         if own[-1] == shape[-1]:
             continue
         shapes[n] = (*own[:-1], shape[-1])
@@ -191,8 +187,8 @@ def _add(number: int, layer: graph.Add) -> Iterator[Operation]:
             tensors[n] = dataclasses.replace(tensor, shape=shapes[n], data=data)
         else:
             column = dataclasses.replace(tensor, shape=own)
-            tensors[n], copy = _repeat_channels(number, column, shape[-1])
-            yield dataclasses.replace(copy, sources=(Image(tensor, (tensor.size, 1, 1)),))
+            tensors[n], spread = _repeat_channels(number, column, shape[-1])
+            yield dataclasses.replace(spread, sources=(Image(tensor, (tensor.size, 1, 1)),))
 
     def image(tensor: Tensor, own: Any, index: tuple[int, ...]) -> Image:
         place = np.ravel_multi_index(index, own[:-3], mode="clip") if index else 0
@@ -203,10 +199,10 @@ def _add(number: int, layer: graph.Add) -> Iterator[Operation]:
             layer=number,
             sources=tuple(image(t, own, index) for t, own in zip(tensors, shapes, strict=True)),
             target=image(layer.output, shape, index),
-            bias=-layer.inputs[0].zero_point << ADD_SHIFT,
+            bias=-tensors[0].zero_point << ADD_SHIFT,
             scale=layer.scale,
             second_scale=layer.second_scale,
-            second_zero_point=layer.inputs[1].zero_point,
+            second_zero_point=tensors[1].zero_point,
             zero_point=layer.output.zero_point,
             clamp=layer.clamp,
         )

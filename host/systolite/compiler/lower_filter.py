@@ -11,7 +11,7 @@ from systolite_hdl import isa
 
 from . import tiling
 from .emitter import Box, Emitter, View, split
-from .operations import Filter
+from .operations import Arithmetic, Filter, int8_parts
 from .tiling import ceil_div
 
 
@@ -34,7 +34,8 @@ class _Axis:
 
 
 def lower_filter(op: Filter, emitter: Emitter) -> None:
-    plan = tiling.choose(op, emitter)
+    passes = int8_parts(op.weights)
+    plan = tiling.choose(op, emitter, passes=len(passes))
     tall, wide, depth, channels = op.weights.shape
     slices = list(
         itertools.product(
@@ -44,24 +45,33 @@ def lower_filter(op: Filter, emitter: Emitter) -> None:
         )
     )
     # Every block of pixels takes the same tiles, so they are laid out only once.
-    fetches: dict[tuple[Box, range], isa.ReadWeights] = {}
+    fetches: dict[tuple[Box, range, int], isa.ReadWeights] = {}
     for block in itertools.product(
         split(op.rows, plan.rows), split(op.cols, plan.cols), split(range(channels), plan.channels)
     ):
         for part in slices:
             emitter.begin_block()
             operands = _walk(op, emitter, block, part, plan.downward)
-            matmul = isa.Matmul(**operands, resume=part != slices[0], hold=part != slices[-1])
-            if (part, block[2]) not in fetches:
-                weights = op.weights[tuple(slice(r.start, r.stop) for r in (*part, block[2]))]
-                data = _tiles(weights, matmul, emitter.config.cols).tobytes()
-                fetches[part, block[2]] = isa.ReadWeights(
-                    memory=emitter.memory.constant(data), length=len(data), depth=matmul.depth
-                )
-            emitter.emit(fetches[part, block[2]])
-            emitter.emit(matmul)
-        with emitter.write(op.target, block) as view:
-            _activate(op, emitter, block, view, plan.downward)
+            for turn, weights in enumerate(passes):
+                resume = (part, turn) != (slices[0], 0)
+                hold = (part, turn) != (slices[-1], len(passes) - 1)
+                matmul = isa.Matmul(**operands, resume=resume, hold=hold)
+                if (key := (part, block[2], turn)) not in fetches:
+                    some = weights[tuple(slice(r.start, r.stop) for r in (*part, block[2]))]
+                    data = _tiles(some, matmul, emitter.config.cols).tobytes()
+                    fetches[key] = isa.ReadWeights(
+                        memory=emitter.memory.constant(data), length=len(data), depth=matmul.depth
+                    )
+                emitter.emit(fetches[key])
+                emitter.emit(matmul)
+        box = (block[0], block[1], _moved(block[2], op.first_channels[1]))
+        with emitter.write(op.target, box) as view:
+            _records(op, emitter, block)
+            emit_activate(op, emitter, box, view, downward=plan.downward)
+
+
+def _moved(channels: range, by: int) -> range:
+    return range(channels.start + by, channels.stop + by)
 
 
 def _walk(op: Filter, emitter: Emitter, block: Box, part: Box, downward: bool) -> dict[str, Any]:
@@ -79,7 +89,7 @@ def _walk(op: Filter, emitter: Emitter, block: Box, part: Box, downward: bool) -
         )
         for n in range(2)
     ]
-    channels = block[2] if op.depthwise else part[2]
+    channels = _moved(block[2] if op.depthwise else part[2], op.first_channels[0])
     view = emitter.read(
         source, (axes[0].needs(source.shape[0]), axes[1].needs(source.shape[1]), channels)
     )
@@ -143,23 +153,27 @@ def _tiles(weights: NDArray[np.int8], job: isa.Matmul, cols: int) -> NDArray[np.
     return tiles.reshape(-1, job.groups, cols).swapaxes(0, 1)
 
 
-def _activate(op: Filter, emitter: Emitter, block: Box, view: View, downward: bool) -> None:
+def _records(op: Filter, emitter: Emitter, block: Box) -> None:
     rows, _, channels = block
-    each_vector = np.ndim(op.bias) == 2
-    bias = np.asarray(op.bias)[rows.start : rows.stop] if each_vector else op.bias
+    bias = np.asarray(op.bias)[rows.start : rows.stop] if np.ndim(op.bias) == 2 else op.bias
     emitter.records(
         *(
-            np.broadcast_to(values, (*np.shape(values)[:-1], op.target.shape[2]))[
+            np.broadcast_to(values, (*np.shape(values)[:-1], op.weights.shape[3]))[
                 ..., channels.start : channels.stop
             ]
             for values in (bias, op.scale.multiplier, op.scale.exponent)
         )
     )
+
+
+def emit_activate(
+    op: Arithmetic, emitter: Emitter, block: Box, view: View, *, downward: bool
+) -> None:
     outer, inner = (1, 0) if downward else (0, 1)
     emitter.emit(
         isa.Activate(
             address=view.corner(block),
-            channels=len(channels),
+            channels=len(block[2]),
             outer=len(block[outer]),
             outer_step=view.steps[outer] if len(block[outer]) > 1 else 0,
             inner=len(block[inner]),
@@ -167,8 +181,8 @@ def _activate(op: Filter, emitter: Emitter, block: Box, view: View, downward: bo
             zero_point=op.zero_point,
             low=op.clamp[0],
             high=op.clamp[1],
-            round_once=op.round_once,
+            round_once=op.scale.round_once,
             wide=op.target.value_bytes == 4,
-            each_vector=each_vector,
+            each_vector=np.ndim(op.bias) == 2,
         )
     )

@@ -1,4 +1,4 @@
-"""The program's memory: room for tensors, then the image of constants and code."""
+"""The program's memory: room for tensors, then the image of state, constants and code."""
 
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
@@ -8,7 +8,7 @@ from ..program import MOST_MEMORY
 
 
 class MemoryMap:
-    """Hands out addresses. Every tensor must be reserved before the first constant is added."""
+    """Hands out addresses. Tensors come first, then state, and then constants."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -16,6 +16,7 @@ class MemoryMap:
         self._constants: dict[bytes, int] = {}
         self.image_address = 0
         self.image = bytearray()
+        self.state_bytes = 0
 
     @property
     def size(self) -> int:
@@ -23,9 +24,17 @@ class MemoryMap:
 
     def reserve(self, tensor: Tensor) -> None:
         assert not self.image
-        if tensor not in self._tensors and tensor.data is None:
+        if tensor not in self._tensors and tensor.data is None and tensor.initial is None:
             self._tensors[tensor] = self.image_address
             self.image_address += self._padded(tensor.nbytes)
+
+    def add_state(self, tensor: Tensor) -> None:
+        """State starts the image, so that writing that part again resets it."""
+        assert not self._constants
+        if tensor not in self._tensors and tensor.initial is not None:
+            self._tensors[tensor] = self.size
+            self.image += tensor.initial.tobytes().ljust(self._padded(tensor.nbytes), b"\0")
+            self.state_bytes = len(self.image)
 
     def address(self, tensor: Tensor) -> int:
         if tensor not in self._tensors and tensor.data is not None:

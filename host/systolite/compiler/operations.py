@@ -1,11 +1,16 @@
-"""The two things that the core can do to whole tensors. Every layer is folded into these."""
+"""The things that the core can do to whole tensors. Every layer is folded into these."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ..graph import Scale, Tensor, Window
+from ..graph import Piece, Scale, Tensor, Window
+
+UNITY = Scale(multiplier=1 << 31, exponent=0)
+ADD_SHIFT = 19
+"""How far up the `add` instruction shifts its first operand."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,19 @@ class Operation:
     """The number of the layer that this is all or part of."""
     sources: tuple[Image, ...]
     target: Image
+    from_memory: tuple[Tensor, ...] = ()
+    """Inputs that are read from memory, wherever else they may be."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Copy(Operation):
+    """Strided transfers from ``from_memory`` to the target."""
+
+    pieces: tuple[Piece, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Arithmetic(Operation):
     bias: NDArray[np.int64] | int = field(repr=False)
     scale: Scale
     zero_point: int = 0
@@ -34,25 +52,40 @@ class Operation:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Filter(Operation):
+class Filter(Arithmetic):
     """A pass through the array, which makes the given rows and columns of the target.
 
     Weights are (height, width, input channels, output channels), with one input channel if
     ``depthwise``. A bias with two axes has a row for each of the target's.
     """
 
-    weights: NDArray[np.int8] = field(repr=False)
+    weights: NDArray[np.signedinteger] = field(repr=False)
     window: Window
     rows: range
     cols: range
     pad: int = 0
     depthwise: bool = False
     maximum: bool = False
-    round_once: bool = False
+    first_channels: tuple[int, int] = (0, 0)
+    """The channels of the source and of the target at which those of the weights start."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Elementwise(Operation):
+class Product(Arithmetic):
+    """A pass through the array whose weights were computed, and lie in memory as tiles.
+
+    Source and target are single columns of pixels. If ``depthwise``, each channel has one weight.
+    """
+
+    offset: int
+    """Of the first tile, in the one tensor of ``from_memory``."""
+    zero_points: tuple[int, int]
+    """Of the source and of the weights."""
+    depthwise: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Elementwise(Arithmetic):
     """A pass through the activation unit alone, over one source or two.
 
     A source of height or width 1 is repeated along that axis.
@@ -61,3 +94,33 @@ class Elementwise(Operation):
     second_scale: Scale | None = None
     second_zero_point: int = 0
     table: NDArray[np.int8] | None = field(default=None, repr=False)
+
+
+def copy(layer: int, inputs: Sequence[Tensor], output: Tensor, pieces: Iterable[Piece]) -> Copy:
+    target = Image(output, (1, 1, output.size))
+    return Copy(
+        layer=layer, sources=(), from_memory=tuple(inputs), target=target, pieces=tuple(pieces)
+    )
+
+
+def int8_parts(values: ArrayLike) -> list[NDArray[np.int8]]:
+    """Arrays that add up to ``values``, so that the array can apply wider weights in passes."""
+    rest, parts = np.asarray(values), []
+    while not parts or rest.any():
+        parts.append(rest.clip(-128, 127).astype(np.int8))
+        rest = rest - parts[-1]
+    return parts
+
+
+def table_lookup(
+    number: int, source: Tensor, target: Tensor, table: NDArray[np.int8]
+) -> Elementwise:
+    flat = (1, 1, target.size)
+    return Elementwise(
+        layer=number,
+        sources=(Image(source, flat),),
+        target=Image(target, flat),
+        bias=0,
+        scale=replace(UNITY, exponent=-ADD_SHIFT),
+        table=table,
+    )

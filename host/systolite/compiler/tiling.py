@@ -43,7 +43,8 @@ def filter_taps(op: Filter, config: Config, axis: int) -> int:
     return min(config.taps, window.kernel[axis]) if simple else 1
 
 
-def choose(op: Filter, emitter: Emitter) -> Tiling:
+def choose(op: Filter, emitter: Emitter, *, passes: int) -> Tiling:
+    """``passes`` is how many times each slice goes through the array."""
     config = emitter.config
     tall, wide, depth, channels = op.weights.shape
     reads, writes = emitter.is_staged(op.sources[0]), emitter.is_staged(op.target)
@@ -51,14 +52,14 @@ def choose(op: Filter, emitter: Emitter) -> Tiling:
     options = [
         _even_shares(len(op.rows), min(config.accumulator_rows, most)),
         _even_shares(len(op.cols), min(config.accumulator_rows, most)),
-        _halvings(channels, config.cols, wanted=reads or writes or channels > most),
+        _halvings(channels, config.cols, wanted=reads or writes or passes > 1 or channels > most),
         _halvings(tall, 1, wanted=reads or tall > most),
         _halvings(wide, 1, wanted=reads or wide > most),
         _halvings(depth, config.rows, wanted=reads or wide * depth > most),
         [0, 1] if op.depthwise else [0],
     ]
     grid = np.meshgrid(*options, indexing="ij", sparse=True)
-    cycles = _price(op, emitter, *(axis.astype(np.float64) for axis in grid))
+    cycles = _price(op, emitter, passes, *(axis.astype(np.float64) for axis in grid))
     if np.isinf(cycles.min()):
         raise SystoliteError("even its smallest block overflows the buffer. Raise buffer_bytes.")
     best = np.unravel_index(cycles.argmin(), cycles.shape)
@@ -79,7 +80,7 @@ def _halvings(whole: int, unit: int, *, wanted: bool) -> list[int]:
     return sizes
 
 
-def _price(op: Filter, emitter: Emitter, *choice: Any) -> Any:
+def _price(op: Filter, emitter: Emitter, passes: int, *choice: Any) -> Any:
     """Rough cycles for each choice: the busiest of array and bus, or infinity if it cannot fit."""
     config, window = emitter.config, op.window
     rows, cols, channels, kernel_rows, kernel_cols, depth, downward = choice
@@ -91,7 +92,7 @@ def _price(op: Filter, emitter: Emitter, *choice: Any) -> Any:
     groups, pixels = ceil_div(channels, config.cols), rows * cols
 
     if op.depthwise:
-        passes, sweeps = [], []
+        costs, sweeps = [], []
         for axis, along, across, kernel, other in (
             (1, cols, rows, kernel_cols, kernel_rows),
             (0, rows, cols, kernel_rows, kernel_cols),
@@ -99,8 +100,8 @@ def _price(op: Filter, emitter: Emitter, *choice: Any) -> Any:
             taps = filter_taps(op, config, axis)
             sweep = (along - 1) * window.stride[axis] + taps if taps > 1 else along
             sweeps.append(sweep)
-            passes.append(other * ceil_div(kernel, taps) * np.maximum(sweep * across, 4))
-        array = groups * np.where(downward, passes[1], passes[0])
+            costs.append(other * ceil_div(kernel, taps) * np.maximum(sweep * across, 4))
+        array = groups * np.where(downward, costs[1], costs[0])
         weights = groups * kernel_rows * kernel_cols
         turns = np.where(downward, sweeps[1], sweeps[0])
     else:
@@ -111,7 +112,8 @@ def _price(op: Filter, emitter: Emitter, *choice: Any) -> Any:
         weights = groups * kernel_rows * kernel_cols * depth
         tiles = groups * kernel_rows * chunks * np.where(packed, 1, kernel_cols)
         array = np.maximum(tiles * np.maximum(pixels, 4), weights)
-    bus = weights * config.cols / config.bus_bytes
+    array = passes * array
+    bus = passes * weights * config.cols / config.bus_bytes
 
     staged: Any = 0
     if emitter.is_staged(source):
@@ -134,7 +136,7 @@ def _price(op: Filter, emitter: Emitter, *choice: Any) -> Any:
         runs = np.where(channels < op.target.shape[2], pixels, rows * (op.target.shape[1] > 1))
         store = written / config.bus_bytes + RUN_CYCLES * runs
 
-    fits = pixels * np.where(slices > 1, groups, 1) <= config.accumulator_rows
+    fits = pixels * np.where(slices * passes > 1, groups, 1) <= config.accumulator_rows
     fits = fits & (staged <= emitter.staging_bytes)
     for count in (groups, turns, kernel_rows, kernel_cols):
         fits = fits & (count <= config.most_turns)

@@ -20,8 +20,8 @@ def c_files(program: Program, name: str) -> dict[str, str]:
         raise SystoliteError(
             f"the model cannot be called {name!r} in C. Use a letter, then letters, digits and _."
         )
-    host_ops = {step.op for step in program.steps if isinstance(step, HostStep)}
-    if refused := sorted(host_ops - {"SOFTMAX"}):
+    host_ops = {s.op for s in program.steps if isinstance(s, HostStep) and s.kernel != "softmax"}
+    if refused := sorted(host_ops):
         raise SystoliteError(
             f"the C driver cannot run these host steps: {', '.join(refused)}. It has SOFTMAX only."
         )

@@ -1,1 +1,27 @@
-"""Readers that turn a model file into a graph."""
+"""Readers that turn a model's file into a graph."""
+
+import importlib.util
+
+from systolite_hdl.errors import SystoliteError
+
+from ..graph import Graph
+from .tflite import read_tflite
+
+
+def is_onnx(data: bytes) -> bool:
+    """An ONNX file has no mark, but starts with its IR version: protobuf field 1."""
+    return data[:1] == b"\x08" and data[4:8] != b"TFL3"
+
+
+def require_extra(extra: str, job: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise SystoliteError(f'{job} needs an extra. From a clone, run: pip install ".[{extra}]"')
+
+
+def read_model(data: bytes, name: str) -> Graph:
+    if not is_onnx(data) and not (name.lower().endswith(".onnx") and data[4:8] != b"TFL3"):
+        return read_tflite(data, name)
+    require_extra("onnx", "reading ONNX", "onnx")
+    from .onnx import read_onnx
+
+    return read_onnx(data, name)

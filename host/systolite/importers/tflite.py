@@ -1,7 +1,8 @@
-"""Reads an int8 TensorFlow Lite model into a graph that matches tflite-micro bit for bit.
+"""Reads a quantised TensorFlow Lite model into a graph that matches tflite-micro bit for bit.
 
 =====================  ================================================================
 ``tflite_file``        bytes to plain records; refuses damaged files
+``tflite_batches``     corrects batch axes that the converter left at 1
 ``tflite_survey``      refuses other kinds of quantisation, and unsupported operators
 ``tflite_tensors``     checks a tensor as an activation, weights or a bias
 ``tflite_node``        what operators share: operands, windows, clamps, scales
@@ -11,9 +12,11 @@
 The rest of the compiler trusts the graph, so everything is checked here.
 """
 
-from systolite.graph import Graph, Layer, Tensor
+from systolite.graph import Graph, Layer, Source, Tensor
+from systolite.importers.recipes import fold_constants, with_unsigned_boundaries
+from systolite.importers.tflite_batches import with_true_batches
 from systolite.importers.tflite_file import ModelFile, unpack
-from systolite.importers.tflite_node import Node
+from systolite.importers.tflite_node import Node, Scope
 from systolite.importers.tflite_operators import READERS
 from systolite.importers.tflite_survey import survey
 from systolite.importers.tflite_tensors import CONVERT_AGAIN, Operand
@@ -21,11 +24,11 @@ from systolite_hdl.errors import SystoliteError
 
 
 def read_tflite(data: bytes, name: str) -> Graph:
-    """The model in ``data``, with one layer for each operator, in the file's order.
+    """The model in ``data``, with a layer or a few for each operator, in the file's order.
 
     Raises ``SystoliteError``, with the file's ``name`` in the message, for a model that cannot run.
     """
-    file = unpack(data, name)
+    file = with_true_batches(unpack(data, name))
     parts = {"operators": file.operators, "inputs": file.inputs, "outputs": file.outputs}
     for what, items in parts.items():
         if len(items) == 0:
@@ -33,20 +36,30 @@ def read_tflite(data: bytes, name: str) -> Graph:
     survey(file, READERS)
 
     inputs = _inputs(file)
-    known = dict(inputs)
+    scope = Scope(file, dict(inputs))
     layers: list[Layer] = []
     for operator in file.operators:
-        layer = READERS[operator.op](Node(file, operator, known))
-        known[int(operator.outputs[0])] = layer.output
-        layers.append(layer)
+        node = Node(scope, operator)
+        made, constants = fold_constants(READERS[operator.op].read(node), node.refuse)
+        layers += made
+        if operator.op != "VAR_HANDLE":
+            results = (constants.get(tensor, tensor) for tensor in node.outputs)
+            scope.known.update(zip(operator.outputs.tolist(), results, strict=True))
 
     for number in file.outputs.tolist():
-        if number not in known or number in inputs:
+        if number not in scope.known or number in inputs:
             Operand(file.tensors[number], f"{name}: the model's output").refuse(
                 "is not computed by any operator", "Remove that output and convert the model again."
             )
-    outputs = tuple(known[number] for number in file.outputs.tolist())
-    return Graph(inputs=tuple(inputs.values()), outputs=outputs, layers=tuple(layers))
+    graph = Graph(
+        inputs=tuple(inputs.values()),
+        outputs=tuple(scope.known[number] for number in file.outputs.tolist()),
+        layers=tuple(layers),
+        sources={
+            t: Source(n) for n, t in scope.known.items() if n not in inputs and t.data is None
+        },
+    )
+    return with_unsigned_boundaries(graph)
 
 
 def _inputs(file: ModelFile) -> dict[int, Tensor]:
@@ -57,5 +70,5 @@ def _inputs(file: ModelFile) -> dict[int, Tensor]:
             operand.refuse("is listed twice")
         if operand.tensor.is_constant:
             operand.refuse("is a constant")
-        inputs[number] = operand.as_activation()
+        inputs[number] = operand.as_tensor()
     return inputs

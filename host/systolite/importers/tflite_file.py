@@ -9,10 +9,13 @@ import inspect
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import tflite
+from flatbuffers.table import Table
 from numpy.typing import NDArray
 from tflite.BuiltinOperator import BuiltinOperator
 from tflite.BuiltinOptions import BuiltinOptions
@@ -49,6 +52,7 @@ class FileTensor:
     quantised_axis: int
     data: NDArray[np.uint8]
     """Empty unless the tensor is a constant."""
+    is_variable: bool
     oddity: str | None
     """What makes it more than a plain array with a scale, if anything."""
 
@@ -70,27 +74,49 @@ class FileOperator:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ModelFile:
-    """The first subgraph. Others are reachable only through control-flow operators."""
+    """One subgraph. The first is the model, and only control-flow operators reach the others."""
 
     name: str
+    data: bytes = field(repr=False)
     tensors: list[FileTensor]
     operators: list[FileOperator]
     inputs: NDArray[np.int32]
     outputs: NDArray[np.int32]
+    corrected: bool = False
+    """Some shapes are not the file's, so LiteRT is the reference, not tflite-micro."""
 
-    def options(self, operator: FileOperator, kind: type) -> dict[str, Any]:
-        """Every field of the operator's options, by its name in the generated class ``kind``."""
-        table = kind()
+    def options(self, operator: FileOperator, kind: str) -> dict[str, Any]:
+        """Every field of the operator's options, by its name in the schema's table ``kind``."""
         with _reading(self.name):
-            table.Init(*operator.options_table)
-            return {
-                field: getter(table)
-                for field, getter in vars(kind).items()
-                if inspect.isfunction(getter) and getter.__code__.co_argcount == 1
-            }
+            return _fields(kind, operator.options_table)
+
+    def unknown_options(self, operator: FileOperator, kind: str) -> bool:
+        """Whether the operator sets a field that our schema's table ``kind`` does not have."""
+        slots: list[int] = []
+        getattr(tflite, f"{kind}Start")(SimpleNamespace(StartObject=slots.append))
+        with _reading(self.name):
+            table = Table(*operator.options_table)
+            return any(table.Offset(4 + 2 * slot) for slot in range(slots[0], slots[0] + 32))
 
 
-def unpack(data: bytes, name: str) -> ModelFile:
+def default_options(kind: str) -> dict[str, Any]:
+    return _fields(kind, _EMPTY_TABLE)
+
+
+def _fields(kind: str, table: tuple[bytes, int]) -> dict[str, Any]:
+    """The scalars and strings. The only vectors in options repeat the output's shape."""
+    options = getattr(tflite, kind)()
+    options.Init(*table)
+    return {
+        name: getter(options)
+        for name, getter in vars(type(options)).items()
+        if inspect.isfunction(getter)
+        and getter.__code__.co_argcount == 1
+        and not name.endswith(("AsNumpy", "Length", "IsNone"))
+    }
+
+
+def unpack(data: bytes, name: str, subgraph: int = 0) -> ModelFile:
     """The contents of the file ``name``, with every tensor number checked to be in range."""
     if not data:
         raise SystoliteError(f"{name} is empty.\nCopy or convert the model again.")
@@ -106,10 +132,11 @@ def unpack(data: bytes, name: str) -> ModelFile:
                 f"{name} has schema version {model.Version()}; only {_SCHEMA_VERSION} is known.\n"
                 "Convert the model again with a current TFLite converter."
             )
-        graph = model.Subgraphs(_in_range(0, model.SubgraphsLength()))
+        graph = model.Subgraphs(_in_range(subgraph, model.SubgraphsLength()))
         count = graph.TensorsLength()
         return ModelFile(
             name=name,
+            data=data,
             tensors=[_tensor(data, model, graph.Tensors(i), i) for i in range(count)],
             operators=[
                 _operator(model, graph.Operators(i), i, count)
@@ -137,8 +164,6 @@ def _tensor(data: bytes, model: Any, tensor: Any, index: int) -> FileTensor:
     oddity = None
     if tensor.Sparsity():
         oddity = "is sparse"
-    elif tensor.IsVariable():
-        oddity = "keeps state between runs"
     elif quantisation and quantisation.DetailsType():
         oddity = "has custom or blockwise quantisation"
     return FileTensor(
@@ -150,6 +175,7 @@ def _tensor(data: bytes, model: Any, tensor: Any, index: int) -> FileTensor:
         zero_points=_vector(quantisation and quantisation.ZeroPointAsNumpy(), np.int64),
         quantised_axis=quantisation.QuantizedDimension() if quantisation else 0,
         data=_buffer(data, model, tensor.Buffer()),
+        is_variable=tensor.IsVariable(),
         oddity=oddity,
     )
 
@@ -192,7 +218,7 @@ def _numbers(vector: Any, lowest: int, count: int) -> NDArray[np.int32]:
 
 def _in_range(index: int, count: int) -> int:
     """The generated classes check no index."""
-    if index >= count:
+    if not 0 <= index < count:
         raise IndexError(f"item {index} of {count}")
     return index
 

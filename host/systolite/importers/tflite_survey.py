@@ -15,21 +15,18 @@ Convert it to full int8, with these settings of the TFLite converter:
   converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
   converter.inference_input_type = converter.inference_output_type = tf.int8"""
 
-_INT8_BOUNDARY = """\
-Convert it again with this setting of the TFLite converter:
-  converter.inference_input_type = converter.inference_output_type = tf.int8"""
-
-_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+_QUANTISE_FLOAT = f"""\
+Quantise it first: systolite quantize MODEL --samples inputs.npy -o model_int8.tflite
+Or: {QUANTISE_FULLY}"""
 
 
 def survey(file: ModelFile, supported: Collection[str]) -> None:
-    """Refuses a model that is not int8 throughout, or has operators outside ``supported``."""
+    """Refuses a model that is not quantised to 8 bits, or has operators outside ``supported``."""
     unsupported = sorted({operator.op for operator in file.operators} - set(supported))
     if problem := _wrong_types(file):
         cause, way_out = problem
-        # Conversions between types disappear when the model is converted properly.
-        if others := [op for op in unsupported if op not in _CONVERSIONS]:
-            cause += f"\nIt also uses operators that are not supported: {', '.join(others)}."
+        if unsupported:
+            cause += f"\nIt also uses operators that are not supported: {', '.join(unsupported)}."
         raise SystoliteError(f"{file.name} {cause}\n{way_out}")
     if unsupported:
         raise SystoliteError(
@@ -43,24 +40,15 @@ def _wrong_types(file: ModelFile) -> tuple[str, str] | None:
     computed = {tensor.dtype for tensor in file.tensors if not tensor.is_constant}
     constant = {tensor.dtype for tensor in file.tensors if tensor.is_constant}
 
-    if "int8" not in computed:
-        if "uint8" in computed:
-            return "is quantised to uint8, and the core runs int8.", QUANTISE_FULLY
-        if "int16" in computed:
-            return "has int16 activations, and the core runs int8.", QUANTISE_FULLY
-        if "float32" in computed and constant & {"int8", "uint8", "int4"}:
-            cause = "has dynamic-range quantisation: integer weights, but float32 activations."
-            return cause, QUANTISE_FULLY
-        if floats := sorted(computed & {"float16", "bfloat16", "float32", "float64"}):
-            return f"is a {floats[0]} model, and the core runs int8.", QUANTISE_FULLY
+    if computed & {"int8", "uint8"}:
         return None
-
-    boundary = [
-        f"{dtype} {side}"
-        for side, numbers in (("inputs", file.inputs), ("outputs", file.outputs))
-        for dtype in sorted({file.tensors[number].dtype for number in numbers})
-        if dtype in ("float32", "uint8")
-    ]
-    if boundary:
-        return f"is int8 inside, but has {' and '.join(boundary)}.", _INT8_BOUNDARY
+    if "int16" in computed:
+        return "has int16 activations, and the core runs int8.", QUANTISE_FULLY
+    if "float32" in computed and constant & {"int8", "uint8", "int4"}:
+        cause = "has dynamic-range quantisation: integer weights, but float32 activations."
+        return cause, QUANTISE_FULLY
+    if "float16" in constant | computed:
+        return "is a float16 model, and the core runs int8.", QUANTISE_FULLY
+    if "float32" in computed:
+        return "is a float32 model, and the core runs int8.", _QUANTISE_FLOAT
     return None

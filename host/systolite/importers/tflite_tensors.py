@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from systolite.graph import Tensor
 from systolite.importers.tflite_file import FileTensor
 from systolite.importers.tflite_survey import QUANTISE_FULLY
+from systolite.program import DTYPES
 from systolite_hdl.errors import SystoliteError
 
 LARGEST_TENSOR_MIB = 256
-_MOST_AXES = 6
+MOST_AXES = 6
+_EIGHT_BITS = ("int8", "uint8")
 _LONGEST_QUOTED_NAME = 60
 
 CONVERT_AGAIN = "The file is damaged or was written wrongly: convert the model again."
@@ -41,35 +43,57 @@ class Operand:
     def refuse(self, cause: str, way_out: str = CONVERT_AGAIN) -> NoReturn:
         raise SystoliteError(f"{self.subject} {quoted(name_of(self.tensor))} {cause}.\n{way_out}")
 
-    def as_activation(self) -> Tensor:
-        """An int8 tensor with one scale and one zero point. It may be a constant."""
-        shape = self._shape("int8")
-        scales = self._scales()
-        if scales.size != 1 or self.tensor.zero_points.size != 1:
-            self.refuse(
-                f"has {scales.size} scales and {self.tensor.zero_points.size} zero points, "
-                "where one of each is needed"
-            )
-        zero_point = int(self.tensor.zero_points[0])
-        if not -128 <= zero_point <= 127:
-            self.refuse(f"has zero point {zero_point}, which is outside int8")
-        if not shape and not self.tensor.is_constant:
+    def as_tensor(self) -> Tensor:
+        """A computed tensor or a constant. One of 8 bits has one scale and one zero point."""
+        dtype = self.tensor.dtype
+        if dtype not in DTYPES or dtype == "int16":
+            self.refuse(f"is {dtype}, where int8 is needed", QUANTISE_FULLY)
+        if self.tensor.is_variable:
+            self.refuse("keeps state between runs, which only an LSTM's may do")
+        shape = self._shape(dtype)
+        data = self._values(dtype) if self.tensor.is_constant else None
+        if dtype not in _EIGHT_BITS:
+            return Tensor(name=name_of(self.tensor), shape=shape, dtype=dtype, data=data)
+
+        unsigned = dtype == "uint8"  # Only that type also serves for plain numbers.
+        scale, zero_point = (
+            (1, 0) if unsigned and not self.tensor.scales.size else self._quantisation()
+        )
+        if not shape and data is None:
             self.refuse("has no axes", "Give every tensor a fixed shape with a batch axis.")
         return Tensor(
             name=name_of(self.tensor),
             shape=shape,
-            scale=float(scales[0]),
+            scale=scale,
+            zero_point=zero_point - 128 * unsigned,
+            data=(data ^ 0x80).view(np.int8) if unsigned and data is not None else data,
+            unsigned=unsigned,
+        )
+
+    def as_state(self, dtype: str) -> Tensor:
+        """A variable that starts at the value that stands for zero."""
+        shape, (scale, zero_point) = self._shape(dtype), self._quantisation()
+        if not self.tensor.is_variable:
+            self.refuse("is not a variable")
+        return Tensor(
+            name=name_of(self.tensor),
+            shape=shape,
+            dtype=dtype,
+            scale=scale,
             zero_point=zero_point,
-            data=self._values("int8") if self.tensor.is_constant else None,
+            initial=np.full(shape, zero_point, dtype),
         )
 
     def as_weights(
-        self, *, axes: int, channel_axis: int
-    ) -> tuple[NDArray[np.int8], NDArray[np.float64]]:
-        """The values, and one scale for all output channels or one for each."""
-        values = self._values("int8")
+        self, *, axes: int, channel_axis: int, unsigned: bool = False
+    ) -> tuple[NDArray[np.signedinteger], NDArray[np.float64]]:
+        """The values less their zero point, and one scale for all output channels or one each."""
+        values = self._values("uint8" if unsigned else "int8")
         if values.ndim != axes:
             self.refuse(f"has shape {values.shape}, where {axes} axes are needed")
+        if unsigned:
+            scale, zero_point = self._quantisation()
+            return values.astype(np.int16) - zero_point, np.array([scale])
         scales = self._scales()
         channels = values.shape[channel_axis]
         if scales.size not in (1, channels):
@@ -97,12 +121,12 @@ class Operand:
         if self.tensor.oddity:
             self.refuse(
                 f"{self.tensor.oddity}, which is not supported",
-                "Convert the model again with dense, stateless tensors and plain int8 scales.",
+                "Convert the model again with dense tensors and plain int8 scales.",
             )
-        if self.tensor.shape.size > _MOST_AXES:
+        if self.tensor.shape.size > MOST_AXES:
             self.refuse(
                 f"has {self.tensor.shape.size} axes",
-                f"Reshape it to {_MOST_AXES} axes or fewer.",
+                f"Reshape it to {MOST_AXES} axes or fewer.",
             )
         shape = tuple(self.tensor.shape.tolist())
         if any(length < 1 for length in shape):
@@ -126,6 +150,18 @@ class Operand:
         if self.tensor.data.size != needed:
             self.refuse(f"holds {self.tensor.data.size} bytes, but shape {shape} needs {needed}")
         return self.tensor.data.view(stored).reshape(shape)
+
+    def _quantisation(self) -> tuple[float, int]:
+        scales, dtype = self._scales(), self.tensor.dtype
+        if scales.size != 1 or self.tensor.zero_points.size != 1:
+            self.refuse(
+                f"has {scales.size} scales and {self.tensor.zero_points.size} zero points, "
+                "where one of each is needed"
+            )
+        zero_point = int(self.tensor.zero_points[0])
+        if not np.iinfo(dtype).min <= zero_point <= np.iinfo(dtype).max:
+            self.refuse(f"has zero point {zero_point}, which is outside {dtype}")
+        return float(scales[0]), zero_point
 
     def _scales(self) -> NDArray[np.float64]:
         scales = self.tensor.scales

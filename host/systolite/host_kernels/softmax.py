@@ -1,10 +1,4 @@
-"""The layers that run on the host, in numpy.
-
-A kernel is called as ``KERNELS[op](*inputs, **arguments)``. Its arguments are plain integers,
-because program files store them as JSON.
-"""
-
-from collections.abc import Callable
+"""Softmax, in the fixed point of TensorFlow Lite."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +29,3 @@ def softmax(x: NDArray[np.int8], *, multiplier: int, exponent: int) -> NDArray[n
     shares = fixed_point.multiply(terms, fixed_point.reciprocal_of_one_plus(fraction))
     in_256ths = fixed_point.shift_right(shares, doublings + 31 - 8)
     return np.clip(in_256ths - 128, -128, 127).astype(np.int8)
-
-
-KERNELS: dict[str, Callable[..., NDArray]] = {"SOFTMAX": softmax}

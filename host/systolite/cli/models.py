@@ -1,0 +1,123 @@
+"""The commands that get a model ready: inspect, quantize, compile and disasm."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import systolite
+
+from ..progress import showing_progress
+from .options import (
+    BatchOption,
+    ConfigOption,
+    JsonOption,
+    ManyFiles,
+    MeanOption,
+    OptionalConfig,
+    StdOption,
+    pixel_scaling,
+)
+
+commands = typer.Typer()
+ModelArgument = Annotated[
+    Path, Argument(metavar="MODEL", help="A quantised .tflite or .onnx file.")
+]
+
+
+@commands.command(epilog="Example: systolite inspect model.tflite --config icebreaker")
+def inspect(
+    model: ModelArgument,
+    config: OptionalConfig = None,
+    batch: BatchOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Say what runs where, and what memory it needs, with no simulation."""
+    from rich.console import Console
+
+    from .. import report
+    from ..api import load
+
+    program = load(model, systolite.Config.parse(config) if config else None, batch)
+    if json:
+        print(report.program_as_json(program))
+    else:
+        report.show_program(program, Console())
+
+
+@commands.command(
+    cls=ManyFiles, epilog="Example: systolite quantize float.tflite --samples x.npy -o int8.tflite"
+)
+def quantize(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A float32 .tflite or .onnx file.")],
+    samples: Annotated[
+        list[Path],
+        Option(metavar="FILE...", help="Typical inputs, in any form that run --input takes."),
+    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The model to write.")],
+    pixel_mean: MeanOption = None,
+    pixel_std: StdOption = None,
+) -> None:
+    """Quantise a float model to int8, and say how far its outputs moved."""
+    from ..files import refuse_to_overwrite
+
+    refuse_to_overwrite(output, samples)
+    scaling = pixel_scaling(pixel_mean, pixel_std)
+    with showing_progress() as progress:
+        drifts = systolite.quantize(model, samples, output, scaling=scaling, progress=progress)
+    print(f"Wrote {output}. Against the float model, on {drifts[0].samples} of the samples:")
+    for number, drift in enumerate(drifts):
+        print(
+            f"  output_{number} moved by {drift.largest:.3g} at most, and by {drift.rms:.3g} RMS "
+            f"beside its own {drift.float_rms:.3g}. Its largest value is in the same place in "
+            f"{drift.same_top}."
+        )
+
+
+@commands.command(
+    epilog="Example: systolite compile model.tflite --config 16x16 -o model.systolite"
+)
+def compile(
+    model: ModelArgument,
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="PROGRAM",
+            help="The file to write, or with --emit-c the folder.",
+        ),
+    ],
+    config: ConfigOption = "8x8",
+    batch: BatchOption = None,
+    emit_c: Annotated[
+        bool, Option("--emit-c", help="Write C source, with a driver for firmware.")
+    ] = False,
+    name: Annotated[
+        str, Option("--name", metavar="NAME", help="With --emit-c, the C constant is NAME_model.")
+    ] = "network",
+) -> None:
+    """Compile a model into a program for one configuration."""
+    from ..files import refuse_to_overwrite
+
+    refuse_to_overwrite(output, [model])
+    program = systolite.compile(model, config=config, batch=1 if batch is None else batch)
+    if emit_c:
+        systolite.export_c(program, output, name=name)
+    else:
+        program.save(output)
+    print(
+        f"Wrote {output}: {len(program.layers)} layers for {program.config}, "
+        f"in {program.memory_bytes:,} bytes of memory.",
+        file=sys.stderr,
+    )
+
+
+@commands.command(epilog="Example: systolite disasm model.systolite")
+def disasm(
+    program: Annotated[Path, Argument(metavar="PROGRAM", help="A file from systolite compile.")],
+) -> None:
+    """List a program's instructions."""
+    print(systolite.Program.load(program).disassemble(), end="")

@@ -1,0 +1,72 @@
+"""Turns a graph for one sample into a graph for several, which can then share weight tiles."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from systolite_hdl.errors import SystoliteError
+
+from ..graph import Add, Graph, Layer, MatrixProduct, Multiply, Rearrange, Reshape, Tensor
+from ..program import MOST_MEMORY
+
+
+def batched(graph: Graph, batch: int) -> Graph:
+    """Gives every computed tensor a leading axis."""
+    tensors = {t for layer in graph.layers for t in (*layer.inputs, layer.output)}
+    if batch < 1 or batch * max(tensor.nbytes for tensor in tensors) > MOST_MEMORY:
+        raise SystoliteError(
+            f"the batch is {batch}, but must be at least 1, and keep each tensor within "
+            f"{MOST_MEMORY >> 20} MiB."
+        )
+    if batch == 1:
+        return graph
+    if any(tensor.initial is not None for tensor in tensors):
+        raise SystoliteError("the model has state, so its samples cannot run in a batch.")
+
+    @functools.cache
+    def stacked(tensor: Tensor) -> Tensor:
+        shape = (batch, *tensor.shape)
+        data = None if tensor.data is None else np.broadcast_to(tensor.data, shape)
+        return dataclasses.replace(tensor, shape=shape, data=data)
+
+    layers: list[Layer] = []
+    for layer in graph.layers:
+        shares_constants = isinstance(layer, Add | Multiply | Rearrange)
+        inputs = [
+            t if t.data is not None and shares_constants else stacked(t) for t in layer.inputs
+        ]
+        changes = {}
+        if isinstance(layer, Rearrange):
+            changes["pieces"] = tuple(
+                dataclasses.replace(
+                    piece,
+                    shape=(batch, *piece.shape),
+                    steps=(
+                        (source.size if source.data is None else 0, *piece.steps[0]),
+                        (layer.output.size, *piece.steps[1]),
+                    ),
+                )
+                for piece in layer.pieces
+                for source in [layer.inputs[piece.source]]
+            )
+        elif isinstance(layer, Add | Multiply | MatrixProduct):
+            for n, tensor in enumerate(inputs):  # Broadcasting must keep the samples' axes in line.
+                missing = len(layer.output.shape) + 1 - len(tensor.shape)
+                if missing and (tensor.data is None or not shares_constants):
+                    shape = (batch, *[1] * missing, *tensor.shape[1:])
+                    inputs[n] = dataclasses.replace(tensor, shape=shape)
+                    layers.append(
+                        Reshape(name=layer.name, op=layer.op, inputs=(tensor,), output=inputs[n])
+                    )
+        layers.append(
+            dataclasses.replace(
+                layer, inputs=tuple(inputs), output=stacked(layer.output), **changes
+            )
+        )
+    return Graph(
+        inputs=tuple(map(stacked, graph.inputs)),
+        outputs=tuple(map(stacked, graph.outputs)),
+        layers=tuple(layers),
+        batch=batch,
+    )

@@ -1,0 +1,206 @@
+"""Operators that move values and compute none."""
+
+import itertools
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolite.importers import recipes
+from systolite.importers.onnx_node import Node, Value, Weights
+
+from .elementwise import aligned, real, tabled
+from .registry import reads
+
+
+def _input(node: Node) -> Value:
+    """Stored in any order of axes, but not as a flattened image."""
+    x = node.value(node.operand(0))
+    return x if x.places is None else Value.plain(node.stored(x))
+
+
+@reads("Identity", where="compiler")
+def _identity(node: Node) -> Value | Weights | NDArray:
+    return node.operand(0)
+
+
+@reads("Shape", where="compiler")
+def _shape(node: Node) -> NDArray:
+    part = slice(node.attribute("start"), node.attribute("end"))
+    return np.array(node.value(node.operand(0)).shape[part], np.int64)
+
+
+@reads("Transpose", where="compiler, or host where the layout must change")
+def _transpose(node: Node) -> Value | Weights:
+    x = node.operand(0)
+    if isinstance(x, Weights):
+        order, scales = node.attribute("perm"), np.broadcast_to(x.scales, x.values.shape)
+        return Weights(
+            x.values.transpose(order), scales.transpose(order) if x.scales.size > 1 else x.scales
+        )
+    x = _input(node)
+    order = node.attribute("perm", sorted(x.axes, reverse=True))
+    if sorted(order) != sorted(x.axes):
+        node.refuse(f"has perm {order} for shape {x.shape}")
+    return Value(x.tensor, tuple(map(order.index, x.axes)))
+
+
+@reads(
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    where="compiler, or host where the layout must change",
+)
+def _reshape(node: Node) -> Value:
+    x = _input(node)
+    ghost = np.broadcast_to(np.int8(0), x.shape)
+    if node.op == "Flatten":
+        axis = node.attribute("axis", 1)
+        shape = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
+    elif node.op == "Reshape":
+        node.attribute("allowzero")  # No tensor is empty, so a zero can only mean "as before".
+        shape = ghost.reshape(
+            [n or x.shape[k] for k, n in enumerate(node.constant(1).tolist())]
+        ).shape
+    else:
+        axes = node.integers(1, "axes")
+        change: Any = np.squeeze if node.op == "Squeeze" else np.expand_dims
+        shape = change(ghost, axes and tuple(axes)).shape
+    node.tensor(shape)
+
+    if len(shape) == 2 and shape[0] == x.shape[0] and x.axes[0] == 0:
+        places = (
+            np.arange(shape[1])
+            .reshape(1, *x.tensor.shape[1:])
+            .transpose(np.argsort(x.axes))
+            .ravel()
+        )
+        if (np.diff(places) < 0).any():
+            return Value(node.relabel(x.tensor, shape=shape), (0, 1), places)
+    return Value.plain(node.relabel(node.stored(x), shape=shape))
+
+
+@reads("Concat", "QLinearConcat")
+def _concat(node: Node) -> Value:
+    count = len(node.proto.input)
+    if node.op == "Concat":
+        values = [node.value(node.operand(n)) for n in range(count)]
+    else:
+        values = [node.quantised(node.dequantised(n)) for n in range(2, count, 3)]
+    kinds = {(x.tensor.dtype, x.tensor.scale, x.tensor.zero_point) for x in values}
+    eight_bits = all(x.tensor.dtype == "int8" for x in values)
+    if node.op != "Concat" or (eight_bits and node.following("QuantizeLinear")):
+        quantisation, _ = node.target(None if node.op == "Concat" else 0)
+        values = [
+            replace(x, tensor=tabled(node, x.tensor, lambda v: v, quantisation)) for x in values
+        ]
+    elif len(kinds) > 1:
+        values = [real(node, x) for x in values]
+    parts, axes = aligned(node, values)
+    axis = axes.index(range(len(axes))[node.attribute("axis")])
+    if len({(part.dtype, *np.delete(part.shape, axis)) for part in parts}) > 1:
+        node.refuse("has inputs that differ in type or in shape")
+    lengths, shape = [part.shape[axis] for part in parts], parts[0].shape
+    y = node.tensor((*shape[:axis], sum(lengths), *shape[axis + 1 :]), parts[0])
+    return Value(node.emit(recipes.concatenate(node.fields(y, *parts), axis, lengths)), axes)
+
+
+def _cut(node: Node, x: Value, parts: dict[int, slice]) -> Value:
+    index = tuple(parts.get(axis, slice(None)) for axis in x.axes)
+    y = node.tensor(
+        [len(range(n)[part]) for n, part in zip(x.tensor.shape, index, strict=True)], x.tensor
+    )
+    return Value(
+        node.emit(recipes.view(node.fields(y, x.tensor), lambda array: array[index])), x.axes
+    )
+
+
+@reads("Slice")
+def _slice(node: Node) -> Value:
+    x = _input(node)
+    starts, stops = node.integers(1, "starts") or [], node.integers(2, "ends") or []
+    axes = node.integers(3, "axes") or range(len(starts))
+    steps = node.integers(4, "steps") or [1] * len(starts)
+    parts = zip(axes, starts, stops, steps, strict=True)
+    return _cut(node, x, {range(len(x.axes))[axis]: slice(*part) for axis, *part in parts})
+
+
+@reads("Split")
+def _split(node: Node) -> list[Value]:
+    x, count = _input(node), node.attribute("num_outputs", len(node.proto.output))
+    axis = range(len(x.axes))[node.attribute("axis", 0)]
+    lengths = node.integers(1, "split") or [-(-x.shape[axis] // count)] * len(node.proto.output)
+    stops = itertools.accumulate(lengths)
+    return [
+        _cut(node, x, {axis: slice(stop - n, stop)}) for n, stop in zip(lengths, stops, strict=True)
+    ]
+
+
+@reads("Pad")
+def _pad(node: Node) -> Value:
+    """With a constant."""
+    x = _input(node)
+    node.attribute("mode", "constant", among=["constant"])
+    axes = [range(len(x.axes))[axis] for axis in node.integers(3, "axes") or sorted(x.axes)]
+    given = dict(
+        zip(axes, np.reshape(node.integers(1, "pads") or [], (2, -1)).T.tolist(), strict=True)
+    )
+    widths = [given.get(axis, [0, 0]) for axis in x.axes]
+    if np.min(widths) < 0:
+        node.refuse("has negative pads", "Use a Slice.")
+    value = np.asarray(node.constant(2, np.float32(node.attribute("value", 0))))
+    if x.tensor.dtype == "int8":
+        steps = np.rint(value / x.tensor.scale) + x.tensor.zero_point
+        value = (
+            steps.clip(-128, 127)
+            if value.dtype.kind == "f"
+            else int(value.item()) - 128 * x.tensor.unsigned
+        )
+    y = node.tensor([n + sum(w) for n, w in zip(x.tensor.shape, widths, strict=True)], x.tensor)
+    return Value(
+        node.emit(recipes.pad(node.fields(y, x.tensor), widths, np.ravel(value)[0])), x.axes
+    )
+
+
+@reads("Resize")
+def _resize(node: Node) -> Value:
+    """To the nearest neighbour."""
+    x = _input(node)
+    node.attribute("mode", "nearest", among=["nearest"])
+    for unused in ("cubic_coeff_a", "exclude_outside", "extrapolation_value", "antialias"):
+        node.attribute(unused)
+    node.attribute("keep_aspect_ratio_policy", "stretch", among=["stretch"])
+    shifts = {"half_pixel": 0.5, "pytorch_half_pixel": 0.5, "asymmetric": 0}
+    shift = np.float32(
+        shifts[node.attribute("coordinate_transformation_mode", "half_pixel", among=list(shifts))]
+    )
+    roundings = {
+        "floor": np.floor,
+        "ceil": np.ceil,
+        "round_prefer_floor": lambda v: np.ceil(v - 0.5),
+    }
+    rounding = roundings[
+        node.attribute("nearest_mode", "round_prefer_floor", among=list(roundings))
+    ]
+    if node.has(3):
+        sizes = node.constant(3)
+        scales = np.float32(sizes / np.array(x.shape))
+    else:
+        scales = node.constant(2)
+        sizes = np.nan_to_num(np.floor(scales * np.array(x.shape, np.float32))).clip(0, 2**30)
+    y = node.tensor([sizes[axis] for axis in x.axes], x.tensor)
+    indices = {}
+    for n, axis in reversed(list(enumerate(x.axes))):
+        if scales[axis] != 1:  # pyright: ignore[reportIndexIssue]
+            places = (np.arange(y.shape[n], dtype=np.float32) + shift) / np.ravel(scales)[
+                axis
+            ] - shift
+            indices[n] = rounding(places).clip(0, x.shape[axis] - 1).astype(np.intp) * (
+                y.shape[n] > 1
+            )
+    return (
+        Value(node.emit(*recipes.take(node.fields(y, x.tensor), indices)), x.axes) if indices else x
+    )

@@ -1,0 +1,219 @@
+"""Ways to build an operator from the graph's layers, whatever file format it came from."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from systolite import graph
+from systolite.graph import Graph, Layer, Piece, Tensor
+from systolite.host_kernels import run_kernel
+
+EVERY_INT8 = np.arange(-128, 128)
+
+Fields = dict[str, Any]
+"""A layer's ``name``, ``op``, ``inputs`` and ``output``, at the least."""
+
+
+def _names(fields: Fields) -> Fields:
+    return {"name": fields["name"], "op": fields["op"]}
+
+
+def lookup(fields: Fields, values: ArrayLike) -> Layer:
+    return graph.Lookup(table=np.clip(values, -128, 127).astype(np.int8), **fields)
+
+
+def view(fields: Fields, take: Callable[[NDArray], NDArray]) -> Layer:
+    """A slice, or any other view of the input with the output's shape but for axes of length 1."""
+    source, target = fields["inputs"][0], fields["output"]
+    shape = take(np.empty(source.shape, np.int8)).shape
+    piece = Piece.between(source, target, take, lambda y: y.reshape(shape))
+    return graph.Rearrange(pieces=(piece,), **fields)
+
+
+def along(axis: int, part: slice) -> Callable[[NDArray], NDArray]:
+    return lambda array: array[(*[slice(None)] * axis, part)]
+
+
+def concatenate(fields: Fields, axis: int, lengths: Sequence[int]) -> Layer:
+    """Each input fills so many places along the output's ``axis``."""
+    target, pieces = fields["output"], []
+    stops = itertools.accumulate(lengths)
+    for n, (source, length, stop) in enumerate(zip(fields["inputs"], lengths, stops, strict=True)):
+        shaped = dataclasses.replace(
+            source, shape=(*target.shape[:axis], length, *target.shape[axis + 1 :])
+        )
+        pieces.append(
+            Piece.between(shaped, target, put=along(axis, slice(stop - length, stop)), number=n)
+        )
+    return graph.Rearrange(pieces=tuple(pieces), **fields)
+
+
+def pad(fields: Fields, widths: Sequence[Sequence[int]], value: ArrayLike) -> Layer:
+    source, target = fields["inputs"][0], fields["output"]
+    middle = [
+        slice(before, before + n) for (before, _), n in zip(widths, source.shape, strict=True)
+    ]
+    borders = [
+        (*middle[:axis], part)
+        for axis, inside in enumerate(middle)
+        for part in (slice(0, inside.start), slice(inside.stop, target.shape[axis]))
+        if part.start < part.stop
+    ]
+    line = np.full(target.shape[-2:], value, target.dtype)  # Long enough to copy in long runs.
+    filler = Tensor(name="padding", shape=line.shape, dtype=target.dtype, data=line)
+    pieces = [Piece.between(source, target, put=lambda y: y[tuple(middle)])]
+    for at in borders:
+        pieces.append(
+            Piece.between(
+                filler,
+                target,
+                lambda x, at=at: np.broadcast_to(x, target.shape)[at],
+                lambda y, at=at: y[at],
+                number=1,
+            )
+        )
+    fields = fields | {"inputs": (source, filler), "pieces": tuple(pieces)}
+    is_image = len(widths) == 4 and not any((*widths[0], *widths[3])) and target.dtype == "int8"
+    if (
+        is_image
+        and value == source.zero_point == target.zero_point
+        and source.scale == target.scale
+    ):
+        return graph.Pad(padding=(widths[1][0], widths[2][0]), **fields)
+    return graph.Rearrange(**fields)
+
+
+def take(fields: Fields, indices: dict[int, NDArray[np.intp]]) -> Iterator[Layer]:
+    """Picks ``indices`` along each axis in turn, as a nearest-neighbour resize does."""
+    source = fields["inputs"][0]
+    for turn, (axis, wanted) in enumerate(indices.items(), start=1):
+        shape = (*source.shape[:axis], len(wanted), *source.shape[axis + 1 :])
+        target = fields["output"]
+        if turn < len(indices):
+            target = dataclasses.replace(target, shape=shape)
+        # The pattern usually repeats, so that each of its phases is one strided copy.
+        repeats = math.gcd(len(wanted), source.shape[axis])
+        period, step = len(wanted) // repeats, source.shape[axis] // repeats
+        if (wanted[period:] - wanted[:-period] != step).any():
+            period, step, repeats = len(wanted), 1, 1
+        pieces = tuple(
+            Piece.between(
+                source,
+                target,
+                along(axis, slice(first, first + step * (repeats - 1) + 1, step)),
+                along(axis, slice(phase, None, period)),
+            )
+            for phase, first in enumerate(wanted[:period].tolist())
+        )
+        yield graph.Rearrange(pieces=pieces, inputs=(source,), output=target, **_names(fields))
+        source = target
+
+
+def transposed_conv(fields: Fields, stride: Sequence[int], crop: Sequence[int]) -> Iterator[Layer]:
+    """``fields`` are as for a convolution. ``crop`` is what is dropped above and to the left.
+
+    Output ``stride * i + phase`` takes the taps ``phase``, ``phase + stride`` and so on, from the
+    inputs ``i``, ``i - 1`` and so on. So each phase is a small convolution with no stride.
+    """
+    target, weights, scale = fields["output"], fields["weights"], fields["scale"]
+    (down, across), (depth, channels) = stride, weights.shape[2:]
+    weights = np.pad(weights, [(0, -weights.shape[n] % stride[n]) for n in range(2)] + [(0, 0)] * 2)
+    tall, wide = weights.shape[0] // down, weights.shape[1] // across
+    weights = weights.reshape(tall, down, wide, across, depth, channels)[::-1, :, ::-1]
+    sizes = [(target.shape[1 + n] + crop[n] - 1) // stride[n] + 1 for n in range(2)]
+    phases = dataclasses.replace(target, shape=(target.shape[0], *sizes, down * across * channels))
+
+    def for_each_phase(values: ArrayLike) -> NDArray:
+        return np.tile(np.broadcast_to(values, channels), down * across)
+
+    changes = {
+        "output": phases,
+        "weights": weights.transpose(0, 2, 4, 1, 3, 5).reshape(tall, wide, depth, -1),
+        "bias": for_each_phase(fields["bias"]),
+        "scale": dataclasses.replace(
+            scale,
+            multiplier=for_each_phase(scale.multiplier),
+            exponent=for_each_phase(scale.exponent),
+        ),
+    }
+    window = graph.Window(kernel=(tall, wide), padding=(tall - 1, wide - 1))
+    yield graph.Conv(window=window, **fields | changes)
+
+    def piece(y: int, x: int) -> Piece:
+        (top, row), (left, col) = divmod(y + crop[0], down), divmod(x + crop[1], across)
+        rows, cols = len(range(y, target.shape[1], down)), len(range(x, target.shape[2], across))
+        first = (row * across + col) * channels
+        return Piece.between(
+            phases,
+            target,
+            lambda made: made[:, top : top + rows, left : left + cols, first : first + channels],
+            lambda image: image[:, y::down, x::across],
+        )
+
+    places = itertools.product(
+        range(min(down, target.shape[1])), range(min(across, target.shape[2]))
+    )
+    pieces = tuple(itertools.starmap(piece, places))
+    yield graph.Rearrange(pieces=pieces, inputs=(phases,), output=target, **_names(fields))
+
+
+def fold_constants(
+    layers: Iterable[Layer], refuse: Callable[[str, str], NoReturn]
+) -> tuple[list[Layer], dict[Tensor, Tensor]]:
+    """Computes the layers that work on constants alone. Also gives each such output's constant."""
+    kept: list[Layer] = []
+    constants: dict[Tensor, Tensor] = {}
+    for layer in layers:
+        inputs = tuple(constants.get(tensor, tensor) for tensor in layer.inputs)
+        values, output = [t.data for t in inputs if t.data is not None], layer.output
+        if len(values) < len(inputs) or output.initial is not None:
+            kept.append(dataclasses.replace(layer, inputs=inputs))
+            continue
+        match layer:
+            case graph.Reshape():
+                value = values[0]
+            case graph.Rearrange():
+                value = layer.apply(*values)
+            case graph.Lookup():
+                value = layer.table[values[0].astype(int) + 128]
+            case graph.HostLayer():
+                value = run_kernel(layer.kernel, values, layer.arguments)
+            case _:
+                refuse(
+                    "works on constants alone", "Convert the model again, with constants folded."
+                )
+        constants[output] = dataclasses.replace(
+            output, data=value.astype(output.dtype).reshape(output.shape)
+        )
+        kept.append(graph.Folded(name=layer.name, op=layer.op, inputs=(), output=constants[output]))
+    return kept, constants
+
+
+def as_uint8(tensor: Tensor) -> Tensor:
+    """The model's own form of an unsigned tensor."""
+    return dataclasses.replace(
+        tensor, dtype="uint8", zero_point=tensor.zero_point + 128, unsigned=False, data=None
+    )
+
+
+def with_unsigned_boundaries(inner: Graph) -> Graph:
+    """Converts on the host each input and output that the model has as uint8."""
+
+    def flip(op: str, source: Tensor, target: Tensor) -> Layer:
+        fields = {"name": source.name, "op": op, "inputs": (source,), "output": target}
+        return graph.HostLayer(kernel="flip", arguments={}, **fields)
+
+    outer = {t: as_uint8(t) for t in (*inner.inputs, *inner.outputs) if t.unsigned}
+    first = [flip("FROM_UINT8", outer[t], t) for t in inner.inputs if t.unsigned]
+    last = [flip("TO_UINT8", t, outer[t]) for t in inner.outputs if t.unsigned]
+    return dataclasses.replace(
+        inner,
+        inputs=tuple(outer.get(tensor, tensor) for tensor in inner.inputs),
+        outputs=tuple(outer.get(tensor, tensor) for tensor in inner.outputs),
+        layers=(*first, *inner.layers, *last),
+    )

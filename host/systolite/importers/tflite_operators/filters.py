@@ -1,0 +1,177 @@
+"""Operators that slide weights over an image, or sum or pool it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tflite.FullyConnectedOptionsWeightsFormat import FullyConnectedOptionsWeightsFormat
+from tflite.Padding import Padding
+from tflite.TensorType import TensorType
+
+from systolite import graph
+from systolite.importers.recipes import transposed_conv
+from systolite.importers.tflite_node import Node, slide
+from systolite.importers.tflite_survey import QUANTISE_FULLY
+
+from .registry import reads
+
+
+@reads("CONV_2D", inputs=3, options="Conv2DOptions")
+def _conv(node: Node) -> graph.Layer:
+    """Any kernel, stride, dilation and number of groups."""
+    image = node.image()
+    weights, scales = _weights(node, axes=4, channel_axis=0)
+    channels, height, width, depth = weights.shape
+    groups, rest = divmod(image.shape[3], depth)
+    if rest or channels % groups:
+        node.refuse(f"has weights for {depth} input channels, but an input of shape {image.shape}")
+    return graph.Conv(
+        window=node.window(image, (height, width), channels),
+        **_weighted_fields(node, image, weights.transpose(1, 2, 3, 0), scales),
+    )
+
+
+@reads("DEPTHWISE_CONV_2D", inputs=3, options="DepthwiseConv2DOptions")
+def _depthwise(node: Node) -> graph.Layer:
+    """Any depth multiplier too."""
+    options, image = node.options, node.image()
+    weights, scales = _weights(node, axes=4, channel_axis=3)
+    leading, height, width, channels = weights.shape
+    multiplier, rest = divmod(channels, image.shape[3])
+    # The option repeats what the shapes say, so a file may leave it at 0.
+    if leading != 1 or rest or options["DepthMultiplier"] not in (0, multiplier):
+        node.refuse(
+            f"has weights of shape {weights.shape} and depth multiplier "
+            f"{options['DepthMultiplier']}, which do not fit an input of shape {image.shape}"
+        )
+    return graph.Depthwise(
+        window=node.window(image, (height, width), channels),
+        **_weighted_fields(node, image, weights[0], scales),
+    )
+
+
+@reads(
+    "FULLY_CONNECTED",
+    inputs=3,
+    options="FullyConnectedOptions",
+    ignores=("AsymmetricQuantizeInputs",),
+)
+def _dense(node: Node) -> graph.Layer:
+    options, x = node.options, node.input()
+    if options["WeightsFormat"] != FullyConnectedOptionsWeightsFormat.DEFAULT:
+        node.refuse(f"has weights in shuffled format {options['WeightsFormat']}", QUANTISE_FULLY)
+    weights, scales = _weights(node, axes=2, channel_axis=0)
+    channels, depth = weights.shape
+    rows, rest = divmod(x.size, depth)
+    if rest or (options["KeepNumDims"] and x.shape[-1:] != (depth,)):
+        node.refuse(f"has weights for rows of {depth} values, but an input of shape {x.shape}")
+    if options["KeepNumDims"]:
+        node.require_output_shape((*x.shape[:-1], channels))
+    elif node.output.shape[-1] != channels or node.output.size != rows * channels:
+        # Older converters spread the rows over several axes without setting the option.
+        node.require_output_shape((rows, channels))
+    fields = _weighted_fields(node, x, weights.T, scales)
+    once = x.unsigned or node.scope.file.corrected  # LiteRT is then the reference.
+    return graph.Dense(**fields | {"scale": replace(fields["scale"], round_once=once)})
+
+
+@reads("AVERAGE_POOL_2D", inputs=1, options="Pool2DOptions")
+def _average_pool(node: Node) -> graph.Layer:
+    return graph.AveragePool(**_pool_fields(node))
+
+
+@reads("MAX_POOL_2D", inputs=1, options="Pool2DOptions")
+def _max_pool(node: Node) -> graph.Layer:
+    return graph.MaxPool(**_pool_fields(node))
+
+
+@reads("TRANSPOSE_CONV", inputs=4, options="TransposeConvOptions")
+def _transposed_conv(node: Node) -> Iterator[graph.Layer]:
+    """A convolution that makes every phase of the stride at once, and then a shuffle."""
+    image, options = node.image(2), node.options
+    weights, scales = _weights(node, axes=4, channel_axis=0)
+    stride, channels = (options["StrideH"], options["StrideW"]), len(weights)
+    shape = tuple(node.integers(0, "output's sizes", 4))
+    node.require_output_shape(shape)
+    if options["Padding"] not in (Padding.SAME, Padding.VALID) or not all(
+        0 < s <= 64 for s in stride
+    ):
+        node.refuse(f"has stride {stride[0]}×{stride[1]} and padding mode {options['Padding']}")
+    same = options["Padding"] == Padding.SAME
+    sizes, crop = zip(
+        *(slide(shape[1 + n], weights.shape[1 + n], stride[n], same=same) for n in range(2)),
+        strict=True,
+    )
+    if image.shape != (shape[0], *sizes, weights.shape[3]) or shape[3] != channels:
+        node.refuse(f"cannot make {shape} from {image.shape} with weights of shape {weights.shape}")
+    fields = _weighted_fields(node, image, weights.transpose(1, 2, 3, 0), scales, bias=3)
+    yield from transposed_conv(fields, stride, crop)
+
+
+@reads("MEAN", "SUM", inputs=2, options="ReducerOptions")
+def _reduce(node: Node) -> Iterator[graph.Layer]:
+    """Axes that are not neighbours are first brought together on the host."""
+    x = node.input()
+    axes = sorted({node.axis(axis, len(x.shape)) for axis in node.integers(1, "axes")})
+    kept = tuple(1 if n in axes else size for n, size in enumerate(x.shape))
+    others = [n for n in range(len(x.shape)) if n not in axes]
+    if node.options["KeepDims"] or not axes:
+        node.require_output_shape(kept)
+    else:
+        node.require_output_shape(tuple(x.shape[n] for n in others) or (1,))
+    count = x.size // math.prod(kept)
+    scale = node.scale(x.scale / node.output.scale)
+    if node.operator.op == "MEAN":  # The division is folded into the multiplier.
+        shift = min(count.bit_length() - 1, 31 + int(scale.exponent))
+        multiplier = (int(scale.multiplier) << shift) // count
+        scale = graph.Scale(multiplier=multiplier, exponent=scale.exponent - shift)
+
+    inner = math.prod(x.shape[axes[-1] + 1 :]) if axes else x.size
+    if axes and axes[-1] - axes[0] >= len(axes):
+        moved = node.temporary([x.shape[n] for n in axes + others], x)
+        yield node.on_host("transpose", x, output=moved, axes=axes + others)
+        x, inner = moved, x.size // count
+    yield graph.Sum(count=count, inner=inner, scale=scale, **node.layer_fields(x))
+
+
+def _weights(node: Node, *, axes: int, channel_axis: int) -> tuple[NDArray, NDArray[np.float64]]:
+    operand = node.operand(1, "weight tensor")
+    return operand.as_weights(axes=axes, channel_axis=channel_axis, unsigned=node.output.unsigned)
+
+
+def _weighted_fields(
+    node: Node,
+    x: graph.Tensor,
+    weights: NDArray[np.signedinteger],
+    scales: NDArray[np.float64],
+    bias: int = 2,
+) -> dict[str, Any]:
+    # The schema's default, 0, means that the option is not set.
+    if "QuantizedBiasType" in node.options and node.options["QuantizedBiasType"] not in (
+        0,
+        TensorType.INT32,
+    ):
+        node.refuse("asks for accumulators other than int32", QUANTISE_FULLY)
+    # For uint8, the reference rounds this product to float32.
+    products = (x.scale * scales).astype(np.float32 if x.unsigned else np.float64)
+    return {
+        "weights": weights,
+        "bias": node.bias(weights.shape[-1], bias),
+        "scale": node.scale(products.astype(np.float64) / node.output.scale),
+        "clamp": node.clamp(),
+        **node.layer_fields(x),
+    }
+
+
+def _pool_fields(node: Node) -> dict[str, Any]:
+    options, image = node.options, node.image()
+    node.require_output_quantisation(image.scale, image.zero_point)
+    kernel = options["FilterHeight"], options["FilterWidth"]
+    return {
+        "window": node.window(image, kernel, image.shape[3]),
+        "clamp": node.clamp(),
+        **node.layer_fields(image),
+    }

@@ -1,0 +1,97 @@
+"""A damaged file is refused with a message, or runs. Nothing else may happen."""
+
+import contextlib
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import systolite
+from support.onnx_models import float_model
+from support.operators import operator_model
+
+OPERATORS = [
+    "lstm",
+    "pad",
+    "strided slice",
+    "split by sizes",
+    "transposed conv",
+    "matmul, broadcast",
+]
+OPERATORS += ["mul both ways", "mean of axes apart", "nearest, centres", "bilinear", "gather", "l2"]
+OPERATORS += ["concatenate channels", "depth to space", "hard swish", "float less", "grouped conv"]
+
+
+def mutants(data, count, start=0):
+    rng = np.random.default_rng(len(data))
+    for _ in range(count):
+        at = int(rng.integers(start, len(data)))
+        patch = [bytes([data[at] ^ 1 << rng.integers(8)]), b"\0", b"\xff" * 4, b"\x7f"][
+            rng.integers(4)
+        ]
+        yield data[:at] + patch + data[at + len(patch) :] if rng.random() < 0.95 else data[:at]
+
+
+def survivors(path, versions, attempt):
+    count = 0
+    for data in versions:
+        path.write_bytes(data)
+        with contextlib.suppress(systolite.SystoliteError):
+            attempt(path)
+            count += 1
+    return count
+
+
+def run(path):
+    systolite.run(path, backend="model")
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_tflite(name, tmp_path):
+    assert 0 < survivors(tmp_path / "m", mutants(operator_model(name, "int8", 0), 120), run) < 120
+
+
+@pytest.mark.parametrize("name", ["residual", "up and down", "sequence"])
+def test_onnx(name, tmp_path):
+    data, samples = float_model(name)
+    (tmp_path / "f").write_bytes(data)
+    systolite.quantize(tmp_path / "f", samples[:2], tmp_path / "q")
+    assert (
+        0 < survivors(tmp_path / "m.onnx", mutants((tmp_path / "q").read_bytes(), 200), run) < 200
+    )
+
+
+def test_programs(tmp_path):
+    (tmp_path / "m").write_bytes(operator_model("lstm, time first", "int8", 0))
+    systolite.compile(tmp_path / "m").save(tmp_path / "p")
+    with zipfile.ZipFile(tmp_path / "p") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members["program.json"] = json.dumps(
+        json.loads(members["program.json"]), separators=",:"
+    ).encode()
+
+    def repacked():  # With sound checksums, so that the damage gets past the archive.
+        for name, data in members.items():
+            for mutant in mutants(data, 250):
+                with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+                    for member in (members | {name: mutant}).items():
+                        archive.writestr(*member)
+                yield file.getvalue()
+
+    assert 0 < survivors(tmp_path / "p2", repacked(), run) < 500
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz", "png", "jpg", "bmp"])
+def test_inputs(suffix, tmp_path):
+    (tmp_path / "m").write_bytes(operator_model("bilinear", "int8", 0))
+    program, path = systolite.compile(tmp_path / "m"), tmp_path / f"x.{suffix}"
+    pixels = np.arange(90, dtype=np.uint8).reshape(6, 5, 3)
+    if suffix in ("npy", "npz"):
+        (np.save if suffix == "npy" else np.savez)(path, pixels.view(np.int8))
+    else:
+        Image.fromarray(pixels).save(path)
+    versions = list(mutants(path.read_bytes(), 200))
+    assert 0 < survivors(path, versions, lambda x: systolite.run(program, x, backend="model")) < 200
