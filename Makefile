@@ -4,13 +4,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 CONFIG ?= 8x8
 MODELS ?= ../shared/models/mlperf-tiny
+ZOO ?= ../shared/models/zoo
+PICTURES ?= $(ZOO)/person_detect
 EXAMPLE := examples/fashion/model.tflite --input examples/fashion/input.npy
 
 # Icarus cannot run from a path with a space in it.
 TOOLS ?= $(if $(word 2,$(CURDIR)),$(HOME)/.cache/systolite/tools,$(CURDIR)/.tools)
 export PATH := $(TOOLS)/bin:$(PATH)
 
-.PHONY: demo test lint sim waves bench bench-build bench-fpga synth formal docs simulator clean
+.PHONY: demo test lint sim waves bench bench-build bench-fpga bench-zoo bench-pytorch bench-keras \
+	synth formal docs simulator clean
 
 ## demo: run the example classifier on the RTL
 demo: .venv/with-base
@@ -52,6 +55,25 @@ bench-build: .venv/with-bench
 bench-fpga: .venv/with-fpga .venv/with-test
 	$(BIN)/python bench/fpga.py "$(MODELS)" $(BOARDS) -o build
 
+## bench-zoo: every model of a folder, on the numpy model and on the RTL
+bench-zoo: .venv/with-test
+	$(BIN)/python bench/zoo.py "$(ZOO)"
+
+## bench-pytorch: timm's ResNet-18, exported, quantised on PICTURES and run on the RTL
+IMAGENET := --pixel-mean 123.675,116.28,103.53 --pixel-std 58.395,57.12,57.375
+bench-pytorch: .venv/with-pytorch
+	@mkdir -p build
+	$(BIN)/python bench/export_resnet18.py build/resnet18.onnx
+	$(BIN)/systolite quantize build/resnet18.onnx --samples "$(PICTURES)" $(IMAGENET) \
+		-o build/resnet18_int8.onnx
+	$(BIN)/systolite run build/resnet18_int8.onnx --config 16x16 --input "$(PICTURES)" $(IMAGENET)
+
+## bench-keras: a Conv1D network, trained, converted and checked on the RTL
+bench-keras: .venv/with-keras
+	$(BIN)/python bench/export_keras.py build/keras
+	$(BIN)/systolite run build/keras/model.tflite --input build/keras/input.npy \
+		--labels build/keras/labels.npy --check
+
 ## synth: place and route the 8x8 core for an ECP5-85F, and fail below 75 MHz
 synth: .venv/with-fpga
 	$(BIN)/systolite build --board ulx3s-85f $(if $(SEED),--seed $(SEED))
@@ -60,8 +82,8 @@ synth: .venv/with-fpga
 formal: .venv/with-formal
 	$(BIN)/python formal/prove.py $(PROOF)
 
-## docs: write the instruction and register tables again from their definitions
-docs: .venv/with-base
+## docs: write the manual's generated tables again from their definitions
+docs: .venv/with-onnx
 	$(BIN)/python docs/generate.py
 
 simulator: .venv/with-test
