@@ -3,8 +3,11 @@
 import dataclasses
 import inspect
 import re
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
+from systolite.importers import onnx_operators, tflite_operators
 from systolite_hdl import operands
 from systolite_hdl.boards import BOARDS
 from systolite_hdl.config import Config
@@ -55,9 +58,26 @@ def boards() -> str:
     return table("Board | Array | Clock | Memory | Unified buffer", rows)
 
 
+def _operators(readers: dict[str, Any]) -> str:
+    rows = defaultdict(list)
+    for op, reader in sorted(readers.items()):
+        rows[reader.where, " ".join((reader.function.__doc__ or "").split())].append(f"`{op}`")
+    return table("Operators | Where | Notes", [(", ".join(rows[k]), *k) for k in sorted(rows)])
+
+
+def tflite() -> str:
+    return _operators(tflite_operators.READERS)
+
+
+def onnx() -> str:
+    return _operators(onnx_operators.READERS)
+
+
 def refreshed(text: str) -> str:
     """Fills each ``<!-- generated: NAME -->`` section from the function of that name."""
-    sections = {each.__name__: each for each in (boards, instructions, kinds, register_map)}
+    sections = {
+        each.__name__: each for each in (boards, instructions, kinds, onnx, register_map, tflite)
+    }
     return re.sub(
         r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)",
         lambda match: f"{match[1]}{sections[match[2]]()}\n{match[3]}",
