@@ -18,6 +18,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from amaranth import Module, signed
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+from systolite_hdl.common.pe import ProcessingElement
 from systolite_hdl.config import Config
 from systolite_hdl.hierarchy import ports_of
 from systolite_hdl.operands import Unit
@@ -40,6 +44,20 @@ class Proof:
     steps: int = 8
 
 
+class Product(wiring.Component):
+    """A multiplier, used as a processing element uses it, but with no registers."""
+
+    def __init__(self, multiplier: Any) -> None:
+        self._multiplier = multiplier
+        super().__init__({"a": In(signed(8)), "w": In(signed(8)), "product": Out(signed(24))})
+
+    def elaborate(self, platform: object) -> Module:
+        m, ports = Module(), vars(self)
+        terms = self._multiplier.terms(m, ports["a"], self._multiplier.store(ports["w"]))
+        m.d.comb += ports["product"].eq(sum(terms))
+        return m
+
+
 PROOFS = {
     "fifo": Proof(
         properties="fifo.sv",
@@ -58,18 +76,25 @@ PROOFS = {
     ),
     "pe": Proof(
         properties="pe.sv",
-        module="common.pe",
-        design=lambda m: m.ProcessingElement(sum_bits=19),
-        bug=("self.a_in * weight", "self.a_in * weight.as_unsigned()"),
+        module="common.multiplier",
+        design=lambda m: ProcessingElement(sum_bits=19, multiplier=m.Multiplier),
+        bug=("a * stored", "a * stored.as_unsigned()"),
         steps=5,
     ),
     "pipelined_pe": Proof(
         properties="pe.sv",
         module="common.pe",
         design=lambda m: m.ProcessingElement(sum_bits=19, product_cycles=1),
-        bug=("self.sum_in + product", "self.sum_in + product[:15].as_signed()"),
+        bug=("delay(m, term,", "delay(m, term[:15].as_signed(),"),
         parameters={"PRODUCT_CYCLES": 1},
         steps=7,
+    ),
+    "lut_multiplier": Proof(
+        properties="multiplier.sv",
+        module="common.multiplier",
+        design=lambda m: Product(m.LutMultiplier),
+        bug=("carries[3].eq(negative)", "carries[3].eq(negative & odd)"),
+        steps=1,
     ),
     "bursts": Proof(
         properties="bursts.sv",
@@ -96,7 +121,7 @@ PROOFS = {
         properties="tokens.sv",
         module="inference.queue",
         design=lambda m: m.InstructionQueue(SMALL, Unit.WEIGHTS),
-        bug=(" & ~met)", ")"),
+        bug=("fifo.o.valid & ~leaving", "fifo.o.valid"),
     ),
 }
 

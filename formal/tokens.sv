@@ -27,12 +27,15 @@ module proof (
       if (started && !$past(rst))
         assume (completed[TALLY*unit+:TALLY] >= $past(completed[TALLY*unit+:TALLY]));
     if (started && $past(!rst && is_sync && reached && !taken)) assert (is_sync && taken);
+    // Any other is offered within a cycle, and leaves once its unit has taken it, and only then.
+    if (started && $past(!rst && present && !is_sync && !taken)) assert (o_valid != taken);
+    if (started && !is_sync) assert (taken == $past(!rst && o_valid && o_ready));
   end
 
   always @* begin
     if (is_sync) assume (on < UNITS);  // The sequencer refuses any other.
     if (is_sync) assert (!o_valid && (reached || !taken));
-    else assert (o_valid == present && taken == (o_valid && o_ready));
-    if (o_valid) assert (o_payload == head);
+    if (o_valid) assert (present && !taken && o_payload == head);
+    if (\dut.fifo_o_ready ) assert (present);
   end
 endmodule

@@ -21,6 +21,8 @@ class Board:
     """On chip, for a program with its weights and tensors."""
     seed: int = 1
     """For placement."""
+    lut_ram_bits: int = 0
+    """Memories up to this size are built from LUTs, to leave the block RAMs to larger ones."""
 
     @property
     def clock_hz(self) -> int:
@@ -37,9 +39,19 @@ _BOARDS = (
         name="ulx3s-85f",
         platform="ulx3s:ULX3S_85F_Platform",
         holds={"luts": 83_640, "dsps": 156, "brams": 208},
-        clock_mhz=75,
-        config=Config(rows=8, cols=8, address_bits=20),
+        clock_mhz=100,
+        config=Config(rows=8, cols=8),
         memory_bytes=288 * KIB,
+        lut_ram_bits=2048,
+    ),
+    Board(
+        name="ulx3s-85f-16x16",
+        platform="ulx3s:ULX3S_85F_Platform",
+        holds={"luts": 83_640, "dsps": 156, "brams": 208},
+        clock_mhz=80,
+        config=Config(rows=16, cols=16),
+        memory_bytes=280 * KIB,
+        lut_ram_bits=10_000,
     ),
     Board(
         name="ulx3s-45f",

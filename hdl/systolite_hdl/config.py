@@ -15,6 +15,7 @@ AXI_PAGE_BYTES = 4096
 """No AXI burst may cross a multiple of this."""
 QUEUE_DEPTH = 16
 """Instructions that each unit's queue holds."""
+SWITCHES = ("compact", "weight_port")
 
 _DERIVED: Any = None
 
@@ -47,6 +48,8 @@ class Config:
     """Width of a loop's count in an instruction."""
     compact: bool = False
     """Gives up speed to fit a tiny FPGA: no queues, one value at a time, one counter."""
+    weight_port: bool = False
+    """Gives the weights a second AXI master, which only reads."""
 
     def __post_init__(self) -> None:
         self._require_power_of_two("rows", 2, 256)
@@ -55,8 +58,9 @@ class Config:
             object.__setattr__(self, "lanes", 1 if self.compact else self.cols // 2)
         if self.bus_bytes is None:
             object.__setattr__(self, "bus_bytes", min(max(self.cols, 4), 128))
-        if type(self.compact) is not bool:
-            raise SystoliteError(f"compact is {self.compact!r}, but must be true or false.")
+        for name in SWITCHES:
+            if type(value := getattr(self, name)) is not bool:
+                raise SystoliteError(f"{name} is {value!r}, but must be true or false.")
         self._require_power_of_two("lanes", 1, 1 if self.compact else self.cols)
         self._require_power_of_two("bus_bytes", 2, 128)
         self._require_power_of_two("burst_beats", 1, min(256, AXI_PAGE_BYTES // self.bus_bytes))
@@ -198,6 +202,7 @@ PRESETS = {
         accumulator_rows=4096,
         result_fifo_rows=4096,
         weight_fifo_rows=1024,
+        weight_port=True,
     ),
 }
 

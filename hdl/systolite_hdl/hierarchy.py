@@ -2,7 +2,8 @@
 
 Left alone, Amaranth makes a module for every instance, with whichever signals cross its edge as
 ports. Here each component is converted by itself, with its signature as its ports, and its parent
-gets an instance. Blocks that come out the same share a definition.
+gets an instance. Blocks that come out the same share a definition, and one that is made with the
+same arguments as another is not even elaborated.
 """
 
 import re
@@ -46,7 +47,7 @@ class _Definition:
 def convert(top: Any, name: str) -> str:
     """Every module but the top is called ``name``, then its class or else its place."""
     definitions: dict[str, _Definition] = {}
-    root = _define(top, (), definitions)
+    root = _define(top, (), definitions, {})
     kinds = Counter(each.kind for each in definitions.values())
     names = [
         name if each is root else f"{name}_{each.kind if kinds[each.kind] == 1 else each.place}"
@@ -60,8 +61,17 @@ def convert(top: Any, name: str) -> str:
     return re.sub(rf"{_UNNAMED}(\d+)", lambda match: names[int(match[1])], text)
 
 
-def _define(component: Any, path: tuple[str, ...], known: dict[str, _Definition]) -> _Definition:
+def _define(
+    component: Any,
+    path: tuple[str, ...],
+    known: dict[str, _Definition],
+    made: dict[str, _Definition],
+) -> _Definition:
+    """``known`` has the definitions by their text, and ``made`` by what they were made from."""
     component._MustUse__used = True
+    private = {k: v for k, v in vars(component).items() if re.match("_[a-z]", k)}
+    if (recipe := repr((type(component), component.signature, private))) in made:
+        return made[recipe]
     module = component.elaborate(None)
     submodules = module._named_submodules
     inlined = [submodules.pop(n)[0] for n in list(submodules) if _is_helper(submodules[n][0])]
@@ -71,7 +81,8 @@ def _define(component: Any, path: tuple[str, ...], known: dict[str, _Definition]
             child._MustUse__used = True  # pyright: ignore[reportAttributeAccessIssue]
             child, reset = child.block, reset | child.when
         if not isinstance(child, memory.Memory):
-            submodules[name] = (_instance(child, (*path, name), reset, known), where)
+            definition = _define(child, (*path, name), known, made)
+            submodules[name] = (_instance(child, name, reset, definition), where)
 
     fragment: Any = Fragment.get(module, None)
     for helper in inlined:
@@ -83,10 +94,13 @@ def _define(component: Any, path: tuple[str, ...], known: dict[str, _Definition]
         value.name = name
         ports[name] = (value, PortDirection.Input if is_input else PortDirection.Output)
     text, _ = rtlil.convert_fragment(fragment, ports, _UNNAMED, emit_src=False)
+    # No memory needs power-up contents, and they would take Yosys minutes to read.
+    text = re.sub(r"^  cell \$meminit_v2 .*\n(?:    .*\n)+  end\n", "", text, flags=re.M)
 
     kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(component).__name__).lower()
     clocked = bool(re.search(r"input \d+ +\\clk$", text, re.M))
-    return known.setdefault(text, _Definition(len(known), kind, "_".join(path), clocked))
+    made[recipe] = known.setdefault(text, _Definition(len(known), kind, "_".join(path), clocked))
+    return made[recipe]
 
 
 def _is_helper(submodule: Any) -> bool:
@@ -94,13 +108,10 @@ def _is_helper(submodule: Any) -> bool:
     return not isinstance(submodule, wiring.Component | HeldInReset)
 
 
-def _instance(
-    child: Any, path: tuple[str, ...], reset: Value, known: dict[str, _Definition]
-) -> Instance:
-    definition = _define(child, path, known)
+def _instance(child: Any, called: str, reset: Value, definition: _Definition) -> Instance:
     pins: list[Any] = [("i", "clk", ClockSignal()), ("i", "rst", reset)] * definition.clocked
     for name, (value, is_input) in ports_of(child).items():
         assert isinstance(value, Signal)
-        value.name = f"{path[-1]}_{name}"
+        value.name = f"{called}_{name}"
         pins.append(("i" if is_input else "o", name, value))
     return Instance(f"{_UNNAMED}{definition.number}", *pins)

@@ -6,7 +6,7 @@ from typing import Any
 
 from amaranth.lib import data, enum
 
-from .config import Config
+from .config import SWITCHES, Config
 from .operands import QUEUED_UNITS, Unit
 
 ADDRESS_BITS = 8
@@ -78,4 +78,4 @@ def setting_values(config: Config) -> dict[str, int]:
 
 def config_from(values: dict[str, int]) -> Config:
     settings: dict[str, Any] = {r.name.removeprefix("config_"): values[r.name] for r in SETTINGS}
-    return Config.from_dict(settings | {"compact": bool(settings["compact"])})
+    return Config.from_dict(settings | {name: bool(settings[name]) for name in SWITCHES})

@@ -4,10 +4,9 @@ import dataclasses
 from pathlib import Path
 
 from systolite_hdl.board.protocol import HEADER, PAGE_BYTES
-from systolite_hdl.boards import find_board
+from systolite_hdl.boards import BOARDS, find_board
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.verilog import check_size
 from systolite_synth import bitstream, ip
 from systolite_synth.bitstream import Bitstream
 
@@ -23,13 +22,16 @@ def export_verilog(
     config: ConfigLike = "8x8",
     top: str | None = None,
     block: str | None = None,
+    lut_multipliers: bool = False,
     progress: Progress = silent,
 ) -> list[Path]:
     """Writes the core, or one block, as an IP core. The first path is the Verilog's."""
     config = Config.parse(config)
-    ip.check_request(config, top, block)
+    ip.check_request(top, block)
     progress("Writing Verilog")
-    return write_files(Path(folder), ip.ip_files(config, top=top, block=block))
+    return write_files(
+        Path(folder), ip.ip_files(config, top=top, block=block, lut_multipliers=lut_multipliers)
+    )
 
 
 def export_c(program: Program, folder: str | Path, *, name: str = "network") -> list[Path]:
@@ -51,11 +53,15 @@ def build(
 ) -> Bitstream:
     """Builds a bitstream that meets timing, and with ``program`` loads it into the board.
 
-    What is not given is the board's usual. ``native`` takes the tools from PATH.
+    What is not given is as listed for the board and that core. ``native`` takes the tools from
+    PATH.
     """
     usual = find_board(board)
     core = usual.config if config is None else Config.parse(config)
-    check_size(core)
+    if core.weight_port:
+        raise SystoliteError("a board has one memory port, so its core cannot have weight_port.")
+    alike = (b for b in BOARDS.values() if (b.platform, b.config) == (usual.platform, core))
+    usual = dataclasses.replace(next(alike, usual), name=usual.name)
     most_kib = min(1 << core.memory_bits, PAGE_BYTES << HEADER["page"].width) >> 10
     if memory_kib is None:
         memory_kib = min(usual.memory_bytes >> 10, most_kib)

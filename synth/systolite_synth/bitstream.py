@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import json
+import math
 import re
 import subprocess
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from systolite_hdl.tools import run_tool
 from systolite_hdl.verilog import emit
 
 from .families import Family, family_of
-from .fit import check_fit, least_needs
+from .fit import check_fit, least_needs, multiplier_for
 from .path_timing import TimedPath
 from .shell import MODULE, Shell, pll_dividers
 from .toolchain import INSTALL, find_tool
@@ -69,10 +70,15 @@ def build(board: Board, folder: Path, *, native: bool, progress: Progress) -> Bi
 
     with FileLock(work / "lock"):
         progress("Writing Verilog")
-        top = BoardTop(board.config, memory_bytes=board.memory_bytes, clock_hz=board.clock_hz)
+        top = BoardTop(
+            board.config,
+            memory_bytes=board.memory_bytes,
+            clock_hz=board.clock_hz,
+            multiplier=multiplier_for(board, family),
+        )
         files = family.platform.prepare(Shell(board.clock_mhz), "top", emit_src=False).files
         files = {name: files[name] for name in files if re.search(r"\.(il|lpf|pcf|cst)$", name)}
-        files[f"{MODULE}.v"] = emit(top, name=MODULE)
+        files[f"{MODULE}.v"] = _with_lut_ram(emit(top, name=MODULE), board.lut_ram_bits)
         files["top.ys"] = (
             f"read_verilog {MODULE}.v; read_rtlil top.il; {family.synthesis()}; write_json top.json"
         )
@@ -107,6 +113,14 @@ def build(board: Board, folder: Path, *, native: bool, progress: Progress) -> Bi
     )
 
 
+def _with_lut_ram(verilog: str, most_bits: int) -> str:
+    def marked(memory: re.Match[str]) -> str:
+        small = (int(memory[1]) + 1) * (int(memory[2]) + 1) <= most_bits
+        return '(* ram_style = "distributed" *) ' * small + memory[0]
+
+    return re.sub(r"reg \[(\d+):0\] words \[(\d+):0\];", marked, verilog)
+
+
 def _place_and_route(
     board: Board,
     family: Family,
@@ -133,8 +147,10 @@ def _place_and_route(
 def _used(family: Family, report: dict[str, Any]) -> dict[str, int]:
     counts = report["utilization"]
     return {
-        resource: sum(counts[name]["used"] for name in names if name in counts)
-        for resource, names in family.cells.items()
+        resource: math.ceil(
+            sum(counts[k]["used"] * size for k, size in sizes.items() if k in counts)
+        )
+        for resource, sizes in family.cells.items()
     }
 
 

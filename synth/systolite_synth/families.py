@@ -21,8 +21,11 @@ class Family(ABC):
     packer: ClassVar[str]
     bitstream: ClassVar[str]
     """The suffix that amaranth-boards looks for."""
-    cells: ClassVar[dict[str, tuple[str, ...]]]
-    """For each resource, the names under which nextpnr counts it."""
+    cells: ClassVar[dict[str, dict[str, float]]]
+    """For each resource, the names under which nextpnr counts it, and how much each takes."""
+    cells_per_dsp: ClassVar[int] = 1
+    most_dsp_share: ClassVar[float] = 1
+    """Beyond this share of the DSP blocks, the array multiplies in LUTs."""
     ram_bytes: ClassVar[int]
     """In one block RAM."""
     large_ram_bytes: ClassVar[int] = 0
@@ -56,12 +59,18 @@ class Family(ABC):
 
 class Ecp5(Family):
     nextpnr, packer, bitstream = "nextpnr-ecp5", "ecppack", ".bit"
-    cells: ClassVar = {"luts": ("TRELLIS_COMB",), "dsps": ("MULT18X18D",), "brams": ("DP16KD",)}
+    cells: ClassVar = {
+        "luts": {"TRELLIS_COMB": 1},
+        "dsps": {"MULT18X18D": 1},
+        "brams": {"DP16KD": 1},
+    }
+    most_dsp_share = 0.8  # nextpnr barely routes a chip whose DSP blocks are all in use.
     ram_bytes = 2048
     multiplier_timing = "nextpnr timed the multipliers"
 
     def synthesis(self) -> str:
-        return "synth_ecp5 -top top -nowidelut"
+        """ABC is told what a wire really costs, in picoseconds, so that it keeps logic shallow."""
+        return "scratchpad -set abc9.W 1500; synth_ecp5 -top top -nowidelut"
 
     def device(self) -> list[str]:
         size = self.platform.device.removeprefix("LFE5U-").replace("F", "k")
@@ -77,7 +86,7 @@ class Ecp5(Family):
         ]
 
     def outputs(self) -> list[str]:
-        return ["--textcfg", "top.config"]
+        return ["--textcfg", "top.config", "--sdf", "top.sdf"]
 
     def packing(self) -> list[str]:
         return ["--compress", "--input", "top.config", "--bit", "top.bit"]
@@ -99,9 +108,9 @@ class Ecp5(Family):
 class Ice40(Family):
     nextpnr, packer, bitstream = "nextpnr-ice40", "icepack", ".bin"
     cells: ClassVar = {
-        "luts": ("ICESTORM_LC",),
-        "dsps": ("ICESTORM_DSP",),
-        "brams": ("ICESTORM_RAM",),
+        "luts": {"ICESTORM_LC": 1},
+        "dsps": {"ICESTORM_DSP": 1},
+        "brams": {"ICESTORM_RAM": 1},
     }
     ram_bytes, large_ram_bytes = 512, 128 << 10
     DSP_NS = 20
@@ -143,7 +152,12 @@ class Ice40(Family):
 
 class Gowin(Family):
     nextpnr, packer, bitstream = "nextpnr-himbaechel-gowin", "gowin_pack", ".fs"
-    cells: ClassVar = {"luts": ("LUT4",), "dsps": ("MULT18X18", "MULT9X9"), "brams": ("BSRAM",)}
+    cells: ClassVar = {
+        "luts": {"LUT4": 1},
+        "dsps": {"MULT18X18": 1, "MULT9X9": 0.5},
+        "brams": {"BSRAM": 1},
+    }
+    cells_per_dsp = 2
     ram_bytes = 2048
     DSP_NS = 10
     """Four times the 2.4 ns that Gowin gives from a GW2A DSP's input register to its output."""

@@ -1,6 +1,7 @@
 """Refuses a design that its board cannot hold, and says what would fit."""
 
 from systolite_hdl.boards import BOARDS, Board
+from systolite_hdl.common.multiplier import LutMultiplier, Multiplier
 from systolite_hdl.errors import SystoliteError
 
 from .families import Family
@@ -9,15 +10,30 @@ RESOURCES = {"luts": "LUTs", "dsps": "DSPs", "brams": "block RAMs"}
 LANE_DSPS = 6
 """Four in a requantiser and two in its adder."""
 SERIAL_DSPS = 2
+CELL_LUTS = 100
+"""Fewer than a cell takes with a multiplier of LUTs."""
+
+
+def _dsps(board: Board, family: Family) -> tuple[int, int]:
+    """Those that the array would take, and those that the activation unit takes."""
+    config = board.config
+    cells = config.rows * config.cols // family.cells_per_dsp
+    return cells, SERIAL_DSPS if config.compact else LANE_DSPS * config.lanes
+
+
+def multiplier_for(board: Board, family: Family) -> type[Multiplier]:
+    crowded = sum(_dsps(board, family)) > family.most_dsp_share * board.holds["dsps"]
+    return LutMultiplier if crowded else Multiplier
 
 
 def least_needs(board: Board, family: Family) -> dict[str, int]:
     """Lower bounds, which catch most hopeless designs with no synthesis."""
-    config = board.config
-    multipliers = config.rows * config.cols
-    multipliers += SERIAL_DSPS if config.compact else LANE_DSPS * config.lanes
+    config, (cells, dsps) = board.config, _dsps(board, family)
     stored = config.buffer_bytes + max(board.memory_bytes - family.large_ram_bytes, 0)
-    return {"dsps": multipliers, "brams": stored // family.ram_bytes}
+    needs = {"dsps": dsps, "brams": stored // family.ram_bytes}
+    if multiplier_for(board, family) is LutMultiplier:
+        return {"luts": config.rows * config.cols * CELL_LUTS} | needs
+    return needs | {"dsps": cells + dsps}
 
 
 def check_fit(board: Board, needs: dict[str, int]) -> None:

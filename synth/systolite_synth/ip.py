@@ -9,13 +9,14 @@ from typing import Any
 from amaranth import Shape
 from amaranth.lib import data
 
+from systolite_hdl.common.multiplier import LutMultiplier, Multiplier
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.hierarchy import port_name, ports_of
 from systolite_hdl.inference.ip_core import IpCore
-from systolite_hdl.verilog import TOP, check_size, emit
+from systolite_hdl.verilog import TOP, emit
 
-from .blocks import BLOCKS
+from .blocks import BLOCKS, build_block
 from .register_files import HEADER_NAME, c_header, register_map, table
 
 WAIVERS = {
@@ -28,8 +29,7 @@ WAIVERS = {
 """Verilator's warnings that the file turns off, and why."""
 
 
-def check_request(config: Config, top: str | None, block: str | None) -> None:
-    check_size(config)
+def check_request(top: str | None, block: str | None) -> None:
     if block is not None and block not in BLOCKS:
         raise SystoliteError(f"there is no block {block!r}. The blocks are {', '.join(BLOCKS)}.")
     if top is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", top):
@@ -38,11 +38,20 @@ def check_request(config: Config, top: str | None, block: str | None) -> None:
         )
 
 
-def ip_files(config: Config, *, top: str | None = None, block: str | None = None) -> dict[str, str]:
+def ip_files(
+    config: Config,
+    *,
+    top: str | None = None,
+    block: str | None = None,
+    lut_multipliers: bool = False,
+) -> dict[str, str]:
     """Each file's text, by name. The Verilog is first."""
-    check_request(config, top, block)
+    check_request(top, block)
     top = top or (f"{TOP}_{block}" if block else TOP)
-    design = BLOCKS[block](config) if block else IpCore(config)
+    multiplier = LutMultiplier if lut_multipliers else Multiplier
+    design = (
+        build_block(block, config, multiplier) if block else IpCore(config, multiplier=multiplier)
+    )
     verilog = emit(design, name=top)
     if f"module {top}(" not in verilog:
         raise SystoliteError(f"the top cannot be called {top}, which is a keyword of Verilog.")
@@ -64,7 +73,8 @@ def _order_ports(verilog: str, top: str, order: list[str]) -> str:
     """Lists the top's ports one a line, as its signature has them, after any clock and reset."""
     header = re.search(rf"module {top}\((.*?)\);", verilog, re.S)
     assert header
-    names = [*sorted(set(re.findall(r"\w+", header[1])) - set(order)), *order]
+    spelled = {name.strip("\\ "): name for name in re.findall(r"\\\w+ |\w+", header[1])}  # Keywords.
+    names = [spelled[name] for name in (*sorted(set(spelled) - set(order)), *order)]
     return verilog.replace(header[0], f"module {top}(\n  " + ",\n  ".join(names) + "\n);")
 
 
@@ -102,7 +112,9 @@ def _guide(top: str, title: str, config: Config, design: Any) -> str:
             "Join `s_axi` (AXI4-Lite) to the processor's bus, and `m_axi` (AXI4) to its memory. "
             "`aresetn` is synchronous. `irq` is a level, active high. The master uses ID 0 and "
             f"aligned, full-width INCR bursts of up to {config.burst_beats} beats.\n\n"
-            "`systolite compile MODEL --config C --emit-c -o DIR`, with this configuration, "
+            + "`m_axi_weights` must reach the same memory, and only reads.\n\n"
+            * config.weight_port
+            + "`systolite compile MODEL --config C --emit-c -o DIR`, with this configuration, "
             "writes a C driver and the model for firmware."
         )
     else:

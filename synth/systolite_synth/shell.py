@@ -1,5 +1,6 @@
 """What joins the exported Verilog of a board's top to that board's pins and clock."""
 
+import math
 from typing import Any
 
 from amaranth import ClockDomain, ClockSignal, Elaboratable, Instance, Module, ResetSignal, Signal
@@ -22,12 +23,18 @@ def pll_dividers(platform: Any, clock_mhz: float) -> dict[str, int] | None:
     # The phase detector needs 10 MHz or more, and the oscillator behind it 400 to 800 MHz.
     reference = int(given // 10)
     step = given / reference
-    if not step <= clock_mhz <= 200 or clock_mhz % step:
+    options = [
+        (turns, round(turns * step / clock_mhz))
+        for turns in range(math.ceil(400 / step), int(800 / step) + 1)
+        if 10 <= clock_mhz <= 200 and turns * step % clock_mhz == 0
+    ]
+    if not options:
         raise SystoliteError(
-            f"the PLL cannot make {clock_mhz:g} MHz. Give a multiple of {step:g}, up to 200."
+            f"the PLL cannot make {clock_mhz:g} MHz. It divides a multiple of {step:g} from 400 to "
+            "800, to give from 10 to 200: such as 50, 62.5, 75, 80 or 100."
         )
-    feedback = round(clock_mhz / step)
-    return {"CLKI_DIV": reference, "CLKFB_DIV": feedback, "CLKOP_DIV": round(600 / clock_mhz)}
+    turns, divisor = min(options, key=lambda option: abs(option[0] * step - 600))
+    return {"CLKI_DIV": reference, "CLKFB_DIV": 1, "CLKOP_DIV": turns, "CLKOS_DIV": divisor}
 
 
 class Shell(Elaboratable):
@@ -47,22 +54,25 @@ class Shell(Elaboratable):
             m.domains.sync = ClockDomain()
             given = pin("clock", "i", platform.request(platform.default_clk, dir="-")).i
             pressed = pin("button", "i", platform.request("button", dir="-")).i
-            locked = Signal()
+            locked, feedback = Signal(), Signal()
             m.submodules.pll = Instance(
                 "EHXPLLL",
                 *(("p", name, value) for name, value in dividers.items()),
                 p_FEEDBK_PATH="CLKOP",
                 p_CLKOP_ENABLE="ENABLED",
                 p_CLKOP_CPHASE=dividers["CLKOP_DIV"] - 1,
+                p_CLKOS_ENABLE="ENABLED",
+                p_CLKOS_CPHASE=dividers["CLKOS_DIV"] - 1,
                 a_ICP_CURRENT="12",
                 a_LPF_RESISTOR="8",
                 a_MFG_ENABLE_FILTEROPAMP="1",
                 a_MFG_GMCREF_SEL="2",
                 i_CLKI=given,
-                i_CLKFB=ClockSignal(),
+                i_CLKFB=feedback,
                 i_RST=0,
                 i_STDBY=0,
-                o_CLKOP=ClockSignal(),
+                o_CLKOP=feedback,
+                o_CLKOS=ClockSignal(),
                 o_LOCK=locked,
             )
             m.submodules.reset = ResetSynchronizer(~locked | pressed)

@@ -26,8 +26,8 @@ def test_a_mismatch_names_the_cycle_the_signal_and_both_values(tmp_path):
 
 
 def test_one_block_with_waves(tmp_path, capsys):
-    assert main(["pe", "--waves", "--seed", "7", "-o", str(tmp_path)]) == 0
-    [waves] = [path for path in tmp_path.rglob("pe.*") if path.suffix in (".fst", ".vcd")]
+    assert main(["sram", "--waves", "--seed", "7", "-o", str(tmp_path)]) == 0
+    waves = next(path for path in tmp_path.rglob("sram.*") if path.suffix in (".fst", ".vcd"))
     assert waves.stat().st_size > 1000
     assert str(waves) in capsys.readouterr().out
 

@@ -6,6 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from ..common.pipeline import delay
 from ..common.sram import Sram
 from .protocol import CRC, END, ESCAPE, ESCAPED, HEADER, HEADER_BYTES, PAGE_BYTES
 from .uart import UartReceiver, UartTransmitter
@@ -52,6 +53,7 @@ class Bridge(wiring.Component):
         index = Signal.like(packet.read.address)
         header = Signal(HEADER, reset_less=True)
         byte = Signal(8, reset_less=True)  # The last one received, or the next one to send.
+        stored = delay(m, packet.read.data, 1, name="stored")
         escaping = Signal()
         m.d.sync += crc.valid.eq(0)
         m.d.comb += [
@@ -98,14 +100,17 @@ class Bridge(wiring.Component):
                 m.next = "RECEIVE"
 
             with m.State("FETCH"):
+                m.next = "SETTLE"
+
+            with m.State("SETTLE"):
                 m.next = "REPLAY"
 
             with m.State("REPLAY"):
-                m.d.sync += [index.eq(index + 1), byte.eq(packet.read.data)]
+                m.d.sync += [index.eq(index + 1), byte.eq(stored)]
                 m.next = "ACCESS"
                 with m.If(index < HEADER_BYTES):
-                    m.d.sync += header.eq(Cat(header.as_value()[8:], packet.read.data))
-                    take(packet.read.data, "ECHO")
+                    m.d.sync += header.eq(Cat(header.as_value()[8:], stored))
+                    take(stored, "ECHO")
 
             with m.State("ECHO"):
                 m.d.comb += sending.eq(1)

@@ -2,31 +2,34 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Const, Module, Mux, Signal
 from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..common.axi import axi4
-from ..common.fifo import Fifo, unreserved
+from ..common.fifo import Fifo, has_room
 from ..common.pipeline import choose, delay
 from ..config import Config
 from .bridge import BYTE_BUS
 
 BANK_WORDS = 16384
-"""As deep as one block RAM or SPRAM can be, so that no slow multiplexer follows one."""
+"""As deep as one block RAM or SPRAM can be. Banks are powers of two, so none needs a mux."""
 
 
 class Bank(wiring.Component):
-    """A single-port memory. ``read`` follows ``address`` by a cycle, if ``write`` was zero."""
+    """A single-port memory. ``read`` follows ``address`` by a cycle, if ``write`` was zero.
+
+    With ``rests``, it does not read during a write, which is how an iCE40's SPRAM works.
+    """
 
     address: Signal
     write: Signal
     written: Signal
     read: Signal
 
-    def __init__(self, *, lanes: int, depth: int) -> None:
-        self._depth = depth
+    def __init__(self, *, lanes: int, depth: int, rests: bool) -> None:
+        self._depth, self._rests = depth, rests
         inputs = {"address": In(range(depth)), "write": In(lanes), "written": In(8 * lanes)}
         super().__init__(inputs | {"read": Out(8 * lanes)})
 
@@ -36,7 +39,7 @@ class Bank(wiring.Component):
         read, write = words.read_port(), words.write_port(granularity=8)
         m.d.comb += [
             read.addr.eq(self.address),
-            read.en.eq(self.write == 0),
+            read.en.eq(self.write == 0 if self._rests else 1),
             self.read.eq(read.data),
             write.addr.eq(self.address),
             write.en.eq(self.write),
@@ -74,7 +77,7 @@ class OnChipMemory(wiring.Component):
         written = Signal(8 * lanes)
         fetching = Signal()
         serving_host = Signal()
-        room = unreserved(m, beats, depth=depth, reserve=fetching)
+        room = has_room(m, beats, depth=depth, reserve=fetching)
         m.d.comb += written.eq(Mux(serving_host, host.written.replicate(lanes), bus.wdata))
 
         def begin_read() -> None:
@@ -94,7 +97,7 @@ class OnChipMemory(wiring.Component):
                 with m.Elif(bus.arvalid):
                     begin_read()
 
-            with m.State("READ"), m.If(room != 0):
+            with m.State("READ"), m.If(room):
                 m.d.comb += fetching.eq(1)
                 with m.If(left != 0):
                     m.d.sync += [word.eq(word + 1), left.eq(left - 1)]
@@ -125,6 +128,7 @@ class OnChipMemory(wiring.Component):
                 m.next = "IDLE"
 
         read = self._banks(m, word, write, written, stages)
+        byte = choose(host.address, [read[8 * n : 8 * n + 8] for n in range(lanes)])
         latency = 1 + 3 * stages
         m.d.comb += [
             beats.i.valid.eq(delay(m, fetching, latency, name="fetched", reset=True)),
@@ -134,26 +138,30 @@ class OnChipMemory(wiring.Component):
             bus.rdata.eq(beats.o.p.data),
             bus.rlast.eq(beats.o.p.last),
             beats.o.ready.eq(bus.rready),
-            host.done.eq(delay(m, serving_host, latency, name="served", reset=True)),
-            host.read.eq(choose(host.address, [read[8 * n : 8 * n + 8] for n in range(lanes)])),
+            host.done.eq(delay(m, serving_host, latency + stages, name="served", reset=True)),
+            host.read.eq(delay(m, byte, stages, name="byte")),
         ]
         return m
 
     def _banks(self, m: Module, word: Signal, write: Signal, written: Signal, stages: int) -> Any:
         """Gives the word that was read ``1 + 3 * stages`` cycles ago."""
-        bank_bits = exact_log2(BANK_WORDS)
-        address = delay(m, word[:bank_bits], stages, name="address")
+        address = delay(m, word[: exact_log2(BANK_WORDS)], stages, name="address")
         data_in = delay(m, written, stages, name="written")
-        outputs = []
-        for number, start in enumerate(range(0, self._words, BANK_WORDS)):
-            bank = Bank(lanes=len(write), depth=min(BANK_WORDS, self._words - start))
+        outputs, start, chosen = [], 0, Const(0, 1)
+        while start < self._words:
+            bits = min(BANK_WORDS, self._words - start).bit_length() - 1
+            bank = Bank(lanes=len(write), depth=1 << bits, rests=self._config.compact)
+            number = len(outputs)
             m.submodules[f"bank{number}"] = bank
-            mine = Mux(word[bank_bits:] == number, write, 0)
+            mine = word[bits:] == start >> bits
             m.d.comb += [
                 bank.address.eq(address),
-                bank.write.eq(delay(m, mine, stages, name=f"write{number}", reset=True)),
+                bank.write.eq(
+                    delay(m, Mux(mine, write, 0), stages, name=f"write{number}", reset=True)
+                ),
                 bank.written.eq(data_in),
             ]
             outputs.append(delay(m, bank.read, stages, name=f"read{number}"))
-        number = delay(m, Cat(word[bank_bits:], 0), 1 + 2 * stages, name="bank")
-        return delay(m, choose(number, outputs), stages, name="read")
+            start, chosen = start + (1 << bits), Mux(mine, number, chosen)
+        chosen = delay(m, chosen, 1 + 2 * stages, name="bank")
+        return delay(m, choose(chosen, outputs), stages, name="read")

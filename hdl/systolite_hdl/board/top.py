@@ -6,6 +6,7 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from ..common.multiplier import Multiplier
 from ..common.pipeline import choose
 from ..config import Config
 from ..inference.core import Core
@@ -25,15 +26,22 @@ class BoardTop(wiring.Component):
     tx: Signal
     busy: Signal
 
-    def __init__(self, config: Config, *, memory_bytes: int, clock_hz: int) -> None:
-        self._config = config
+    def __init__(
+        self,
+        config: Config,
+        *,
+        memory_bytes: int,
+        clock_hz: int,
+        multiplier: type[Multiplier] = Multiplier,
+    ) -> None:
+        self._config, self._multiplier = config, multiplier
         self._facts = FACTS.const({"memory_bytes": memory_bytes, "clock_hz": clock_hz})
         super().__init__({"rx": In(1, init=1), "tx": Out(1, init=1), "busy": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.bridge = bridge = Bridge(divisor=round(self._facts.clock_hz / BAUD))
-        m.submodules.core = core = Core(self._config)
+        m.submodules.core = core = Core(self._config, multiplier=self._multiplier)
         m.submodules.memory = memory = OnChipMemory(self._config, size=self._facts.memory_bytes)
         wiring.connect(m, core.m_axi, memory.axi)
 

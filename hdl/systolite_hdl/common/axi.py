@@ -19,16 +19,17 @@ def _channels(**channels: dict[str, int]) -> wiring.Signature:
     return wiring.Signature(members)
 
 
-def axi4(config: Config) -> wiring.Signature:
+def axi4(config: Config, *, channels: str = "aw w b ar r") -> wiring.Signature:
     request = {"id": 1, "addr": config.address_bits, "len": 8, "size": 3, "burst": 2}
     request |= {"cache": 4, "prot": 3}
-    return _channels(
-        aw=request,
-        w={"data": 8 * config.bus_bytes, "strb": config.bus_bytes, "last": 1},
-        b={"id": 1, "resp": 2},
-        ar=request,
-        r={"id": 1, "data": 8 * config.bus_bytes, "resp": 2, "last": 1},
-    )
+    widths = {
+        "aw": request,
+        "w": {"data": 8 * config.bus_bytes, "strb": config.bus_bytes, "last": 1},
+        "b": {"id": 1, "resp": 2},
+        "ar": request,
+        "r": {"id": 1, "data": 8 * config.bus_bytes, "resp": 2, "last": 1},
+    }
+    return _channels(**{name: widths[name] for name in channels.split()})
 
 
 def axi4_lite(*, address_bits: int) -> wiring.Signature:

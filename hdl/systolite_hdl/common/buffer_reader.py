@@ -7,23 +7,24 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
-from .fifo import Fifo, unreserved
-from .pipeline import delay, fires
-from .unified_buffer import READ_LATENCY, buffer_read_port, span
+from .fifo import Fifo, has_room
+from .pipeline import buffered, delay, fires, new_stream
+from .unified_buffer import buffer_read_port, read_latency, span
 
 
 class BufferReader(wiring.Component):
     """Turns a read port into a stream that can be stalled, with a tag beside each word."""
 
-    DEPTH = 8
+    DEPTH = 16
     """Reads in flight: enough for one a cycle."""
-    LATENCY = READ_LATENCY + Fifo.latency_at(DEPTH)
+    LATENCY = 1 + read_latency(Config()) + Fifo.latency_at(DEPTH)
 
     i: stream.Interface
     o: stream.Interface
     buffer: Any
 
     def __init__(self, config: Config, *, lanes: int, tag: Any) -> None:
+        self._latency = read_latency(config)
         self._word = data.StructLayout({"data": data.ArrayLayout(signed(8), lanes), "tag": tag})
         super().__init__(
             {
@@ -37,13 +38,18 @@ class BufferReader(wiring.Component):
         m = Module()
         m.submodules.fifo = fifo = Fifo(self._word, depth=self.DEPTH)
         request = self.buffer.request
-        has_room = unreserved(m, fifo, depth=self.DEPTH, reserve=fires(request)) != 0
-        arrived = delay(m, fires(request), READ_LATENCY, name="valid", reset=True)
-        tag = delay(m, self.i.p.tag, READ_LATENCY, name="tag")
+        room = has_room(m, fifo, depth=self.DEPTH, reserve=fires(self.i))
+        admitted = new_stream(self.i.payload.shape(), name="admitted")
+        asking = buffered(m, admitted, name="asking")
+        arrived = delay(m, fires(request), self._latency, name="valid", reset=True)
+        tag = delay(m, asking.p.tag, self._latency, name="tag")
         m.d.comb += [
-            request.valid.eq(self.i.valid & has_room),
-            request.payload.eq(self.i.payload),
-            self.i.ready.eq(request.ready & has_room),
+            admitted.valid.eq(self.i.valid & room),
+            admitted.payload.eq(self.i.payload),
+            self.i.ready.eq(admitted.ready & room),
+            request.valid.eq(asking.valid),
+            request.payload.eq(asking.payload),
+            asking.ready.eq(request.ready),
             fifo.i.valid.eq(arrived),
             fifo.i.p.data.eq(self.buffer.data),
             fifo.i.p.tag.eq(tag),
@@ -55,7 +61,7 @@ class BufferReader(wiring.Component):
 class CompactBufferReader(BufferReader):
     """Has one read in flight, and so needs no FIFO: a request is taken along with its word."""
 
-    CYCLES = READ_LATENCY + 2
+    CYCLES = read_latency(Config(compact=True)) + 2
     """From one read to the next."""
 
     def elaborate(self, platform: object) -> Module:
@@ -72,7 +78,7 @@ class CompactBufferReader(BufferReader):
         ]
         with m.If(fires(request)):
             m.d.sync += asked.eq(1)
-        arrived = delay(m, fires(request), READ_LATENCY, name="valid", reset=True)
+        arrived = delay(m, fires(request), self._latency, name="valid", reset=True)
         with m.If(arrived):
             m.d.sync += [word.eq(self.buffer.data), self.o.valid.eq(1)]
         with m.If(fires(self.o)):

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..config import Config
+from .pipeline import new_stream, registered
 
 
 def burst(config: Config) -> data.StructLayout:
@@ -48,6 +49,14 @@ def write_port(config: Config) -> wiring.Signature:
     members = {"burst": burst(config), "data": 8 * config.bus_bytes, "strobes": config.bus_bytes}
     beats, skew = stream.Signature(data.StructLayout(members)), range(config.burst_bytes)
     return wiring.Signature({"request": Out(beats), "done": In(1), "skew": In(skew)})
+
+
+def requests_to(m: Module, config: Config, port: Any) -> Any:
+    """A stream that feeds a read port, through a register unless the core is compact."""
+    bursts = new_stream(burst(config), name="wanted")
+    sent = bursts if config.compact else registered(m, bursts, name="request")
+    wiring.connect(m, sent, wiring.flipped(port.request))
+    return bursts
 
 
 def extra_beats(request: Any, bus_bytes: int) -> Value:

@@ -11,10 +11,10 @@ from ..config import Config
 from ..encoding import layout
 from ..isa import Transfer
 from .buffer_reader import buffer_reader
-from .bursts import Bursts, burst, extra_beats, lane_mask, read_port, write_port
+from .bursts import Bursts, burst, extra_beats, lane_mask, read_port, requests_to, write_port
 from .fifo import Fifo
 from .loops import loops_for
-from .pipeline import fires
+from .pipeline import buffered, fires, new_stream, registered
 from .unified_buffer import buffer_read_port, buffer_write_port
 
 
@@ -75,9 +75,14 @@ class LoadDma(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
-        request, response = self.memory.request, self.memory.response
+        request, response = requests_to(m, config, self.memory), self.memory.response
         bursts, address = _cut_into_bursts(m, config, self.i, self.memory.skew)
-        m.submodules.targets = targets = Fifo(config.offset_bits, depth=config.bursts_in_flight)
+        depth = config.bursts_in_flight * (1 if config.compact else 2)
+        m.submodules.targets = targets = Fifo(config.offset_bits, depth=depth)
+        word = data.StructLayout({"write": self.buffer.payload.shape(), "last": 1})
+        words = new_stream(word, name="arrived")
+        written = words if config.compact else buffered(m, words, name="word")
+        write = words.p.write
         beat = Signal(range(self._config.burst_beats))
         m.d.comb += [
             request.valid.eq(bursts.valid & targets.i.ready),
@@ -85,14 +90,18 @@ class LoadDma(wiring.Component):
             bursts.ready.eq(fires(request)),
             targets.i.valid.eq(fires(request)),
             targets.i.payload.eq(address),
-            self.buffer.valid.eq(response.valid & targets.o.valid),
-            self.buffer.p.address.eq(targets.o.payload + (beat << exact_log2(config.bus_bytes))),
-            self.buffer.p.start.eq(response.p.start),
-            self.buffer.p.stop.eq(response.p.stop),
-            self.buffer.p.data.eq(response.p.data),
-            response.ready.eq(self.buffer.ready & targets.o.valid),
+            words.valid.eq(response.valid & targets.o.valid),
+            write.address.eq(targets.o.payload + (beat << exact_log2(config.bus_bytes))),
+            write.start.eq(response.p.start),
+            write.stop.eq(response.p.stop),
+            write.data.eq(response.p.data),
+            words.p.last.eq(response.p.last),
+            response.ready.eq(words.ready & targets.o.valid),
             targets.o.ready.eq(fires(response) & response.p.ends_burst),
-            self.done.eq(fires(response) & response.p.last),
+            self.buffer.valid.eq(written.valid),
+            self.buffer.payload.eq(written.p.write),
+            written.ready.eq(self.buffer.ready),
+            self.done.eq(fires(written) & written.p.last),
         ]
         with m.If(fires(response)):
             m.d.sync += beat.eq(Mux(response.p.ends_burst, 0, beat + 1))
@@ -120,24 +129,35 @@ class StoreDma(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        lanes = self._config.bus_bytes
+        config, lanes = self._config, self._config.bus_bytes
         lane_bits = exact_log2(lanes)
-        bursts, address = _cut_into_bursts(m, self._config, self.i, self.memory.skew)
-        tag = data.StructLayout({"burst": burst(self._config), "strobes": lanes})
-        m.submodules.reader = reader = buffer_reader(self._config, lanes=lanes, tag=tag)
+        bursts, address = _cut_into_bursts(m, config, self.i, self.memory.skew)
+        beats = range(config.burst_beats)
+        fields = {"burst": burst(config), "address": config.offset_bits, "extra": beats}
+        cut = new_stream(data.StructLayout(fields), name="cut")
+        current = cut if config.compact else registered(m, cut, name="current")
+        edges = range(lanes + 1)
+        tag = data.StructLayout({"burst": burst(config), "start": edges, "stop": edges})
+        m.submodules.reader = reader = buffer_reader(config, lanes=lanes, tag=tag)
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
 
-        beat = Signal(range(self._config.burst_beats))
-        final = beat == extra_beats(bursts.p, lanes)
+        beat = Signal(beats)
+        final = beat == current.p.extra
         read = reader.i.p
         m.d.comb += [
-            reader.i.valid.eq(bursts.valid),
-            read.address.eq(address + (beat << lane_bits)),
-            read.start.eq(Mux(beat == 0, bursts.p.address[:lane_bits], 0)),
-            read.stop.eq(Mux(final, bursts.p.final[:lane_bits] + 1, lanes)),
-            read.tag.burst.eq(bursts.payload),
-            read.tag.strobes.eq(lane_mask(read.start, read.stop, lanes)),
-            bursts.ready.eq(reader.i.ready & final),
+            cut.valid.eq(bursts.valid),
+            cut.p.burst.eq(bursts.payload),
+            cut.p.address.eq(address),
+            cut.p.extra.eq(extra_beats(bursts.p, lanes)),
+            bursts.ready.eq(cut.ready),
+            reader.i.valid.eq(current.valid),
+            read.address.eq(current.p.address + (beat << lane_bits)),
+            read.start.eq(Mux(beat == 0, current.p.burst.address[:lane_bits], 0)),
+            read.stop.eq(Mux(final, current.p.burst.final[:lane_bits] + 1, lanes)),
+            read.tag.burst.eq(current.p.burst),
+            read.tag.start.eq(read.start),
+            read.tag.stop.eq(read.stop),
+            current.ready.eq(reader.i.ready & final),
         ]
         with m.If(fires(reader.i)):
             m.d.sync += beat.eq(Mux(final, 0, beat + 1))
@@ -146,7 +166,7 @@ class StoreDma(wiring.Component):
         m.d.comb += [
             request.valid.eq(reader.o.valid),
             request.p.burst.eq(reader.o.p.tag.burst),
-            request.p.strobes.eq(reader.o.p.tag.strobes),
+            request.p.strobes.eq(lane_mask(reader.o.p.tag.start, reader.o.p.tag.stop, lanes)),
             request.p.data.eq(reader.o.p.data),
             reader.o.ready.eq(request.ready),
             self.done.eq(self.memory.done),

@@ -8,9 +8,9 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..config import Config
-from .bursts import Bursts, extra_beats, read_port
-from .fifo import Fifo, unreserved
-from .pipeline import fires
+from .bursts import Bursts, extra_beats, read_port, requests_to
+from .fifo import Fifo, has_room
+from .pipeline import delay, fires
 
 
 def fifo_beats(config: Config, *, row_bytes: int, rows: int) -> int:
@@ -22,7 +22,7 @@ class Fetcher(wiring.Component):
     """Reads runs of memory into a FIFO, and gives them out as rows of ``row_bytes``.
 
     A run is a whole number of aligned rows, which may be wider or narrower than the bus.
-    ``o.last`` marks a run's final row, and ``done`` pulses when all of a run is in the FIFO.
+    ``o.last`` marks a run's final row, and ``done`` pulses when all of a run has arrived.
     A burst is requested only when it has room, so this reader never blocks the bus.
     """
 
@@ -47,17 +47,19 @@ class Fetcher(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        request, response = self.memory.request, self.memory.response
+        request, response = requests_to(m, self._config, self.memory), self.memory.response
+        stages = 0 if self._config.compact else 1
+        beat = delay(m, response.p, stages, name="beat")
         rows = range(max(1, self._bus_bytes // self._row_bytes))  # The rows in one beat.
         stored = {"data": 8 * self._bus_bytes, "first_row": rows, "final_row": rows, "last": 1}
         m.submodules.bursts = bursts = Bursts(self._config)
         m.submodules.fifo = fifo = Fifo(data.StructLayout(stored), depth=self._depth)
 
-        beats = extra_beats(request.p, self._bus_bytes) + 1
-        reserved = Signal(range(self._config.burst_beats + 1))
-        m.d.sync += reserved.eq(Mux(fires(request), beats, 0))
-        room = unreserved(m, fifo, depth=self._depth, reserve=reserved)
-        has_room = (room >= self._config.burst_beats) & (reserved == 0)
+        # A burst's room is counted off in the cycle after it is asked for.
+        asked = delay(m, fires(request), 1, name="asked", reset=True)
+        extra = delay(m, extra_beats(request.p, self._bus_bytes), 1, name="extra")
+        reserved, most = Mux(asked, extra + 1, 0), self._config.burst_beats
+        room = has_room(m, fifo, depth=self._depth, reserve=reserved, needs=most) & ~asked
         row_bits = exact_log2(self._row_bytes)
         m.d.comb += [
             bursts.i.valid.eq(self.i.valid),
@@ -66,15 +68,15 @@ class Fetcher(wiring.Component):
             bursts.i.p.last.eq(1),
             bursts.skew.eq(self.memory.skew),
             self.i.ready.eq(bursts.i.ready),
-            request.valid.eq(bursts.o.valid & has_room),
+            request.valid.eq(bursts.o.valid & room),
             request.payload.eq(bursts.o.payload),
-            bursts.o.ready.eq(request.ready & has_room),
+            bursts.o.ready.eq(request.ready & room),
             response.ready.eq(1),
-            fifo.i.valid.eq(response.valid),
-            fifo.i.p.data.eq(response.p.data),
-            fifo.i.p.first_row.eq(response.p.start >> row_bits),
-            fifo.i.p.final_row.eq(response.p.stop - 1 >> row_bits),
-            fifo.i.p.last.eq(response.p.last),
+            fifo.i.valid.eq(delay(m, response.valid, stages, name="arrived", reset=True)),
+            fifo.i.p.data.eq(beat.data),
+            fifo.i.p.first_row.eq(beat.start >> row_bits),
+            fifo.i.p.final_row.eq(beat.stop - 1 >> row_bits),
+            fifo.i.p.last.eq(beat.last),
             self.done.eq(response.valid & response.p.last),
         ]
         if self._row_bytes <= self._bus_bytes:

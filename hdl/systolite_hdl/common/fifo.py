@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Shape, Signal, Value
+from amaranth import Module, Mux, Shape, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -70,12 +70,15 @@ class Fifo(wiring.Component):
         return m
 
 
-def unreserved(m: Module, fifo: Fifo, *, depth: int, reserve: Value) -> Signal:
-    """Counts the places in ``fifo`` that nobody has yet been promised.
+def has_room(m: Module, fifo: Fifo, *, depth: int, reserve: Value, needs: int = 1) -> Value:
+    """Whether ``fifo`` has ``needs`` places that nobody has yet been promised.
 
     A source that cannot be stalled reserves places before it starts work, and each is given
-    back when its item is read out.
+    back when its item is read out. The answer is the count's sign bit, and so takes no logic.
     """
-    room = Signal(range(depth + 1), init=depth)
-    m.d.sync += room.eq(room + fires(fifo.o) - reserve)
-    return room
+    spare = Signal(range(-needs, depth - needs + 1), init=depth - needs)
+    if len(reserve) == 1:
+        m.d.sync += spare.eq(spare + Mux(fires(fifo.o), ~reserve, reserve.as_signed()))
+    else:
+        m.d.sync += spare.eq(spare - reserve + fires(fifo.o))
+    return ~spare[-1]

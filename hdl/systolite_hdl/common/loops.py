@@ -10,7 +10,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import Config
-from .pipeline import fires
+from .pipeline import fires, new_stream, registered
 
 
 class Loops(wiring.Component):
@@ -23,9 +23,11 @@ class Loops(wiring.Component):
                 emit(starts[0] + j * steps[0][1] + k * steps[0][0])
 
     Bit ``n`` of ``first`` or ``last`` says that loop ``n`` is on its first or last turn. Counts
-    are at least 1. ``tag`` goes out with every point, and stays until the next job, which is
-    taken with the last point so that no cycle is lost.
+    are at least 1. ``tag`` goes out with every point, and stays until the next job. That waits
+    in a register, so no cycle is lost between jobs of two points or more.
     """
+
+    LATENCY = 2
 
     i: stream.Interface
     o: stream.Interface
@@ -58,49 +60,70 @@ class Loops(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         levels = range(self._levels)
-        new = self.i.p
-        job = Signal(self._job, reset_less=True)
-        first = [Signal(name=f"first{n}", reset_less=True) for n in levels]
-        last = [Signal(name=f"last{n}", reset_less=True) for n in levels]
-
-        # Like an odometer: a loop moves when all those inside it are on their last turn.
-        moves = [Cat(last[:n]).all() for n in levels]
+        waiting = new_stream(
+            data.StructLayout({"job": self._job, "single": self._levels}), name="new"
+        )
         m.d.comb += [
-            self.i.ready.eq(~self.o.valid | (self.o.ready & Cat(last).all())),
-            self.o.p.first.eq(Cat(first)),
-            self.o.p.last.eq(Cat(last)),
+            waiting.valid.eq(self.i.valid),
+            waiting.p.job.eq(self.i.p),
+            waiting.p.single.eq(Cat(count == 1 for count in self.i.p.counts)),
+            self.i.ready.eq(waiting.ready),
+        ]
+        jobs = registered(m, waiting, name="next")
+        held = Signal.like(jobs.p, reset_less=True)
+        new, job = jobs.p.job, held.job
+
+        # Like an odometer: a loop moves when all those inside it are on their last turn. The
+        # outermost to move takes a step, and the others start again. Both are known a cycle ahead.
+        moves = Signal(self._levels + 1, init=(2 << self._levels) - 1)
+        steps_next = Signal(self._levels, reset_less=True)
+        first, last, next_last = (
+            Signal(self._levels, name=name, reset_less=True) for name in ("first", "last", "ends")
+        )
+        advance = Signal()
+        starting = moves[-1]
+        m.d.comb += [
+            advance.eq(~self.o.valid | self.o.ready),
+            jobs.ready.eq(advance & starting),
+            self.o.p.first.eq(first),
+            self.o.p.last.eq(last),
             self.o.p.tag.eq(job.tag),
         ]
-        with m.If(self.i.ready):
-            m.d.sync += self.o.valid.eq(self.i.valid)
-        with m.If(fires(self.i)):
-            m.d.sync += job.eq(new)
+        with m.If(advance):
+            idle = starting & ~jobs.valid
+            m.d.sync += [
+                self.o.valid.eq(~idle),
+                last.eq(next_last),
+                moves.eq(Cat(next_last[:n].all() | idle for n in range(len(moves)))),
+                steps_next.eq(Cat(next_last[:n].all() & ~next_last[n] for n in levels)),
+            ]
+        with m.If(fires(jobs)):
+            m.d.sync += held.eq(jobs.p)
 
         for n in levels:
             left = Signal(len(job.counts[n]), name=f"left{n}", reset_less=True)
-            with m.If(self.i.ready):
-                m.d.sync += [left.eq(new.counts[n]), first[n].eq(1), last[n].eq(new.counts[n] == 1)]
-            with m.Elif(self.o.ready & moves[n] & last[n]):
-                m.d.sync += [left.eq(job.counts[n]), first[n].eq(1), last[n].eq(job.counts[n] == 1)]
-            with m.Elif(self.o.ready & moves[n]):
-                m.d.sync += [left.eq(left - 1), first[n].eq(0), last[n].eq(left == 2)]
+            again = Mux(starting, new.counts[n], job.counts[n])
+            single = Mux(starting, jobs.p.single[n], held.single[n])
+            restarts = moves[n + 1]
+            m.d.comb += next_last[n].eq(Mux(restarts, single, Mux(moves[n], left == 2, last[n])))
+            with m.If(advance & moves[n]):
+                m.d.sync += [left.eq(Mux(restarts, again, left - 1)), first[n].eq(restarts)]
 
         def of_stepping_loop(values: list[Any]) -> Any:
-            return reduce(or_, (Mux(moves[n] & ~last[n], values[n], 0) for n in levels))
+            return reduce(or_, (Mux(steps_next[n], values[n], 0) for n in levels))
 
         for track in range(self._tracks):
             # Where the current turn of each loop began. The innermost is the point itself.
             began = [Signal(self._shape, name=f"at{track}_{n}", reset_less=True) for n in levels]
             steps = [job.steps[track][n] for n in levels]
+            stepped = of_stepping_loop(began) + of_stepping_loop(steps)
             following = Signal(self._shape, name=f"following{track}")
             m.d.comb += [
-                following.eq(of_stepping_loop(began) + of_stepping_loop(steps)),
+                following.eq(Mux(starting, new.starts[track], stepped)),
                 self.o.p.at[track].eq(began[0]),
             ]
             for n in levels:
-                with m.If(self.i.ready):
-                    m.d.sync += began[n].eq(new.starts[track])
-                with m.Elif(self.o.ready & moves[n]):
+                with m.If(advance & moves[n]):
                     m.d.sync += began[n].eq(following)
         return m
 

@@ -7,7 +7,8 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from .array import SystolicArray, sum_bits
-from .pipeline import delay, fires
+from .multiplier import Multiplier
+from .pipeline import delay, delay_line, fires
 
 
 def weight_row(cols: int) -> data.StructLayout:
@@ -42,8 +43,16 @@ class MatrixUnit(wiring.Component):
     weights: stream.Interface
     sums: data.View
 
-    def __init__(self, *, rows: int, cols: int, taps: int, product_cycles: int = 0) -> None:
-        self._product_cycles = product_cycles
+    def __init__(
+        self,
+        *,
+        rows: int,
+        cols: int,
+        taps: int,
+        product_cycles: int = 0,
+        multiplier: type[Multiplier] = Multiplier,
+    ) -> None:
+        self._product_cycles, self._multiplier = product_cycles, multiplier
         self._rows, self._cols, self._taps = rows, cols, taps
         self.latency = self.latency_at(rows, cols, product_cycles)
         super().__init__(
@@ -62,7 +71,11 @@ class MatrixUnit(wiring.Component):
         m = Module()
         rows, cols = self._rows, self._cols
         m.submodules.array = array = SystolicArray(
-            rows=rows, cols=cols, taps=self._taps, product_cycles=self._product_cycles
+            rows=rows,
+            cols=cols,
+            taps=self._taps,
+            product_cycles=self._product_cycles,
+            multiplier=self._multiplier,
         )
 
         loaded = Signal()  # A whole tile waits in the shadow registers.
@@ -77,19 +90,21 @@ class MatrixUnit(wiring.Component):
 
         # Row r starts to shift at step r, by when the swap has reached it and freed its shadow.
         shifting = Signal(rows, init=1)
-        m.d.sync += array.shift.eq(0)
+        m.d.sync += array.shift.eq(shifting & fires(self.weights).replicate(rows))
         with m.If(fires(self.weights)):
-            m.d.sync += [array.shift.eq(shifting), shifting.eq(Cat(1, shifting))]
+            m.d.sync += shifting.eq(Cat(1, shifting))
             with m.If(self.weights.p.last):
                 m.d.sync += [shifting.eq(1), loaded.eq(1)]
         m.d.sync += array.swap.eq(Cat(swap, array.swap))
-        for col in range(cols):
-            weight = delay(m, self.weights.p.data[col], 1 + col, name=f"weight{col}")
-            m.d.comb += array.weights[col].eq(weight)
+        m.d.comb += array.weights.eq(
+            Cat(
+                delay_line(m, self.weights.p.data[c], 1 + c, name=f"weight{c}") for c in range(cols)
+            )
+        )
 
         # The swap takes one register to reach the array and the data two: it runs one ahead.
         lanes = [
-            delay(m, self.i.p.data[lane], 2 + lane, name=f"lane{lane}")
+            delay_line(m, self.i.p.data[lane], 2 + lane, name=f"lane{lane}")
             for lane in range(max(rows, cols))
         ]
         depthwise = delay(m, self.i.p.taps.any(), 1, name="depthwise")
@@ -98,9 +113,9 @@ class MatrixUnit(wiring.Component):
             m.d.comb += array.a[row].eq(Mux(depthwise, 0, lanes[row]))
         self._feed_taps(m, array, lanes)
 
-        for col in range(cols):
-            total = delay(m, array.sums[col], cols - 1 - col, name=f"sum{col}")
-            m.d.comb += self.sums[col].eq(total)
+        m.d.comb += self.sums.eq(
+            Cat(delay_line(m, array.sums[c], cols - 1 - c, name=f"sum{c}") for c in range(cols))
+        )
         return m
 
     def _feed_taps(self, m: Module, array: SystolicArray, lanes: list[Any]) -> None:

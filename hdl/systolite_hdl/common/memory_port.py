@@ -11,7 +11,7 @@ from ..config import Config
 from . import axi
 from .bursts import burst, extra_beats, read_port, write_port
 from .fifo import Fifo
-from .pipeline import choose, delay, fires
+from .pipeline import buffered, choose, delay, fires, new_stream, piped
 
 READ_OVERHEAD = 3
 """Cycles that the port adds to the memory's latency."""
@@ -125,24 +125,22 @@ class MemoryPort(wiring.Component):
             order.i.p.last.eq(request.last),
         ]
 
-        # One register parts the bus from the readers.
-        held = Signal()
+        shape = data.StructLayout({"data": len(bus.rdata), "ends": 1, "failed": 1})
+        arriving = new_stream(shape, name="arriving")
+        beats = (piped if self._config.compact else buffered)(m, arriving, name="beat")
+        held, word, ends, failed = beats.valid, beats.p.data, beats.p.ends, beats.p.failed
         first = Signal(init=1)
-        word = Signal.like(bus.rdata, reset_less=True)
-        ends = Signal(reset_less=True)
-        failed = Signal(reset_less=True)
         head = order.o.p
         taken = Signal()
         ready = choose(head.reader, [port.response.ready for port in self.readers])
         m.d.comb += [
-            taken.eq(held & order.o.valid & (ready | self.abort)),
-            bus.rready.eq(~held | taken),
+            arriving.valid.eq(bus.rvalid),
+            arriving.payload.eq(Cat(bus.rdata, bus.rlast, bus.rresp[1])),
+            bus.rready.eq(arriving.ready),
+            beats.ready.eq(order.o.valid & (ready | self.abort)),
+            taken.eq(fires(beats)),
             order.o.ready.eq(taken & ends),
         ]
-        with m.If(bus.rready):
-            m.d.sync += held.eq(bus.rvalid)
-            with m.If(bus.rvalid):
-                m.d.sync += [word.eq(bus.rdata), ends.eq(bus.rlast), failed.eq(bus.rresp[1])]
         with m.If(taken):
             m.d.sync += [first.eq(ends), self.bus_error[: self._readers].eq(failed << head.reader)]
         for number, port in enumerate(self.readers):

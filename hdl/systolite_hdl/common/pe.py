@@ -4,6 +4,7 @@ from amaranth import Module, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from .multiplier import Multiplier
 from .pipeline import delay
 
 
@@ -24,10 +25,10 @@ class ProcessingElement(wiring.Component):
 
     The next weight waits in a shadow register, so that loading it costs no cycles. ``shift_in``
     takes ``weight_in`` into the shadow, and ``swap_in`` puts the shadow to work from the next
-    cycle on. Every output is a register.
+    cycle on. Every output is a register, and none needs a reset.
 
     ``product_cycles`` registers the product, for a faster clock. It then joins the ``sum_in`` of
-    that many cycles later.
+    that many cycles later. ``multiplier`` can be any class like :class:`Multiplier`.
     """
 
     a_in: Signal
@@ -41,8 +42,10 @@ class ProcessingElement(wiring.Component):
     swap_in: Signal
     swap_out: Signal
 
-    def __init__(self, *, sum_bits: int, product_cycles: int = 0) -> None:
-        self._product_cycles = product_cycles
+    def __init__(
+        self, *, sum_bits: int, product_cycles: int = 0, multiplier: type[Multiplier] = Multiplier
+    ) -> None:
+        self._product_cycles, self._multiplier = product_cycles, multiplier
         shapes = {
             "a": signed(8),
             "sum": signed(sum_bits),
@@ -57,22 +60,23 @@ class ProcessingElement(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        a = Signal(signed(8), reset_less=True)
-        weight = Signal(signed(8), reset_less=True)
         shadow = Signal(signed(8), reset_less=True)
+        weight = Signal.like(self._multiplier.store(shadow), reset_less=True)
         total = Signal.like(self.sum_out, reset_less=True)
 
-        product = delay(m, self.a_in * weight, self._product_cycles, name="product")
-        m.d.sync += [
-            total.eq(self.sum_in + product),
-            a.eq(self.a_in),
-            self.shift_out.eq(self.shift_in),
-            self.swap_out.eq(self.swap_in),
-        ]
+        terms = self._multiplier.terms(m, self.a_in, weight)
+        product = [delay(m, term, self._product_cycles, name="product") for term in terms]
+        m.d.sync += total.eq(sum(product, start=self.sum_in))
         with m.If(self.shift_in):
             m.d.sync += shadow.eq(self.weight_in)
         with m.If(self.swap_in):
-            m.d.sync += weight.eq(shadow)
+            m.d.sync += weight.eq(self._multiplier.store(shadow))
 
-        m.d.comb += [self.a_out.eq(a), self.sum_out.eq(total), self.weight_out.eq(shadow)]
+        m.d.comb += [
+            self.sum_out.eq(total),
+            self.weight_out.eq(shadow),
+            self.a_out.eq(delay(m, self.a_in, 1, name="a")),
+            self.shift_out.eq(delay(m, self.shift_in, 1, name="shift")),
+            self.swap_out.eq(delay(m, self.swap_in, 1, name="swap")),
+        ]
         return m

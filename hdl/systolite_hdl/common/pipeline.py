@@ -2,13 +2,20 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream
+
+LONGEST_NAMED_DELAY = 20
 
 
 def fires(port: stream.Interface) -> Value:
     """High in a cycle in which the stream makes a transfer."""
     return port.valid & port.ready
+
+
+def new_stream(shape: Any, *, name: str) -> Any:
+    """A stream within one block."""
+    return stream.Signature(shape).create(path=(name,))
 
 
 def delay(m: Module, value: Any, cycles: int, *, name: str, reset: bool = False) -> Any:
@@ -18,6 +25,17 @@ def delay(m: Module, value: Any, cycles: int, *, name: str, reset: bool = False)
         m.d.sync += held.eq(value)
         value = held
     return value
+
+
+def delay_line(m: Module, value: Value, cycles: int, *, name: str) -> Value:
+    """The same registers. A long line is one wide signal, which is far quicker to elaborate."""
+    if cycles <= LONGEST_NAMED_DELAY:
+        return delay(m, value, cycles, name=name)
+    line = Signal(len(value) * cycles, name=f"{name}_line", reset_less=True)
+    late = Signal.like(value, name=name)
+    m.d.sync += line.eq(Cat(value, line))
+    m.d.comb += late.eq(line[-len(value) :])
+    return late
 
 
 def registered(m: Module, source: stream.Interface, *, name: str) -> stream.Interface:
@@ -32,12 +50,20 @@ def registered(m: Module, source: stream.Interface, *, name: str) -> stream.Inte
     return held
 
 
-def skid(
-    m: Module, source: stream.Interface, *, name: str, clear: Value | int = 0
-) -> stream.Interface:
-    """The same stream with no delay, but ``source.ready`` is a register, which cuts a long path.
+def piped(m: Module, source: stream.Interface, *, name: str) -> stream.Interface:
+    """The same stream a cycle later, at its full rate. ``ready`` passes straight through."""
+    held = source.signature.create(path=(name,))
+    item = Signal.like(source.payload, name=name, reset_less=True)
+    m.d.comb += [source.ready.eq(~held.valid | held.ready), held.payload.eq(item)]
+    with m.If(source.ready):
+        m.d.sync += [held.valid.eq(source.valid), item.eq(source.payload)]
+    return held
 
-    The item that is on its way when the far end stalls waits here, unless ``clear`` drops it.
+
+def skid(m: Module, source: stream.Interface, *, name: str) -> stream.Interface:
+    """The same stream with no delay, but ``source.ready`` is a register.
+
+    The item that is on its way when the far end stalls waits here.
     """
     through = source.signature.create(path=(name,))
     parked = Signal(name=f"{name}_parked")
@@ -47,10 +73,15 @@ def skid(
         through.valid.eq(source.valid | parked),
         through.payload.eq(Mux(parked, item, source.payload)),
     ]
-    m.d.sync += parked.eq(Mux(clear, 0, through.valid & ~through.ready))
+    m.d.sync += parked.eq(through.valid & ~through.ready)
     with m.If(~parked):
         m.d.sync += item.eq(source.payload)
     return through
+
+
+def buffered(m: Module, source: stream.Interface, *, name: str) -> stream.Interface:
+    """The same stream a cycle later, at its full rate, with no logic through it either way."""
+    return piped(m, skid(m, source, name=f"{name}_skid"), name=name)
 
 
 def choose(index: Value, options: list[Any]) -> Value:

@@ -12,7 +12,10 @@ from .bursts import lane_mask
 from .pipeline import delay, fires
 from .sram import Sram
 
-READ_LATENCY = 4
+
+def read_latency(config: Config) -> int:
+    """Unless the clock is low, there are registers on both sides of the block RAMs."""
+    return 3 if config.compact else 5
 
 
 def span(config: Config) -> dict[str, Any]:
@@ -22,7 +25,7 @@ def span(config: Config) -> dict[str, Any]:
 
 
 def buffer_read_port(config: Config) -> wiring.Signature:
-    """``data`` comes ``READ_LATENCY`` cycles after a request. Lanes outside its span are junk."""
+    """``data`` comes ``read_latency`` cycles after a request. Lanes outside its span are junk."""
     requests = stream.Signature(data.StructLayout(span(config)))
     return wiring.Signature({"request": Out(requests), "data": In(8 * config.word_bytes)})
 
@@ -31,13 +34,12 @@ def buffer_write_port(config: Config) -> stream.Signature:
     return stream.Signature(data.StructLayout(span(config) | {"data": 8 * config.word_bytes}))
 
 
-def _rotate_down(m: Module, value: Value, lanes: Value, *, name: str) -> Value:
-    """A barrel rotator, which moves lane ``k`` to lane ``k - lanes``."""
-    lane_bits = len(value) >> len(lanes)
+def _rotate(m: Module, value: Value, lanes: Value, *, sign: int, name: str) -> Value:
+    """A barrel rotator, which moves byte ``k`` to byte ``k + sign * lanes``."""
     for bit in range(len(lanes)):
         stage = Signal(len(value), name=f"{name}{bit}")
         m.d.comb += stage.eq(value)
-        value = Mux(lanes[bit], stage.rotate_right(lane_bits << bit), stage)
+        value = Mux(lanes[bit], stage.rotate_left(sign * 8 << bit), stage)
     return value
 
 
@@ -77,10 +79,8 @@ class UnifiedBuffer(wiring.Component):
         m.submodules.even = even = Sram(width=8 * lanes, depth=depth, enables=lanes)
         m.submodules.odd = odd = Sram(width=8 * lanes, depth=depth, enables=lanes)
 
-        def in_odd(address: Value) -> Value:
-            """Which stored lanes of an access lie in the odd memory."""
-            in_first_word = (Const((1 << lanes) - 1, lanes) << address[:lane_bits])[:lanes]
-            return Mux(address[lane_bits], in_first_word, ~in_first_word)
+        def across(value: Any, name: str) -> Any:
+            return delay(m, value, 0 if self._config.compact else 1, name=name)
 
         read, reading = self._arbitrate(m, "read", [port.request for port in self.readers])
         write, writing = self._arbitrate(m, "write", list(self.writers))
@@ -92,37 +92,37 @@ class UnifiedBuffer(wiring.Component):
             (write, even.write, odd.write),
         ):
             word = access.address[lane_bits:]
-            m.d.comb += [even_port.address.eq(word + 1 >> 1), odd_port.address.eq(word >> 1)]
+            m.d.comb += [
+                even_port.address.eq(across(word + 1 >> 1, "even_address")),
+                odd_port.address.eq(across(word >> 1, "odd_address")),
+            ]
 
-        up = Signal(lane_bits)
-        enables = Signal(lanes)
-        rotated = Signal(8 * lanes)
-        to_odd = Signal(lanes)
-        mask = Mux(writing.any(), lane_mask(write.start, write.stop, lanes), 0)
-        m.d.comb += [
-            up.eq(-write.address),
-            enables.eq(_rotate_down(m, mask, up, name="mask")),
-            rotated.eq(_rotate_down(m, write.data, up, name="written")),
-            to_odd.eq(in_odd(write.address)),
-            even.write.enable.eq(enables & ~to_odd),
-            odd.write.enable.eq(enables & to_odd),
-            even.write.data.eq(rotated),
-            odd.write.data.eq(rotated),
-            even.read.enable.eq(reading.any()),
-            odd.read.enable.eq(reading.any()),
-        ]
+        # The bytes to write, as they lie in an even word, an odd word and the next even word.
+        covered = Signal(3 * lanes)
+        place = write.address[: lane_bits + 1]
+        m.d.comb += covered.eq(lane_mask(place + write.start, place + write.stop, 3 * lanes))
+        enables = covered[: 2 * lanes] | covered[2 * lanes :]
+        enables = across(enables & writing.any().replicate(2 * lanes), "enables")
+        rotated = across(_rotate(m, write.data, place[:-1], sign=1, name="written"), "rotated")
+        fetching = across(reading.any(), "fetching")
+        for number, sram in enumerate((even, odd)):
+            m.d.comb += [
+                sram.write.enable.eq(enables.word_select(number, lanes)),
+                sram.write.data.eq(rotated),
+                sram.read.enable.eq(fetching),
+            ]
 
-        # Block RAM is slow to answer, so its word is registered first, unless the clock is low.
-        early = 0 if self._config.compact else 1
-        from_odd = delay(m, in_odd(read.address), 1 + early, name="from_odd")
-        down = delay(m, read.address[:lane_bits], 1 + early, name="down")
-        even_word = delay(m, even.read.data, early, name="even_word")
-        odd_word = delay(m, odd.read.data, early, name="odd_word")
+        waited = read_latency(self._config) - 2
+        in_first_word = (Const((1 << lanes) - 1, lanes) << read.address[:lane_bits])[:lanes]
+        in_odd = Mux(read.address[lane_bits], in_first_word, ~in_first_word)
+        from_odd = delay(m, in_odd, waited, name="from_odd")
+        down = delay(m, read.address[:lane_bits], waited, name="down")
+        even_word, odd_word = across(even.read.data, "even_word"), across(odd.read.data, "odd_word")
         merged = Cat(
             Mux(from_odd[lane], odd_word.word_select(lane, 8), even_word.word_select(lane, 8))
             for lane in range(lanes)
         )
-        result = delay(m, _rotate_down(m, merged, down, name="merged"), 2 - early, name="result")
+        result = delay(m, _rotate(m, merged, down, sign=-1, name="merged"), 1, name="result")
         m.d.comb += [port.data.eq(result) for port in self.readers]
         return m
 

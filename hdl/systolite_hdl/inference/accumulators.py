@@ -1,10 +1,10 @@
 """The int32 accumulators below the array, and the result FIFO that drains them."""
 
-from amaranth import Cat, Module, Signal, signed
+from amaranth import Cat, Module, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.fifo import Fifo, unreserved
+from ..common.fifo import Fifo, has_room
 from ..common.pipeline import delay, fires
 from ..common.sram import Sram
 from .pooling import Pool
@@ -14,8 +14,12 @@ REUSE_CYCLES = 4
 
 
 def booking(rows: int) -> data.StructLayout:
-    """What to do with one vector of sums. ``first`` starts a total, and ``last`` delivers it."""
-    return data.StructLayout({"row": range(rows), "first": 1, "last": 1, "maximum": 1})
+    """What to do with one vector of sums. ``first`` starts a total, and ``last`` delivers it.
+
+    ``waits`` is needed if the row may have been booked in the last ``REUSE_CYCLES`` cycles.
+    """
+    flags = dict.fromkeys(("first", "last", "maximum", "waits"), 1)
+    return data.StructLayout({"row": range(rows), **flags})
 
 
 def result_vector(cols: int) -> data.ArrayLayout:
@@ -26,12 +30,12 @@ class Accumulators(wiring.Component):
     """Adds each vector of sums to a row of totals.
 
     The array cannot be stalled, so all waiting is done before a vector enters it. Its booking
-    is accepted only when nothing can go wrong later: its row is not still being updated, and a
-    finished total has a place in the result FIFO. ``sums`` must follow exactly ``lead`` cycles
-    after the booking::
+    is accepted only when nothing can go wrong later: if it ``waits``, no row is being updated,
+    and a finished total has a place in the result FIFO. ``sums`` must follow exactly ``lead``
+    cycles after the booking::
 
-        cycle:   0      lead-2   lead-1     lead    lead+1
-                 book   read     register   pool    write, and on to the FIFO
+        cycle:   0      lead-1   lead       lead+1   lead+2
+                 book   read     register   pool     write, and on to the FIFO
 
     At a low clock, ``read_cycles`` can be 1, which saves that register.
     """
@@ -50,7 +54,7 @@ class Accumulators(wiring.Component):
         lead: int,
         read_cycles: int = 2,
     ) -> None:
-        if lead < read_cycles:
+        if lead < 1:
             raise ValueError("The sums cannot come before the read has ended")
         self._cols, self._rows, self._fifo_rows = cols, rows, fifo_rows
         self._sum_bits, self._lead, self._read_cycles = sum_bits, lead, read_cycles
@@ -70,29 +74,31 @@ class Accumulators(wiring.Component):
         wiring.connect(m, fifo.o, wiring.flipped(self.o))
 
         # Index n of each list is the booking of n cycles ago.
+        read, written = self._lead - 1, self._lead + self._read_cycles
         valid, booked = [fires(self.book)], [self.book.payload]
-        for age in range(self._lead + 1):
+        for age in range(max(written, REUSE_CYCLES)):
             valid.append(delay(m, valid[-1], 1, name=f"valid{age}", reset=True))
             booked.append(delay(m, booked[-1], 1, name=f"booked{age}"))
 
         wanted = self.book.p
-        busy = Cat(valid[n] & (booked[n].row == wanted.row) for n in range(1, REUSE_CYCLES)).any()
-        room = unreserved(m, fifo, depth=self._fifo_rows, reserve=valid[0] & wanted.last)
-        m.d.comb += self.book.ready.eq((wanted.first | ~busy) & (~wanted.last | (room != 0)))
+        busy = delay(m, Cat(valid[: REUSE_CYCLES - 1]).any(), 1, name="busy", reset=True)
+        room = has_room(m, fifo, depth=self._fifo_rows, reserve=valid[0] & wanted.last)
+        m.d.comb += self.book.ready.eq((~wanted.waits | ~busy) & (~wanted.last | room))
 
-        read, pooled, written = self._lead - self._read_cycles, self._lead, self._lead + 1
         m.d.comb += [sram.read.enable.eq(valid[read]), sram.read.address.eq(booked[read].row)]
-        old = data.View(shape, delay(m, sram.read.data, self._read_cycles - 1, name="old"))
-        totals = Signal(shape, reset_less=True)
-        for col in range(self._cols):
-            m.submodules[f"pool{col}"] = pool = Pool(new_bits=self._sum_bits)
+        pools = [
+            Pool(new_bits=self._sum_bits, input_cycles=self._read_cycles - 1)
+            for _ in range(self._cols)
+        ]
+        for col, pool in enumerate(pools):
+            m.submodules[f"pool{col}"] = pool
             m.d.comb += [
-                pool.old.eq(old[col]),
+                pool.old.eq(sram.read.data.word_select(col, 32)),
                 pool.new.eq(self.sums[col]),
-                pool.first.eq(booked[pooled].first),
-                pool.maximum.eq(booked[pooled].maximum),
+                pool.first.eq(booked[self._lead].first),
+                pool.maximum.eq(booked[self._lead].maximum),
             ]
-            m.d.sync += totals[col].eq(pool.o)
+        totals = Cat(pool.o for pool in pools)
         m.d.comb += [
             sram.write.enable.eq(valid[written]),
             sram.write.address.eq(booked[written].row),

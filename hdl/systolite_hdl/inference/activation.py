@@ -7,20 +7,15 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..common.pipeline import Pipeline, choose, fires
+from ..common.pipeline import Pipeline, choose, fires, new_stream, registered
 from ..common.unified_buffer import buffer_read_port, buffer_write_port
 from ..config import Config
 from ..encoding import layout, view
 from ..isa import CHANNEL_ROWS, Activate, Add, Opcode
 from .accumulators import result_vector
-from .requantizer import SETTINGS, TABLE_WRITE, Requantizer
+from .requantizer import TABLE_WRITE, Requantizer
 from .residual_add import ResidualAdd
-from .tensor_walk import GROUP, tensor_walk
-
-
-def wide_bytes(config: Config) -> int:
-    """Bytes of int32 output that are stored each cycle."""
-    return min(4 * config.lanes, config.cols)
+from .slices import part_bits, slices, wide_bytes
 
 
 class Activation(wiring.Component):
@@ -67,84 +62,69 @@ class Activation(wiring.Component):
         config = self._config
         m.submodules.residual_add = adder = ResidualAdd(config)
         wiring.connect(m, adder.buffer, wiring.flipped(self.buffer))
-        points, final_channel = self._accept(m, adder)
-        job = points.p.tag
-        adding = job.opcode == Opcode.ADD
-
-        # A step is one slice, or as much of a wide slice as the buffer takes in a cycle.
-        lane_bits, wide_bits = exact_log2(config.lanes), exact_log2(wide_bytes(config))
-        part_bits = lane_bits + 2 - wide_bits
-        final_byte = Mux(job.wide, Cat(1, 1, final_channel), final_channel)
-        step = Signal(range(4 * config.cols // wide_bytes(config)))
-        index = Signal(range(config.cols // config.lanes))
+        steps, adds = self._accept(m)
+        step = steps.p
         advance = Signal()
         stepping = Signal()
-        finishing = Signal()
         stale = Signal(init=1)  # The next vector needs a new parameter record.
-        asking = points.valid & ~stale & advance
+        asking = steps.valid & ~stale & advance
         m.d.comb += [
             advance.eq(~self.o.valid | self.o.ready),
-            index.eq(Mux(job.wide, step >> part_bits, step)),
-            finishing.eq(step == Mux(job.wide, final_byte >> wide_bits, final_byte >> lane_bits)),
-            stepping.eq(asking & Mux(adding, adder.o.valid, self.results.valid)),
-            adder.o.ready.eq(asking & adding),
-            self.results.ready.eq(asking & ~adding & finishing),
-            points.ready.eq(stepping & finishing),
+            stepping.eq(asking & Mux(step.adding, adder.o.valid, self.results.valid)),
+            self.results.ready.eq(asking & step.takes_result),
+            steps.ready.eq(stepping),
         ]
         with m.If(stepping):
-            m.d.sync += step.eq(Mux(finishing, 0, step + 1))
-        with m.If(points.ready):
-            group_ends = points.p.last[:GROUP].all() & ~adding
-            m.d.sync += stale.eq(points.p.last.all() | group_ends | job.each_vector)
+            m.d.sync += stale.eq(step.ends_record)
 
-        records = self._load_records(m, stale, wanted=points.valid)
+        # An add starts once its record is here. Its sums then never wait, but for the buffer.
+        started = Signal()
+        due = steps.valid & step.adding & ~stale & ~started
+        m.d.comb += [
+            adder.i.valid.eq(adds.valid & due),
+            adder.i.payload.eq(adds.payload),
+            adds.ready.eq(adder.i.ready & due),
+            adder.o.ready.eq(advance),
+        ]
+        m.d.sync += started.eq((started | fires(adds)) & ~(stepping & step.last))
+
+        records = self._load_records(m, stale, wanted=steps.valid)
         table_write = self._load_table(m)
         lanes = [Requantizer() for _ in range(config.lanes)]
         for number, lane in enumerate(lanes):
             m.submodules[f"lane{number}"] = lane
             columns = range(number, config.cols, config.lanes)
-            total = choose(index, [self.results.payload[col] for col in columns])
+            total = choose(step.index, [self.results.payload[col] for col in columns])
             m.d.comb += [
                 lane.advance.eq(advance),
-                lane.value.eq(Mux(adding, adder.o.payload[number], total)),
-                lane.channel.eq(choose(index, [records[col] for col in columns])),
-                lane.settings.eq(Cat(job[name] for name in SETTINGS.members)),
+                lane.value.eq(Mux(step.adding, adder.o.payload[number], total)),
+                lane.channel.eq(choose(step.index, [records[col] for col in columns])),
+                lane.settings.eq(step.settings),
                 lane.table_write.eq(table_write),
             ]
 
-        wide_stop = Mux(finishing, final_byte[:wide_bits] + 1, wide_bytes(config))
-        p = Pipeline(m, advance)
-        p.stage(
-            valid=stepping & (finishing | job.wide),
-            stepping=stepping,
-            step=step,
-            wide=job.wide,
-            address=points.p.at[0] + Mux(job.wide, step << wide_bits, 0),
-            stop=Mux(job.wide, wide_stop, final_channel + 1),
-            last=finishing & points.p.last.all(),
-        )
+        carried = {name: step[name] for name in ("step", "wide", "address", "stop", "last")}
+        p = Pipeline(m, advance, valid=stepping & step.writes, stepping=stepping, **carried)
         while p.depth < Requantizer.LATENCY:
             p.stage()
-        self._gather(m, p, lanes, advance=advance, part_bits=part_bits)
+        self._gather(m, p, lanes, advance=advance)
         return m
 
-    def _accept(self, m: Module, adder: ResidualAdd) -> tuple[stream.Interface, Signal]:
-        """Starts the walk for ``activate``, or for ``add``, which lacks the former's flags."""
+    def _accept(self, m: Module) -> tuple[stream.Interface, stream.Interface]:
+        """Gives the steps of each ``activate`` and ``add``, and each ``add`` whole."""
         config, opcode = self._config, self.i.p.opcode
-        job = Signal(layout(Activate, config))
-        m.d.comb += job.eq(view(Activate, config, Value.cast(self.i.payload)))
-        with m.If(opcode == Opcode.ADD):
-            m.d.comb += [job.round_once.eq(0), job.wide.eq(0), job.each_vector.eq(0)]
-        group_step = Mux(job.wide, 4 * config.cols, config.cols)
-        tracks = [(job.address, [job.inner_step, job.outer_step, group_step])]
-        walk, final_channel = tensor_walk(m, config, job, tracks)
-        with m.If(opcode != Opcode.LOAD_TABLE):
-            m.d.comb += [walk.i.valid.eq(self.i.valid), self.i.ready.eq(walk.i.ready)]
+        jobs = new_stream(layout(Activate, config), name="job")
+        adds = new_stream(layout(Add, config), name="new_add")
         m.d.comb += [
-            adder.i.valid.eq(fires(walk.i) & (opcode == Opcode.ADD)),
-            adder.i.payload.eq(self.i.payload),
+            jobs.payload.eq(view(Activate, config, Value.cast(self.i.payload))),
+            adds.valid.eq(fires(jobs) & (opcode == Opcode.ADD)),
+            adds.payload.eq(self.i.payload),
         ]
-        return walk.o, final_channel
+        with m.If(opcode == Opcode.ADD):  # It lacks these flags.
+            m.d.comb += [jobs.p.round_once.eq(0), jobs.p.wide.eq(0), jobs.p.each_vector.eq(0)]
+        with m.If((opcode != Opcode.LOAD_TABLE) & adds.ready):
+            m.d.comb += [jobs.valid.eq(self.i.valid), self.i.ready.eq(jobs.ready)]
+        return slices(m, config, jobs), registered(m, adds, name="add")
 
     def _load_records(self, m: Module, stale: Signal, *, wanted: Value) -> list[Signal]:
         """Shifts each column's record in, a byte a row."""
@@ -167,14 +147,18 @@ class Activation(wiring.Component):
         """Writes every lane's table, a byte a cycle, once earlier instructions have drained."""
         write = Signal(TABLE_WRITE)
         index = Signal(8)
-        in_flight = Signal(range(self.LATENCY + 2))
+        in_flight = Signal(range(2 * self.LATENCY))  # More than the pipeline and its walk can hold.
+        filling = Signal()
         m.d.sync += [in_flight.eq(in_flight + fires(self.i) - self.done), write.enable.eq(0)]
         column = index[: exact_log2(self._config.cols)]
         with m.If(self.i.valid & (self.i.p.opcode == Opcode.LOAD_TABLE) & (in_flight == 0)):
+            m.d.sync += filling.eq(1)
+        with m.If(filling):
             m.d.comb += self.parameters.ready.eq(column.all())
             with m.If(self.parameters.valid):
                 m.d.comb += [self.i.ready.eq(index.all()), self.done.eq(index.all())]
                 m.d.sync += [
+                    filling.eq(~index.all()),
                     index.eq(index + 1),
                     write.enable.eq(1),
                     write.index.eq(index),
@@ -182,15 +166,15 @@ class Activation(wiring.Component):
                 ]
         return write
 
-    def _gather(
-        self, m: Module, p: Pipeline, lanes: list[Requantizer], *, advance: Signal, part_bits: int
-    ) -> None:
+    def _gather(self, m: Module, p: Pipeline, lanes: list[Requantizer], *, advance: Signal) -> None:
         """Collects a vector's slices into one write, which leaves the port free for DMA."""
         config = self._config
         gathered = Signal(8 * config.cols, reset_less=True)
         words = Cat(lane.word for lane in lanes)
         with m.If(advance & p.wide):
-            m.d.sync += gathered.eq(words.word_select(p.step[:part_bits], 8 * wide_bytes(config)))
+            m.d.sync += gathered.eq(
+                words.word_select(p.step[: part_bits(config)], 8 * wide_bytes(config))
+            )
         with m.Elif(advance & p.stepping):
             for index in range(config.cols // config.lanes):
                 with m.If(p.step == index):

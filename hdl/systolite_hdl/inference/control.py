@@ -1,5 +1,6 @@
 """The host's side of the core: AXI4-Lite registers, the interrupt, and starting and stopping."""
 
+import functools
 from typing import Any
 
 from amaranth import Cat, Const, Module, Signal
@@ -8,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..common.axi import axi4_lite
-from ..common.pipeline import choose
+from ..common.pipeline import choose, delay
 from ..config import Config
 from ..encoding import WORD_BYTES
 from ..operands import QUEUED_UNITS, Unit
@@ -95,12 +96,17 @@ class Control(wiring.Component):
         self._answer_reads(m, values | setup | setting_values(self._config))
 
         bus = self.axi
-        m.d.sync += bus.awready.eq(bus.awvalid & bus.wvalid & ~bus.awready & ~bus.bvalid)
+        m.submodules.decoder = decoder = Module()
+        accepting = bus.awvalid & bus.wvalid & ~bus.awready & ~bus.bvalid
+        m.d.sync += bus.awready.eq(accepting)
         m.d.sync += bus.bvalid.eq(bus.awready | (bus.bvalid & ~bus.bready))
         m.d.comb += bus.wready.eq(bus.awready)
 
+        @functools.cache
         def written(name: str, byte: int = 0) -> Any:
-            return bus.awready & (bus.awaddr[2:] == OFFSETS[name] // 4) & bus.wstrb[byte]
+            """A write is decoded in the cycle before it is taken."""
+            aimed = accepting & (bus.awaddr[2:] == OFFSETS[name] // 4) & bus.wstrb[byte]
+            return delay(decoder, aimed, 1, name=f"{name}_written", reset=True)
 
         steps = {"base": self._config.alignment, "program_start": WORD_BYTES}
         steps["program_end"] = WORD_BYTES

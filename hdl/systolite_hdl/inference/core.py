@@ -13,7 +13,8 @@ from ..common.fetcher import Fetcher
 from ..common.held_in_reset import HeldInReset
 from ..common.matrix_unit import MatrixUnit
 from ..common.memory_port import MemoryPort
-from ..common.pipeline import fires, skid
+from ..common.multiplier import Multiplier
+from ..common.pipeline import fires
 from ..common.unified_buffer import UnifiedBuffer
 from ..config import Config
 from ..operands import QUEUED_UNITS, Unit
@@ -34,9 +35,13 @@ BUFFER_WRITERS = (Unit.ACTIVATION, Unit.LOAD)
 TRACE = data.StructLayout({"running": 1, "moving": 1, "retired": len(QUEUED_UNITS)})
 
 
-def matrix_unit_for(config: Config) -> MatrixUnit:
+def matrix_unit_for(config: Config, multiplier: type[Multiplier] = Multiplier) -> MatrixUnit:
     return MatrixUnit(
-        rows=config.rows, cols=config.cols, taps=config.taps, product_cycles=config.product_cycles
+        rows=config.rows,
+        cols=config.cols,
+        taps=config.taps,
+        product_cycles=config.product_cycles,
+        multiplier=multiplier,
     )
 
 
@@ -65,21 +70,26 @@ class Core(wiring.Component):
                           │               ▲                                   ▼
                           └─► parameters ─► activation ◄─ result FIFO ◄─ accumulators
 
+    With ``weight_port``, the weight fetcher reads through ``m_axi_weights`` instead.
+
     ``trace`` is for simulators and logic analysers, and can be left open: it shows that a run is
     on, that data moved somewhere in the last cycle, and which units completed an instruction.
     """
 
     s_axi: Any
     m_axi: Any
+    m_axi_weights: Any
     irq: Signal
     trace: Any
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, *, multiplier: type[Multiplier] = Multiplier) -> None:
+        self._config, self._multiplier = config, multiplier
+        own = {"m_axi_weights": Out(axi4(config, channels="ar r"))} if config.weight_port else {}
         super().__init__(
             {
                 "s_axi": In(axi4_lite(address_bits=ADDRESS_BITS)),
                 "m_axi": Out(axi4(config)),
+                **own,
                 "irq": Out(1),
                 "trace": Out(wiring.Signature({k: Out(v) for k, v in TRACE.members.items()})),
             }
@@ -89,7 +99,16 @@ class Core(wiring.Component):
         m = Module()
         config = self._config
         m.submodules.control = control = Control(config)
-        m.submodules.memory_port = port = MemoryPort(config, readers=len(MEMORY_READERS))
+        shared = len(MEMORY_READERS) - config.weight_port
+        m.submodules.memory_port = port = MemoryPort(config, readers=shared)
+        ports = {port: (*MEMORY_READERS[:shared], Unit.STORE)}
+        if config.weight_port:
+            m.submodules.weight_port = second = MemoryPort(config, readers=1)
+            ports[second] = (Unit.WEIGHTS,)
+            for name, member in self.m_axi_weights.signature.members.items():
+                outer, inner = getattr(self.m_axi_weights, name), getattr(second.axi, name)
+                m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+        readers = [reader for each in ports for reader in each.readers]
 
         def unit(name: str, component: Any) -> Any:
             m.submodules[name] = HeldInReset(component, when=~control.running)
@@ -108,15 +127,13 @@ class Core(wiring.Component):
             UnifiedBuffer(config, readers=len(BUFFER_READERS), writers=len(BUFFER_WRITERS)),
         )
         setup = unit("data_setup", DataSetup(config))
-        matrix = unit("matrix_unit", matrix_unit_for(config))
+        matrix = unit("matrix_unit", matrix_unit_for(config, self._multiplier))
         accumulators = unit("accumulators", accumulators_for(config))
         activation = unit("activation", activation_for(config))
 
         connect(m, wiring.flipped(self.s_axi), control.axi)
         connect(m, wiring.flipped(self.m_axi), port.axi)
-        for client, reader in zip(
-            (sequencer, parameters, load, weights), port.readers, strict=True
-        ):
+        for client, reader in zip((sequencer, parameters, load, weights), readers, strict=True):
             connect(m, client.memory, reader)
         connect(m, store.memory, port.writer)
         for client, reader in zip((store, activation, setup), buffer.readers, strict=True):
@@ -128,16 +145,8 @@ class Core(wiring.Component):
         connect(m, sequencer.matrix, setup.i)
         connect(m, sequencer.activation, activation.i)
         connect(m, sequencer.store, store.i)
-        # These two cross the chip, and their far ends decide late whether to take an item.
-        for name, source, sink in (
-            ("row", weights.o, matrix.weights),
-            ("totals", accumulators.o, activation.results),
-        ):
-            connect(
-                m,
-                source if config.compact else skid(m, source, name=name, clear=~control.running),
-                sink,
-            )
+        connect(m, weights.o, matrix.weights)
+        connect(m, accumulators.o, activation.results)
 
         # A vector enters the array only when its weights are loaded and its sums have a place.
         bookable = accumulators.book.ready | ~setup.o.p.emit
@@ -161,19 +170,19 @@ class Core(wiring.Component):
 
         m.d.comb += [
             self.irq.eq(control.irq),
-            port.base.eq(control.setup.base),
-            port.size.eq(control.setup.size),
-            port.abort.eq(~control.running),
+            *(each.base.eq(control.setup.base) for each in ports),
+            *(each.size.eq(control.setup.size) for each in ports),
+            *(each.abort.eq(~control.running) for each in ports),
             sequencer.start.eq(control.setup.program_start),
             sequencer.end.eq(control.setup.program_end),
             sequencer.retired.eq(self.trace.retired),
-            control.bus_idle.eq(port.idle),
+            control.bus_idle.eq(Cat(each.idle for each in ports).all()),
             control.progress.eq(Cat(sequencer.pc, sequencer.tag, sequencer.completed)),
             self.trace.running.eq(control.running),
         ]
         done = Cat(part.done for part in (load, weights, parameters, setup, activation, store))
         streams = [port.writer.request, setup.o, activation.o, activation.parameters]
-        streams += [reader.response for reader in port.readers]
+        streams += [reader.response for reader in readers]
         m.d.sync += [
             self.trace.retired.eq(done & control.running.replicate(len(done))),
             self.trace.moving.eq(Cat(fires(each) for each in streams).any()),
@@ -187,9 +196,10 @@ class Core(wiring.Component):
             (sequencer.overrun, Fault.ADDRESS_OUT_OF_RANGE, Unit.SEQUENCER),
             (setup.overflow, Fault.ADDRESS_OUT_OF_RANGE, Unit.MATRIX),
         ]
-        for n, client in enumerate((*MEMORY_READERS, Unit.STORE)):
-            faults.append((port.out_of_range[n], Fault.ADDRESS_OUT_OF_RANGE, client))
-            faults.append((port.bus_error[n], Fault.BUS_ERROR, client))
+        for each, clients in ports.items():
+            for n, client in enumerate(clients):
+                faults.append((each.out_of_range[n], Fault.ADDRESS_OUT_OF_RANGE, client))
+                faults.append((each.bus_error[n], Fault.BUS_ERROR, client))
         for n, client in enumerate((*BUFFER_READERS, *BUFFER_WRITERS)):
             faults.append((buffer.out_of_range[n], Fault.ADDRESS_OUT_OF_RANGE, client))
         events = control.events

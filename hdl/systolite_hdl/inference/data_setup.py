@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..common.buffer_reader import BufferReader, buffer_reader
 from ..common.bursts import lane_mask
-from ..common.loops import loops_for
+from ..common.loops import Loops, loops_for
 from ..common.matrix_unit import vector
-from ..common.pipeline import Pipeline, fires, registered, skid
+from ..common.pipeline import Pipeline, buffered, fires, new_stream, registered
 from ..common.unified_buffer import buffer_read_port
 from ..config import Config
 from ..encoding import layout
 from ..isa import Matmul
-from .accumulators import booking
+from .accumulators import REUSE_CYCLES, booking
 
 INNER, OUTER, CHUNK, KERNEL_COL, KERNEL_ROW, GROUP = range(6)
 
@@ -31,7 +31,7 @@ class DataSetup(wiring.Component):
     needs more accumulator rows than there are.
     """
 
-    LATENCY = 3 + BufferReader.LATENCY + 1
+    LATENCY = Loops.LATENCY + 2 + BufferReader.LATENCY + 1
     """Cycles from taking an instruction to offering its first vector."""
 
     i: stream.Interface
@@ -78,8 +78,7 @@ class DataSetup(wiring.Component):
 
         points = self._walk(m)
         job, (y, x) = points.p.tag, points.p.at
-        reads: Any = reader.i.signature.flip().create()
-        wiring.connect(m, reads if config.compact else skid(m, reads, name="read"), reader.i)
+        reads = reader.i
         advance = Signal()
         m.d.comb += [advance.eq(~reads.valid | reads.ready), points.ready.eq(advance)]
 
@@ -109,7 +108,7 @@ class DataSetup(wiring.Component):
             reads.p.tag.control.eq(p.control),
             reads.p.tag.inside.eq(lane_mask(p.start, p.stop, lanes)),
         ]
-        self._pad(m, reader.o if config.compact else skid(m, reader.o, name="word"))
+        self._pad(m, reader.o)
         return m
 
     def _walk(self, m: Module) -> stream.Interface:
@@ -153,15 +152,19 @@ class DataSetup(wiring.Component):
         # Accumulator rows: the next to use, and the first of this group's.
         row = Signal(range(config.accumulator_rows + 1))
         group_row = Signal.like(row)
+        # A tile with few sums comes back to its rows too soon, so the next one's first must wait.
+        emitted = Signal(REUSE_CYCLES)  # A bit for each of this tile's sums.
+        after_short = Signal()
         m.d.comb += [
             waiting.eq(Mux(first[INNER], control.taps - 1, countdown)),
             control.swap.eq(first[:CHUNK].all()),
             control.taps.eq(Mux(job.depthwise, job.depth, 0)),
-            control.emit.eq(~job.depthwise | (waiting == 0)),
+            control.emit.eq(~job.depthwise | Mux(first[INNER], job.depth[:2] == 1, countdown == 0)),
             control.booking.row.eq(row),
             control.booking.first.eq(first[CHUNK:GROUP].all() & ~job.resume),
             control.booking.last.eq(last[CHUNK:GROUP].all() & ~job.hold),
             control.booking.maximum.eq(job.maximum),
+            control.booking.waits.eq(after_short & ~control.booking.first),
             control.last.eq(last.all()),
             control.pad.eq(job.pad),
             control.lanes.eq(Mux(job.depthwise, config.cols, job.depth)),
@@ -169,34 +172,43 @@ class DataSetup(wiring.Component):
         m.d.sync += self.overflow.eq(fires(points) & control.emit & row[-1])
         with m.If(fires(points)):
             m.d.sync += countdown.eq(Mux(waiting == 0, job.skip, waiting - 1))
+            so_far = Mux(control.emit, Cat(1, emitted[:-1]), emitted)
+            next_row = Mux(control.emit, row + 1, row)
+            with m.If(last[:CHUNK].all()):
+                m.d.sync += [emitted.eq(0), after_short.eq(~so_far[-1])]
+            with m.Else():
+                m.d.sync += [emitted.eq(so_far), after_short.eq(after_short & ~control.emit)]
             with m.If(last.all()):
                 m.d.sync += [row.eq(0), group_row.eq(0)]
             with m.Elif(last[:GROUP].all() & (job.resume | job.hold)):
-                m.d.sync += [row.eq(row + control.emit), group_row.eq(row + control.emit)]
+                m.d.sync += [row.eq(next_row), group_row.eq(next_row)]
             with m.Elif(last[:CHUNK].all()):
                 m.d.sync += row.eq(group_row)
             with m.Else():
-                m.d.sync += row.eq(row + control.emit)
+                m.d.sync += row.eq(next_row)
         return control
 
     def _pad(self, m: Module, words: stream.Interface) -> None:
         control, inside = words.p.tag.control, words.p.tag.inside
-        item: Any = Signal(self.o.payload.shape(), reset_less=True)
-        last = Signal(reset_less=True)
+        shape = data.StructLayout({"item": self.o.payload.shape(), "last": 1})
+        padded = new_stream(shape, name="padded")
+        sent = padded if self._config.compact else buffered(m, padded, name="item")
+        item = padded.p.item
+        values = (
+            Mux(inside[lane], value, Mux(lane < control.lanes, control.pad, 0))[:8]
+            for lane, value in enumerate(words.p.data)
+        )
         m.d.comb += [
-            words.ready.eq(~self.o.valid | self.o.ready),
-            self.o.payload.eq(item),
-            self.done.eq(fires(self.o) & last),
+            padded.valid.eq(words.valid),
+            words.ready.eq(padded.ready),
+            item.vector.data.eq(Cat(values)),
+            item.vector.swap.eq(control.swap),
+            item.vector.taps.eq(control.taps),
+            item.emit.eq(control.emit),
+            item.booking.eq(control.booking),
+            padded.p.last.eq(control.last),
+            self.o.valid.eq(sent.valid),
+            self.o.payload.eq(sent.p.item),
+            sent.ready.eq(self.o.ready),
+            self.done.eq(fires(sent) & sent.p.last),
         ]
-        with m.If(words.ready):
-            m.d.sync += [
-                self.o.valid.eq(words.valid),
-                item.vector.swap.eq(control.swap),
-                item.vector.taps.eq(control.taps),
-                item.emit.eq(control.emit),
-                item.booking.eq(control.booking),
-                last.eq(control.last),
-            ]
-            for lane in range(self._config.vector_bytes):
-                filler = Mux(lane < control.lanes, control.pad, 0)
-                m.d.sync += item.vector.data[lane].eq(Mux(inside[lane], words.p.data[lane], filler))

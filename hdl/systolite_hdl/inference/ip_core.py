@@ -6,6 +6,7 @@ from amaranth import ClockDomain, ClockSignal, Module, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
+from ..common.multiplier import Multiplier
 from ..config import Config
 from .core import Core
 
@@ -19,17 +20,19 @@ class IpCore(wiring.Component):
     m_axi: Any
     irq: Signal
 
-    def __init__(self, config: Config) -> None:
-        self._core = Core(config)
-        ports = {name: self._core.signature.members[name] for name in ("s_axi", "m_axi", "irq")}
+    def __init__(self, config: Config, *, multiplier: type[Multiplier] = Multiplier) -> None:
+        self._core = Core(config, multiplier=multiplier)
+        ports = {
+            name: port for name, port in self._core.signature.members.items() if name != "trace"
+        }
         super().__init__({"aclk": In(1), "aresetn": In(1)} | ports)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.domains.sync = ClockDomain(local=True)
         m.submodules.core = core = self._core
-        wiring.connect(m, wiring.flipped(self.s_axi), core.s_axi)
-        wiring.connect(m, wiring.flipped(self.m_axi), core.m_axi)
+        for name in filter(lambda name: "axi" in name, self.signature.members):
+            wiring.connect(m, wiring.flipped(getattr(self, name)), getattr(core, name))
         m.d.comb += [
             ClockSignal().eq(self.aclk),
             ResetSignal().eq(~self.aresetn),

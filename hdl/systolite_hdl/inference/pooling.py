@@ -4,13 +4,17 @@ from amaranth import Module, Mux, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from ..common.pipeline import delay
+
 
 class Pool(wiring.Component):
-    """Combines one column's ``new`` result with its ``old`` running value, with no delay.
+    """Combines one column's ``new`` result with its ``old`` running value.
 
     Pooling needs no datapath of its own. It is a depthwise pass whose weights are one, and this
     is all that tells the two kinds apart: max pooling keeps the larger value, and average
     pooling keeps the sum, which the activation unit then divides. ``first`` ignores ``old``.
+
+    ``o`` is a register, and ``input_cycles`` more come before the adder.
     """
 
     old: Signal
@@ -19,7 +23,8 @@ class Pool(wiring.Component):
     maximum: Signal
     o: Signal
 
-    def __init__(self, *, new_bits: int) -> None:
+    def __init__(self, *, new_bits: int, input_cycles: int) -> None:
+        self._input_cycles = input_cycles
         super().__init__(
             {
                 "old": In(signed(32)),
@@ -33,10 +38,17 @@ class Pool(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         # One adder serves both: for a maximum it gives old - new - 1, whose sign compares them.
+        compares = self.maximum & ~self.first
+        old, new, maximum = (
+            delay(m, value, self._input_cycles, name=name)
+            for name, value in (
+                ("running", Mux(self.first, 0, self.old)),
+                ("addend", Mux(compares, ~self.new, self.new)),
+                ("compares", compares),
+            )
+        )
         total = Signal(signed(33))
-        m.d.comb += total.eq(self.old + Mux(self.maximum, ~self.new, self.new))
-        with m.If(self.first | (self.maximum & (total < 0))):
-            m.d.comb += self.o.eq(self.new)
-        with m.Else():
-            m.d.comb += self.o.eq(Mux(self.maximum, self.old, total))
+        m.d.comb += total.eq(old + new)
+        joined = Mux(maximum, Mux(total < 0, ~new, old), total[:32].as_signed())
+        m.d.comb += self.o.eq(delay(m, joined, 1, name="joined"))
         return m

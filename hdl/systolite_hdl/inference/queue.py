@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..common.fifo import Fifo
-from ..common.pipeline import choose
+from ..common.pipeline import choose, fires
 from ..config import QUEUE_DEPTH, Config
 from ..encoding import layout, view
 from ..isa import INSTRUCTIONS, Opcode, Sync
@@ -32,10 +32,12 @@ def longest_layout(unit: Unit, config: Config) -> data.StructLayout:
 class InstructionQueue(wiring.Component):
     """Passes instructions on in order, but keeps each ``sync`` at its head until it is met.
 
-    That takes two cycles at the least, during which the unit goes on with what it already has.
+    That takes two cycles at the least, and any other instruction three, during which the unit goes
+    on with what it already has. ``i.ready`` and ``o.valid`` are registers.
     """
 
     SYNC_CYCLES = 2
+    ISSUE_CYCLES = 3
 
     i: stream.Interface
     o: stream.Interface
@@ -56,19 +58,18 @@ class InstructionQueue(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.fifo = fifo = Fifo(self._width, depth=QUEUE_DEPTH)
-        wiring.connect(m, wiring.flipped(self.i), fifo.i)
+        m.d.comb += [fifo.i.valid.eq(fires(self.i)), fifo.i.payload.eq(self.i.payload)]
+        m.d.sync += self.i.ready.eq(fifo.i.ready & ~fires(self.i))
 
         sync = view(Sync, self._config, fifo.o.payload)
         head_opcode = Signal(Opcode)
-        waiting = Signal()
-        met = Signal()
+        leaving = Signal()
         with m.If(fifo.o.valid):
             m.d.comb += head_opcode.eq(sync.opcode)
-        m.d.comb += [
-            waiting.eq(head_opcode == Opcode.SYNC),
-            self.o.valid.eq(fifo.o.valid & ~waiting),
-            self.o.payload.eq(fifo.o.payload),
-            fifo.o.ready.eq(met | (self.o.ready & ~waiting)),
+        m.d.comb += [self.o.payload.eq(fifo.o.payload), fifo.o.ready.eq(leaving)]
+        present, waiting = fifo.o.valid & ~leaving, sync.opcode == Opcode.SYNC
+        m.d.sync += [
+            self.o.valid.eq(present & ~waiting & ~fires(self.o)),
+            leaving.eq(fires(self.o) | (present & waiting & is_met(sync, self.completed))),
         ]
-        m.d.sync += met.eq(waiting & is_met(sync, self.completed) & ~met)
         return m

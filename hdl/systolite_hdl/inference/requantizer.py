@@ -17,12 +17,21 @@ SETTINGS = data.StructLayout(
 TABLE_WRITE = data.StructLayout({"enable": 1, "index": 8, "value": signed(8)})
 
 
-def rounding_offset(shift: Value, ties_down: Value) -> Value:
-    """What to add before a right shift by up to 32, so that it rounds to nearest."""
-    ones = Const(2**32 - 1, 32)
-    dropped = ~(ones << shift)[:32]
-    below_half = dropped >> 1
-    return Mux(ties_down, below_half, dropped ^ below_half)
+def shift_right_rounding(p: Any, name: str, *, ties_away: Any) -> None:
+    """Three stages that shift a value of the pipeline right by its ``right``, to nearest.
+
+    The stage before must have registered :func:`rounding`. Ties go up, or else away from 0.
+    """
+    value = getattr(p, name)
+    p.stage(**{name: value + p.below_half + (p.rounds & ~((value < 0) & ties_away))})
+    p.stage(**{name: getattr(p, name) >> p.right[:3]})
+    p.stage(**{name: getattr(p, name) >> Cat(0, 0, 0, p.right[3:])})
+
+
+def rounding(right: Value) -> dict[str, Value]:
+    """One less than half of what a right shift by up to 32 divides by, and whether it is any."""
+    dropped = ~(Const(2**32 - 1, 32) << right)[:32]
+    return {"below_half": dropped[1:], "rounds": right.any()}
 
 
 class Requantizer(wiring.Component):
@@ -37,7 +46,7 @@ class Requantizer(wiring.Component):
     high. The 32×32 multiply is four 16×16 ones, which every FPGA's DSP block can do.
     """
 
-    LATENCY = 11
+    LATENCY = 14
 
     advance: Signal
     value: Signal
@@ -63,7 +72,9 @@ class Requantizer(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         settings = {name: self.settings[name] for name in SETTINGS.members}
-        p = Pipeline(m, self.advance, multiplier=self.channel.multiplier, **settings)
+        channel = {name: self.channel[name] for name in CHANNEL.members}
+        p = Pipeline(m, self.advance, value=self.value, **channel, **settings)
+        p.stage()
         self._scale(p)
 
         # Anything beyond ten bits clamps the same way whatever the zero point.
@@ -88,13 +99,14 @@ class Requantizer(wiring.Component):
         return m
 
     def _scale(self, p: Any) -> None:
-        exponent = self.channel.exponent
+        exponent = p.exponent
         p.stage(
-            total=(self.value + self.channel.bias)[:32],
+            total=(p.value + p.bias)[:32],
             left=Mux(exponent < 0, 0, exponent[:5]),
             right=Mux(exponent < 0, (-exponent)[:6], 0),
         )
-        p.stage(total=(p.total << p.left)[:32])
+        p.stage(total=(p.total << p.left[:3])[:32])
+        p.stage(total=(p.total << Cat(0, 0, 0, p.left[3:]))[:32])
         x_low, x_high = p.total[:16], p.total[16:].as_signed()
         m_low, m_high = p.multiplier[:16], p.multiplier[16:]
         p.stage(
@@ -108,6 +120,5 @@ class Requantizer(wiring.Component):
             middle=p.low_high + p.high_low + (p.nudge << 14),
             outer=Cat(p.low_low[16:], p.high_high).as_signed(),
         )
-        p.stage(word=(p.outer + p.middle)[15:48].as_signed())
-        p.stage(word=p.word + rounding_offset(p.right, (p.word < 0) & ~p.round_once))
-        p.stage(word=p.word >> p.right)
+        p.stage(word=(p.outer + p.middle)[15:48].as_signed(), **rounding(p.right))
+        shift_right_rounding(p, "word", ties_away=~p.round_once)

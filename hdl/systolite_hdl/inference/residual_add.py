@@ -8,12 +8,13 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..common.buffer_reader import BufferReader
-from ..common.pipeline import Pipeline, choose, fires, registered
+from ..common.loops import Loops
+from ..common.pipeline import Pipeline, choose, fires
 from ..common.unified_buffer import buffer_read_port
 from ..config import Config
 from ..encoding import layout
 from ..isa import Add
-from .requantizer import rounding_offset
+from .requantizer import rounding, shift_right_rounding
 from .tensor_walk import tensor_walk
 
 SECOND_SCALE = data.StructLayout({"zero_point": signed(8), "multiplier": 31, "shift": 5})
@@ -24,10 +25,10 @@ class AddLane(wiring.Component):
 
     TensorFlow Lite scales the input with the larger step by exactly one half, so ``a`` is only
     shifted, and its zero point is left to the bias. ``b`` needs a 9×31 multiply and the usual
-    two roundings. ``scale`` must stay steady while values are in flight.
+    two roundings.
     """
 
-    LATENCY = 6
+    LATENCY = 7
 
     advance: Signal
     a: Signal
@@ -42,13 +43,12 @@ class AddLane(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         scale = self.scale
-        p = Pipeline(m, self.advance, a=self.a)
+        p = Pipeline(m, self.advance, a=self.a, multiplier=scale.multiplier, right=scale.shift)
         p.stage(b=self.b - scale.zero_point)
-        p.stage(low=p.b * scale.multiplier[:16], high=p.b * scale.multiplier[16:])
+        p.stage(low=p.b * p.multiplier[:16], high=p.b * p.multiplier[16:])
         # Twenty bits up and 31 down is 11 down.
-        p.stage(b=((p.high << 16) + p.low + (1 << 10))[11:40].as_signed())
-        p.stage(b=p.b + rounding_offset(scale.shift, p.b < 0))
-        p.stage(b=p.b >> scale.shift)
+        p.stage(b=((p.high << 16) + p.low + (1 << 10))[11:40].as_signed(), **rounding(p.right))
+        shift_right_rounding(p, "b", ties_away=1)
         p.stage(total=(p.a << 19) + p.b)
         assert p.depth == self.LATENCY
         m.d.comb += self.o.eq(p.total)
@@ -62,7 +62,7 @@ class ResidualAdd(wiring.Component):
     instruction must not be offered until the last sums of the one before have been taken.
     """
 
-    LATENCY = 2 + BufferReader.LATENCY + 2 + AddLane.LATENCY
+    LATENCY = Loops.LATENCY + BufferReader.LATENCY + 2 + AddLane.LATENCY
     """Cycles from taking an instruction to offering its first sums."""
 
     i: stream.Interface
@@ -81,8 +81,7 @@ class ResidualAdd(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        jobs = registered(m, self.i, name="job")  # The activation unit decides late in a cycle.
-        config, job = self._config, jobs.p
+        config, job = self._config, self.i.p
         tag = data.StructLayout({"second": 1, "final_slice": range(config.cols // config.lanes)})
         m.submodules.reader = reader = BufferReader(config, lanes=config.cols, tag=tag)
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
@@ -94,8 +93,8 @@ class ResidualAdd(wiring.Component):
         walk, final_channel = tensor_walk(m, config, job, tracks)
         second = Signal()
         m.d.comb += [
-            walk.i.valid.eq(jobs.valid),
-            jobs.ready.eq(walk.i.ready),
+            walk.i.valid.eq(self.i.valid),
+            self.i.ready.eq(walk.i.ready),
             reader.i.valid.eq(walk.o.valid),
             reader.i.p.address.eq(Mux(second, walk.o.p.at[1], walk.o.p.at[0])),
             reader.i.p.stop.eq(final_channel + 1),

@@ -8,10 +8,9 @@ from amaranth.lib.wiring import In, Out
 
 from ..common.bursts import read_port
 from ..common.fetcher import Fetcher
-from ..common.pipeline import choose
 from ..config import Config
 from ..encoding import WORD_BYTES, is_legal, view, word_count
-from ..isa import INSTRUCTIONS, Instruction, Opcode, Sync, Tag
+from ..isa import INSTRUCTIONS, Halt, Instruction, Interrupt, Opcode, Sync, Tag
 from ..operands import QUEUED_UNITS, Unit
 from .queue import InstructionQueue, completed_layout, is_met, longest_layout
 
@@ -29,7 +28,7 @@ class Sequencer(wiring.Component):
     """Runs the program from ``start`` to ``end``, once, on leaving reset.
 
     Instructions are dealt in order, each to its unit's queue (``load``, ``weights`` and so on),
-    and the sequencer waits only if that queue is full. One of ``n`` pieces takes ``n + 2``
+    and the sequencer waits only if that queue is full. One of ``n`` pieces takes ``n + 3``
     cycles. Each unit pulses its bit of ``retired`` on completing an instruction.
 
     A compact core has no queues: the sequencer waits until the unit takes the instruction, and
@@ -39,7 +38,7 @@ class Sequencer(wiring.Component):
     program ends without a ``halt``. ``pc`` is then the offset of the instruction at fault.
     """
 
-    DECODE_CYCLES = 2
+    DECODE_CYCLES = 3
 
     start: Signal
     end: Signal
@@ -100,17 +99,25 @@ class Sequencer(wiring.Component):
         opcode = Signal(Opcode)
         m.d.comb += opcode.eq(bits[:8])
 
-        target = Signal(Unit)
-        offering = Signal()
+        legal = Signal(len(INSTRUCTIONS), reset_less=True)  # At most one bit is set.
+        offers = Signal(len(QUEUED_UNITS))  # The same.
         deal = self._deal_directly if config.compact else self._deal_to_queues
-        ready = deal(m, bits, [offering & (target == unit) for unit in QUEUED_UNITS])
+        ready = deal(m, bits, list(offers))
         for unit in QUEUED_UNITS:
             with m.If(self.retired[unit.value]):
                 m.d.sync += self.completed[unit.value].eq(self.completed[unit.value] + 1)
 
         dealt = Signal()
+        m.d.sync += dealt.eq(0)
         unfinished = Signal(4 if config.compact else 10)  # More than all the units can hold.
         m.d.sync += unfinished.eq(unfinished + dealt - sum(self.retired))
+
+        m.d.sync += legal.eq(
+            Cat((opcode == form.opcode) & is_legal(form, config, bits) for form in INSTRUCTIONS)
+        )
+
+        def is_a(form: type[Instruction]) -> Value:
+            return legal[INSTRUCTIONS.index(form)]
 
         count = Signal(range(longest + 1))  # Pieces of this instruction taken so far.
         exhausted = Signal()
@@ -131,28 +138,31 @@ class Sequencer(wiring.Component):
                         m.next = "CHECK"
 
             with m.State("CHECK"):
+                m.next = "DECIDE"
+
+            with m.State("DECIDE"):
+                for is_form, form in zip(legal, INSTRUCTIONS, strict=True):
+                    unit = view(Sync, config, bits).unit if form is Sync else form.runs_on.value
+                    if form is Sync or form.runs_on is not Unit.SEQUENCER:
+                        with m.If(is_form):
+                            m.d.sync += offers.eq(1 << unit)
                 m.next = "ILLEGAL"
-                for form in INSTRUCTIONS:
-                    with m.If((opcode == form.opcode) & is_legal(form, config, bits)):
-                        unit = view(Sync, config, bits).unit if form is Sync else form.runs_on
-                        m.d.sync += target.eq(unit)
-                        m.next = "DEAL"
+                with m.If(legal.any()):
+                    m.next = "DEAL"
 
             with m.State("DEAL"):
                 finished = Signal()
-                with m.If(target != Unit.SEQUENCER):
-                    m.d.comb += [
-                        offering.eq(1),
-                        finished.eq(choose(target.as_value(), ready)),
-                        dealt.eq(finished & (opcode != Opcode.SYNC)),
-                    ]
-                with m.Elif(opcode == Opcode.HALT):
+                with m.If(offers.any()):
+                    m.d.comb += finished.eq((offers & Cat(ready)).any())
+                    with m.If(finished):
+                        m.d.sync += [offers.eq(0), dealt.eq(~is_a(Sync))]
+                with m.Elif(is_a(Halt)):
                     m.d.comb += self.halted.eq(unfinished == 0)
-                with m.Elif(opcode == Opcode.INTERRUPT):
+                with m.Elif(is_a(Interrupt)):
                     m.d.comb += [finished.eq(unfinished == 0), self.interrupt.eq(finished)]
                 with m.Else():
                     m.d.comb += finished.eq(1)
-                    with m.If(opcode == Opcode.TAG):
+                    with m.If(is_a(Tag)):
                         m.d.sync += self.tag.eq(view(Tag, config, bits).value)
                 with m.If(finished):
                     m.d.sync += [count.eq(0), self.pc.eq(self.pc + count * piece_bytes(config))]

@@ -10,7 +10,7 @@ from ..common.bursts import read_port
 from ..common.fetcher import Fetcher
 from ..common.fifo import Fifo
 from ..common.matrix_unit import weight_row
-from ..common.pipeline import fires
+from ..common.pipeline import fires, new_stream, piped, skid
 from ..config import QUEUE_DEPTH, Config
 from ..encoding import layout
 from ..isa import ReadWeights
@@ -19,7 +19,7 @@ from ..isa import ReadWeights
 class WeightFetcher(wiring.Component):
     """Runs ``read_weights``: fetches ahead of the array, and marks where each tile ends.
 
-    ``done`` pulses when all of an instruction's weights are in the FIFO.
+    ``done`` pulses when all of an instruction's weights have arrived.
     """
 
     i: stream.Interface
@@ -49,6 +49,11 @@ class WeightFetcher(wiring.Component):
         m.submodules.depths = depths = Fifo(len(self.i.p.depth), depth=ahead)
         wiring.connect(m, fetcher.memory, wiring.flipped(self.memory))
 
+        # The matrix unit is far away, and decides late in a cycle whether to take a row.
+        rows = new_stream(weight_row(config.cols), name="marked")
+        sent = rows if config.compact else skid(m, piped(m, rows, name="row"), name="sent")
+        wiring.connect(m, sent, wiring.flipped(self.o))
+
         row = Signal(range(config.rows + 1), init=1)
         m.d.comb += [
             self.i.ready.eq(fetcher.i.ready & depths.i.ready),
@@ -57,13 +62,13 @@ class WeightFetcher(wiring.Component):
             fetcher.i.p.length.eq(self.i.p.length),
             depths.i.valid.eq(fires(self.i)),
             depths.i.payload.eq(self.i.p.depth),
-            self.o.valid.eq(fetcher.o.valid),
-            self.o.p.data.eq(fetcher.o.p.data),
-            self.o.p.last.eq((row == depths.o.payload) | fetcher.o.p.last),
-            fetcher.o.ready.eq(self.o.ready),
-            depths.o.ready.eq(fires(self.o) & fetcher.o.p.last),
+            rows.valid.eq(fetcher.o.valid),
+            rows.p.data.eq(fetcher.o.p.data),
+            rows.p.last.eq((row == depths.o.payload) | fetcher.o.p.last),
+            fetcher.o.ready.eq(rows.ready),
+            depths.o.ready.eq(fires(rows) & fetcher.o.p.last),
             self.done.eq(fetcher.done),
         ]
-        with m.If(fires(self.o)):
-            m.d.sync += row.eq(Mux(self.o.p.last, 1, row + 1))
+        with m.If(fires(rows)):
+            m.d.sync += row.eq(Mux(rows.p.last, 1, row + 1))
         return m

@@ -1,7 +1,8 @@
 """Corrects the shapes that the converter leaves wrong in a model with a symbolic batch.
 
 It writes 1 for every batch axis that it cannot fix, even after ``SPACE_TO_BATCH_ND`` has
-multiplied that axis. The runtime works the shapes out again, and so must we.
+multiplied that axis. LiteRT works the shapes out again, and so must we. tflite-micro does not, and
+nor does it pad that operator's output with the zero point.
 """
 
 import dataclasses
@@ -15,10 +16,12 @@ from systolite.importers.tflite_file import ModelFile
 def with_true_batches(file: ModelFile) -> ModelFile:
     tensors = list(file.tensors)
     batches: dict[int, int] = {}  # For each tensor that was corrected.
+    pads = False
     for operator in file.operators:
         inputs = operator.inputs.tolist()
         batch = next((batches[number] for number in inputs if number in batches), 1)
-        if operator.op == "SPACE_TO_BATCH_ND" and len(inputs) > 1:
+        if operator.op == "SPACE_TO_BATCH_ND" and len(inputs) > 2:
+            pads |= bool(tensors[inputs[2]].data.any())
             data = tensors[inputs[1]].data[:8]
             batch *= math.prod(data[: data.size & ~3].view("<i4").tolist())
         if operator.op == "BATCH_TO_SPACE_ND" or not 1 < batch < 1 << 16:
@@ -28,4 +31,4 @@ def with_true_batches(file: ModelFile) -> ModelFile:
             if tensor.shape.size > 1 and tensor.shape[0] == 1:
                 shape = np.array([batch, *tensor.shape[1:]], np.int32)
                 tensors[number], batches[number] = dataclasses.replace(tensor, shape=shape), batch
-    return dataclasses.replace(file, tensors=tensors, corrected=bool(batches))
+    return dataclasses.replace(file, tensors=tensors, needs_litert=pads or bool(batches))

@@ -82,8 +82,8 @@ class ModelFile:
     operators: list[FileOperator]
     inputs: NDArray[np.int32]
     outputs: NDArray[np.int32]
-    corrected: bool = False
-    """Some shapes are not the file's, so LiteRT is the reference, not tflite-micro."""
+    needs_litert: bool = False
+    """tflite-micro takes the file but cannot run it rightly, so LiteRT is the reference."""
 
     def options(self, operator: FileOperator, kind: str) -> dict[str, Any]:
         """Every field of the operator's options, by its name in the schema's table ``kind``."""

@@ -11,12 +11,13 @@ from systolite_hdl.common.matrix_unit import MatrixUnit
 from systolite_hdl.config import QUEUE_DEPTH, Config
 from systolite_hdl.encoding import WORD_BYTES, word_count
 from systolite_hdl.inference.accumulators import REUSE_CYCLES
-from systolite_hdl.inference.activation import Activation, wide_bytes
+from systolite_hdl.inference.activation import Activation
 from systolite_hdl.inference.data_setup import DataSetup
 from systolite_hdl.inference.queue import InstructionQueue
 from systolite_hdl.inference.residual_add import ResidualAdd
 from systolite_hdl.inference.sequencer import Sequencer, piece_bytes
 from systolite_hdl.inference.serial_activation import SerialActivation
+from systolite_hdl.inference.slices import wide_bytes
 from systolite_hdl.operands import QUEUED_UNITS, Unit
 
 from ..machine import MEMORY_LATENCY, Hang, Timing

@@ -22,13 +22,15 @@ from filelock import FileLock, Timeout
 import systolite_hdl
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
+from systolite_hdl.inference.core import Core
 from systolite_hdl.tools import installed_version, python_script, run_tool
-from systolite_hdl.verilog import TOP, check_size, core_verilog
+from systolite_hdl.verilog import TOP, emit
 
 from .cxxrtl_split import split
 
 SIMULATORS = ("cxxrtl", "verilator")
 OLDEST_VERILATOR = (5, 0)
+MOST_CELLS = 64 * 64
 LIBRARY = "core.so"
 _HERE = Path(__file__).parent
 _JOBS = min(os.cpu_count() or 1, 4)
@@ -50,9 +52,13 @@ class Design:
 
 
 def core_design(config: Config) -> Design:
-    check_size(config)
+    if config.rows * config.cols > MOST_CELLS:
+        raise SystoliteError(
+            f"a {config.rows}x{config.cols} array is too large to simulate as RTL: the limit is "
+            f"{MOST_CELLS} cells (64x64). The `model` backend runs any size."
+        )
     return Design(
-        f"{config.rows}x{config.cols}", config, lambda: core_verilog(config), "harness.cc"
+        f"{config.rows}x{config.cols}", config, lambda: emit(Core(config), name=TOP), "harness.cc"
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from systolite_hdl.common.unified_buffer import READ_LATENCY
+from systolite_hdl.common.unified_buffer import read_latency
 
 from . import reference
 from .bench import Bench
@@ -30,7 +30,7 @@ class BufferReads(Sink):
             if not 0 <= address < len(self.contents):
                 bench.fail(f"{self.payload} is {span}, expected a span inside the buffer")
             word[lane] = self.contents[address]
-        bench.set_at(bench.cycle + READ_LATENCY, buffer_data=word.tobytes())
+        bench.set_at(bench.cycle + read_latency(bench.config), buffer_data=word.tobytes())
         return span
 
 

@@ -74,7 +74,7 @@ def _dense(node: Node) -> graph.Layer:
         # Older converters spread the rows over several axes without setting the option.
         node.require_output_shape((rows, channels))
     fields = _weighted_fields(node, x, weights.T, scales)
-    once = x.unsigned or node.scope.file.corrected  # LiteRT is then the reference.
+    once = x.unsigned or node.scope.file.needs_litert  # LiteRT is then the reference.
     return graph.Dense(**fields | {"scale": replace(fields["scale"], round_once=once)})
 
 

@@ -195,7 +195,7 @@ def _shuffle_blocks(node: Node) -> graph.Layer:
 
 @reads("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", inputs=3)
 def _shuffle_batch(node: Node) -> Iterator[graph.Layer]:
-    """Keras puts these around a dilated Conv1D. As in tflite-micro, int8 is padded with 0."""
+    """Keras puts these around a dilated Conv1D."""
     x, y, blocks = _input(node), node.output, node.integers(1, "block sizes")
     margins = np.reshape(node.integers(2, "margins", 2 * len(blocks)), (-1, 2)).tolist()
     gathers = node.operator.op == "BATCH_TO_SPACE_ND"
@@ -224,8 +224,7 @@ def _shuffle_batch(node: Node) -> Iterator[graph.Layer]:
     source, target = (x, whole) if gathers else (whole, y)
     if not gathers:
         widths = [(0, 0), *margins, (0, 0)]
-        value = y.zero_point if y.unsigned or node.scope.file.corrected else 0  # LiteRT's way.
-        yield recipes.pad(node.layer_fields(x, output=whole), widths, value)
+        yield recipes.pad(node.layer_fields(x, output=whole), widths, y.zero_point)
     piece = graph.Piece.between(source, target, views[source], views[target])
     yield graph.Rearrange(pieces=(piece,), **node.layer_fields(source, output=target))
     if gathers:

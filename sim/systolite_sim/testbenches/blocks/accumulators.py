@@ -46,22 +46,26 @@ async def totals_each_row(bench: Bench) -> None:
     bookings: list[Item] = [{"row": row, "first": 1} for row in range(rows)]
     for _ in range(120):
         row = random.choice([bookings[-random.between(1, 4)]["row"], random.between(0, rows - 1)])
+        recent = [booking["row"] for booking in bookings[1 - REUSE_CYCLES :]]
         bookings.append(
-            {"row": row} | {f: random.chance(0.3) for f in ("first", "last", "maximum")}
+            {"row": row, "waits": row in recent}
+            | {f: random.chance(0.3) for f in ("first", "last", "maximum")}
         )
     Array(bench, bookings)
     await bench.finish()
 
 
 @testbench(cycles=400)
-async def waits_only_for_a_row_in_flight(bench: Bench) -> None:
+async def waits_only_when_told_and_until_no_row_is_in_flight(bench: Bench) -> None:
     for rows in range(1, REUSE_CYCLES + 2):
         await bench.reset()
         passes = ({"first": 1}, {}, {"last": 1})
-        array = Array(bench, [{"row": row} | flags for flags in passes for row in range(rows)])
+        short = rows < REUSE_CYCLES
+        bookings = [{"row": r, "waits": short and not r} | f for f in passes for r in range(rows)]
+        array = Array(bench, bookings)
         array.bookings.items[-rows]["last"] = rows <= bench.arguments["fifo_rows"]
         await bench.finish()
-        each_pass = [1] * (rows - 1) + [max(REUSE_CYCLES, rows) - rows + 1]
+        each_pass = [1] * (rows - 1) + [REUSE_CYCLES if short else 1]
         array.bookings.check_gaps((each_pass * len(passes))[:-1])
 
 

@@ -7,11 +7,16 @@ from systolite_hdl.common.array import SystolicArray
 from ..bench import Bench, testbench
 
 DESIGN = SystolicArray
-VARIANTS = {"4x2": {"rows": 4, "cols": 2, "taps": 3}, "2x4": {"rows": 2, "cols": 4}}
-TILES = 20
+VARIANTS = {
+    "4x2": {"rows": 4, "cols": 2, "taps": 3},
+    "2x4": {"rows": 2, "cols": 4},
+    "tall-tiles": {"rows": 32, "cols": 2, "taps": 3},
+    "wide-tiles": {"rows": 2, "cols": 32, "taps": 2},
+}
+TILES = 6
 
 
-@testbench(cycles=300)
+@testbench(cycles=600)
 async def multiplies_while_the_next_tile_loads(bench: Bench) -> None:
     """Each tile takes ``2 * rows`` cycles: its weights shift in while the one before is in use."""
     random, rows, cols = bench.random, bench.arguments["rows"], bench.arguments["cols"]

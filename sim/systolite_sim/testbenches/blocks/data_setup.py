@@ -6,6 +6,7 @@ import numpy as np
 
 from systolite_hdl.config import Config
 from systolite_hdl.encoding import encode
+from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.inference.data_setup import DataSetup
 from systolite_hdl.isa import Matmul
 
@@ -24,14 +25,26 @@ VARIANTS = {
 }
 
 
-def items(job: Matmul, config: Config, buffer: Bytes) -> Iterator[Item]:
-    """Each vector of an instruction, and what the accumulators are to do with its sums."""
+def _wanted(job: Matmul) -> range:
+    inners = job.rows if job.downward else job.cols
+    return range(job.depth - 1, inners, 1 + job.skip) if job.depthwise else range(inners)
+
+
+def _sums(job: Matmul) -> int:
+    return (job.cols if job.downward else job.rows) * len(_wanted(job))
+
+
+def items(job: Matmul, config: Config, buffer: Bytes, before: int) -> Iterator[Item]:
+    """Each vector of an instruction, and what the accumulators are to do with its sums.
+
+    The tile ``before`` it gave that many sums.
+    """
     walk = walks.matmul(job, config)
     vectors: np.ndarray = np.full(walk.used.shape, job.pad)
     vectors[walk.used] = buffer.view(np.int8)[walk.addresses[walk.used]]
     vectors = np.pad(vectors, [(0, 0)] * 4 + [(0, config.vector_bytes - vectors.shape[-1])])
     _, tiles, outers, inners, _ = vectors.shape
-    wanted = range(job.depth - 1, inners, 1 + job.skip) if job.depthwise else range(inners)
+    wanted = _wanted(job)
     for group, tile, outer, inner in np.ndindex(job.groups, tiles, outers, inners):
         vector = {
             "data": vectors[group if job.depthwise else 0, tile, outer, inner],
@@ -48,6 +61,9 @@ def items(job: Matmul, config: Config, buffer: Bytes) -> Iterator[Item]:
             "last": tile == tiles - 1 and not job.hold,
             "maximum": job.maximum,
         }
+        previous = _sums(job) if group or tile else before
+        opens = outer == wanted.index(inner) == 0
+        booking["waits"] = opens and previous < REUSE_CYCLES and not booking["first"]
         yield {"vector": vector, "emit": 1, "booking": booking}
 
 
@@ -81,7 +97,8 @@ async def walks_and_pads_the_image(bench: Bench) -> None:
     jobs = [random_matmul(bench) for _ in range(12)]
     source = Source(bench, "i", [encode([job], config) for job in jobs])
     buffer = BufferReads(bench).contents
-    expected = [list(items(job, config, buffer)) for job in jobs]
+    sums = [REUSE_CYCLES, *map(_sums, jobs)]
+    expected = [list(items(job, config, buffer, n)) for job, n in zip(jobs, sums, strict=False)]
     ends = [item is each[-1] for each in expected for item in each]
     flat = [item for each in expected for item in each]
     sink = Sink(bench, "o", flat, then=lambda _: done.now(ends.pop(0)))
@@ -90,7 +107,8 @@ async def walks_and_pads_the_image(bench: Bench) -> None:
     await bench.finish()
     if bench.idle == bench.backpressure == "never" and not config.compact:
         bench.check("the latency", sink.cycles[0] - source.cycles[0], DataSetup.LATENCY)
-        sink.check_gaps(1)
+        if all(len(each) > 1 for each in expected):
+            sink.check_gaps(1)
 
 
 @testbench(cycles=1200)

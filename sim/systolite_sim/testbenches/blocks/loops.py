@@ -57,5 +57,5 @@ async def visits_every_point(bench: Bench) -> None:
     Source(bench, "i", jobs)
     sink = Sink(bench, "o", [point for job in jobs for point in points(job)])
     await bench.finish()
-    if bench.idle == bench.backpressure == "never":
+    if bench.idle == bench.backpressure == "never" and all(max(job["counts"]) > 1 for job in jobs):
         sink.check_gaps(1)

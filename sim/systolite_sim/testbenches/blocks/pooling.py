@@ -6,10 +6,10 @@ from ...golden.matrix import join
 from ..bench import Bench, testbench
 
 DESIGN = Pool
-VARIANTS = {"18-bit": {"new_bits": 18}}
+VARIANTS = {f"{n}-cycles": {"new_bits": 18, "input_cycles": n - 1} for n in (1, 2)}
 
 
-@testbench(cycles=1000)
+@testbench(cycles=1100)
 async def keeps_the_sum_or_the_larger(bench: Bench) -> None:
     random, bits = bench.random, bench.arguments["new_bits"]
     for _ in range(1000):
@@ -17,4 +17,6 @@ async def keeps_the_sum_or_the_larger(bench: Bench) -> None:
         first, maximum = random.chance(0.2), random.chance()
         bench.set(old=old, new=new, first=first, maximum=maximum)
         await bench.tick()
-        bench.expect(o=new if first else int(join(old, new, maximum=bool(maximum))))
+        joined = new if first else int(join(old, new, maximum=bool(maximum)))
+        bench.expect_at(bench.cycle + 1 + bench.arguments["input_cycles"], o=joined)
+    await bench.finish()

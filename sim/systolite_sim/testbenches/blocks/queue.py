@@ -47,19 +47,19 @@ async def holds_at_a_sync_until_its_count(bench: Bench) -> None:
         await bench.tick(20)
         bench.set(completed=[count if unit is on else 0 for unit in QUEUED_UNITS])
         sink.items.append(job)
-        bench.expect_at(bench.cycle + InstructionQueue.SYNC_CYCLES, o_valid=0)
-        bench.expect_at(bench.cycle + InstructionQueue.SYNC_CYCLES + 1, o_valid=1)
+        bench.expect_at(bench.cycle + InstructionQueue.SYNC_CYCLES + 1, o_valid=0)
+        bench.expect_at(bench.cycle + InstructionQueue.SYNC_CYCLES + 2, o_valid=1)
         await bench.finish()
 
 
-@testbench(cycles=200)
+@testbench(cycles=300)
 async def holds_its_depth(bench: Bench) -> None:
     jobs = [work(bench) for _ in range(2 * QUEUE_DEPTH)]
     source, sink = Source(bench, "i", jobs), Sink(bench, "o", jobs)
     sink.pause("always")
-    await bench.tick(QUEUE_DEPTH)
+    await bench.tick(2 * QUEUE_DEPTH)
     bench.check("the number of instructions taken", len(source.cycles), QUEUE_DEPTH)
     await bench.tick(10)
     sink.pause("never")
     await bench.finish()
-    sink.check_gaps(1)
+    sink.check_gaps(InstructionQueue.ISSUE_CYCLES)

@@ -1,6 +1,6 @@
 """The unified buffer: any alignment, its clients' priorities, and accesses out of range."""
 
-from systolite_hdl.common.unified_buffer import READ_LATENCY, UnifiedBuffer
+from systolite_hdl.common.unified_buffer import UnifiedBuffer, read_latency
 
 from .. import reference
 from ..bench import Bench, testbench
@@ -70,7 +70,9 @@ async def reads_see_earlier_writes(bench: Bench) -> None:
             # A byte that is written in the same cycle has no defined value.
             lanes = reference.lanes(granted[port]).items()
             word = {lane: contents.get(at) for lane, at in lanes if at not in written}
-            bench.expect_at(bench.cycle + READ_LATENCY, **{port.replace("request", "data"): word})
+            bench.expect_at(
+                bench.cycle + read_latency(bench.config), **{port.replace("request", "data"): word}
+            )
         contents |= written
     await bench.finish()
 
