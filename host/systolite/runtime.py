@@ -1,6 +1,7 @@
 """Takes a program through its steps on any machine, and accounts for the cycles."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -111,18 +112,26 @@ def layer_spans(program: Program, timings: Sequence[Timing]) -> dict[int, range]
     A layer starts no later than the one before it ends, so the spans may overlap.
     """
     spans: dict[int, range] = {}
+    for layer, turn in _turns(program, timings):
+        spans[layer] = range(spans.get(layer, turn).start, turn.stop)
+    return spans
+
+
+def _turns(program: Program, timings: Sequence[Timing]) -> list[tuple[int, range]]:
+    """Each ``tag``'s layer and cycles. Two layers that share strips take many turns each."""
+    turns: list[tuple[int, range]] = []
     elapsed = 0
     steps = [step for step in program.steps if isinstance(step, DeviceStep)]
     for step, timing in zip(steps, timings, strict=True):
         start, end, layer = 0, 0, None
         for layer, stop, array_done in _layer_ends(program.instructions(step), timing):
             end = max(end, stop)
-            spans[layer] = range(elapsed + start, elapsed + end)
+            turns.append((layer, range(elapsed + start, elapsed + end)))
             start = max(start, array_done)
         elapsed += timing.cycles
         if layer is not None:
-            spans[layer] = range(spans[layer].start, elapsed)
-    return spans
+            turns[-1] = (layer, range(turns[-1][1].start, elapsed))
+    return turns
 
 
 def _layer_ends(code: Sequence[isa.Instruction], timing: Timing) -> Iterator[tuple[int, int, int]]:
@@ -145,11 +154,14 @@ def _layer_ends(code: Sequence[isa.Instruction], timing: Timing) -> Iterator[tup
 
 def layer_results(program: Program, timings: Sequence[Timing]) -> list[LayerResult]:
     """Where layers overlap, the cycles go to the earlier, so that they add up to the total."""
-    spans = layer_spans(program, timings)
-    results, elapsed = [], 0
-    for number, layer in enumerate(program.layers):
-        end = -(-spans[number].stop // program.batch) if number in spans else elapsed
-        share = dataclasses.replace(layer, macs=layer.macs // program.batch)
-        results.append(LayerResult(**dataclasses.asdict(share), cycles=end - elapsed))
+    cycles: Counter[int] = Counter()
+    elapsed = 0
+    for number, turn in _turns(program, timings):
+        end = -(-turn.stop // program.batch)
+        cycles[number] += end - elapsed
         elapsed = end
-    return results
+    shares = (dataclasses.replace(each, macs=each.macs // program.batch) for each in program.layers)
+    return [
+        LayerResult(**dataclasses.asdict(share), cycles=cycles[number])
+        for number, share in enumerate(shares)
+    ]

@@ -1,7 +1,8 @@
-"""The compiler: fuse → fold → allocate → tile and lower → add tokens → encode."""
+"""The compiler: fuse → fold → cascade → allocate → tile and lower → add tokens → encode."""
 
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from systolite_hdl.errors import SystoliteError
 from ..graph import Graph, HostLayer, Reshape, Tensor
 from ..program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
 from .allocate import Allocation, allocate
+from .cascade import cascade
 from .emitter import Emitter
 from .fold import fold
 from .fuse import fuse_padding
@@ -110,6 +112,9 @@ def _fold_and_allocate(
     def stored(image: Image) -> Image:
         return dataclasses.replace(image, tensor=storage.get(image.tensor, image.tensor))
 
+    # A tensor that one layer alone reads, and that is no output, need not ever be whole.
+    readers = Counter(storage.get(t, t) for layer in graph.layers for t in layer.inputs)
+    passing = {t for t, n in readers.items() if n == 1 and t.initial is None} - set(graph.outputs)
     stages: list[_Segment | HostLayer] = []
     for _, group in itertools.groupby(
         enumerate(graph.layers), lambda n: isinstance(n[1], HostLayer)
@@ -128,6 +133,9 @@ def _fold_and_allocate(
                     for op in fold(number, layer, config)
                 )
         if operations:
+            operations = cascade(
+                operations, passing - set(allocate(operations, config).addresses), config
+            )
             stages.append(_Segment(operations, allocate(operations, config)))
     return stages
 

@@ -1,6 +1,9 @@
 """Turns a filter into ``read_weights``, ``matmul`` and ``activate`` for each of its blocks."""
 
+import functools
 import itertools
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite_hdl import isa
+from systolite_hdl.config import Config
+from systolite_hdl.errors import SystoliteError
 
 from . import tiling
 from .emitter import Box, Emitter, View, split
+from .mappings import mappings
 from .operations import Arithmetic, Filter, int8_parts
+from .passes import leftover_parts
 from .tiling import ceil_div
 
 
@@ -34,65 +41,139 @@ class _Axis:
 
 
 def lower_filter(op: Filter, emitter: Emitter) -> None:
-    passes = int8_parts(op.weights)
-    plan = tiling.choose(op, emitter, passes=len(passes))
-    tall, wide, depth, channels = op.weights.shape
-    slices = list(
-        itertools.product(
-            split(range(tall), plan.kernel_rows),
-            split(range(wide), plan.kernel_cols),
-            split(range(depth), plan.depth),
+    options = [
+        [(each, tiling.choose(each, emitter)) for each in mapping]
+        for mapping in mappings(op, emitter.config)
+    ]
+    for each, plan in min(options, key=lambda option: sum(plan.cycles for _, plan in option)):
+        if math.isinf(plan.cycles):
+            raise SystoliteError(
+                "even its smallest block overflows the buffer. Raise buffer_bytes."
+            )
+        _Lowering(each, emitter, plan).emit()
+
+
+class _Lowering:
+    """A block is what passes through the buffer at once, and a piece what one ``activate`` makes.
+
+    Both are boxes of the output. A part is a box of the kernel.
+    """
+
+    def __init__(self, op: Filter, emitter: Emitter, plan: tiling.Tiling) -> None:
+        self._op, self._emitter, self._plan = op, emitter, plan
+        self._passes = int8_parts(op.weights)
+        tall, wide, depth, _ = op.weights.shape
+        self._parts = list(
+            itertools.product(
+                split(range(tall), plan.kernel_rows),
+                split(range(wide), plan.kernel_cols),
+                split(range(depth), plan.depth),
+            )
         )
-    )
-    # Every block of pixels takes the same tiles, so they are laid out only once.
-    fetches: dict[tuple[Box, range, int], isa.ReadWeights] = {}
-    for block in itertools.product(
-        split(op.rows, plan.rows), split(op.cols, plan.cols), split(range(channels), plan.channels)
-    ):
-        for part in slices:
-            emitter.begin_block()
-            operands = _walk(op, emitter, block, part, plan.downward)
-            for turn, weights in enumerate(passes):
-                resume = (part, turn) != (slices[0], 0)
-                hold = (part, turn) != (slices[-1], len(passes) - 1)
-                matmul = isa.Matmul(**operands, resume=resume, hold=hold)
-                if (key := (part, block[2], turn)) not in fetches:
-                    some = weights[tuple(slice(r.start, r.stop) for r in (*part, block[2]))]
-                    data = _tiles(some, matmul, emitter.config.cols).tobytes()
-                    fetches[key] = isa.ReadWeights(
-                        memory=emitter.memory.constant(data), length=len(data), depth=matmul.depth
-                    )
-                emitter.emit(fetches[key])
-                emitter.emit(matmul)
-        box = (block[0], block[1], _moved(block[2], op.first_channels[1]))
-        with emitter.write(op.target, box) as view:
-            _records(op, emitter, block)
-            emit_activate(op, emitter, box, view, downward=plan.downward)
+        # Every block of pixels takes the same tiles, so they are found and laid out only once.
+        self._fetches: dict[tuple[object, ...], isa.ReadWeights] = {}
+        self._turns = functools.cache(self._find_turns)
+
+    def emit(self) -> None:
+        op, emitter, plan = self._op, self._emitter, self._plan
+        *earlier, final = self._parts
+        for block in itertools.product(
+            split(op.rows, plan.rows),
+            split(op.cols, plan.cols),
+            split(range(op.weights.shape[3]), plan.channels),
+        ):
+            for part in earlier:
+                self._multiply(self._read(block, part), block, part)
+            source = self._read(block, final)
+            with emitter.write(op.target, self._in_target(block)) as target:
+                for piece in [block] if earlier else self._pieces(block):
+                    self._multiply(source, piece, final)
+                    _records(op, emitter, piece)
+                    box = self._in_target(piece)
+                    emit_activate(op, emitter, box, target, downward=plan.downward)
+
+    def _in_target(self, block: Box) -> Box:
+        return block[0], block[1], _moved(block[2], self._op.first_channels[1])
+
+    def _read(self, block: Box, part: Box) -> View:
+        source, (down, across, channels) = self._op.sources[0], _reach(self._op, block, part)
+        self._emitter.begin_block()
+        box = (down.needs(source.shape[0]), across.needs(source.shape[1]), channels)
+        return self._emitter.read(source, box)
+
+    def _pieces(self, block: Box) -> Iterator[Box]:
+        """Each phase of a dilation is a piece, and so is each group that needs more passes."""
+        axis = 0 if self._plan.downward else 1
+        phases = tiling.phases(self._op, self._emitter.config, axis)
+        groups, runs = split(block[2], self._emitter.config.cols), []
+        for plain, some in itertools.groupby(
+            groups, lambda group: len(self._turns(self._parts[0], group)) == 1
+        ):
+            members = list(some)
+            runs += [range(members[0].start, members[-1].stop)] if plain else members
+        for phase, channels in itertools.product(range(min(phases, len(block[axis]))), runs):
+            line = block[axis][phase::phases]
+            yield (line, block[1], channels) if axis == 0 else (block[0], line, channels)
+
+    def _find_turns(self, part: Box, channels: range) -> list[tuple[int, Box]]:
+        """The passes that a part takes, each with the box of the kernel that it covers."""
+        turns, chunk = [(0, part)], self._emitter.config.rows
+        for turn, left in enumerate(self._passes[1:], start=1):
+            within = _cut(left, (*part, channels))
+            for box in leftover_parts(within, chunk=chunk, downward=self._plan.downward):
+                rows, cols, depth = (_moved(r, p.start) for r, p in zip(box, part, strict=True))
+                turns.append((turn, (rows, cols, depth)))
+        return turns
+
+    def _multiply(self, source: View, piece: Box, part: Box) -> None:
+        emitter, turns = self._emitter, self._turns(part, piece[2])
+        for number, (turn, box) in enumerate(turns):
+            matmul = isa.Matmul(
+                **_walk(self._op, emitter.config, source, piece, box, self._plan.downward),
+                resume=number > 0 or part != self._parts[0],
+                hold=number < len(turns) - 1 or part != self._parts[-1],
+            )
+            if (key := (turn, box, piece[2], matmul.depth, matmul.tiles)) not in self._fetches:
+                weights = _cut(self._passes[turn], (*box, piece[2]))
+                data = _tiles(weights, matmul, emitter.config.cols).tobytes()
+                self._fetches[key] = isa.ReadWeights(
+                    memory=emitter.memory.constant(data), length=len(data), depth=matmul.depth
+                )
+            emitter.emit(self._fetches[key])
+            emitter.emit(matmul)
+
+
+def _cut(weights: NDArray[np.int8], box: tuple[range, ...]) -> NDArray[np.int8]:
+    return weights[tuple(slice(axis.start, axis.stop) for axis in box)]
 
 
 def _moved(channels: range, by: int) -> range:
     return range(channels.start + by, channels.stop + by)
 
 
-def _walk(op: Filter, emitter: Emitter, block: Box, part: Box, downward: bool) -> dict[str, Any]:
-    """Brings a block's input into the buffer, and gives the ``matmul`` operands that walk it."""
-    config, window, source = emitter.config, op.window, op.sources[0]
-    axes = [
+def _reach(op: Filter, block: Box, part: Box) -> tuple[_Axis, _Axis, range]:
+    """What a block reads of the source: down, across, and which channels."""
+    window = op.window
+    down, across = (
         _Axis(
             block[n].start * window.stride[n]
             - window.padding[n]
             + part[n].start * window.dilation[n],
             len(block[n]),
-            window.stride[n],
+            window.stride[n] * block[n].step,
             len(part[n]),
             window.dilation[n],
         )
         for n in range(2)
-    ]
-    channels = _moved(block[2] if op.depthwise else part[2], op.first_channels[0])
-    view = emitter.read(
-        source, (axes[0].needs(source.shape[0]), axes[1].needs(source.shape[1]), channels)
     )
+    return down, across, _moved(block[2] if op.depthwise else part[2], op.first_channels[0])
+
+
+def _walk(
+    op: Filter, config: Config, view: View, block: Box, part: Box, downward: bool
+) -> dict[str, Any]:
+    """The ``matmul`` operands that walk a block's input."""
+    *axes, channels = _reach(op, block, part)
     y, x, channel = view.offsets(axes[0].start, axes[1].start, channels.start)
     operands = {
         "address": view.address,
@@ -113,12 +194,14 @@ def _walk(op: Filter, emitter: Emitter, block: Box, part: Box, downward: bool) -
     if op.depthwise:
         inner = 0 if downward else 1
         axis = axes[inner]
-        passes = ceil_div(axis.taps, tiling.filter_taps(op, config, inner))
+        slides = axis.stride in (axis.dilation, 2 * axis.dilation) and not op.maximum
+        passes = ceil_div(axis.taps, config.taps if slides else 1)
         taps = operands["depth"] = ceil_div(axis.taps, passes)
         if taps > 1:
-            kernel[inner] = (passes, taps)
-            sweep[inner] = ((axis.outputs - 1) * axis.stride + taps, 1)
-            operands["skip"] = axis.stride == 2
+            hop = axis.stride // axis.dilation
+            kernel[inner] = (passes, taps * axis.dilation)
+            sweep[inner] = ((axis.outputs - 1) * hop + taps, axis.dilation)
+            operands["skip"] = hop == 2
     else:
         # A kernel row is one run of bytes, so few channels still fill the array's rows.
         run = len(channels)
@@ -175,9 +258,9 @@ def emit_activate(
             address=view.corner(block),
             channels=len(block[2]),
             outer=len(block[outer]),
-            outer_step=view.steps[outer] if len(block[outer]) > 1 else 0,
+            outer_step=view.steps[outer] * block[outer].step if len(block[outer]) > 1 else 0,
             inner=len(block[inner]),
-            inner_step=view.steps[inner] if len(block[inner]) > 1 else 0,
+            inner_step=view.steps[inner] * block[inner].step if len(block[inner]) > 1 else 0,
             zero_point=op.zero_point,
             low=op.clamp[0],
             high=op.clamp[1],

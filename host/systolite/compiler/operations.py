@@ -69,6 +69,11 @@ class Filter(Arithmetic):
     first_channels: tuple[int, int] = (0, 0)
     """The channels of the source and of the target at which those of the weights start."""
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it makes all of its target."""
+        return (len(self.rows), len(self.cols), self.weights.shape[3]) == self.target.shape
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Product(Arithmetic):

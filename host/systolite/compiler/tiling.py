@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from systolite_hdl.config import Config
-from systolite_hdl.errors import SystoliteError
+from systolite_hdl.inference.accumulators import REUSE_CYCLES
+from systolite_hdl.isa import CHANNEL_ROWS
 
 from .emitter import Emitter
-from .operations import Filter
+from .operations import Filter, int8_parts
+from .passes import leftover_share
 
 BLOCK_CYCLES = 30
 """Roughly what a block's instructions cost to fetch and deal out."""
@@ -30,29 +32,31 @@ class Tiling:
     """Input channels."""
     downward: bool
     """Whether the innermost loop runs down the image."""
+    cycles: float
+    """Roughly, and infinite if nothing fits."""
 
 
 def ceil_div(a: Any, b: Any) -> Any:
     return -(-a // b)
 
 
-def filter_taps(op: Filter, config: Config, axis: int) -> int:
-    """How many of a depthwise kernel's taps along the innermost loop one pass can apply."""
+def phases(op: Filter, config: Config, axis: int) -> int:
+    """Sweeps into which a dilated depthwise filter is cut, so that its taps are neighbours."""
     window = op.window
-    simple = not op.maximum and window.dilation[axis] == 1 and window.stride[axis] <= 2
-    return min(config.taps, window.kernel[axis]) if simple else 1
+    slides = op.depthwise and not op.maximum and window.stride[axis] == 1 < window.kernel[axis]
+    return window.dilation[axis] if slides else 1
 
 
-def choose(op: Filter, emitter: Emitter, *, passes: int) -> Tiling:
-    """``passes`` is how many times each slice goes through the array."""
+def choose(op: Filter, emitter: Emitter) -> Tiling:
     config = emitter.config
+    passes = 1 + leftover_share(int8_parts(op.weights), rows=config.rows, cols=config.cols)
     tall, wide, depth, channels = op.weights.shape
     reads, writes = emitter.is_staged(op.sources[0]), emitter.is_staged(op.target)
     most = config.most_turns
     options = [
         _even_shares(len(op.rows), min(config.accumulator_rows, most)),
         _even_shares(len(op.cols), min(config.accumulator_rows, most)),
-        _halvings(channels, config.cols, wanted=reads or writes or passes > 1 or channels > most),
+        _halvings(channels, config.cols, wanted=reads or writes or channels > most),
         _halvings(tall, 1, wanted=reads or tall > most),
         _halvings(wide, 1, wanted=reads or wide > most),
         _halvings(depth, config.rows, wanted=reads or wide * depth > most),
@@ -60,11 +64,9 @@ def choose(op: Filter, emitter: Emitter, *, passes: int) -> Tiling:
     ]
     grid = np.meshgrid(*options, indexing="ij", sparse=True)
     cycles = _price(op, emitter, passes, *(axis.astype(np.float64) for axis in grid))
-    if np.isinf(cycles.min()):
-        raise SystoliteError("even its smallest block overflows the buffer. Raise buffer_bytes.")
     best = np.unravel_index(cycles.argmin(), cycles.shape)
     *sizes, downward = (choices[n] for choices, n in zip(options, best, strict=True))
-    return Tiling(*sizes, downward=bool(downward))
+    return Tiling(*sizes, downward=bool(downward), cycles=float(cycles[best]))
 
 
 def _even_shares(whole: int, most: int) -> list[int]:
@@ -80,8 +82,8 @@ def _halvings(whole: int, unit: int, *, wanted: bool) -> list[int]:
     return sizes
 
 
-def _price(op: Filter, emitter: Emitter, passes: int, *choice: Any) -> Any:
-    """Rough cycles for each choice: the busiest of array and bus, or infinity if it cannot fit."""
+def _price(op: Filter, emitter: Emitter, passes: float, *choice: Any) -> Any:
+    """Rough cycles for each choice: those of the busiest unit, or infinity if it cannot fit."""
     config, window = emitter.config, op.window
     rows, cols, channels, kernel_rows, kernel_cols, depth, downward = choice
     source = op.sources[0]
@@ -91,16 +93,22 @@ def _price(op: Filter, emitter: Emitter, passes: int, *choice: Any) -> Any:
     slices = slices * ceil_div(op.weights.shape[2], depth)
     groups, pixels = ceil_div(channels, config.cols), rows * cols
 
+    wait = np.where(pixels < REUSE_CYCLES, REUSE_CYCLES - 1, 0)
+
     if op.depthwise:
         costs, sweeps = [], []
         for axis, along, across, kernel, other in (
             (1, cols, rows, kernel_cols, kernel_rows),
             (0, rows, cols, kernel_rows, kernel_cols),
         ):
-            taps = filter_taps(op, config, axis)
-            sweep = (along - 1) * window.stride[axis] + taps if taps > 1 else along
+            lines = np.where(slices > 1, 1, np.minimum(phases(op, config, axis), along))
+            hop = window.stride[axis] * np.where(slices > 1, 1, phases(op, config, axis))
+            hop = hop / window.dilation[axis]
+            slides = np.isin(hop, (1, 2)) & (not op.maximum)
+            taps = np.where(slides, np.minimum(config.taps, kernel), 1)
+            sweep = np.where(taps > 1, (along - lines) * hop + lines * taps, along)
             sweeps.append(sweep)
-            costs.append(other * ceil_div(kernel, taps) * np.maximum(sweep * across, 4))
+            costs.append(other * ceil_div(kernel, taps) * (sweep * across + wait))
         array = groups * np.where(downward, costs[1], costs[0])
         weights = groups * kernel_rows * kernel_cols
         turns = np.where(downward, sweeps[1], sweeps[0])
@@ -111,9 +119,10 @@ def _price(op: Filter, emitter: Emitter, passes: int, *choice: Any) -> Any:
         turns = chunks = ceil_div(np.where(packed, kernel_cols, 1) * depth, config.rows)
         weights = groups * kernel_rows * kernel_cols * depth
         tiles = groups * kernel_rows * chunks * np.where(packed, 1, kernel_cols)
-        array = np.maximum(tiles * np.maximum(pixels, 4), weights)
+        array = np.maximum(tiles * (pixels + wait), weights)
     array = passes * array
-    bus = passes * weights * config.cols / config.bus_bytes
+    bus = (passes * weights + groups * CHANNEL_ROWS / slices) * config.cols / config.bus_bytes
+    activation = pixels * ceil_div(channels, config.lanes) + groups * CHANNEL_ROWS
 
     staged: Any = 0
     if emitter.is_staged(source):
@@ -135,12 +144,19 @@ def _price(op: Filter, emitter: Emitter, passes: int, *choice: Any) -> Any:
         staged = staged + written
         runs = np.where(channels < op.target.shape[2], pixels, rows * (op.target.shape[1] > 1))
         store = written / config.bus_bytes + RUN_CYCLES * runs
+        array = array + written / config.bus_bytes / slices
+        # A store takes data setup's port, and the result FIFO lasts only so long.
+        covered = config.result_fifo_rows * config.cols // config.lanes
+        activation = activation + np.maximum(written / config.bus_bytes - covered, 0)
 
-    fits = pixels * np.where(slices * passes > 1, groups, 1) <= config.accumulator_rows
+    fits = pixels * np.where(slices > 1, groups, 1) <= config.accumulator_rows
     fits = fits & (staged <= emitter.staging_bytes)
     for count in (groups, turns, kernel_rows, kernel_cols):
         fits = fits & (count <= config.most_turns)
-    block = np.maximum(slices * np.maximum(array, bus), store) + slices * BLOCK_CYCLES
+    block = (
+        np.maximum(slices * np.maximum(array, bus), np.maximum(store, activation))
+        + slices * BLOCK_CYCLES
+    )
     # Where the array is the limit anyway, less traffic and whole rows are still worth a little.
     block = block + 0.05 * (slices * bus + store) + 0.1 * rows * (cols < len(op.cols))
     return np.where(fits, blocks * block, np.inf)
