@@ -12,8 +12,8 @@ EXAMPLE := examples/fashion/model.tflite --input examples/fashion/input.npy
 TOOLS ?= $(if $(word 2,$(CURDIR)),$(HOME)/.cache/systolite/tools,$(CURDIR)/.tools)
 export PATH := $(TOOLS)/bin:$(PATH)
 
-.PHONY: demo test lint sim waves bench bench-build bench-fpga bench-zoo bench-pytorch bench-keras \
-	synth formal docs simulator clean
+.PHONY: demo test lint sim waves bench bench-tiny bench-sim bench-scale bench-build bench-fpga \
+	bench-zoo bench-pytorch bench-keras synth formal docs simulator clean
 
 ## demo: run the example classifier on the RTL
 demo: .venv/with-base
@@ -43,20 +43,31 @@ waves: .venv/with-base
 	@command -v gtkwave >/dev/null || { echo "Install GTKWave, then open build/example.gtkw." >&2; exit 2; }
 	gtkwave build/example.gtkw
 
-## bench: MLPerf Tiny on the RTL, beside Vela; MODELS= may be a clone of mlcommons/tiny
-bench: .venv/with-bench .venv/with-test
+## bench: the next three, and bench-zoo if ZOO is there
+bench: bench-tiny bench-sim $(if $(wildcard $(ZOO)),bench-zoo) bench-scale
+
+## bench-tiny: MLPerf Tiny on the RTL, beside Vela; MODELS= may be a clone of mlcommons/tiny
+bench-tiny: .venv/with-bench .venv/with-test
 	$(BIN)/python bench/mlperf_tiny.py "$(MODELS)" -o build/bench.csv
+
+## bench-sim: the simulators' speed on the core and on a bare array
+bench-sim: .venv/with-bench .venv/with-test
+	$(BIN)/python bench/simulation.py "$(MODELS)"
+
+## bench-scale: tpuv1's export and roofline, and resnet8 on 32x32 and 64x64
+bench-scale: .venv/with-bench .venv/with-test
+	$(BIN)/python bench/scale.py "$(MODELS)"
 
 ## bench-build: the time and memory that a simulator's first build takes
 bench-build: .venv/with-bench
 	$(BIN)/python bench/first_build.py --config $(CONFIG)
 
 ## bench-fpga: a bitstream for every board, and each one's latency; BOARDS= chooses
-bench-fpga: .venv/with-fpga .venv/with-test
+bench-fpga: .venv/with-fpga .venv/with-bench .venv/with-test
 	$(BIN)/python bench/fpga.py "$(MODELS)" $(BOARDS) -o build
 
-## bench-zoo: every model of a folder, on the numpy model and on the RTL
-bench-zoo: .venv/with-test
+## bench-zoo: every model of a folder, on the numpy model and on the RTL, beside Vela
+bench-zoo: .venv/with-bench .venv/with-test
 	$(BIN)/python bench/zoo.py "$(ZOO)"
 
 ## bench-pytorch: timm's ResNet-18, exported, quantised on PICTURES and run on the RTL
@@ -74,7 +85,7 @@ bench-keras: .venv/with-keras
 	$(BIN)/systolite run build/keras/model.tflite --input build/keras/input.npy \
 		--labels build/keras/labels.npy --check
 
-## synth: place and route the 8x8 core for an ECP5-85F, and fail below 75 MHz
+## synth: place and route the 8x8 core for an ECP5-85F, and fail below 100 MHz
 synth: .venv/with-fpga
 	$(BIN)/systolite build --board ulx3s-85f $(if $(SEED),--seed $(SEED))
 

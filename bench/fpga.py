@@ -58,8 +58,8 @@ def measure(board: Board, models: Path, folder: Path) -> list[tuple[object, ...]
         built = systolite.build(board.name, folder / board.name, progress=progress)
     size = f"{board.config.rows}×{board.config.cols}"
     chip = [f"`{board.name}`", size, f"{built.luts:,}", built.dsps, built.brams]
-    chip += [f"{built.fmax_mhz:.1f}", f"{built.clock_mhz:g}"]
-    names = {"icebreaker": [], "ulx3s-85f": list(MODELS)}.get(board.name, ["kws"])
+    chip += [f"{built.fmax_mhz:.1f}", f"{built.clock_mhz:g}", board.seed]
+    names = list(MODELS) if "85f" in board.name else [] if board.config.compact else ["kws"]
     paths = {name: find_model(models, name) for name in names} or {"example": EXAMPLE}
     rows = []
     for name, path in paths.items():
@@ -83,7 +83,7 @@ def main() -> None:
             rows += measure(board, args.models, args.folder)
     except systolite.SystoliteError as error:
         parser.exit(2, f"error: {error}\n")
-    chip = "Board | Array | LUTs | DSPs | Block RAMs | Fmax, MHz | Clock, MHz"
+    chip = "Board | Array | LUTs | DSPs | Block RAMs | Fmax, MHz | Clock, MHz | Seed"
     print(table(f"{chip} | Model | Cycles | Core, ms | With serial, ms", rows))
 
 

@@ -39,8 +39,8 @@ module proof (
 
   (* hierconn *) wire [4:0] \dut.left ;
   (* hierconn *) wire [23:0] \dut.request ;
-  (* hierconn *) wire \dut.chosen ;
-  initial assume (\dut.left == 0 && !\dut.chosen );  // As after a reset.
+  (* hierconn *) wire \dut.chosen , \dut.sending ;
+  initial assume (\dut.left == 0 && !\dut.chosen && !\dut.sending );  // As after a reset.
   always @* begin
     assume (well_formed(readers_0_request_payload) && well_formed(readers_1_request_payload));
     assume (well_formed(writer_request_payload[23:0]));
@@ -50,7 +50,7 @@ module proof (
     if (new_beat) assert (owed_before != 0 && axi_wlast == (owed == 0));
 
     // For induction.
-    assert (\dut.left == owed);
+    assert (\dut.left == owed && \dut.sending == (owed != 0));
     if (\dut.chosen ) assert (well_formed(\dut.request ));
   end
 endmodule

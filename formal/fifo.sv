@@ -38,9 +38,10 @@ module proof #(parameter DEPTH = 4, LATENCY = 2) (
 
   // For induction: where inside the watched item is.
   (* hierconn *) wire [BITS:0] \dut.head , \dut.tail ;
-  (* hierconn *) wire \dut.fetched ;
+  (* hierconn *) wire \dut.fetched , \dut.full , \dut.empty ;
   (* hierconn *) wire [1:0] \dut.sram_read_data ;
   initial assume (\dut.head == 0 && \dut.tail == 0 && !\dut.fetched );  // As after a reset.
+  initial assume (!\dut.full && \dut.empty );
   wire [1:0] words[0:DEPTH-1];
   `include "words.svh"
   wire [BITS:0] stored = \dut.tail - \dut.head ;
@@ -49,6 +50,7 @@ module proof #(parameter DEPTH = 4, LATENCY = 2) (
 
   always @* begin
     assert (stored <= DEPTH && count == stored + in_registers);
+    assert (\dut.full == (stored == DEPTH) && \dut.empty == (stored == 0));
     if (watching) begin
       assert (ahead < count);
       if (ahead >= in_registers) assert (words[slot] == watched);

@@ -19,12 +19,12 @@ module proof #(parameter PRODUCT_CYCLES = 0) (
     if (weight[7]) product = product - (a_in <<< 7);
   end
 
-  reg [15:0] last_product = 0;
-  wire signed [15:0] addend = PRODUCT_CYCLES ? last_product : product;
+  reg [15:0] last_product = 0, older_product = 0;
+  wire signed [15:0] addend = PRODUCT_CYCLES ? older_product : product;
   reg started = 0;
   always @(posedge clk) begin
     started <= 1;
-    last_product <= product;
+    {older_product, last_product} <= {last_product, product};
     if (shift_in) shadow <= weight_in;
     if (swap_in) weight <= shadow;
     if (started) begin

@@ -21,6 +21,7 @@ from typing import Any
 from amaranth import Module, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+
 from systolite_hdl.common.pe import ProcessingElement
 from systolite_hdl.config import Config
 from systolite_hdl.hierarchy import ports_of
@@ -63,7 +64,7 @@ PROOFS = {
         properties="fifo.sv",
         module="common.fifo",
         design=lambda m: m.Fifo(2, depth=4),
-        bug=("(head ^ tail) != self._depth", "1"),
+        bug=("eq(~full)", "eq(1)"),
         parameters={"DEPTH": 4, "LATENCY": 2},
     ),
     "deep_fifo": Proof(
@@ -84,10 +85,10 @@ PROOFS = {
     "pipelined_pe": Proof(
         properties="pe.sv",
         module="common.pe",
-        design=lambda m: m.ProcessingElement(sum_bits=19, product_cycles=1),
-        bug=("delay(m, term,", "delay(m, term[:15].as_signed(),"),
-        parameters={"PRODUCT_CYCLES": 1},
-        steps=7,
+        design=lambda m: m.ProcessingElement(sum_bits=19, product_cycles=2),
+        bug=("delay(m, t,", "delay(m, t[:15].as_signed(),"),
+        parameters={"PRODUCT_CYCLES": 2},
+        steps=8,
     ),
     "lut_multiplier": Proof(
         properties="multiplier.sv",

@@ -151,8 +151,8 @@ class Config:
 
     @property
     def product_cycles(self) -> int:
-        """Registers after each cell's multiplier. A fast clock needs one, as DSPs lie far apart."""
-        return 0 if self.compact else 1
+        """Registers around each cell's multiplier: one on each side, as DSPs lie far apart."""
+        return 0 if self.compact else 2
 
     @property
     def size_bits(self) -> int:

@@ -1,6 +1,7 @@
 """Compiling, running and checking models."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -15,11 +16,12 @@ from .board.machine import BoardMachine
 from .comparison import Check, Execute, compare
 from .compiler import compile_graph
 from .compiler.batch import batched
+from .crew import Crew
 from .files import read_file
 from .graph import Graph
 from .importers import read_model
 from .input_files import PixelScaling, Samples, read_samples
-from .program import MAGIC, DeviceStep, Program, TensorInfo
+from .program import MAGIC, MOST_MEMORY, DeviceStep, Program, TensorInfo
 from .runtime import Result, Runner, layer_results
 from .samples import Inputs, stack_samples
 from .waves import Waves
@@ -103,28 +105,40 @@ def run(
         stacks = stack_samples(
             tensors, None if inputs is None else read_inputs(inputs, tensors, scaling).arrays
         )
-        count, first = len(stacks[0]), 0
+        count, done = len(stacks[0]), 0
+        firsts = range(0, count, program.batch)
+        crew = Crew(_cores(program, backend, len(firsts)) if waves is None else 1)
 
         def running(text: str) -> None:
-            progress(f"Running: sample {first + 1} of {count}, {text}")
+            crew.check()
+            progress(f"Running: sample {min(done + 1, count)} of {count}, {text}")
 
-        if waves:
-            waves.check(program)
-        machine = opened.machine(program, building=progress, running=running, waves=bool(waves))
-        runner, rows, cycles = Runner(program, machine), [], []
-        for first in range(0, count, program.batch):
+        def take(runner: Runner, first: int) -> tuple[list[NDArray], int]:
+            nonlocal done
             running("starting")
             if reset_every and first % reset_every == 0:
                 runner.reset()
             # The last sample fills up a batch that is short.
-            some = [
-                stack.take(range(first, first + program.batch), 0, mode="clip") for stack in stacks
-            ]
-            rows.append(waves.record(runner, some) if waves and not first else runner.run(some))
-            cycles += [-(-sum(t.cycles for t in runner.timings) // program.batch)] * program.batch
+            some = [s.take(range(first, first + program.batch), 0, mode="clip") for s in stacks]
+            row = waves.record(runner, some) if waves and not first else runner.run(some)
+            done += program.batch
+            return row, -(-sum(timing.cycles for timing in runner.timings) // program.batch)
 
+        if waves:
+            waves.check(program)
+        runners = [
+            Runner(
+                program,
+                opened.machine(program, building=progress, running=running, waves=bool(waves)),
+            )
+            for _ in range(crew.size)
+        ]
+        rows, shares = zip(*crew.map(take, runners, firsts), strict=True)
+
+    runner = max(runners, key=lambda each: len(each.timings))
+    cycles = [share for share in shares for _ in range(program.batch)]
     timings = runner.timings
-    if isinstance(machine, BoardMachine):
+    if isinstance(machine := runner.machine, BoardMachine):
         steps = [step for step in program.steps if isinstance(step, DeviceStep)]
         timings = [machine.estimate(step.start, step.end) for step in steps]
     counters: dict[str, int] = {}
@@ -144,6 +158,13 @@ def run(
         layers=layer_results(program, timings),
         counters=counters,
     )
+
+
+def _cores(program: Program, backend: str, batches: int) -> int:
+    """Simulators to run side by side. Each has its own memory, so state would not carry over."""
+    if backend != "rtl" or program.state_bytes:
+        return 1
+    return min(os.cpu_count() or 1, batches, MOST_MEMORY // program.memory_bytes)
 
 
 def check(

@@ -60,8 +60,11 @@ def build(
     core = usual.config if config is None else Config.parse(config)
     if core.weight_port:
         raise SystoliteError("a board has one memory port, so its core cannot have weight_port.")
-    alike = (b for b in BOARDS.values() if (b.platform, b.config) == (usual.platform, core))
-    usual = dataclasses.replace(next(alike, usual), name=usual.name)
+    for listed in (usual, *BOARDS.values()):  # A bare size stands for the listed core of that size.
+        size = Config(rows=listed.config.rows, cols=listed.config.cols)
+        if listed.platform == usual.platform and core in (listed.config, size):
+            usual, core = dataclasses.replace(listed, name=usual.name), listed.config
+            break
     most_kib = min(1 << core.memory_bits, PAGE_BYTES << HEADER["page"].width) >> 10
     if memory_kib is None:
         memory_kib = min(usual.memory_bytes >> 10, most_kib)

@@ -53,6 +53,7 @@ class Waves:
         cycles = range(sys.maxsize)
         if self.layer is not None or self.cycles is not None:
             runner.run(sample)  # Every run has the same timing, so this shows where things lie.
+            runner.reset()
             total = sum(timing.cycles for timing in runner.timings)
             spans = layer_spans(runner.program, runner.timings)
             cycles = self.cycles or spans[self._layer_number(runner.program)]
@@ -66,7 +67,7 @@ class Waves:
         return outputs
 
     def _layer_number(self, program: Program) -> int:
-        on_core = program.tagged_layers()
+        on_core = dict.fromkeys(program.tagged_layers())
         for number in on_core:
             if str(self.layer) in (str(number), program.layers[number].name):
                 return number

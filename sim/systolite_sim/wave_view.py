@@ -28,8 +28,10 @@ GROUPS: dict[str, dict[str, str]] = {
         r"sequencer\.(pc|opcode|tag)": r"\1",
     },
     "load DMA": _queue(Unit.LOAD) | {r"load_dma\.buffer_(valid|payload\.address)": r"write \1"},
-    "weight fetcher": _queue(Unit.WEIGHTS) | {r"weight_fetcher\.weight_fifo\.room": "FIFO room"},
-    "parameter fetcher": _queue(Unit.PARAMETERS) | {r"parameter_fetcher\.room": "FIFO room"},
+    "weight fetcher": _queue(Unit.WEIGHTS)
+    | {r"weight_fetcher\.weight_fifo\.spare": "FIFO room, less a burst"},
+    "parameter fetcher": _queue(Unit.PARAMETERS)
+    | {r"parameter_fetcher\.spare": "FIFO room, less a burst"},
     "systolic data setup": _queue(Unit.MATRIX)
     | {r"data_setup\.buffer_request_(valid|payload\.address)": r"read \1"},
     "matrix unit": {
@@ -41,7 +43,7 @@ GROUPS: dict[str, dict[str, str]] = {
     "accumulators": {
         r"accumulators\.book_(valid|ready)": r"book \1",
         r"accumulators\.book_payload\.(row|first|last)": r"\1",
-        r"accumulators\.room": "result FIFO room",
+        r"accumulators\.spare": "result FIFO room, less one",
     },
     "activation": _queue(Unit.ACTIVATION)
     | {
@@ -51,7 +53,7 @@ GROUPS: dict[str, dict[str, str]] = {
     "store DMA": _queue(Unit.STORE) | {r"store_dma\.memory_done": "done"},
     "memory port": {r"m_axi_((?:ar|aw)(?:valid|addr|len)|[rw](?:valid|data)|bvalid)": r"\1"},
 }
-_SIGNED = re.compile(r"a_in|weight$|sums|lane0")
+_SIGNED = re.compile(r"a_in|weight$|sums|lane0|spare")
 
 
 def read_header(dump: Path) -> tuple[dict[str, int], int]:

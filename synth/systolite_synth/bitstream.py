@@ -28,7 +28,11 @@ from .shell import MODULE, Shell, pll_dividers
 from .toolchain import INSTALL, find_tool
 
 Progress = Callable[[str], None]
-_STAGES = {"Running main analytical placer": "placing", "Info: Routing..": "routing"}
+_STAGES = {
+    "Running main analytical placer": "placing",
+    "initial density penalty": "placing",
+    "Info: Routing..": "routing",
+}
 
 
 @dataclass(frozen=True, kw_only=True)

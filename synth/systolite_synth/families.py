@@ -86,7 +86,7 @@ class Ecp5(Family):
         ]
 
     def outputs(self) -> list[str]:
-        return ["--textcfg", "top.config", "--sdf", "top.sdf"]
+        return ["--placer", "static", "--textcfg", "top.config", "--sdf", "top.sdf"]
 
     def packing(self) -> list[str]:
         return ["--compress", "--input", "top.config", "--bit", "top.bit"]

@@ -73,7 +73,9 @@ def _order_ports(verilog: str, top: str, order: list[str]) -> str:
     """Lists the top's ports one a line, as its signature has them, after any clock and reset."""
     header = re.search(rf"module {top}\((.*?)\);", verilog, re.S)
     assert header
-    spelled = {name.strip("\\ "): name for name in re.findall(r"\\\w+ |\w+", header[1])}  # Keywords.
+    spelled = {
+        name.strip("\\ "): name for name in re.findall(r"\\\w+ |\w+", header[1])
+    }  # Keywords.
     names = [spelled[name] for name in (*sorted(set(spelled) - set(order)), *order)]
     return verilog.replace(header[0], f"module {top}(\n  " + ",\n  ".join(names) + "\n);")
 

@@ -8,8 +8,8 @@ from support.configs import LARGE, SQUARE
 from support.shared import shared
 
 MOST_CYCLES = {
-    LARGE: {"kws": 24_000, "vww": 70_000, "resnet8": 58_000, "anomaly": 18_000},
-    SQUARE: {"kws": 62_000, "vww": 167_000, "resnet8": 213_000, "anomaly": 36_000},
+    LARGE: {"kws": 22_500, "vww": 66_500, "resnet8": 57_000, "anomaly": 18_000},
+    SQUARE: {"kws": 59_000, "vww": 168_000, "resnet8": 212_000, "anomaly": 36_000},
 }
 each_model = pytest.mark.parametrize("name", MOST_CYCLES[LARGE])
 each_config = pytest.mark.parametrize("config", MOST_CYCLES, ids=str)

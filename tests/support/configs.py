@@ -13,6 +13,7 @@ TALL = Config(
     buffer_bytes=3072,
     accumulator_rows=32,
     weight_fifo_rows=8,
+    weight_port=True,
 )
 WIDE = Config(
     rows=2, cols=8, lanes=1, bus_bytes=4, buffer_bytes=2048, accumulator_rows=8, result_fifo_rows=2

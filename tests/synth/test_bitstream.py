@@ -85,11 +85,12 @@ def test_every_board_has_its_pins_and_a_family(name):
     assert all(pin in pins for pin in ("uart_0__rx", "uart_0__tx", "led_0", "button_0"))
 
 
-@pytest.mark.parametrize("mhz", [12.5, 50, 62.5, 75, 100, 162.5, 200])
+@pytest.mark.parametrize("mhz", [12.5, 50, 62.5, 75, 80, 100, 162.5, 200])
 def test_the_pll_is_within_its_limits(mhz):
     dividers = pll_dividers(family("ulx3s-85f").platform, mhz)
-    assert 25 / dividers["CLKI_DIV"] * dividers["CLKFB_DIV"] == mhz
-    assert 400 <= mhz * dividers["CLKOP_DIV"] <= 800
+    oscillator = 25 / dividers["CLKI_DIV"] * dividers["CLKFB_DIV"] * dividers["CLKOP_DIV"]
+    assert 400 <= oscillator <= 800
+    assert oscillator / dividers["CLKOS_DIV"] == mhz
 
 
 def test_an_ecp5_multiplier_that_nextpnr_would_not_time_is_refused(tmp_path):

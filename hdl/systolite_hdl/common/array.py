@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth import Cat, Module, Mux, Shape, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
@@ -48,19 +48,21 @@ class SystolicArray(wiring.Component):
         multiplier: type[Multiplier] = Multiplier,
     ) -> None:
         self._rows, self._cols, self._taps = rows, cols, taps
-        self._cell = {"product_cycles": product_cycles, "multiplier": multiplier}
-        super().__init__(_ports(rows, cols, taps, sum_bits(rows)))
+        self._cell: dict[str, Any] = {"product_cycles": product_cycles, "multiplier": multiplier}
+        super().__init__(_ports(rows, cols, taps, sum_bits(rows), signed(8)))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         rows, cols = self._rows, self._cols
         cell = self._cell | {"sum_bits": sum_bits(rows)}
+        form = cell["multiplier"]
+        stored = [form.store(weight)[: form.STORED.width] for weight in self.weights]
         if max(rows, cols) <= TILE:
-            _grid(m, self, [0] * cols, cell)
+            _grid(m, self, [(0, weight) for weight in stored], cell)
             return m
 
         tall, wide = min(rows, TILE), min(cols, TILE)
-        above: list[Any] = [(0, self.weights[c : c + wide]) for c in range(0, cols, wide)]
+        above: list[Any] = [(0, Cat(stored[c : c + wide])) for c in range(0, cols, wide)]
         for row in range(0, rows, tall):
             left = [port[row : row + tall] for port in (self.a, self.shift, self.swap)]
             for n, col in enumerate(range(0, cols, wide)):
@@ -92,13 +94,13 @@ class Tile(wiring.Component):
 
     def __init__(self, rows: int, cols: int, taps: int, cell: dict[str, Any]) -> None:
         self._cell = cell
-        ports = _ports(rows, cols, taps, cell["sum_bits"])
+        ports = _ports(rows, cols, taps, cell["sum_bits"], cell["multiplier"].STORED)
         onward = {f"{name}_out": ports[name].flip() for name in ("a", "shift", "swap", "weights")}
         super().__init__(ports | onward | {"sums_in": ports["sums"].flip()})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        cells = _grid(m, self, list(self.sums_in), self._cell)
+        cells = _grid(m, self, list(zip(self.sums_in, self.weights, strict=True)), self._cell)
         m.d.comb += [
             self.a_out.eq(Cat(row[-1].a_out for row in cells)),
             self.shift_out.eq(Cat(row[-1].shift_out for row in cells)),
@@ -108,23 +110,22 @@ class Tile(wiring.Component):
         return m
 
 
-def _ports(rows: int, cols: int, taps: int, bits: int) -> dict[str, wiring.Member]:
+def _ports(rows: int, cols: int, taps: int, bits: int, weight: Shape) -> dict[str, wiring.Member]:
     return {
         "a": In(data.ArrayLayout(signed(8), rows)),
         "shift": In(rows),
         "swap": In(rows),
-        "weights": In(data.ArrayLayout(signed(8), cols)),
+        "weights": In(data.ArrayLayout(weight, cols)),
         "taps": In(data.ArrayLayout(data.ArrayLayout(TAP, cols), taps)),
         "sums": Out(data.ArrayLayout(signed(bits), cols)),
     }
 
 
 def _grid(
-    m: Module, edges: SystolicArray | Tile, sums_in: list[Any], cell: dict[str, Any]
+    m: Module, edges: SystolicArray | Tile, above: list[Any], cell: dict[str, Any]
 ) -> list[list[ProcessingElement]]:
-    """Joins each cell to the one on its left and the one above."""
-    cells = [[ProcessingElement(**cell) for _ in sums_in] for _ in edges.shift]
-    above = list(zip(sums_in, edges.weights, strict=True))
+    """Joins each cell to the one on its left and the one above. ``above`` has sums and weights."""
+    cells = [[ProcessingElement(**cell) for _ in above] for _ in edges.shift]
     for row, line in enumerate(cells):
         a, shift, swap = edges.a[row], edges.shift[row], edges.swap[row]
         for col, pe in enumerate(line):

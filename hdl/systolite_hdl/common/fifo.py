@@ -16,7 +16,7 @@ class Fifo(wiring.Component):
 
     An item written to an empty FIFO can be read ``latency`` cycles later. A deep FIFO lands in
     block RAM, whose output is slow, so it gets one more register. ``i.ready`` and ``o.valid``
-    depend on registers alone.
+    are registers.
     """
 
     i: stream.Interface
@@ -38,23 +38,29 @@ class Fifo(wiring.Component):
         # The pointers have one bit more than an address: it tells full from empty.
         head = Signal(exact_log2(self._depth) + 1)
         tail = Signal.like(head)
+        full, empty = Signal(), Signal(init=1)
+        pushes, pops = fires(self.i), sram.read.enable
+        next_head, next_tail = (head + 1)[:-1], (tail + 1)[:-1]
+        with m.If(pushes != pops):
+            m.d.sync += full.eq(pushes & ((next_tail ^ head) == self._depth))
+            m.d.sync += empty.eq(pops & (next_head == tail))
         m.d.comb += [
-            self.i.ready.eq((head ^ tail) != self._depth),
+            self.i.ready.eq(~full),
             sram.write.enable.eq(fires(self.i)),
             sram.write.address.eq(tail),
             sram.write.data.eq(self.i.payload),
         ]
         with m.If(fires(self.i)):
-            m.d.sync += tail.eq(tail + 1)
+            m.d.sync += tail.eq(next_tail)
 
         fetched = Signal()  # The memory's output holds an item.
         taken = Signal()
         m.d.comb += [
-            sram.read.enable.eq((head != tail) & (~fetched | taken)),
+            sram.read.enable.eq(~empty & (~fetched | taken)),
             sram.read.address.eq(head),
         ]
         with m.If(sram.read.enable):
-            m.d.sync += [head.eq(head + 1), fetched.eq(1)]
+            m.d.sync += [head.eq(next_head), fetched.eq(1)]
         with m.Elif(taken):
             m.d.sync += fetched.eq(0)
 

@@ -105,6 +105,9 @@ class MemoryPort(wiring.Component):
         chosen = Signal()
         reader = Signal(range(self._readers), reset_less=True)
         request = Signal(burst(self._config), reset_less=True)
+        stages = 0 if self._config.compact else 1
+        checked = delay(m, chosen, stages, name="checked", reset=True)
+        inside = delay(m, self._inside(request, limit), stages, name="inside")
         with m.If(self.abort):
             m.d.sync += chosen.eq(0)
         with m.Elif(~chosen):
@@ -112,9 +115,9 @@ class MemoryPort(wiring.Component):
                 with (m.Elif if number else m.If)(port.request.valid):
                     m.d.comb += port.request.ready.eq(1)
                     m.d.sync += [chosen.eq(1), reader.eq(number), request.eq(port.request.p)]
-        with m.Elif(~self._inside(request, limit)):
+        with m.Elif(checked & ~inside):
             m.d.sync += [self.out_of_range[: self._readers].eq(1 << reader), chosen.eq(0)]
-        with m.Elif(order.i.ready & ~bus.arvalid):
+        with m.Elif(checked & order.i.ready & ~bus.arvalid):
             m.d.comb += order.i.valid.eq(1)
             m.d.sync += chosen.eq(0)
         self._address_channel(m, "ar", request, order.i.valid)
@@ -160,21 +163,24 @@ class MemoryPort(wiring.Component):
 
         # A burst's address goes out a cycle before its data is taken.
         left = Signal(range(self._config.burst_beats + 1))
-        with m.If((left == 0) & request.valid & ~self.abort):
+        sending = Signal()
+        with m.If(~sending & request.valid & ~self.abort):
             with m.If(~self._inside(request.p.burst, limit)):
                 m.d.sync += self.out_of_range[-1].eq(1)
             with m.Elif(order.i.ready & ~bus.awvalid):
                 m.d.comb += order.i.valid.eq(1)
                 m.d.sync += left.eq(extra_beats(request.p.burst, self._bus_bytes) + 1)
+                m.d.sync += sending.eq(1)
         m.d.comb += order.i.payload.eq(request.p.burst.last)
         self._address_channel(m, "aw", request.p.burst, order.i.valid)
 
         with m.If(~bus.wvalid | bus.wready):
-            m.d.comb += request.ready.eq(left != 0)
+            m.d.comb += request.ready.eq(sending)
             m.d.sync += bus.wvalid.eq(0)
-            with m.If((left != 0) & (request.valid | self.abort)):
+            with m.If(sending & (request.valid | self.abort)):
                 m.d.sync += [
                     left.eq(left - 1),
+                    sending.eq(left != 1),
                     bus.wvalid.eq(1),
                     bus.wdata.eq(request.p.data),
                     bus.wstrb.eq(Mux(self.abort, 0, request.p.strobes)),

@@ -8,9 +8,11 @@ from .pipeline import choose
 class Multiplier:
     """``a * weight``, left to the synthesis tool, which gives it a DSP block if it can."""
 
+    STORED = signed(8)
+
     @staticmethod
     def store(weight: Value) -> Value:
-        """The form in which a weight is held while it is at work."""
+        """The form that a weight takes as it enters the array."""
         return weight
 
     @staticmethod
@@ -31,6 +33,8 @@ class LutMultiplier(Multiplier):
         row 2 ─┬─ + ─┘
         row 3 ─┘
     """
+
+    STORED = signed(9)
 
     @staticmethod
     def store(weight: Value) -> Value:

@@ -27,8 +27,9 @@ class ProcessingElement(wiring.Component):
     takes ``weight_in`` into the shadow, and ``swap_in`` puts the shadow to work from the next
     cycle on. Every output is a register, and none needs a reset.
 
-    ``product_cycles`` registers the product, for a faster clock. It then joins the ``sum_in`` of
-    that many cycles later. ``multiplier`` can be any class like :class:`Multiplier`.
+    ``product_cycles`` puts registers around the multiplier, for a faster clock. The product then
+    joins the ``sum_in`` of that many cycles later. ``multiplier`` can be any class like
+    :class:`Multiplier`, and weights come in the form that it stores.
     """
 
     a_in: Signal
@@ -49,7 +50,7 @@ class ProcessingElement(wiring.Component):
         shapes = {
             "a": signed(8),
             "sum": signed(sum_bits),
-            "weight": signed(8),
+            "weight": multiplier.STORED,
             "shift": 1,
             "swap": 1,
         }
@@ -60,17 +61,18 @@ class ProcessingElement(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        shadow = Signal(signed(8), reset_less=True)
-        weight = Signal.like(self._multiplier.store(shadow), reset_less=True)
+        shadow = Signal(self._multiplier.STORED, reset_less=True)
+        weight = Signal.like(shadow)
         total = Signal.like(self.sum_out, reset_less=True)
 
-        terms = self._multiplier.terms(m, self.a_in, weight)
-        product = [delay(m, term, self._product_cycles, name="product") for term in terms]
+        before, after = self._product_cycles // 2, (self._product_cycles + 1) // 2
+        a, w = delay(m, self.a_in, before, name="factor"), delay(m, weight, before, name="weight")
+        product = [delay(m, t, after, name="product") for t in self._multiplier.terms(m, a, w)]
         m.d.sync += total.eq(sum(product, start=self.sum_in))
         with m.If(self.shift_in):
             m.d.sync += shadow.eq(self.weight_in)
         with m.If(self.swap_in):
-            m.d.sync += weight.eq(self._multiplier.store(shadow))
+            m.d.sync += weight.eq(shadow)
 
         m.d.comb += [
             self.sum_out.eq(total),

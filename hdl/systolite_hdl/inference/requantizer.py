@@ -46,7 +46,7 @@ class Requantizer(wiring.Component):
     high. The 32×32 multiply is four 16×16 ones, which every FPGA's DSP block can do.
     """
 
-    LATENCY = 14
+    LATENCY = 17
 
     advance: Signal
     value: Signal
@@ -80,9 +80,10 @@ class Requantizer(wiring.Component):
         # Anything beyond ten bits clamps the same way whatever the zero point.
         overflows = p.word[9:].any() & ~p.word[9:].all()
         saturated = Mux(overflows, Mux(p.word < 0, -512, 511), p.word[:10].as_signed())
-        p.stage(offset=saturated + p.zero_point)
-        too_high = (p.offset > p.high) | (p.low > p.high)
-        p.stage(byte=Mux(too_high, p.high, Mux(p.offset < p.low, p.low, p.offset))[:8])
+        p.stage(offset=saturated)
+        p.stage(offset=p.offset + p.zero_point)
+        p.stage(too_high=(p.offset > p.high) | (p.low > p.high), too_low=p.offset < p.low)
+        p.stage(byte=Mux(p.too_high, p.high, Mux(p.too_low, p.low, p.offset))[:8])
 
         m.submodules.table = table = Sram(width=8, depth=TABLE_BYTES)
         m.d.comb += [
@@ -107,6 +108,7 @@ class Requantizer(wiring.Component):
         )
         p.stage(total=(p.total << p.left[:3])[:32])
         p.stage(total=(p.total << Cat(0, 0, 0, p.left[3:]))[:32])
+        p.stage()  # To reach the DSP blocks, which may lie far away.
         x_low, x_high = p.total[:16], p.total[16:].as_signed()
         m_low, m_high = p.multiplier[:16], p.multiplier[16:]
         p.stage(

@@ -31,18 +31,20 @@ def slices(m: Module, config: Config, jobs: stream.Interface) -> stream.Interfac
     steps = range(4 * config.cols // wide_bytes(config))
     shared = {"address": config.offset_bits, "adding": 1, "wide": 1, "settings": SETTINGS}
     shared |= {"ends_record": 1, "last": 1}
-    vectors = _vectors(m, config, jobs, shared | {"final_byte": range(4 * config.cols)})
+    vectors = _vectors(
+        m, config, jobs, shared | {"final_step": steps, "final_byte": range(4 * config.cols)}
+    )
     fields = {"step": steps, "index": range(config.cols // config.lanes)}
     fields |= {"stop": range(config.cols + 1), "writes": 1, "takes_result": 1}
     cut = new_stream(data.StructLayout(shared | fields), name="cut")
 
     vector, wide_bits = vectors.p, exact_log2(wide_bytes(config))
-    final, lane_bits = vector.final_byte, exact_log2(config.lanes)
+    final = vector.final_byte
     step = Signal(steps)
     finishing = Signal()
     wide_stop = Mux(finishing, final[:wide_bits] + 1, wide_bytes(config))
     m.d.comb += [
-        finishing.eq(step == Mux(vector.wide, final >> wide_bits, final >> lane_bits)),
+        finishing.eq(step == vector.final_step),
         vectors.ready.eq(cut.ready & finishing),
         cut.valid.eq(vectors.valid),
         *(cut.p[name].eq(vector[name]) for name in ("adding", "wide", "settings")),
@@ -71,6 +73,8 @@ def _vectors(
     point, job = walk.o.p, walk.o.p.tag
     adding = job.opcode == Opcode.ADD
     group_ends = point.last[:GROUP].all() & ~adding
+    final = Mux(job.wide, Cat(1, 1, final_channel), final_channel)
+    lane_bits, wide_bits = exact_log2(config.lanes), exact_log2(wide_bytes(config))
     vectors = new_stream(data.StructLayout(fields), name="walked")
     m.d.comb += [
         walk.i.valid.eq(jobs.valid),
@@ -83,6 +87,7 @@ def _vectors(
         vectors.p.settings.eq(Cat(job[name] for name in SETTINGS.members)),
         vectors.p.ends_record.eq(point.last.all() | group_ends | job.each_vector),
         vectors.p.last.eq(point.last.all()),
-        vectors.p.final_byte.eq(Mux(job.wide, Cat(1, 1, final_channel), final_channel)),
+        vectors.p.final_byte.eq(final),
+        vectors.p.final_step.eq(Mux(job.wide, final >> wide_bits, final >> lane_bits)),
     ]
     return buffered(m, vectors, name="vector")

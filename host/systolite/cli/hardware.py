@@ -27,11 +27,19 @@ def verilog(
     block: Annotated[
         str | None, Option(metavar="NAME", help="Export one block, such as pe, array or fifo.")
     ] = None,
+    lut_multipliers: Annotated[
+        bool, Option("--lut-multipliers", help="Leave the DSP blocks to the requantisers.")
+    ] = False,
 ) -> None:
     """Export the core as Verilog, with a FuseSoC core file and a C header."""
     with showing_progress() as progress:
         paths = systolite.export_verilog(
-            output, config=config, top=top, block=block, progress=progress
+            output,
+            config=config,
+            top=top,
+            block=block,
+            lut_multipliers=lut_multipliers,
+            progress=progress,
         )
     print(f"Wrote {', '.join(path.name for path in paths)} in {output}.", file=sys.stderr)
 

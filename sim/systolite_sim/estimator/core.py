@@ -1,5 +1,6 @@
 """The units as concurrent processes that step by burst, tile and run of vectors."""
 
+import math
 from collections.abc import Sequence
 
 import simpy
@@ -7,6 +8,7 @@ import simpy
 from systolite_hdl import isa
 from systolite_hdl.common.buffer_reader import BufferReader, CompactBufferReader
 from systolite_hdl.common.fifo import Fifo
+from systolite_hdl.common.loops import Loops
 from systolite_hdl.common.matrix_unit import MatrixUnit
 from systolite_hdl.config import QUEUE_DEPTH, Config
 from systolite_hdl.encoding import WORD_BYTES, word_count
@@ -34,21 +36,29 @@ USUAL_SHIFT = 8
 
 
 def estimate(
-    program: Sequence[isa.Instruction], config: Config, *, latency: int = MEMORY_LATENCY
+    program: Sequence[isa.Instruction],
+    config: Config,
+    *,
+    latency: int = MEMORY_LATENCY,
+    weight_bandwidth: float = math.inf,
 ) -> Timing:
-    """The timing of a program that ends in ``halt``. Raises :class:`Hang` if it never would."""
-    return _Core(config, latency).run(program)
+    """The timing of a program that ends in ``halt``. Raises :class:`Hang` if it never would.
+
+    ``weight_bandwidth`` limits the memory behind a ``weight_port``, in bytes a cycle.
+    """
+    return _Core(config, latency, weight_bandwidth).run(program)
 
 
 class _Core:
-    def __init__(self, config: Config, latency: int) -> None:
+    def __init__(self, config: Config, latency: int, weight_bandwidth: float) -> None:
         self.config, self.latency = config, latency
         self.env = env = simpy.Environment()
         self.bus = bus = ReadBus(env, config, latency)
         self.code = Fetcher(
             env, bus, config, Unit.SEQUENCER, piece_bytes(config), config.prefetch_rows
         )
-        self.weights = Fetcher(env, bus, config, Unit.WEIGHTS, config.cols, config.weight_fifo_rows)
+        own = ReadBus(env, config, latency, weight_bandwidth) if config.weight_port else bus
+        self.weights = Fetcher(env, own, config, Unit.WEIGHTS, config.cols, config.weight_fifo_rows)
         self.parameters = Fetcher(
             env, bus, config, Unit.PARAMETERS, config.cols, config.prefetch_rows
         )
@@ -56,7 +66,10 @@ class _Core:
         self.retired: dict[Unit, list[int]] = {unit: [] for unit in QUEUED_UNITS}
         self.retirement = env.event()
         self.unfinished: dict[int, isa.Instruction] = {}
-        self.tile_runs, self.matmuls = simpy.Store(env, QUEUE_DEPTH), simpy.Store(env, 1)
+        self.tile_runs, self.matmuls = (
+            simpy.Store(env, QUEUE_DEPTH),
+            simpy.Store(env, 1 if config.compact else 2),
+        )
         self.loaded, self.swapped = simpy.Container(env), simpy.Container(env)
         self.results = simpy.Container(env)
         self.result_room = simpy.Container(env, init=config.result_fifo_rows)
@@ -81,7 +94,7 @@ class _Core:
             yield from self.code.take(length)
             yield env.timeout(Sequencer.DECODE_CYCLES)
             if job.queue in dealt:
-                yield self.queues[job.queue].put((number, job, env.now + 1))
+                yield self.queues[job.queue].put((number, job, env.now + 2))
                 if self.config.compact:
                     yield from self.until_taken(job, dealt)
                 dealt[job.queue] += not isinstance(job, isa.Sync)
@@ -118,7 +131,7 @@ class _Core:
             yield env.timeout(max(visible_at - env.now, 0))
             if isinstance(job, isa.Sync):
                 yield from self.until(job.on, job.count)
-                yield env.timeout(InstructionQueue.SYNC_CYCLES)
+                yield env.timeout(InstructionQueue.SYNC_CYCLES + 1)
             elif isinstance(job, isa.Matmul):
                 yield self.matmuls.put((number, job, env.now + DataSetup.LATENCY))
                 continue
@@ -151,7 +164,7 @@ class _Core:
 
     def transfer(self, job: isa.Transfer) -> Process:
         end = 0
-        yield self.env.timeout(2)
+        yield self.env.timeout(Loops.LATENCY + 1)
         for row in range(job.rows):
             for _, beats in bursts(self.config, job.memory + row * job.memory_step, job.length):
                 if isinstance(job, isa.ReadHostMemory):
@@ -173,18 +186,24 @@ class _Core:
 
     def array(self) -> Process:
         env, config = self.env, self.config
-        lead = MatrixUnit.latency_at(config.rows, config.cols, config.product_cycles) + 1
+        lead = MatrixUnit.latency_at(config.rows, config.cols, config.product_cycles)
+        lead += 1 if config.compact else 2
         to_results = lead + Fifo.latency_at(config.result_fifo_rows)
         run = max(1, min(RUN, config.result_fifo_rows // 8))
+        landed_at = 0.0  # After a short tile: when its rows can be read again.
         while True:
             number, job, first_at = yield self.matmuls.get()
             yield env.timeout(max(first_at - env.now, 0))
             reads, sums = job.rows * job.cols * self.read_cycles, _sums(job)
+            warm_up = (job.depth - 1) * job.depthwise
             for tile in range(job.groups * job.tiles):
+                if landed_at > env.now and (job.resume or tile % job.tiles):
+                    yield env.timeout(max(landed_at - env.now - warm_up, 0))
                 yield self.loaded.get(1)
                 self.swapped.put(1)
+                landed_at = env.now + reads + REUSE_CYCLES - 1 if sums < REUSE_CYCLES else 0
                 if job.hold or (tile + 1) % job.tiles or not sums:
-                    yield from self.stream(max(reads, REUSE_CYCLES * ((tile + 1) % job.tiles > 0)))
+                    yield from self.stream(reads)
                     continue
                 for start in range(0, sums, run):
                     count = min(run, sums - start)
@@ -208,7 +227,8 @@ class _Core:
         record = isa.CHANNEL_ROWS * config.cols
         activate = job if isinstance(job, isa.Activate) else None
         if not activate:
-            yield env.process(self.parameters.take(record)) & env.timeout(ResidualAdd.LATENCY)
+            yield from self.parameters.take(record)
+            yield env.timeout(ResidualAdd.LATENCY + 1)
         for first in range(0, job.channels, config.cols):
             channels = min(config.cols, job.channels - first)
             wide = activate and activate.wide

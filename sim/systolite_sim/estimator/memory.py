@@ -1,5 +1,6 @@
 """The timing of the memory port, and of the FIFOs that are filled through it."""
 
+import math
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -31,10 +32,17 @@ def bursts(config: Config, address: int, length: int) -> Iterator[tuple[int, int
 
 
 class ReadBus:
-    """A few bursts are in flight at once, and their beats come back in order, one a cycle."""
+    """A few bursts are in flight at once, and their beats come back in order.
 
-    def __init__(self, env: simpy.Environment, config: Config, latency: int) -> None:
-        self._env, self._latency = env, latency
+    That is one a cycle, or as many as ``bandwidth``, in bytes a cycle, allows.
+    """
+
+    def __init__(
+        self, env: simpy.Environment, config: Config, latency: int, bandwidth: float = math.inf
+    ) -> None:
+        self._env, self._latency = env, latency + READ_OVERHEAD + 2 * (not config.compact)
+        self._request_cycles = 2 if config.compact else 3
+        self._beat_cycles = max(config.bus_bytes / bandwidth, 1)
         # The list of bursts in flight holds one more than its depth, and one more is chosen.
         self._places = simpy.PriorityResource(env, config.bursts_in_flight + 2)
         self._free_at = 0.0
@@ -44,10 +52,10 @@ class ReadBus:
         env = self._env
         place = self._places.request(priority=MEMORY_READERS.index(unit))
         yield place
-        start = max(env.now + self._latency + READ_OVERHEAD, self._free_at)
-        self._free_at = start + beats
+        start = max(env.now + self._latency, self._free_at)
+        self._free_at = start + beats * self._beat_cycles
         after(env, self._free_at - env.now, lambda: self._places.release(place))
-        yield env.timeout(2)
+        yield env.timeout(self._request_cycles)
         return start - env.now
 
 
@@ -59,7 +67,7 @@ class Fetcher:
     ) -> None:
         self._env, self._bus, self._config, self._unit = env, bus, config, unit
         beats = fifo_beats(config, row_bytes=row, rows=rows)
-        self._latency = Fifo.latency_at(beats)
+        self._latency = Fifo.latency_at(beats) + (not config.compact)
         self._bytes_a_cycle = min(row, config.bus_bytes)
         self._room = simpy.Container(env, init=beats * config.bus_bytes)
         self._held = simpy.Container(env)

@@ -48,7 +48,7 @@ class Design:
     """All that its Verilog depends on, the gateware's sources aside."""
     verilog: Callable[[], str]
     harness: str
-    """The C++ file, in this folder, that drives its pins."""
+    """The C++ file, in this folder unless its path is absolute, that drives its pins."""
 
 
 def core_design(config: Config) -> Design:
@@ -158,7 +158,9 @@ def _build(design: Design, folder: Path, flavour: str, announce: Announce) -> No
 def _pin_list(verilog: str) -> str:
     top = verilog[verilog.index(f"module {TOP}(") :]
     names = re.findall(r"\w+", top[top.index("(") : top.index(")")])
-    return "".join(f"PIN({name}, p_{name.replace('_', '__')})\n" for name in names)
+    return "".join(
+        f"#define HAS_{name}\nPIN({name}, p_{name.replace('_', '__')})\n" for name in names
+    )
 
 
 def _translate(folder: Path, *, waves: bool) -> None:

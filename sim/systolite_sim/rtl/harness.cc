@@ -75,9 +75,24 @@ class Harness {
     bool failed;
   };
 
+  static const uint32_t DECODE_ERROR = 3;
   std::mt19937_64 random;
-  std::deque<Burst> reads, writes, replies;
-  bool offering_beat = false, offering_reply = false, was_running = false;
+  struct ReadPort {
+    Pin arvalid, arready, araddr, arlen, rvalid, rready, rdata, rresp, rlast;
+    std::deque<Burst> bursts;
+    bool offering = false;
+  };
+#define READ_PORT(p)                                                                     \
+  {design.p##_arvalid, design.p##_arready, design.p##_araddr, design.p##_arlen,          \
+   design.p##_rvalid,  design.p##_rready,  design.p##_rdata,  design.p##_rresp, design.p##_rlast}
+  std::vector<ReadPort> read_ports = {
+      READ_PORT(m_axi),
+#ifdef HAS_m_axi_weights_arvalid
+      READ_PORT(m_axi_weights),
+#endif
+  };
+  std::deque<Burst> writes, replies;
+  bool offering_reply = false, was_running = false;
   uint64_t now = 0, still = 0;
   struct {
     bool write_taken, write_answered, read_taken, read_answered, irq;
@@ -103,20 +118,9 @@ class Harness {
   }
 
   void drive_memory() {
-    const uint32_t DECODE_ERROR = 3;
-    design.m_axi_arready.set(willing());
+    for (ReadPort &port : read_ports) drive_reads(port);
     design.m_axi_awready.set(willing());
     design.m_axi_wready.set(!writes.empty() && willing());
-
-    if (!offering_beat && !reads.empty() && reads.front().due <= now && willing()) {
-      const Burst &burst = reads.front();
-      if (exists(burst.address))
-        std::memcpy(design.m_axi_rdata.lanes(), world.memory + burst.address, world.bus_bytes);
-      design.m_axi_rresp.set(exists(burst.address) ? 0 : DECODE_ERROR);
-      design.m_axi_rlast.set(burst.beats == 1);
-      offering_beat = true;
-    }
-    design.m_axi_rvalid.set(offering_beat);
 
     if (!offering_reply && !replies.empty() && replies.front().due <= now && willing()) {
       design.m_axi_bresp.set(replies.front().failed ? DECODE_ERROR : 0);
@@ -125,20 +129,36 @@ class Harness {
     design.m_axi_bvalid.set(offering_reply);
   }
 
-  void watch_memory() {
-    if (offering_beat && design.m_axi_rready.get()) {
-      offering_beat = false;
-      reads.front().address += world.bus_bytes;
-      if (--reads.front().beats == 0) reads.pop_front();
+  void drive_reads(ReadPort &port) {
+    port.arready.set(willing());
+    if (!port.offering && !port.bursts.empty() && port.bursts.front().due <= now && willing()) {
+      const Burst &burst = port.bursts.front();
+      if (exists(burst.address))
+        std::memcpy(port.rdata.lanes(), world.memory + burst.address, world.bus_bytes);
+      port.rresp.set(exists(burst.address) ? 0 : DECODE_ERROR);
+      port.rlast.set(burst.beats == 1);
+      port.offering = true;
     }
+    port.rvalid.set(port.offering);
+  }
+
+  void watch_reads(ReadPort &port) {
+    if (port.offering && port.rready.get()) {
+      port.offering = false;
+      port.bursts.front().address += world.bus_bytes;
+      if (--port.bursts.front().beats == 0) port.bursts.pop_front();
+    }
+    if (port.arvalid.get() && port.arready.get())
+      port.bursts.push_back({port.araddr.get(), port.arlen.get() + 1u, now + world.latency, false});
+  }
+
+  void watch_memory() {
+    for (ReadPort &port : read_ports) watch_reads(port);
     if (offering_reply && design.m_axi_bready.get()) {
       offering_reply = false;
       replies.pop_front();
     }
     if (design.m_axi_wvalid.get() && design.m_axi_wready.get()) store_beat(writes.front());
-    if (design.m_axi_arvalid.get() && design.m_axi_arready.get())
-      reads.push_back(
-          {design.m_axi_araddr.get(), design.m_axi_arlen.get() + 1u, now + world.latency, false});
     if (design.m_axi_awvalid.get() && design.m_axi_awready.get())
       writes.push_back({design.m_axi_awaddr.get(), design.m_axi_awlen.get() + 1u, 0, false});
   }

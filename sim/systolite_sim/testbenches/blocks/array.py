@@ -3,15 +3,16 @@
 import numpy as np
 
 from systolite_hdl.common.array import SystolicArray
+from systolite_hdl.common.multiplier import LutMultiplier
 
 from ..bench import Bench, testbench
 
 DESIGN = SystolicArray
 VARIANTS = {
     "4x2": {"rows": 4, "cols": 2, "taps": 3},
-    "2x4": {"rows": 2, "cols": 4},
+    "2x4": {"rows": 2, "cols": 4, "multiplier": LutMultiplier},
     "tall-tiles": {"rows": 32, "cols": 2, "taps": 3},
-    "wide-tiles": {"rows": 2, "cols": 32, "taps": 2},
+    "wide-tiles": {"rows": 2, "cols": 32, "taps": 2, "multiplier": LutMultiplier},
 }
 TILES = 6
 

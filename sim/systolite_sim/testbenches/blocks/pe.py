@@ -1,6 +1,5 @@
 """The processing element, against a model of its registers."""
 
-from systolite_hdl.common.multiplier import LutMultiplier
 from systolite_hdl.common.pe import ProcessingElement
 
 from ...golden.arithmetic import wrap
@@ -9,8 +8,7 @@ from ..bench import Bench, testbench
 DESIGN = ProcessingElement
 VARIANTS = {
     "18-bit": {"sum_bits": 18},
-    "pipelined": {"sum_bits": 19, "product_cycles": 1},
-    "luts": {"sum_bits": 20, "product_cycles": 1, "multiplier": LutMultiplier},
+    "pipelined": {"sum_bits": 19, "product_cycles": 2},
 }
 
 
@@ -19,7 +17,7 @@ async def multiplies_and_passes_on(bench: Bench) -> None:
     random, bits = bench.random, bench.arguments["sum_bits"]
     # Reset leaves both weights alone, so put a known one in each.
     bench.set(weight_in=0, shift_in=1, swap_in=1)
-    await bench.tick(3)
+    await bench.tick(4)
     weight = shadow = 0
     products = [0] * bench.arguments.get("product_cycles", 0)
     for _ in range(1000):

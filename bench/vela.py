@@ -1,0 +1,55 @@
+"""Vela's estimate for an Arm Ethos-U55, on the part of a model that Systolite's core runs."""
+
+import csv
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from ai_edge_litert.tools import flatbuffer_utils
+
+from systolite.graph import HostLayer
+from systolite.importers import read_model
+from systolite_hdl.tools import run_tool
+
+
+class Estimate(NamedTuple):
+    cycles: int
+    sram_kib: float
+    """What Vela gives to tensors, beside the weights."""
+
+
+def without_host_operators(data: bytes) -> bytes:
+    """What a removed operator read becomes an output, and what it wrote an input.
+
+    An LSTM cannot be cut, so Vela keeps its gates, which our host computes.
+    """
+    graph = read_model(data, "the model")
+    on_host = {
+        graph.sources[layer.output].key
+        for layer in graph.layers
+        if isinstance(layer, HostLayer) and layer.output in graph.sources and "LSTM" not in layer.op
+    }
+    model = flatbuffer_utils.convert_bytearray_to_object(bytearray(data))
+    subgraph, model.signatureDefs = model.subgraphs[0], None
+    kept = [op for op in subgraph.operators if op.outputs[0] not in on_host]
+    made = {int(n) for op in kept for n in op.outputs}
+    read = {int(n) for op in kept for n in op.inputs}
+    wanted = [n for op in subgraph.operators if op not in kept for n in op.inputs]
+    subgraph.inputs = sorted(read & (on_host | set(subgraph.inputs)))
+    subgraph.outputs = sorted(made & {*wanted, *subgraph.outputs})
+    subgraph.operators = kept
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+
+
+def estimate(data: bytes, macs: int) -> Estimate:
+    """With everything in SRAM, of which there is as much as Vela wants."""
+    command = [sys.executable, "-m", "ethosu.vela", "model.tflite", "--output-dir", "."]
+    command += ["--accelerator-config", f"ethos-u55-{macs}", "--config", "Arm/vela.ini"]
+    command += ["--system-config", "Ethos_U55_High_End_Embedded", "--memory-mode", "Sram_Only"]
+    with tempfile.TemporaryDirectory() as name:
+        (Path(name) / "model.tflite").write_bytes(data)
+        run_tool("vela", [*command, "--optimise", "Performance"], folder=Path(name))
+        with next(Path(name).glob("*summary*.csv")).open(newline="") as summary:
+            row = next(csv.DictReader(summary))
+    return Estimate(round(float(row["cycles_total"])), float(row["sram_memory_used"]))
