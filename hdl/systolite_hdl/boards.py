@@ -23,6 +23,8 @@ class Board:
     """For placement."""
     lut_ram_bits: int = 0
     """Memories up to this size are built from LUTs, to leave the block RAMs to larger ones."""
+    lut_multipliers: bool = False
+    """Even if the DSP blocks would do. They stretch an array over the chip, which costs clock."""
 
     @property
     def clock_hz(self) -> int:
@@ -43,6 +45,7 @@ _BOARDS = (
         config=Config(rows=8, cols=8),
         memory_bytes=288 * KIB,
         lut_ram_bits=2048,
+        lut_multipliers=True,
     ),
     Board(
         name="ulx3s-85f-16x16",
@@ -117,7 +120,7 @@ _BOARDS = (
             weight_fifo_rows=16,
             burst_beats=1,
             address_bits=17,
-            count_bits=7,
+            count_bits=6,
             compact=True,
         ),
         memory_bytes=128 * KIB,

@@ -23,7 +23,7 @@ def _dsps(board: Board, family: Family) -> tuple[int, int]:
 
 def multiplier_for(board: Board, family: Family) -> type[Multiplier]:
     crowded = sum(_dsps(board, family)) > family.most_dsp_share * board.holds["dsps"]
-    return LutMultiplier if crowded else Multiplier
+    return LutMultiplier if crowded or board.lut_multipliers else Multiplier
 
 
 def least_needs(board: Board, family: Family) -> dict[str, int]:

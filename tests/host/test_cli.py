@@ -184,7 +184,10 @@ def test_verilog(systolite, tmp_path):
         ("run model.tflite --input .", "holds no pictures"),
         ("quantize model.tflite --samples float.npy -o kept", "already quantised|needs an extra"),
         ("build --board arty", "no board 'arty'. The boards are .*icebreaker"),
-        ("build --board icebreaker --config 8x8", "6,400 LUTs where .* 24 DSPs where the chip has 8"),
+        (
+            "build --board icebreaker --config 8x8",
+            "6,400 LUTs where .* 24 DSPs where the chip has 8",
+        ),
         ("build --board icebreaker --clock-mhz 24", "at 12 MHz only"),
         ("build --board icebreaker --memory-kib 500", "must be from 1 to 128"),
         ("build --board ulx3s-12f --clock-mhz 61", "multiple of 12.5"),

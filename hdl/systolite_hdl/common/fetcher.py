@@ -10,7 +10,7 @@ from amaranth.utils import exact_log2
 from ..config import Config
 from .bursts import Bursts, extra_beats, read_port, requests_to
 from .fifo import Fifo, has_room
-from .pipeline import delay, fires
+from .pipeline import buffered, delay, fires, new_stream
 
 
 def fifo_beats(config: Config, *, row_bytes: int, rows: int) -> int:
@@ -23,7 +23,8 @@ class Fetcher(wiring.Component):
 
     A run is a whole number of aligned rows, which may be wider or narrower than the bus.
     ``o.last`` marks a run's final row, and ``done`` pulses when all of a run has arrived.
-    A burst is requested only when it has room, so this reader never blocks the bus.
+    A burst is requested only when it has room, so this reader never blocks the bus. ``far``
+    buffers the output, for a consumer that may lie across the chip.
     """
 
     i: stream.Interface
@@ -31,7 +32,8 @@ class Fetcher(wiring.Component):
     memory: Any
     done: Signal
 
-    def __init__(self, config: Config, *, row_bytes: int, rows: int) -> None:
+    def __init__(self, config: Config, *, row_bytes: int, rows: int, far: bool = False) -> None:
+        self._far = far
         self._config, self._bus_bytes, self._row_bytes = config, config.bus_bytes, row_bytes
         self._depth = fifo_beats(config, row_bytes=row_bytes, rows=rows)
         run = data.StructLayout({"address": config.memory_bits, "length": config.memory_bits})
@@ -79,34 +81,35 @@ class Fetcher(wiring.Component):
             fifo.i.p.last.eq(beat.last),
             self.done.eq(response.valid & response.p.last),
         ]
-        if self._row_bytes <= self._bus_bytes:
-            self._split(m, fifo.o)
-        else:
-            self._gather(m, fifo.o)
+        cut = new_stream(self.o.payload.shape(), name="cut")
+        (self._split if self._row_bytes <= self._bus_bytes else self._gather)(m, fifo.o, cut)
+        wiring.connect(
+            m, buffered(m, cut, name="sent") if self._far else cut, wiring.flipped(self.o)
+        )
         return m
 
-    def _split(self, m: Module, beats: stream.Interface) -> None:
+    def _split(self, m: Module, beats: stream.Interface, rows: stream.Interface) -> None:
         given = Signal.like(beats.p.first_row)
         row = Signal.like(given)
         final = row == beats.p.final_row
         m.d.comb += [
             row.eq(beats.p.first_row + given),
-            self.o.valid.eq(beats.valid),
-            self.o.p.data.eq(beats.p.data.word_select(row, 8 * self._row_bytes)),
-            self.o.p.last.eq(beats.p.last & final),
-            beats.ready.eq(self.o.ready & final),
+            rows.valid.eq(beats.valid),
+            rows.p.data.eq(beats.p.data.word_select(row, 8 * self._row_bytes)),
+            rows.p.last.eq(beats.p.last & final),
+            beats.ready.eq(rows.ready & final),
         ]
-        with m.If(fires(self.o)):
+        with m.If(fires(rows)):
             m.d.sync += given.eq(Mux(final, 0, given + 1))
 
-    def _gather(self, m: Module, beats: stream.Interface) -> None:
+    def _gather(self, m: Module, beats: stream.Interface, rows: stream.Interface) -> None:
         count = Signal(range(self._row_bytes // self._bus_bytes))
         earlier = Signal(8 * (self._row_bytes - self._bus_bytes), reset_less=True)
         m.d.comb += [
-            self.o.valid.eq(beats.valid & count.all()),
-            self.o.p.data.eq(Cat(earlier, beats.p.data)),
-            self.o.p.last.eq(beats.p.last),
-            beats.ready.eq(self.o.ready | ~count.all()),
+            rows.valid.eq(beats.valid & count.all()),
+            rows.p.data.eq(Cat(earlier, beats.p.data)),
+            rows.p.last.eq(beats.p.last),
+            beats.ready.eq(rows.ready | ~count.all()),
         ]
         with m.If(fires(beats)):
-            m.d.sync += [count.eq(count + 1), earlier.eq(self.o.p.data[8 * self._bus_bytes :])]
+            m.d.sync += [count.eq(count + 1), earlier.eq(rows.p.data[8 * self._bus_bytes :])]

@@ -120,7 +120,9 @@ class Core(wiring.Component):
         weights = unit("weight_fetcher", WeightFetcher(config))
         parameters = unit(
             "parameter_fetcher",
-            Fetcher(config, row_bytes=config.cols, rows=config.prefetch_rows),
+            Fetcher(
+                config, row_bytes=config.cols, rows=config.prefetch_rows, far=not config.compact
+            ),
         )
         buffer = unit(
             "unified_buffer",

@@ -38,17 +38,18 @@ class Pool(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         # One adder serves both: for a maximum it gives old - new - 1, whose sign compares them.
-        compares = self.maximum & ~self.first
-        old, new, maximum = (
+        compares = self.maximum | self.first
+        old, new, compares, first = (
             delay(m, value, self._input_cycles, name=name)
             for name, value in (
-                ("running", Mux(self.first, 0, self.old)),
+                ("running", self.old),
                 ("addend", Mux(compares, ~self.new, self.new)),
                 ("compares", compares),
+                ("starts", self.first),
             )
         )
         total = Signal(signed(33))
         m.d.comb += total.eq(old + new)
-        joined = Mux(maximum, Mux(total < 0, ~new, old), total[:32].as_signed())
+        joined = Mux(compares, Mux(first | (total < 0), ~new, old), total[:32].as_signed())
         m.d.comb += self.o.eq(delay(m, joined, 1, name="joined"))
         return m

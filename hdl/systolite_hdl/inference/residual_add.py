@@ -28,7 +28,7 @@ class AddLane(wiring.Component):
     two roundings.
     """
 
-    LATENCY = 7
+    LATENCY = 8
 
     advance: Signal
     a: Signal
@@ -45,6 +45,7 @@ class AddLane(wiring.Component):
         scale = self.scale
         p = Pipeline(m, self.advance, a=self.a, multiplier=scale.multiplier, right=scale.shift)
         p.stage(b=self.b - scale.zero_point)
+        p.stage()  # To reach the DSP blocks.
         p.stage(low=p.b * p.multiplier[:16], high=p.b * p.multiplier[16:])
         # Twenty bits up and 31 down is 11 down.
         p.stage(b=((p.high << 16) + p.low + (1 << 10))[11:40].as_signed(), **rounding(p.right))

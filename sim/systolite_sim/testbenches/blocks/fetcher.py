@@ -9,7 +9,7 @@ from ..streams import Sink, Source
 
 DESIGN = Fetcher
 VARIANTS = {
-    name: small_config(4, 4) | {"row_bytes": row_bytes, "rows": 8}
+    name: small_config(4, 4) | {"row_bytes": row_bytes, "rows": 8, "far": name == "equal"}
     for name, row_bytes in (("narrow", 1), ("equal", 4), ("wide", 16))
 }
 MEMORY_BYTES = 2048
