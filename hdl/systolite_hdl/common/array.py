@@ -55,7 +55,7 @@ class SystolicArray(wiring.Component):
         m = Module()
         rows, cols = self._rows, self._cols
         cell = self._cell | {"sum_bits": sum_bits(rows)}
-        form = cell["multiplier"]
+        form = self._cell["multiplier"]
         stored = [form.store(weight)[: form.STORED.width] for weight in self.weights]
         if max(rows, cols) <= TILE:
             _grid(m, self, [(0, weight) for weight in stored], cell)
@@ -100,7 +100,8 @@ class Tile(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        cells = _grid(m, self, list(zip(self.sums_in, self.weights, strict=True)), self._cell)
+        above = [(self.sums_in[col], self.weights[col]) for col in range(len(self.weights))]
+        cells = _grid(m, self, above, self._cell)
         m.d.comb += [
             self.a_out.eq(Cat(row[-1].a_out for row in cells)),
             self.shift_out.eq(Cat(row[-1].shift_out for row in cells)),

@@ -102,12 +102,17 @@ class Loops(wiring.Component):
 
         for n in levels:
             left = Signal(len(job.counts[n]), name=f"left{n}", reset_less=True)
+            two_left = Signal(name=f"two_left{n}", reset_less=True)
             again = Mux(starting, new.counts[n], job.counts[n])
             single = Mux(starting, jobs.p.single[n], held.single[n])
             restarts = moves[n + 1]
-            m.d.comb += next_last[n].eq(Mux(restarts, single, Mux(moves[n], left == 2, last[n])))
+            m.d.comb += next_last[n].eq(Mux(restarts, single, Mux(moves[n], two_left, last[n])))
             with m.If(advance & moves[n]):
-                m.d.sync += [left.eq(Mux(restarts, again, left - 1)), first[n].eq(restarts)]
+                m.d.sync += [
+                    left.eq(Mux(restarts, again, left - 1)),
+                    two_left.eq(Mux(restarts, again == 2, left == 3)),
+                    first[n].eq(restarts),
+                ]
 
         def of_stepping_loop(values: list[Any]) -> Any:
             return reduce(or_, (Mux(steps_next[n], values[n], 0) for n in levels))

@@ -15,7 +15,7 @@ from .emitter import Box
 
 def leftover_parts(left: NDArray[np.int8], *, chunk: int, downward: bool) -> Iterator[Box]:
     """Slices of a kernel that cover all of ``left`` but zeros, in chunks of input channels."""
-    used = left.any(axis=3).swapaxes(0, int(downward))
+    used = np.swapaxes(left.any(axis=3), 0, int(downward))
     for line in np.flatnonzero(used.any(axis=(1, 2))).tolist():
         taps = np.flatnonzero(used[line].any(axis=1))
         axes = range(line, line + 1), range(taps[0], taps[-1] + 1)
