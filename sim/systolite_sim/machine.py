@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from systolite_hdl.assembly import format_instruction
 from systolite_hdl.config import Config
@@ -19,6 +20,9 @@ MEMORY_LATENCY = 20
 Numbered = tuple[int, Instruction]
 """An instruction and its place in the program, from 0."""
 
+TRACE = np.dtype([("kind", np.uint8), ("moving", np.uint8), ("retired", np.uint8)])
+"""One cycle of the core's ``trace`` port: its place in ``CYCLE_KINDS``, and a bit for each unit."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Timing:
@@ -29,6 +33,8 @@ class Timing:
     """For each unit, the cycle in which each of its instructions completed."""
     counters: dict[str, int]
     """The RTL's split of ``cycles``. An estimate has none."""
+    trace: NDArray[np.void] | None = field(default=None, compare=False)
+    """A ``TRACE`` for each cycle but the last few, in which the bus drains. Simulated RTL only."""
 
 
 class CoreFault(SystoliteError):

@@ -22,6 +22,7 @@ from ..registers import ADDRESS_BITS, Fault
 from .accumulators import Accumulators
 from .activation import Activation
 from .control import Control
+from .counters import cycle_kind
 from .data_setup import DataSetup
 from .sequencer import Sequencer
 from .serial_activation import SerialActivation
@@ -32,7 +33,9 @@ MEMORY_READERS = (Unit.SEQUENCER, Unit.PARAMETERS, Unit.LOAD, Unit.WEIGHTS)
 BUFFER_READERS = (Unit.STORE, Unit.ACTIVATION, Unit.MATRIX)
 BUFFER_WRITERS = (Unit.ACTIVATION, Unit.LOAD)
 
-TRACE = data.StructLayout({"running": 1, "moving": 1, "retired": len(QUEUED_UNITS)})
+TRACE = data.StructLayout(
+    {"running": 1, "kind": 2, "moving": len(Unit), "retired": len(QUEUED_UNITS)}
+)
 
 
 def matrix_unit_for(config: Config, multiplier: type[Multiplier] = Multiplier) -> MatrixUnit:
@@ -73,7 +76,7 @@ class Core(wiring.Component):
     With ``weight_port``, the weight fetcher reads through ``m_axi_weights`` instead.
 
     ``trace`` is for simulators and logic analysers, and can be left open: it shows that a run is
-    on, that data moved somewhere in the last cycle, and which units completed an instruction.
+    on, which counter has this cycle, and which units just moved data or completed an instruction.
     """
 
     s_axi: Any
@@ -181,13 +184,18 @@ class Core(wiring.Component):
             control.bus_idle.eq(Cat(each.idle for each in ports).all()),
             control.progress.eq(Cat(sequencer.pc, sequencer.tag, sequencer.completed)),
             self.trace.running.eq(control.running),
+            self.trace.kind.eq(cycle_kind(control.activity)),
         ]
         done = Cat(part.done for part in (load, weights, parameters, setup, activation, store))
-        streams = [port.writer.request, setup.o, activation.o, activation.parameters]
-        streams += [reader.response for reader in readers]
+        moving = {who: fires(r.response) for who, r in zip(MEMORY_READERS, readers, strict=True)}
+        moving |= {
+            Unit.MATRIX: fires(setup.o),
+            Unit.ACTIVATION: fires(activation.o) | fires(activation.parameters),
+            Unit.STORE: fires(port.writer.request),
+        }
         m.d.sync += [
             self.trace.retired.eq(done & control.running.replicate(len(done))),
-            self.trace.moving.eq(Cat(fires(each) for each in streams).any()),
+            self.trace.moving.eq(Cat(moving[each] for each in Unit)),
             control.activity.vector_enters.eq(fires(setup.o)),
             control.activity.needs_weights.eq(setup.o.valid & ~matrix.i.ready),
             control.activity.weights_shift.eq(matrix.weights.valid),

@@ -1,6 +1,6 @@
 """Performance counters, which say where every cycle of a run went."""
 
-from amaranth import Module, Signal
+from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -8,6 +8,13 @@ from ..registers import CYCLE_KINDS
 
 ACTIVITY = data.StructLayout({"vector_enters": 1, "needs_weights": 1, "weights_shift": 1})
 COUNTS = data.StructLayout(dict.fromkeys(("cycles", *CYCLE_KINDS), 32))
+
+
+def cycle_kind(activity: data.View) -> Value:
+    """The place in ``CYCLE_KINDS`` of the counter that a cycle goes to."""
+    active, stall, shift, other = range(len(CYCLE_KINDS))
+    waiting = Mux(activity.weights_shift, shift, stall)
+    return Mux(activity.vector_enters, active, Mux(activity.needs_weights, waiting, other))
 
 
 class Counters(wiring.Component):
@@ -37,12 +44,7 @@ class Counters(wiring.Component):
             m.d.sync += self.counts.eq(0)
         with m.Elif(self.running):
             count("cycles")
-            with m.If(self.activity.vector_enters):
-                count("array_active")
-            with m.Elif(self.activity.needs_weights & self.activity.weights_shift):
-                count("weight_shift")
-            with m.Elif(self.activity.needs_weights):
-                count("weight_stall")
-            with m.Else():
-                count("non_matrix")
+            for kind, name in enumerate(CYCLE_KINDS):
+                with m.If(cycle_kind(self.activity) == kind):
+                    count(name)
         return m

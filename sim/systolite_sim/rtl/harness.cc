@@ -17,8 +17,9 @@ struct World {
   uint64_t patience;       // Cycles without movement that count as a hang.
 };
 
-struct Retirement {
-  uint64_t cycle, units;
+// One cycle of the `trace` port. Mirrored by `TRACE` in ../machine.py.
+struct Traced {
+  uint8_t kind, moving, retired;
 };
 
 enum Outcome { RUNNING, INTERRUPTED, HUNG };
@@ -65,8 +66,7 @@ class Harness {
 
   World world;
   Design design;
-  std::vector<Retirement> retirements;  // Of the current run.
-  uint64_t run_cycle = 0;
+  std::vector<Traced> trace;  // Of the current run.
   uint64_t busy_cycles = 0, record_from = 0, record_to = 0;  // Over all runs since `record`.
 
  private:
@@ -178,15 +178,12 @@ class Harness {
 
   void watch_trace() {
     bool running = design.trace_running.get();
-    if (running && !was_running) {
-      retirements.clear();
-      run_cycle = 0;
-    }
+    if (running && !was_running) trace.clear();
     was_running = running;
     still = design.trace_moving.get() || !running ? 0 : still + 1;
     if (!running) return;
-    if (uint32_t units = design.trace_retired.get()) retirements.push_back({run_cycle, units});
-    run_cycle++;
+    trace.push_back({uint8_t(design.trace_kind.get()), uint8_t(design.trace_moving.get()),
+                     uint8_t(design.trace_retired.get())});
   }
 };
 
@@ -196,12 +193,8 @@ void harness_delete(Harness *h) { delete h; }
 void harness_write(Harness *h, uint32_t address, uint32_t value) { h->write(address, value); }
 uint32_t harness_read(Harness *h, uint32_t address) { return h->read(address); }
 int harness_run(Harness *h, uint64_t cycles) { return h->run(cycles); }
-uint64_t harness_cycle(Harness *h) { return h->run_cycle; }
-
-uint64_t harness_retirements(Harness *h, const Retirement **first) {
-  *first = h->retirements.data();
-  return h->retirements.size();
-}
+uint64_t harness_cycle(Harness *h) { return h->trace.size(); }
+const Traced *harness_trace(Harness *h) { return h->trace.data(); }
 
 #ifdef WAVES
 void harness_record(Harness *h, WaveSink sink, uint64_t from, uint64_t to) {

@@ -4,10 +4,11 @@ import contextlib
 import ctypes
 import weakref
 from collections.abc import Callable, Iterator
-from ctypes import POINTER, c_uint32, c_uint64, c_void_p
+from ctypes import c_uint32, c_uint64, c_void_p
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from systolite_hdl import registers
 from systolite_hdl.assembly import format_instruction
@@ -17,7 +18,7 @@ from systolite_hdl.isa import Sync
 from systolite_hdl.operands import QUEUED_UNITS, Unit
 from systolite_hdl.registers import Fault
 
-from ..machine import MEMORY_LATENCY, CoreFault, Hang, Machine, Numbered, Timing
+from ..machine import MEMORY_LATENCY, TRACE, CoreFault, Hang, Machine, Numbered, Timing
 from . import build
 
 _RUNNING, _INTERRUPTED, _HUNG = range(3)
@@ -64,7 +65,7 @@ class RtlMachine(Machine):
             harness_read=(c_uint32, c_void_p, c_uint32),
             harness_run=(ctypes.c_int, c_void_p, c_uint64),
             harness_cycle=(c_uint64, c_void_p),
-            harness_retirements=(c_uint64, c_void_p, c_void_p),
+            harness_trace=(c_void_p, c_void_p),
         )
         self._on_cycle = on_cycle
         self._span = (0, 0)
@@ -123,6 +124,7 @@ class RtlMachine(Machine):
             cycles=self.read_register("cycles"),
             retired=self._retired(),
             counters={name: self.read_register(name) for name in counted},
+            trace=self._trace(),
         )
 
     def _run_to_end(self) -> tuple[Any, bool]:
@@ -141,11 +143,14 @@ class RtlMachine(Machine):
                 if status.done:
                     return status, hung
 
+    def _trace(self) -> NDArray[np.void]:
+        size = TRACE.itemsize * self._library.harness_cycle(self._harness)
+        data = ctypes.string_at(self._library.harness_trace(self._harness), size)
+        return np.frombuffer(data, TRACE)
+
     def _retired(self) -> dict[Unit, list[int]]:
-        first = POINTER(c_uint64)()
-        count = self._library.harness_retirements(self._harness, ctypes.byref(first))
-        cycles, units = np.array(first[: 2 * count], np.int64).reshape(count, 2).T
-        return {unit: cycles[units >> unit.value & 1 == 1].tolist() for unit in QUEUED_UNITS}
+        bits = self._trace()["retired"]
+        return {unit: np.flatnonzero(bits >> unit.value & 1).tolist() for unit in QUEUED_UNITS}
 
     def _unfinished(self) -> dict[Unit, Numbered]:
         """Each unit's first instruction that did not complete or pass."""
