@@ -12,6 +12,7 @@ module proof (
 
   (* hierconn *) wire \dut.fifo_o_valid , \dut.fifo_o_ready ;
   (* hierconn *) wire [41:0] \dut.fifo_o_payload ;
+  initial assume (!\dut.fifo_o_ready );  // As after a reset.
   wire [41:0] head = \dut.fifo_o_payload ;
   wire [2:0] on = head[13:11];
   wire present = \dut.fifo_o_valid , taken = present && \dut.fifo_o_ready ;

@@ -28,4 +28,5 @@ def test_the_16x16_core_keeps_the_measuring_rules():
 
 def test_every_signal_has_a_name():
     """Amaranth cannot name the signals of ``a, b = Signal(), Signal()``."""
-    assert "$signal" not in rtlil.convert(Core(TINY), emit_src=False)
+    modules = rtlil.convert(Core(TINY), emit_src=False).split("\nmodule ")
+    assert [text.split()[0] for text in modules if "$signal" in text] == []

@@ -94,7 +94,7 @@ def test_kws_at_an_odd_address(tmp_path):
         result, output = firmware.infer(sample)
         assert result == OK
         np.testing.assert_array_equal(output, wanted)
-        assert 60_000 < firmware.c.cycles() < 62_000
+        assert 50_000 < firmware.c.cycles() <= 60_000
 
 
 def test_a_softmax_between_two_runs_and_a_name_that_looks_like_c(tmp_path):

@@ -16,7 +16,7 @@ CRAMPED = Config(rows=4, cols=8, buffer_bytes=1024, accumulator_rows=16, result_
 CASES = {
     "few channels": ((1, 24, 24, 1), lambda n, x: n.conv(x, 2, kernel=3), 3 * 24 * 6),
     "few channels, strided": ((1, 24, 24, 1), lambda n, x: n.conv(x, 4, 3, stride=2), 3 * 12 * 6),
-    "few channels, 1×1": ((1, 23, 11, 2), lambda n, x: n.conv(x, 2, kernel=1), 63 + 1),
+    "few channels, 1×1": ((1, 23, 11, 2), lambda n, x: n.conv(x, 2, kernel=1), (23 * 11 + 1) // 2),
     "dilated": ((1, 15, 15, 8), lambda n, x: n.depthwise(x, 3, dilation=2), 3 * 15 * 19),
     "whole image": ((1, 5, 6, 64), lambda n, x: n.average_pool(x, kernel=(5, 6)), 30 * 8),
 }

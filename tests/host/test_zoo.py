@@ -45,7 +45,7 @@ def test_layer_by_layer(name):
 
 def test_mobilenet_v2_passes_through_the_buffer_in_pieces():
     result = run_exactly("zoo/mobilenet_v2_224", slice(1), config="16x16", backend="model")
-    assert result.cycles[0] < 2_400_000
+    assert result.cycles[0] < 2_200_000
 
 
 def test_state_can_be_reset():

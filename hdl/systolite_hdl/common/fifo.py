@@ -38,7 +38,8 @@ class Fifo(wiring.Component):
         # The pointers have one bit more than an address: it tells full from empty.
         head = Signal(exact_log2(self._depth) + 1)
         tail = Signal.like(head)
-        full, empty = Signal(), Signal(init=1)
+        full = Signal()
+        empty = Signal(init=1)
         pushes, pops = fires(self.i), sram.read.enable
         next_head, next_tail = (head + 1)[:-1], (tail + 1)[:-1]
         with m.If(pushes != pops):
