@@ -15,7 +15,7 @@ AXI_PAGE_BYTES = 4096
 """No AXI burst may cross a multiple of this."""
 QUEUE_DEPTH = 16
 """Instructions that each unit's queue holds."""
-SWITCHES = ("compact", "weight_port")
+SWITCHES = ("compact", "weight_port", "adder_tree")
 
 _DERIVED: Any = None
 
@@ -50,6 +50,8 @@ class Config:
     """Gives up speed to fit a tiny FPGA: no queues, one value at a time, one counter."""
     weight_port: bool = False
     """Gives the weights a second AXI master, which only reads."""
+    adder_tree: bool = False
+    """Makes each column multipliers and a tree of adders, in place of a chain of cells."""
 
     def __post_init__(self) -> None:
         self._require_power_of_two("rows", 2, 256)
@@ -126,7 +128,8 @@ class Config:
 
     def __str__(self) -> str:
         name = next((name for name, preset in _presets().items() if preset == self), None)
-        return f"{self.rows}x{self.cols} ({name})" if name else self.spelled_out()
+        usual = self == Config(rows=self.rows, cols=self.cols)
+        return f"{self.rows}x{self.cols} ({name})" if name and not usual else self.spelled_out()
 
     def spelled_out(self) -> str:
         """The size, and each setting that differs from that size's usual one."""

@@ -42,6 +42,15 @@ def layout(form: type[Instruction], config: Config) -> data.StructLayout:
     return data.StructLayout({"opcode": Opcode, **shapes})
 
 
+@cache
+def _fields(form: type[Instruction], config: Config) -> list[tuple[str, range, int, int]]:
+    """Each operand's name, legal values, offset and width."""
+    places = layout(form, config)
+    legal = legal_values(form, config).items()
+    return [(name, values, places[name].offset, places[name].width) for name, values in legal]
+
+
+@cache
 def word_count(form: type[Instruction], config: Config) -> int:
     return -(-layout(form, config).size // WORD_BITS)
 
@@ -51,12 +60,11 @@ def encode(instructions: Iterable[Instruction], config: Config) -> bytes:
     for instruction in instructions:
         form = type(instruction)
         bits = form.opcode.value
-        for name, values in legal_values(form, config).items():
+        for name, values, offset, width in _fields(form, config):
             value = getattr(instruction, name)
             number = value.value if isinstance(value, Unit) else int(value)
             _check(form, name, number, values)
-            field = layout(form, config)[name]
-            bits |= (number & (1 << field.width) - 1) << field.offset
+            bits |= (number & (1 << width) - 1) << offset
         _check_taps(instruction, config)
         code += bits.to_bytes(word_count(form, config) * WORD_BYTES, "little")
     return bytes(code)
@@ -71,14 +79,17 @@ def decode(code: bytes, config: Config) -> Iterator[Instruction]:
             raise IllegalInstruction(f"{code[start]:#04x} is not an opcode.")
         stop = start + word_count(form, config) * WORD_BYTES
         bits = int.from_bytes(code[start:stop], "little")
-        if stop > len(code) or bits >> layout(form, config).size:
-            raise IllegalInstruction(f"{mnemonic(form)} is cut short, or has spare bits set.")
-        fields = layout(form, config).from_bits(bits)
         operands: dict[str, Any] = {}
-        for field in dataclasses.fields(form):
-            number = fields[field.name]
-            _check(form, field.name, number, legal_values(form, config)[field.name])
-            operands[field.name] = Unit(number) if field.metadata["kind"] is UNIT else number
+        fields, spare = _fields(form, config), bits >> 8
+        for name, values, _, width in fields:
+            number, spare = spare & (1 << width) - 1, spare >> width
+            operands[name] = number - (2 * number & 1 << width) * (values[0] < 0)
+        if stop > len(code) or spare:
+            raise IllegalInstruction(f"{mnemonic(form)} is cut short, or has spare bits set.")
+        for (name, values, _, _), field in zip(fields, dataclasses.fields(form), strict=True):
+            _check(form, name, operands[name], values)
+            if field.metadata["kind"] is UNIT:
+                operands[name] = Unit(operands[name])
         instruction = form(**operands)
         _check_taps(instruction, config)
         yield instruction

@@ -201,6 +201,13 @@ class Matmul(Instruction):
         """Tiles in each group."""
         return self.kernel_rows * self.kernel_cols * self.chunks
 
+    @property
+    def sums(self) -> int:
+        """Vectors of sums that one tile yields."""
+        outer, inner = (self.cols, self.rows) if self.downward else (self.rows, self.cols)
+        first, step = (self.depth - 1, 1 + self.skip) if self.depthwise else (0, 1)
+        return outer * len(range(first, inner, step))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Requantize(Instruction):

@@ -1,6 +1,9 @@
 """Plain matrix products on the core."""
 
+import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
+from systolite_sim.arrays.dataflows import DATAFLOWS
+from systolite_sim.rtl import output_stationary
 
 from .backends import Backend, ConfigLike, Progress, open_backend, silent
 from .compiler import compile_graph
@@ -33,6 +38,7 @@ def matmul(
     b: ArrayLike,
     *,
     add: ArrayLike | None = None,
+    dataflow: str | None = None,
     config: ConfigLike | None = None,
     backend: str = "rtl",
     port: str | None = None,
@@ -40,24 +46,70 @@ def matmul(
 ) -> Product:
     """``a @ b + add``, by numpy's shape rules, from int8 values to int32.
 
-    Any integer arrays will do if their values fit. Sums wrap as numpy's int32 does.
+    Any integer arrays will do if their values fit. Sums wrap as numpy's int32 does. ``dataflow``
+    overrides the configuration's array with ``weight`` or ``tree``, or with ``output``, which runs
+    on the RTL of an array with no core around it.
     """
+    if dataflow is not None:
+        check_dataflow(dataflow)
+    if dataflow == "output" and backend != "rtl":
+        raise SystoliteError(
+            "the output-stationary array is in no core, so it needs --backend rtl."
+        )
     with open_backend(backend, config, port) as opened:
-        return _multiply(a, b, add, opened, progress)
+        core = opened.config or Config()
+        if dataflow is not None:
+            core = dataclasses.replace(core, adder_tree=dataflow == "tree")
+        if opened.board and core != opened.config:
+            raise SystoliteError(f"the board on {port} has no {dataflow} dataflow.")
+        engine = _on_bare_array if dataflow == "output" else functools.partial(_on_core, opened)
+        return _multiply(a, b, add, core, functools.partial(engine, config=core, progress=progress))
+
+
+def check_dataflow(name: str) -> None:
+    if name not in DATAFLOWS:
+        raise SystoliteError(f"there is no dataflow {name!r}. They are {', '.join(DATAFLOWS)}.")
+
+
+def _on_core(
+    backend: Backend, a: NDArray, b: NDArray, addend: NDArray, config: Config, progress: Progress
+) -> tuple[NDArray, int]:
+    program = compile_graph(dense_graph(a, b, addend), config)
+    machine = backend.machine(
+        program, building=progress, running=lambda text: progress(f"Running: {text}")
+    )
+    runner = Runner(program, machine)
+    return runner.run([a])[0], runner.timings[0].cycles
+
+
+def _on_bare_array(
+    a: NDArray, b: NDArray, addend: NDArray, config: Config, progress: Progress
+) -> tuple[NDArray, int]:
+    return output_stationary.multiply(
+        a,
+        b,
+        addend,
+        config,
+        announce=progress,
+        on_cycle=lambda n: progress(f"Running: cycle {n:,}"),
+    )
 
 
 def _multiply(
-    a: ArrayLike, b: ArrayLike, add: ArrayLike | None, backend: Backend, progress: Progress
+    a: ArrayLike,
+    b: ArrayLike,
+    add: ArrayLike | None,
+    config: Config,
+    engine: Callable[[NDArray, NDArray, NDArray], tuple[NDArray, int]],
 ) -> Product:
-    config = backend.config or Config()
-    a, b = _integers("A", a, np.int8), _integers("B", b, np.int8)
-    left, right = np.atleast_2d(a), b[:, None] if b.ndim == 1 else b
-    stack = _stack_shape(a, b, left, right)
+    a, b = integers("A", a, np.int8), integers("B", b, np.int8)
+    left, right = as_matrices(a, b)
+    stack = stack_shape(a, b)
     rows, depth, cols = left.shape[-2], left.shape[-1], right.shape[-1]
     shape = (*stack, *[rows] * (a.ndim > 1), *[cols] * (b.ndim > 1))
     _check_size("the result", math.prod(shape))
 
-    addend = np.zeros((), np.int32) if add is None else _integers("C", add, np.int32)
+    addend = np.zeros((), np.int32) if add is None else integers("C", add, np.int32)
     try:
         addend = np.broadcast_to(addend, shape).reshape(*stack, rows, cols)
     except ValueError:
@@ -73,13 +125,8 @@ def _multiply(
     left, right = (np.broadcast_to(x, (*stack, *x.shape[-2:])) for x in (left, right))
     value, cycles = np.empty(addend.shape, np.int32), 0
     for index in np.ndindex(stack):
-        program = compile_graph(_dense(left[index], right[index], addend[index]), config)
-        machine = backend.machine(
-            program, building=progress, running=lambda text: progress(f"Running: {text}")
-        )
-        runner = Runner(program, machine)
-        value[index] = runner.run([left[index]])[0]
-        cycles += runner.timings[0].cycles
+        value[index], taken = engine(left[index], right[index], addend[index])
+        cycles += taken
     return Product(
         value=value.reshape(shape), config=config, macs=value.size * depth, cycles=cycles
     )
@@ -90,7 +137,7 @@ def _check_size(name: str, values: int) -> None:
         raise SystoliteError(f"{name} has {values:,} values, over the limit of {MOST_VALUES:,}.")
 
 
-def _integers(name: str, values: ArrayLike, dtype: type[np.signedinteger]) -> NDArray:
+def integers(name: str, values: ArrayLike, dtype: type[np.signedinteger]) -> NDArray:
     array, limits = np.asarray(values), np.iinfo(dtype)
     _check_size(name, array.size)
     if array.dtype.kind not in "iu":
@@ -105,7 +152,14 @@ def _integers(name: str, values: ArrayLike, dtype: type[np.signedinteger]) -> ND
     return array.astype(dtype)
 
 
-def _stack_shape(a: NDArray, b: NDArray, left: NDArray, right: NDArray) -> tuple[int, ...]:
+def as_matrices(a: NDArray, b: NDArray) -> tuple[NDArray, NDArray]:
+    """A vector is a row on the left, and a column on the right."""
+    return np.atleast_2d(a), b[:, None] if b.ndim == 1 else b
+
+
+def stack_shape(a: NDArray, b: NDArray) -> tuple[int, ...]:
+    """The leading axes of ``a @ b``. Refuses shapes that do not match."""
+    left, right = as_matrices(a, b)
     problem = f"cannot multiply shapes {a.shape} and {b.shape}"
     if not a.ndim or not b.ndim:
         raise SystoliteError(f"{problem}: each needs at least one axis.")
@@ -119,7 +173,7 @@ def _stack_shape(a: NDArray, b: NDArray, left: NDArray, right: NDArray) -> tuple
         raise SystoliteError(f"{problem}: their leading axes do not broadcast.") from None
 
 
-def _dense(a: NDArray[np.int8], b: NDArray[np.int8], addend: NDArray[np.int32]) -> Graph:
+def dense_graph(a: NDArray[np.int8], b: NDArray[np.int8], addend: NDArray[np.int32]) -> Graph:
     source = Tensor(name="A", shape=a.shape)
     target = Tensor(name="D", shape=addend.shape, dtype="int32")
     # A row that repeats is an ordinary bias, which is far cheaper than a record for each vector.

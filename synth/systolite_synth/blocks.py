@@ -9,6 +9,7 @@ from systolite_hdl.common.dma import LoadDma, StoreDma
 from systolite_hdl.common.fifo import Fifo
 from systolite_hdl.common.memory_port import MemoryPort
 from systolite_hdl.common.multiplier import Multiplier
+from systolite_hdl.common.output_stationary import OutputStationaryArray
 from systolite_hdl.common.pe import ProcessingElement
 from systolite_hdl.common.sram import Sram
 from systolite_hdl.common.unified_buffer import UnifiedBuffer
@@ -24,6 +25,9 @@ from systolite_hdl.inference.weight_fetcher import WeightFetcher
 _MULTIPLYING: dict[str, Callable[[Config, type[Multiplier]], wiring.Component]] = {
     "pe": lambda c, kind: ProcessingElement(sum_bits=sum_bits(c.rows), multiplier=kind),
     "array": lambda c, kind: SystolicArray(rows=c.rows, cols=c.cols, multiplier=kind),
+    "output_stationary": lambda c, kind: OutputStationaryArray(
+        rows=c.rows, cols=c.cols, multiplier=kind
+    ),
     "matrix_unit": core.matrix_unit_for,
 }
 _OTHERS: dict[str, Callable[[Config], wiring.Component]] = {

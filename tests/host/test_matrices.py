@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import systolite
-from support.configs import AWKWARD, TINY
+from support.configs import AWKWARD, TINY, TREE
 
 SHAPES = [
     ((1, 1), (1, 1)),
@@ -20,17 +20,45 @@ SHAPES = [
 ]
 
 
-@pytest.mark.parametrize("backend", ["rtl", "model"])
-@pytest.mark.parametrize("name", AWKWARD)
-def test_products_are_numpy_s(name, backend):
+def check_products(**options):
     random = np.random.default_rng(0)
     for shapes in SHAPES:
         a, b = (random.integers(-128, 128, shape, np.int8) for shape in shapes)
         exact = a.astype(np.int32) @ b.astype(np.int32)
         for add in (None, *(random.integers(-(2**30), 2**30, exact.shape[n:]) for n in (0, -1))):
-            product = systolite.matmul(a, b, add=add, config=AWKWARD[name], backend=backend)
+            product = systolite.matmul(a, b, add=add, **options)
             expected = np.asarray(exact if add is None else exact + add, np.int32)
             np.testing.assert_array_equal(product.value, expected, str(shapes), strict=True)
+
+
+@pytest.mark.parametrize("backend", ["rtl", "model"])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_products_are_numpy_s(name, backend):
+    check_products(config=AWKWARD[name], backend=backend)
+
+
+def test_the_output_stationary_array():
+    check_products(config="4x2", dataflow="output")
+    for depth, cycles in ((1, 6 * 4 + 7), (9, 6 * 9 + 10)):  # A tile costs max(depth, rows).
+        a, b = np.ones((8, depth), int), np.ones((depth, 6), int)
+        assert systolite.matmul(a, b, config="4x2", dataflow="output").cycles == cycles
+
+
+def test_a_tree_answers_sooner_than_a_chain():
+    a = np.ones((4, 64), int)
+    tree = systolite.matmul(a, a.T, config="4x4", dataflow="tree")
+    chain = systolite.matmul(a, a.T, config=TREE, dataflow="weight", backend="model")
+    estimate = systolite.matmul(a, a.T, config=TREE, backend="model")
+    assert (tree.config, chain.config.adder_tree) == (TREE, False)
+    assert tree.cycles <= estimate.cycles == chain.cycles - 5
+
+
+@pytest.mark.parametrize(
+    ("dataflow", "message"), [("output", "needs --backend rtl"), ("row", "weight, output, tree")]
+)
+def test_a_dataflow_that_cannot_run_is_refused(dataflow, message):
+    with pytest.raises(systolite.SystoliteError, match=message):
+        systolite.matmul([1], [1], dataflow=dataflow, backend="model")
 
 
 def test_extremes_wrap_as_int32_does():

@@ -18,5 +18,6 @@ TALL = Config(
 WIDE = Config(
     rows=2, cols=8, lanes=1, bus_bytes=4, buffer_bytes=2048, accumulator_rows=8, result_fifo_rows=2
 )
+TREE = Config(rows=4, cols=4, adder_tree=True)
 COMPACT = Config.parse("icebreaker")
-AWKWARD = {"2x2": TINY, "8x2": TALL, "2x8": WIDE, "8x8": SQUARE, "compact": COMPACT}
+AWKWARD = {"2x2": TINY, "8x2": TALL, "2x8": WIDE, "8x8": SQUARE, "compact": COMPACT, "tree": TREE}

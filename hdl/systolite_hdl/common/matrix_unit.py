@@ -78,23 +78,7 @@ class MatrixUnit(wiring.Component):
             multiplier=self._multiplier,
         )
 
-        loaded = Signal()  # A whole tile waits in the shadow registers.
-        swap = Signal()
-        m.d.comb += [
-            self.i.ready.eq(loaded | ~self.i.p.swap),
-            swap.eq(fires(self.i) & self.i.p.swap),
-            self.weights.ready.eq(~loaded | swap),
-        ]
-        with m.If(swap):
-            m.d.sync += loaded.eq(0)
-
-        # Row r starts to shift at step r, by when the swap has reached it and freed its shadow.
-        shifting = Signal(rows, init=1)
-        m.d.sync += array.shift.eq(shifting & fires(self.weights).replicate(rows))
-        with m.If(fires(self.weights)):
-            m.d.sync += shifting.eq(Cat(1, shifting))
-            with m.If(self.weights.p.last):
-                m.d.sync += [shifting.eq(1), loaded.eq(1)]
+        swap = self._load_weights(m, array.shift)
         m.d.sync += array.swap.eq(Cat(swap, array.swap))
         m.d.comb += array.weights.eq(
             Cat(
@@ -117,6 +101,27 @@ class MatrixUnit(wiring.Component):
             Cat(delay_line(m, array.sums[c], cols - 1 - c, name=f"sum{c}") for c in range(cols))
         )
         return m
+
+    def _load_weights(self, m: Module, shift: Signal) -> Signal:
+        """Drives ``shift`` with the rows that take a weight, a cycle late, and gives the swap."""
+        loaded = Signal()  # A whole tile waits in the shadow registers.
+        swap = Signal()
+        m.d.comb += [
+            self.i.ready.eq(loaded | ~self.i.p.swap),
+            swap.eq(fires(self.i) & self.i.p.swap),
+            self.weights.ready.eq(~loaded | swap),
+        ]
+        with m.If(swap):
+            m.d.sync += loaded.eq(0)
+
+        # Row r starts to shift at step r, by when the swap has reached it and freed its shadow.
+        shifting = Signal(self._rows, init=1)
+        m.d.sync += shift.eq(shifting & fires(self.weights).replicate(self._rows))
+        with m.If(fires(self.weights)):
+            m.d.sync += shifting.eq(Cat(1, shifting))
+            with m.If(self.weights.p.last):
+                m.d.sync += [shifting.eq(1), loaded.eq(1)]
+        return swap
 
     def _feed_taps(self, m: Module, array: SystolicArray, lanes: list[Any]) -> None:
         """Gives cell (r, c) lane ``c`` of the vector ``r`` back, as the wavefront passes it."""

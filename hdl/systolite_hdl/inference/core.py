@@ -15,6 +15,7 @@ from ..common.matrix_unit import MatrixUnit
 from ..common.memory_port import MemoryPort
 from ..common.multiplier import Multiplier
 from ..common.pipeline import fires
+from ..common.tree_unit import TreeUnit
 from ..common.unified_buffer import UnifiedBuffer
 from ..config import Config
 from ..operands import QUEUED_UNITS, Unit
@@ -39,7 +40,7 @@ TRACE = data.StructLayout(
 
 
 def matrix_unit_for(config: Config, multiplier: type[Multiplier] = Multiplier) -> MatrixUnit:
-    return MatrixUnit(
+    return (TreeUnit if config.adder_tree else MatrixUnit)(
         rows=config.rows,
         cols=config.cols,
         taps=config.taps,
@@ -48,13 +49,18 @@ def matrix_unit_for(config: Config, multiplier: type[Multiplier] = Multiplier) -
     )
 
 
+def matrix_latency(config: Config) -> int:
+    kind = TreeUnit if config.adder_tree else MatrixUnit
+    return kind.latency_at(config.rows, config.cols, config.product_cycles)
+
+
 def accumulators_for(config: Config) -> Accumulators:
     return Accumulators(
         cols=config.cols,
         rows=config.accumulator_rows,
         fifo_rows=config.result_fifo_rows,
         sum_bits=sum_bits(config.rows),
-        lead=MatrixUnit.latency_at(config.rows, config.cols, config.product_cycles),
+        lead=matrix_latency(config),
         read_cycles=1 if config.compact else 2,
     )
 

@@ -9,11 +9,11 @@ from systolite_hdl import isa
 from systolite_hdl.common.buffer_reader import BufferReader, CompactBufferReader
 from systolite_hdl.common.fifo import Fifo
 from systolite_hdl.common.loops import Loops
-from systolite_hdl.common.matrix_unit import MatrixUnit
 from systolite_hdl.config import QUEUE_DEPTH, Config
 from systolite_hdl.encoding import WORD_BYTES, word_count
 from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.inference.activation import Activation
+from systolite_hdl.inference.core import matrix_latency
 from systolite_hdl.inference.data_setup import DataSetup
 from systolite_hdl.inference.queue import InstructionQueue
 from systolite_hdl.inference.residual_add import ResidualAdd
@@ -124,14 +124,18 @@ class _Core:
         after(self.env, cycles + COUNT_CYCLES, count)
 
     def unit(self, unit: Unit) -> Process:
-        env = self.env
+        env, cleared_at = self.env, 0
         while True:
             number, job, visible_at = yield self.queues[unit].get()
             self.unfinished[number] = job
+            if isinstance(job, isa.Transfer):  # Its loops start while the last one's bursts go out.
+                start = env.now if self.config.compact else cleared_at
+                visible_at = max(visible_at, start) + Loops.LATENCY + 1
             yield env.timeout(max(visible_at - env.now, 0))
             if isinstance(job, isa.Sync):
                 yield from self.until(job.on, job.count)
                 yield env.timeout(InstructionQueue.SYNC_CYCLES + 1)
+                cleared_at = env.now
             elif isinstance(job, isa.Matmul):
                 yield self.matmuls.put((number, job, env.now + DataSetup.LATENCY))
                 continue
@@ -164,7 +168,6 @@ class _Core:
 
     def transfer(self, job: isa.Transfer) -> Process:
         end = 0
-        yield self.env.timeout(Loops.LATENCY + 1)
         for row in range(job.rows):
             for _, beats in bursts(self.config, job.memory + row * job.memory_step, job.length):
                 if isinstance(job, isa.ReadHostMemory):
@@ -186,15 +189,14 @@ class _Core:
 
     def array(self) -> Process:
         env, config = self.env, self.config
-        lead = MatrixUnit.latency_at(config.rows, config.cols, config.product_cycles)
-        lead += 1 if config.compact else 2
+        lead = matrix_latency(config) + (1 if config.compact else 2)
         to_results = lead + Fifo.latency_at(config.result_fifo_rows)
         run = max(1, min(RUN, config.result_fifo_rows // 8))
         landed_at = 0.0  # After a short tile: when its rows can be read again.
         while True:
             number, job, first_at = yield self.matmuls.get()
             yield env.timeout(max(first_at - env.now, 0))
-            reads, sums = job.rows * job.cols * self.read_cycles, _sums(job)
+            reads, sums = job.rows * job.cols * self.read_cycles, job.sums
             warm_up = (job.depth - 1) * job.depthwise
             for tile in range(job.groups * job.tiles):
                 if landed_at > env.now and (job.resume or tile % job.tiles):
@@ -263,9 +265,3 @@ class _Core:
                 yield self.env.timeout(cycles * min(cols, job.channels - first))
                 if activate:
                     self.result_room.put(1)
-
-
-def _sums(job: isa.Matmul) -> int:
-    """Vectors of sums that one tile yields."""
-    outer, inner = (job.cols, job.rows) if job.downward else (job.rows, job.cols)
-    return outer * len(range(job.depth - 1, inner, 1 + job.skip) if job.depthwise else range(inner))

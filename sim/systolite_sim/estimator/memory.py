@@ -45,7 +45,7 @@ class ReadBus:
         self._beat_cycles = max(config.bus_bytes / bandwidth, 1)
         # The list of bursts in flight holds one more than its depth, and one more is chosen.
         self._places = simpy.PriorityResource(env, config.bursts_in_flight + 2)
-        self._free_at = 0.0
+        self._free_at = self._given_back_at = 0.0
 
     def request(self, unit: Unit, beats: int) -> Process:
         """Waits to be served, and returns the cycles from then until the first beat arrives."""
@@ -54,7 +54,9 @@ class ReadBus:
         yield place
         start = max(env.now + self._latency, self._free_at)
         self._free_at = start + beats * self._beat_cycles
-        after(env, self._free_at - env.now, lambda: self._places.release(place))
+        # Requests are chosen one at a time, so a reader that goes on asking keeps its turn.
+        self._given_back_at = max(self._free_at, self._given_back_at + self._request_cycles + 0.01)
+        after(env, self._given_back_at - env.now, lambda: self._places.release(place))
         yield env.timeout(self._request_cycles)
         return start - env.now
 

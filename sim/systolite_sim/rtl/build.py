@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import importlib.metadata
+import inspect
 import os
 import platform
 import re
@@ -20,6 +21,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 import systolite_hdl
+from systolite_hdl.common.multiplier import Multiplier
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.inference.core import Core
@@ -51,14 +53,21 @@ class Design:
     """The C++ file, in this folder unless its path is absolute, that drives its pins."""
 
 
-def core_design(config: Config) -> Design:
+def check_size(config: Config) -> None:
     if config.rows * config.cols > MOST_CELLS:
         raise SystoliteError(
             f"a {config.rows}x{config.cols} array is too large to simulate as RTL: the limit is "
             f"{MOST_CELLS} cells (64x64). The `model` backend runs any size."
         )
+
+
+def core_design(config: Config, multiplier: type[Multiplier] = Multiplier) -> Design:
+    check_size(config)
     return Design(
-        f"{config.rows}x{config.cols}", config, lambda: emit(Core(config), name=TOP), "harness.cc"
+        f"{config.rows}x{config.cols}",
+        (config, multiplier.__name__, Path(inspect.getfile(multiplier)).read_bytes()),
+        lambda: emit(Core(config, multiplier=multiplier), name=TOP),
+        "harness.cc",
     )
 
 

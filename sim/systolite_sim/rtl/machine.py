@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from systolite_hdl import registers
 from systolite_hdl.assembly import format_instruction
+from systolite_hdl.common.multiplier import Multiplier
 from systolite_hdl.config import Config
 from systolite_hdl.encoding import IllegalInstruction, decode
 from systolite_hdl.isa import Sync
@@ -46,6 +47,7 @@ class RtlMachine(Machine):
         config: Config,
         memory_bytes: int,
         *,
+        multiplier: type[Multiplier] = Multiplier,
         simulator: str | None = None,
         waves: bool = False,
         latency: int = MEMORY_LATENCY,
@@ -56,7 +58,7 @@ class RtlMachine(Machine):
     ) -> None:
         super().__init__(config, memory_bytes)
         simulator = simulator or build.default_simulator()
-        design = build.core_design(config)
+        design = build.core_design(config, multiplier)
         self._library = build.load(
             build.library(design, simulator=simulator, waves=waves, announce=announce),
             harness_new=(c_void_p, c_void_p),

@@ -1,18 +1,27 @@
-"""The matrix unit: products, depthwise filters, its latency and the cost of a tile."""
+"""Both matrix units: products, depthwise filters, its latency and the cost of a tile."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from systolite_hdl.common.matrix_unit import MatrixUnit
+from systolite_hdl.common.multiplier import LutMultiplier
+from systolite_hdl.common.tree_unit import TreeUnit
 
 from ..bench import CROSSED, Bench, testbench
 from ..streams import Source
 
-DESIGN = MatrixUnit
+
+def matrix_unit(*, tree: bool = False, **settings: Any) -> MatrixUnit:
+    return (TreeUnit if tree else MatrixUnit)(**settings)
+
+
+DESIGN = matrix_unit
 VARIANTS = {
     "4x2": {"rows": 4, "cols": 2, "taps": 3, "product_cycles": 1},
     "2x4": {"rows": 2, "cols": 4, "taps": 2},
+    "tree-5x2": {"tree": True, "rows": 5, "cols": 2, "taps": 3, "product_cycles": 2},
+    "tree-2x4": {"tree": True, "rows": 2, "cols": 4, "taps": 2, "multiplier": LutMultiplier},
 }
 
 
