@@ -14,7 +14,7 @@ class Board:
     platform: str
     """Its class in amaranth-boards, as ``module:Class``. It needs a ``uart`` resource."""
     holds: dict[str, int]
-    """The chip's LUTs, DSPs and block RAMs, by its data sheet."""
+    """The chip's LUTs, DSPs and block RAMs, by its data sheet, and ``flip_flops`` if fewer."""
     clock_mhz: float
     config: Config
     memory_bytes: int
@@ -36,6 +36,17 @@ def _small(rows: int, cols: int, **settings: int) -> Config:
     return Config(rows=rows, cols=cols, **narrow | settings)  # pyright: ignore[reportArgumentType]
 
 
+_SMALLEST_FULL = _small(
+    4,
+    4,
+    lanes=1,
+    buffer_bytes=16 * KIB,
+    accumulator_rows=32,
+    result_fifo_rows=16,
+    weight_fifo_rows=32,
+    address_bits=16,
+    count_bits=8,
+)
 _BOARDS = (
     Board(
         name="ulx3s-85f",
@@ -77,31 +88,31 @@ _BOARDS = (
         platform="ulx3s:ULX3S_12F_Platform",
         holds={"luts": 12_144, "dsps": 28, "brams": 32},
         clock_mhz=62.5,
-        config=_small(
-            4,
-            4,
-            lanes=1,
-            buffer_bytes=16 * KIB,
-            accumulator_rows=32,
-            result_fifo_rows=16,
-            weight_fifo_rows=32,
-            address_bits=16,
-        ),
+        config=_SMALLEST_FULL,
         memory_bytes=40 * KIB,
     ),
     Board(
         name="tang-primer-20k",
         platform="tang_primer_20k:TangPrimer20kDockPlatform",
-        holds={"luts": 20_736, "dsps": 48, "brams": 46},
+        holds={"luts": 20_736, "flip_flops": 15_552, "dsps": 48, "brams": 46},
+        clock_mhz=27,
+        config=_SMALLEST_FULL,
+        memory_bytes=40 * KIB,
+    ),
+    Board(
+        name="tang-primer-20k-8x8",
+        platform="tang_primer_20k:TangPrimer20kDockPlatform",
+        holds={"luts": 20_736, "flip_flops": 15_552, "dsps": 48, "brams": 46},
         clock_mhz=27,
         config=_small(
             8,
             8,
-            lanes=1,
             buffer_bytes=16 * KIB,
             result_fifo_rows=16,
+            weight_fifo_rows=32,
             address_bits=16,
             count_bits=8,
+            compact=True,  # The full core takes 20,000 flip-flops.
         ),
         memory_bytes=40 * KIB,
     ),

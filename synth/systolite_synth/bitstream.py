@@ -113,7 +113,7 @@ def build(board: Board, folder: Path, *, native: bool, progress: Progress) -> Bi
         clock_mhz=board.clock_mhz,
         fmax_mhz=round(fmax_mhz, 2),
         multiplier_timing=family.multiplier_timing,
-        **_used(family, report),
+        **{name: n for name, n in _used(family, report).items() if name != "flip_flops"},
     )
 
 
@@ -142,10 +142,18 @@ def _place_and_route(
     run_tool("yosys", [*yosys, "-q", "-l", "yosys.log", "top.ys"], folder=work)
     progress("nextpnr is packing")
     run_tool("nextpnr", [*nextpnr, "--pack-only"], folder=work)
-    check_fit(board, _used(family, json.loads((work / "report.json").read_text(encoding="utf-8"))))
+    check_packed(board, family, json.loads((work / "report.json").read_text(encoding="utf-8")))
     run_tool(
         "nextpnr", [*nextpnr, *family.outputs(), "--timing-allow-fail"], folder=work, watch=watch
     )
+
+
+def check_packed(board: Board, family: Family, report: dict[str, Any]) -> None:
+    """Covers every kind of cell, as nextpnr can try for hours to place one that has run out."""
+    named = {cell for cells in family.cells.values() for cell in cells}
+    others = {cell: n for cell, n in report["utilization"].items() if cell not in named}
+    needs = _used(family, report) | {cell: n["used"] for cell, n in others.items()}
+    check_fit(board, needs, {cell: n["available"] for cell, n in others.items()})
 
 
 def _used(family: Family, report: dict[str, Any]) -> dict[str, int]:

@@ -61,6 +61,7 @@ class Ecp5(Family):
     nextpnr, packer, bitstream = "nextpnr-ecp5", "ecppack", ".bit"
     cells: ClassVar = {
         "luts": {"TRELLIS_COMB": 1},
+        "flip_flops": {"TRELLIS_FF": 1},
         "dsps": {"MULT18X18D": 1},
         "brams": {"DP16KD": 1},
     }
@@ -154,6 +155,7 @@ class Gowin(Family):
     nextpnr, packer, bitstream = "nextpnr-himbaechel-gowin", "gowin_pack", ".fs"
     cells: ClassVar = {
         "luts": {"LUT4": 1},
+        "flip_flops": {"DFF": 1},
         "dsps": {"MULT18X18": 1, "MULT9X9": 0.5},
         "brams": {"BSRAM": 1},
     }

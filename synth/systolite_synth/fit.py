@@ -6,7 +6,7 @@ from systolite_hdl.errors import SystoliteError
 
 from .families import Family
 
-RESOURCES = {"luts": "LUTs", "dsps": "DSPs", "brams": "block RAMs"}
+RESOURCES = {"luts": "LUTs", "flip_flops": "flip-flops", "dsps": "DSPs", "brams": "block RAMs"}
 LANE_DSPS = 6
 """Four in a requantiser and two in its adder."""
 SERIAL_DSPS = 2
@@ -36,11 +36,13 @@ def least_needs(board: Board, family: Family) -> dict[str, int]:
     return needs | {"dsps": cells + dsps}
 
 
-def check_fit(board: Board, needs: dict[str, int]) -> None:
+def check_fit(board: Board, needs: dict[str, int], chip: dict[str, int] | None = None) -> None:
+    """What ``board.holds`` does not limit is held to what nextpnr says that the chip has."""
+    holds = {"flip_flops": board.holds["luts"]} | (chip or {}) | board.holds
     over = [
-        f"at least {count:,} {RESOURCES[name]} where the chip has {board.holds[name]:,}"
+        f"at least {count:,} {RESOURCES.get(name, name)} where the chip has {holds[name]:,}"
         for name, count in needs.items()
-        if count > board.holds[name]
+        if count > holds[name]
     ]
     if over:
         usual = BOARDS[board.name]

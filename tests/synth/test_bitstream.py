@@ -111,6 +111,20 @@ def test_a_design_that_only_synthesis_shows_to_be_too_large_is_not_placed(tmp_pa
     assert said[-1] == "nextpnr is packing"
 
 
+@pytest.mark.parametrize(
+    ("name", "cell", "message"),
+    [
+        ("tang-primer-20k", "DFF", "16,000 flip-flops where the chip has 15,552"),
+        ("ulx3s-12f", "TRELLIS_FF", "16,000 flip-flops where the chip has 12,144"),
+        ("tang-primer-20k", "ALU", "16,000 ALU where the chip has 15,552"),
+    ],
+)
+def test_any_kind_of_cell_can_run_out(name, cell, message):
+    report = {"utilization": {cell: {"used": 16_000, "available": 15_552}}}
+    with pytest.raises(SystoliteError, match=message):
+        bitstream.check_packed(BOARDS[name], family(name), report)
+
+
 def test_a_native_tool_that_is_missing_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(SystoliteError, match="yosys is not on PATH"):

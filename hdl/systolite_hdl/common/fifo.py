@@ -7,7 +7,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from .pipeline import fires
+from .pipeline import delay, fires
 from .sram import Sram
 
 
@@ -77,15 +77,19 @@ class Fifo(wiring.Component):
         return m
 
 
-def has_room(m: Module, fifo: Fifo, *, depth: int, reserve: Value, needs: int = 1) -> Value:
+def has_room(
+    m: Module, fifo: Fifo, *, depth: int, reserve: Value, needs: int = 1, late: int = 0
+) -> Value:
     """Whether ``fifo`` has ``needs`` places that nobody has yet been promised.
 
     A source that cannot be stalled reserves places before it starts work, and each is given
-    back when its item is read out. The answer is the count's sign bit, and so takes no logic.
+    back ``late`` cycles after its item is read out. The answer is the count's sign bit, and so
+    takes no logic.
     """
     spare = Signal(range(-needs, depth - needs + 1), init=depth - needs)
+    freed = delay(m, fires(fifo.o), late, name="freed", reset=True)
     if len(reserve) == 1:
-        m.d.sync += spare.eq(spare + Mux(fires(fifo.o), ~reserve, reserve.as_signed()))
+        m.d.sync += spare.eq(spare + Mux(freed, ~reserve, reserve.as_signed()))
     else:
-        m.d.sync += spare.eq(spare - reserve + fires(fifo.o))
+        m.d.sync += spare.eq(spare - reserve + freed)
     return ~spare[-1]

@@ -13,6 +13,11 @@ REUSE_CYCLES = 4
 """Cycles from reading a row until its new value can be read."""
 
 
+def crossing_cycles(cols: int) -> int:
+    """For word of a free place to come back. A wide core's activation lies across the chip."""
+    return 2 if cols >= 16 else 0
+
+
 def booking(rows: int) -> data.StructLayout:
     """What to do with one vector of sums. ``first`` starts a total, and ``last`` delivers it.
 
@@ -82,7 +87,8 @@ class Accumulators(wiring.Component):
 
         wanted = self.book.p
         busy = delay(m, Cat(valid[: REUSE_CYCLES - 1]).any(), 1, name="busy", reset=True)
-        room = has_room(m, fifo, depth=self._fifo_rows, reserve=valid[0] & wanted.last)
+        reserve, late = valid[0] & wanted.last, crossing_cycles(self._cols)
+        room = has_room(m, fifo, depth=self._fifo_rows, reserve=reserve, late=late)
         m.d.comb += self.book.ready.eq((~wanted.waits | ~busy) & (~wanted.last | room))
 
         m.d.comb += [sram.read.enable.eq(valid[read]), sram.read.address.eq(booked[read].row)]
