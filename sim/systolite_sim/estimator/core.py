@@ -13,7 +13,7 @@ from systolite_hdl.config import QUEUE_DEPTH, Config
 from systolite_hdl.encoding import WORD_BYTES, word_count
 from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.inference.activation import Activation
-from systolite_hdl.inference.core import matrix_latency
+from systolite_hdl.inference.core import BUFFER_READERS, matrix_latency
 from systolite_hdl.inference.data_setup import DataSetup
 from systolite_hdl.inference.queue import InstructionQueue
 from systolite_hdl.inference.residual_add import ResidualAdd
@@ -74,7 +74,7 @@ class _Core:
         self.results = simpy.Container(env)
         self.result_room = simpy.Container(env, init=config.result_fifo_rows)
         self.read_cycles = CompactBufferReader.CYCLES if config.compact else 1
-        self.stolen_reads = 0  # Cycles of the buffer's read port that data setup has yielded.
+        self.buffer_reads = dict.fromkeys(BUFFER_READERS, 0)
 
     def run(self, program: Sequence[isa.Instruction]) -> Timing:
         sequencer = self.env.process(self.sequencer(program))
@@ -173,7 +173,7 @@ class _Core:
                 if isinstance(job, isa.ReadHostMemory):
                     end = beats + (yield from self.bus.request(Unit.LOAD, beats))
                 else:
-                    self.stolen_reads += beats
+                    self.buffer_reads[Unit.STORE] += beats
                     yield self.env.timeout(max(beats * self.read_cycles + 1, self.latency // 5))
                     end = BufferReader.LATENCY + self.latency + 2
         return end
@@ -205,24 +205,28 @@ class _Core:
                 self.swapped.put(1)
                 landed_at = env.now + reads + REUSE_CYCLES - 1 if sums < REUSE_CYCLES else 0
                 if job.hold or (tile + 1) % job.tiles or not sums:
-                    yield from self.stream(reads)
+                    yield from self.stream(Unit.MATRIX, reads)
                     continue
                 for start in range(0, sums, run):
                     count = min(run, sums - start)
                     yield self.result_room.get(count)
-                    yield from self.stream(count * reads / sums)
+                    yield from self.stream(Unit.MATRIX, count * reads / sums)
                     # As if the run had come at full rate, to end when it really did.
                     wait = max(to_results - count, 0)
                     after(env, wait, lambda count=count: self.results.put(count))
             self.retire(Unit.MATRIX, -1)
             del self.unfinished[number]
 
-    def stream(self, reads: float) -> Process:
-        """Data setup's reads, and then those it lost to other units meanwhile."""
-        while reads:
-            before = self.stolen_reads
-            yield self.env.timeout(reads)
-            reads = self.stolen_reads - before
+    def stream(self, unit: Unit, cycles: float, spare: int = 0) -> Process:
+        """A unit's reads of the buffer, and then those it lost to more urgent units meanwhile.
+
+        It does not need the port in ``spare`` of the cycles.
+        """
+        urgent = BUFFER_READERS[: BUFFER_READERS.index(unit)]
+        while cycles > 0:
+            before = sum(self.buffer_reads[other] for other in urgent) + spare
+            yield self.env.timeout(cycles)
+            cycles, spare = sum(self.buffer_reads[other] for other in urgent) - before, 0
 
     def requantize(self, job: isa.Requantize) -> Process:
         env, config = self.env, self.config
@@ -246,8 +250,9 @@ class _Core:
                     yield env.timeout(count * steps)
                     self.result_room.put(count)
                 else:
-                    self.stolen_reads += 2 * count
-                    yield env.timeout(count * max(steps, 2))
+                    self.buffer_reads[Unit.ACTIVATION] += 2 * count
+                    cycles = count * max(steps, 2)
+                    yield from self.stream(Unit.ACTIVATION, cycles, spare=cycles - 2 * count)
                 left -= count
 
     def requantize_serially(self, job: isa.Requantize) -> Process:
