@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import systolite
+from support.operators import Maker, model
 from support.shared import shared
+from systolite.importers import read_model
 
 SMALL = ["dtln", "hello_world", "micro_speech", "mnist_resnet", "okay_nabu", "on_off_1d"]
 LARGER = ["mcunet_detection", "mobilenet_v1_96", "mobilenet_v1_uint8", "mobilenet_v2_160"]
@@ -82,3 +84,13 @@ def test_a_float_model_keeps_its_answers_through_quantize(tmp_path):
     assert 0 < drift.rms < drift.float_rms / 5
     result = systolite.run(tmp_path / "q", folder / "input.npy", backend="model", batch=10)
     assert (result.outputs[0].argmax(axis=1) == np.load(folder / "labels.npy")).sum() >= 86
+
+
+def test_a_uint8_convolution_s_scale_is_worked_out_in_float64():
+    """In float32, 1,065 of DeepLab's pixels get another class. `make bench-zoo` runs that."""
+    m = Maker(0, "uint8")
+    x, weights, y = m.t(1, 2, 2, 3, scale=0.1), m.c(4, 1, 1, 3, scale=0.3), m.t(1, 2, 2, 4, scale=1)
+    data = model("CONV_2D", [x, weights, m.bias(x, weights, 4)], y, StrideH=1, StrideW=1)
+    [layer] = [each for each in read_model(data, "the model").layers if each.op == "CONV_2D"]
+    exact = float(np.float32(0.1)) * float(np.float32(0.3))
+    assert np.unique(layer.scale.multiplier).tolist() == [round(exact * 2**36)]

@@ -155,12 +155,10 @@ def _weighted_fields(
         TensorType.INT32,
     ):
         node.refuse("asks for accumulators other than int32", QUANTISE_FULLY)
-    # For uint8, the reference rounds this product to float32.
-    products = (x.scale * scales).astype(np.float32 if x.unsigned else np.float64)
     return {
         "weights": weights,
         "bias": node.bias(weights.shape[-1], bias),
-        "scale": node.scale(products.astype(np.float64) / node.output.scale),
+        "scale": node.scale(x.scale * scales / node.output.scale),
         "clamp": node.clamp(),
         **node.layer_fields(x),
     }
