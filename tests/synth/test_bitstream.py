@@ -125,6 +125,13 @@ def test_any_kind_of_cell_can_run_out(name, cell, message):
         bitstream.check_packed(BOARDS[name], family(name), report)
 
 
+def test_the_packer_s_own_cells_need_no_room():
+    counts = {"DUMMY_CELL": {"used": 72, "available": 0}, "ALU": {"used": 2, "available": 1}}
+    with pytest.raises(SystoliteError, match=r"it needs at least 2 ALU where the chip has 1\."):
+        name = "tang-primer-20k"
+        bitstream.check_packed(BOARDS[name], family(name), {"utilization": counts})
+
+
 def test_a_native_tool_that_is_missing_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(SystoliteError, match="yosys is not on PATH"):
