@@ -13,7 +13,8 @@ TOOLS ?= $(if $(word 2,$(CURDIR)),$(HOME)/.cache/systolite/tools,$(CURDIR)/.tool
 export PATH := $(TOOLS)/bin:$(PATH)
 
 .PHONY: demo test lint sim waves bench bench-tiny bench-sim bench-scale bench-build bench-fpga \
-	bench-zoo bench-pytorch bench-keras synth formal docs simulator clean
+	bench-zoo bench-pytorch bench-keras bench-tutorial bench-area bench-scalesim \
+	synth formal docs simulator clean
 
 ## demo: run the example classifier on the RTL
 demo: .venv/with-base
@@ -84,6 +85,20 @@ bench-keras: .venv/with-keras
 	$(BIN)/python bench/export_keras.py build/keras
 	$(BIN)/systolite run build/keras/model.tflite --input build/keras/input.npy \
 		--labels build/keras/labels.npy --check
+
+## bench-tutorial: the three dataflows, products beside numpy, and an approximate multiplier's area
+bench-tutorial: .venv/with-fpga
+	$(BIN)/python bench/dataflows.py
+	$(BIN)/python bench/matmul.py
+	$(BIN)/python examples/tutorial/own_pe.py --fpga
+
+## bench-area: fit the area estimate, and check it on other synthesis runs
+bench-area: .venv/with-base
+	$(BIN)/python bench/area.py
+
+## bench-scalesim: matrix products on the RTL, beside SCALE-Sim
+bench-scalesim: .venv/with-scalesim
+	$(BIN)/python bench/scalesim_check.py
 
 ## synth: place and route the 8x8 core for an ECP5-85F, and fail below 100 MHz
 synth: .venv/with-fpga

@@ -13,56 +13,73 @@ if TYPE_CHECKING:
     from systolite_hdl.errors import SystoliteError
     from systolite_synth.bitstream import Bitstream
 
+    from .animation import Animation, animate
     from .api import check, compile, run
     from .comparison import Check
+    from .exploration import Design, Sweep, explore
     from .hardware import build, export_c, export_verilog
     from .input_files import PixelScaling
     from .matrices import Product, matmul
+    from .profile import write_report, write_trace
     from .program import Program
     from .quantisation import quantize
     from .runtime import Result
     from .waves import Waves
 
 __all__ = [
+    "Animation",
     "Bitstream",
     "Check",
     "Config",
+    "Design",
     "PixelScaling",
     "Product",
     "Program",
     "Result",
+    "Sweep",
     "SystoliteError",
     "Waves",
+    "animate",
     "assemble",
     "build",
     "check",
     "compile",
+    "explore",
     "export_c",
     "export_verilog",
     "matmul",
     "quantize",
     "run",
+    "write_report",
+    "write_trace",
 ]
 
 _HOMES = {
+    "Animation": "systolite.animation",
     "Bitstream": "systolite_synth.bitstream",
     "Check": "systolite.comparison",
     "Config": "systolite_hdl.config",
+    "Design": "systolite.exploration",
     "PixelScaling": "systolite.input_files",
     "Product": "systolite.matrices",
     "Program": "systolite.program",
     "Result": "systolite.runtime",
+    "Sweep": "systolite.exploration",
     "SystoliteError": "systolite_hdl.errors",
     "Waves": "systolite.waves",
+    "animate": "systolite.animation",
     "assemble": "systolite_hdl.assembly",
     "build": "systolite.hardware",
     "check": "systolite.api",
     "compile": "systolite.api",
+    "explore": "systolite.exploration",
     "export_c": "systolite.hardware",
     "export_verilog": "systolite.hardware",
     "matmul": "systolite.matrices",
     "quantize": "systolite.quantisation",
     "run": "systolite.api",
+    "write_report": "systolite.profile",
+    "write_trace": "systolite.profile",
 }
 
 

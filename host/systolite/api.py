@@ -33,10 +33,10 @@ Source = Inputs | str | Path | Sequence[str | Path]
 def compile(model: str | Path, *, config: ConfigLike = "8x8", batch: int = 1) -> Program:
     """Compiles a quantised ``.tflite`` or ``.onnx`` file, to run ``batch`` samples at a time."""
     config = Config.parse(config)
-    return compile_graph(batched(read_model(_model_bytes(model), str(model)), batch), config)
+    return compile_graph(batched(read_model(model_bytes(model), str(model)), batch), config)
 
 
-def _model_bytes(model: str | Path) -> bytes:
+def model_bytes(model: str | Path) -> bytes:
     data = read_file(Path(model))
     if data.startswith(MAGIC):
         Program.from_bytes(data, str(model))
@@ -157,6 +157,8 @@ def run(
         cycles=cycles[:count],
         layers=layer_results(program, timings),
         counters=counters,
+        program=program,
+        timings=timings,
     )
 
 
@@ -178,7 +180,7 @@ def check(
     progress: Progress = silent,
 ) -> Check:
     """Runs a model with every layer's output kept, and compares each with the reference runtime."""
-    data = _model_bytes(model)
+    data = model_bytes(model)
     graph = read_model(data, str(model))
     with open_backend(backend, config, port) as opened:
 

@@ -42,21 +42,38 @@ def refuse_to_overwrite(path: Path, inputs: Iterable[Path]) -> None:
         raise SystoliteError(f"{path} is one of the inputs. Give the output another name.")
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of ``path`` only once it is complete."""
+def check_outputs(paths: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuses, before a long job, outputs that could not be written or would overwrite a file."""
+    inputs, seen = list(inputs), set()
+    for path in paths:
+        refuse_to_overwrite(path, inputs)
+        if os.path.realpath(path) in seen:
+            raise SystoliteError(f"{path} is given for two outputs. Give each its own name.")
+        seen.add(os.path.realpath(path))
+        partial, file = _open_beside(path)
+        file.close()
+        partial.unlink()
+
+
+def _open_beside(path: Path) -> tuple[Path, BinaryIO]:
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise SystoliteError(f"cannot write {path}: it is not a plain file.")
     partial = target.with_name(f".systolite-{secrets.token_hex(4)}.part")
     try:
-        file = partial.open("xb")
+        return partial, partial.open("xb")
     except OSError as error:
         raise SystoliteError(f"cannot write {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of ``path`` only once it is complete."""
+    partial, file = _open_beside(path)
     try:
         with file:
             yield file
-        partial.replace(target)
+        partial.replace(os.path.realpath(path))
     finally:
         partial.unlink(missing_ok=True)
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,9 @@ class Result:
     """Their cycles are estimates unless ``backend`` is ``rtl``: a board counts only whole runs."""
     counters: dict[str, int]
     """A batch's cycles as the RTL's counters split them. Empty if they are estimates."""
+    program: Program = field(repr=False)
+    timings: list[Timing] = field(repr=False)
+    """One batch's, for each run of the core. A report is made from them."""
 
     def real_outputs(self) -> list[NDArray]:
         """The values that the outputs stand for."""
@@ -112,26 +115,26 @@ def layer_spans(program: Program, timings: Sequence[Timing]) -> dict[int, range]
     A layer starts no later than the one before it ends, so the spans may overlap.
     """
     spans: dict[int, range] = {}
-    for layer, turn in _turns(program, timings):
+    for layer, turn in turns(program, timings):
         spans[layer] = range(spans.get(layer, turn).start, turn.stop)
     return spans
 
 
-def _turns(program: Program, timings: Sequence[Timing]) -> list[tuple[int, range]]:
+def turns(program: Program, timings: Sequence[Timing]) -> list[tuple[int, range]]:
     """Each ``tag``'s layer and cycles. Two layers that share strips take many turns each."""
-    turns: list[tuple[int, range]] = []
+    found: list[tuple[int, range]] = []
     elapsed = 0
     steps = [step for step in program.steps if isinstance(step, DeviceStep)]
     for step, timing in zip(steps, timings, strict=True):
         start, end, layer = 0, 0, None
         for layer, stop, array_done in _layer_ends(program.instructions(step), timing):
             end = max(end, stop)
-            turns.append((layer, range(elapsed + start, elapsed + end)))
+            found.append((layer, range(elapsed + start, elapsed + end)))
             start = max(start, array_done)
         elapsed += timing.cycles
         if layer is not None:
-            turns[-1] = (layer, range(turns[-1][1].start, elapsed))
-    return turns
+            found[-1] = (layer, range(found[-1][1].start, elapsed))
+    return found
 
 
 def _layer_ends(code: Sequence[isa.Instruction], timing: Timing) -> Iterator[tuple[int, int, int]]:
@@ -156,7 +159,7 @@ def layer_results(program: Program, timings: Sequence[Timing]) -> list[LayerResu
     """Where layers overlap, the cycles go to the earlier, so that they add up to the total."""
     cycles: Counter[int] = Counter()
     elapsed = 0
-    for number, turn in _turns(program, timings):
+    for number, turn in turns(program, timings):
         end = -(-turn.stop // program.batch)
         cycles[number] += end - elapsed
         elapsed = end

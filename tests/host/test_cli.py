@@ -14,29 +14,12 @@ from support.example import INPUT, LABELS, MODEL
 from support.networks import Network, random_inputs
 from support.reference import reference_layers
 from support.shared import shared
-from systolite import cli
 from systolite.compiler import fold_pools
 from systolite.compiler.operations import UNITY
 
 
-@pytest.fixture
-def systolite(tmp_path, monkeypatch, capsys):
-    """Runs a command in an empty folder, checks its exit status, and gives what it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def command(*words, status=0):
-        monkeypatch.setattr(sys, "argv", ["systolite", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        printed = capsys.readouterr()
-        assert ended.value.code == status, printed.err
-        return printed
-
-    return command
-
-
-def test_the_example_on_the_rtl(systolite):
-    table = systolite("run", MODEL, "--input", INPUT, "--output", "out.npz").out
+def test_the_example_on_the_rtl(command):
+    table = command("run", MODEL, "--input", INPUT, "--output", "out.npz").out
     assert re.search(r"head +CONV_2D +device +110,592 +[\d,]+ +\d+\.\d%", table)
     assert re.search(r"SOFTMAX +host", table)
     assert "counted by the RTL" in table
@@ -47,8 +30,8 @@ def test_the_example_on_the_rtl(systolite):
         assert (reference_layers(MODEL.read_bytes(), [sample[None]])[-1] == output).all()
 
 
-def test_json_and_a_random_sample(systolite):
-    printed = systolite("run", MODEL, "--backend", "model", "--config", "4x16", "--json")
+def test_json_and_a_random_sample(command):
+    printed = command("run", MODEL, "--backend", "model", "--config", "4x16", "--json")
     report = json.loads(printed.out)
     assert report["backend"] == "model"
     assert (report["config"]["rows"], report["config"]["cols"]) == (4, 16)
@@ -58,88 +41,88 @@ def test_json_and_a_random_sample(systolite):
     assert "seeded random sample" in printed.err
 
 
-def test_a_program_runs_as_its_model_does(systolite):
-    systolite("compile", MODEL, "--config", "4x4", "-o", "p")
+def test_a_program_runs_as_its_model_does(command):
+    command("compile", MODEL, "--config", "4x4", "-o", "p")
     options = ["--input", INPUT, "--backend", "model"]
-    table = systolite("run", "p", *options).out
-    assert table == systolite("run", MODEL, "--config", "4x4", *options).out
+    table = command("run", "p", *options).out
+    assert table == command("run", MODEL, "--config", "4x4", *options).out
     assert "on 4x4, estimated by the model" in table
-    assert re.search(r"^matmul .* depthwise=1", systolite("disasm", "p").out, re.M)
+    assert re.search(r"^matmul .* depthwise=1", command("disasm", "p").out, re.M)
 
 
-def test_a_sample_in_any_of_its_shapes(systolite):
+def test_a_sample_in_any_of_its_shapes(command):
     sample, seen = np.load(INPUT)[3], set()
     for array in (sample, sample[None], sample[None, None], np.asfortranarray(sample)):
         np.save("x.npy", array)
-        seen.add(systolite("run", MODEL, "--input", "x.npy", "--backend", "model").out)
+        seen.add(command("run", MODEL, "--input", "x.npy", "--backend", "model").out)
     assert len(seen) == 1
 
 
-def test_two_inputs_and_names_that_look_like_markup(systolite, tmp_path):
+def test_two_inputs_and_names_that_look_like_markup(command, tmp_path):
     net = Network(0)
     net.add(net.input((1, 6)), net.input((1, 6))).name = "[/b]\x1b[2J\n"
     (tmp_path / "m").write_bytes(model := net.to_bytes())
     for name, array in zip("ab", inputs := random_inputs(model), strict=True):
         np.save(name, array)
-    table = systolite("run", "m", "--input", "a.npy", "b.npy", "--backend", "model", "-o", "o").out
+    table = command("run", "m", "--input", "a.npy", "b.npy", "--backend", "model", "-o", "o").out
     assert "[/b]?[2J?" in table
     assert (np.load("o")["output_0"] == reference_layers(model, inputs)[0]).all()
 
 
-def test_matmul(systolite):
+def test_matmul(command):
     np.save("a", a := np.arange(-60, 60, dtype=np.int8).reshape(10, 12))
     np.save("b", a.T)
     np.save("c", c := np.arange(10))
-    systolite("matmul", "a.npy", "b.npy", "--add", "c.npy", "--output", "d.npy")
+    command("matmul", "a.npy", "b.npy", "--add", "c.npy", "--output", "d.npy")
     assert np.load("d.npy").dtype == np.int32
     assert (np.load("d.npy") == a.astype(int) @ a.T + c).all()
 
 
-def test_pictures_with_names_labels_and_a_check(systolite, tmp_path):
+def test_pictures_with_names_labels_and_a_check(command, tmp_path):
     (tmp_path / "pictures").mkdir()
     for number, sample in enumerate(np.load(INPUT)):
         Image.fromarray(sample[..., 0].view(np.uint8) ^ 0x80).save(f"pictures/{number}.png")
     (tmp_path / "names").write_text("\n".join(f"kind {letter}" for letter in "abcdefghij"))
     options = ["--input", "pictures", "--labels", LABELS, "--class-names", "names", "--check"]
-    table = systolite("run", MODEL, *options, "--backend", "model", "--batch", "4").out
+    table = command("run", MODEL, *options, "--backend", "model", "--batch", "4").out
     assert "pictures/9.png: kind j (class 9, score 0.9" in table
     assert "Accuracy: 10 of 10 right" in table
     assert "All 13 layers that were compared match" in table
     assert "Pixels fill the input's range" in table
 
 
-def test_a_check_names_the_first_layer_that_differs(systolite, monkeypatch):
+def test_a_check_names_the_first_layer_that_differs(command, monkeypatch):
     monkeypatch.setattr(fold_pools, "reciprocal", lambda divisor: UNITY)
-    printed = systolite("run", MODEL, "--check", "--backend", "model", "--json", status=1)
+    printed = command("run", MODEL, "--check", "--backend", "model", "--json", status=1)
     report = json.loads(printed.out)
     assert report["layers"][report["check"]["first_difference"]]["name"] == "head/pool"
 
 
-def test_a_check_with_no_runtime_says_so(systolite, monkeypatch):
+def test_a_check_with_no_runtime_says_so(command, monkeypatch):
     for module in ("tflite_micro.python.tflite_micro.runtime", "ai_edge_litert.interpreter"):
         monkeypatch.setitem(sys.modules, module, None)
-    assert "match the golden model, as no reference" in systolite("run", MODEL, "--check").out
+    assert "match the golden model, as no reference" in command("run", MODEL, "--check").out
 
 
-def test_inspect(systolite):
-    text = systolite("inspect", MODEL, "--config", "icebreaker").out
+def test_inspect(command):
+    text = command("inspect", MODEL, "--config", "icebreaker").out
     assert re.search(r"SOFTMAX +host", text)
     assert "That fits the 131,072 bytes of the icebreaker" in text
-    report = json.loads(systolite("inspect", MODEL, "--json").out)
+    report = json.loads(command("inspect", MODEL, "--json").out)
     assert sum(report["memory"].values()) == report["memory_bytes"]
 
 
-def test_boards(systolite):
-    assert re.search(r"ulx3s-85f +8x8 +75 MHz", systolite("boards").out)
+def test_boards(command):
+    assert re.search(r"ulx3s-85f +8x8 +100 MHz", command("boards").out)
 
 
-def test_emit_c(systolite, tmp_path):
-    systolite("compile", MODEL, "--emit-c", "--name", "fashion", "-o", "c")
+def test_emit_c(command, tmp_path):
+    command("compile", MODEL, "--emit-c", "--name", "fashion", "-o", "c")
     assert "systolite_model fashion_model;" in (tmp_path / "c/fashion_model.h").read_text()
 
 
-def test_verilog(systolite, tmp_path):
-    systolite("verilog", "--config", "2x2", "-o", "new/rtl")
+def test_verilog(command, tmp_path):
+    command("verilog", "--config", "2x2", "-o", "new/rtl")
     text = (tmp_path / "new/rtl/systolite.v").read_text()
     assert re.search(r"module systolite\(.*m_axi_araddr", text, re.S)
     assert ".py" not in text
@@ -196,9 +179,9 @@ def test_verilog(systolite, tmp_path):
         ("verilog --config 8x7 -o rtl", "cols is 7"),
     ],
 )
-def test_a_mistake_gets_one_message_and_loses_nothing(systolite, tmp_path, line, message):
+def test_a_mistake_gets_one_message_and_loses_nothing(command, tmp_path, line, message):
     shutil.copy(MODEL, tmp_path)
-    systolite("compile", MODEL, "-o", "program")
+    command("compile", MODEL, "-o", "program")
     (tmp_path / "half.tflite").write_bytes(MODEL.read_bytes()[:10_000])
     (tmp_path / "half.program").write_bytes((tmp_path / "program").read_bytes()[:10_000])
     for name in ("notes.txt", "kept"):
@@ -208,14 +191,14 @@ def test_a_mistake_gets_one_message_and_loses_nothing(systolite, tmp_path, line,
     np.save("float", np.zeros((28, 28, 1), np.float32))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
 
-    printed = systolite(*line.split(), status=2)
+    printed = command(*line.split(), status=2)
     assert re.fullmatch(f"error: .*({message}).*\n(.*\n)?", printed.err)
     assert printed.out == ""
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_a_float_model(systolite):
-    printed = systolite("run", shared("models/float/resnet8/model.tflite"), status=2)
+def test_a_float_model(command):
+    printed = command("run", shared("models/float/resnet8/model.tflite"), status=2)
     assert "is a float32 model" in printed.err
 
 

@@ -6,7 +6,7 @@ import typer
 
 from systolite_hdl.errors import SystoliteError
 
-from . import hardware, models, running
+from . import hardware, learning, models, running
 
 app = typer.Typer(
     help="Run quantised models on an open tensor processing unit.",
@@ -19,6 +19,7 @@ app = typer.Typer(
 
 app.add_typer(running.commands)
 app.add_typer(models.commands)
+app.add_typer(learning.commands)
 app.add_typer(hardware.commands)
 
 

@@ -28,6 +28,13 @@ BackendOption = Annotated[
         "board is the one on --port.",
     ),
 ]
+DataflowOption = Annotated[
+    str | None,
+    Option(
+        metavar="weight|output|tree",
+        help="The array: weights stay, sums stay, or adder trees. [default: weight]",
+    ),
+]
 PortOption = Annotated[
     str | None,
     Option("--port", metavar="PORT", help="A board's serial port, such as /dev/ttyUSB0."),

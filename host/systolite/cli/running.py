@@ -16,6 +16,7 @@ from ..progress import showing_progress
 from .options import (
     BackendOption,
     BatchOption,
+    DataflowOption,
     JsonOption,
     ManyFiles,
     MeanOption,
@@ -67,6 +68,16 @@ def run(
     ] = None,
     pixel_mean: MeanOption = None,
     pixel_std: StdOption = None,
+    page: Annotated[
+        Path | None,
+        Option("--report", metavar="FILE.html", help="Write a page on where the cycles went."),
+    ] = None,
+    energy: Annotated[
+        Path | None, Option(metavar="FILE.toml", help="Picojoules for the report's estimate.")
+    ] = None,
+    trace: Annotated[
+        Path | None, Option(metavar="FILE.json", help="Write the timeline for Perfetto.")
+    ] = None,
     waves: Annotated[
         Path | None,
         Option(metavar="FILE.vcd", help="Record the first sample, with a GTKWave view beside it."),
@@ -85,8 +96,9 @@ def run(
     from .. import report
     from ..api import load, read_inputs
     from ..backends import open_backend
-    from ..files import refuse_to_overwrite, replacing
+    from ..files import check_outputs, replacing
     from ..labels import check_classes, read_class_names, read_labels
+    from ..profile.energy import read_prices
     from ..samples import stack_samples
 
     if not waves and (waves_layer or waves_cycles):
@@ -94,8 +106,11 @@ def run(
     recording = systolite.Waves(waves, waves_layer, _cycle_range(waves_cycles)) if waves else None
     names = read_class_names(class_names) if class_names else []
     answers = read_labels(labels, names) if labels else None
-    if output:
-        refuse_to_overwrite(output, filter(None, [model, labels, class_names, *(inputs or ())]))
+    if energy and not page:
+        raise SystoliteError("--energy needs --report FILE.html.")
+    read_prices(energy)
+    sources = filter(None, [model, labels, class_names, energy, *(inputs or ())])
+    check_outputs(filter(None, [output, page, trace, waves]), sources)
     with ExitStack() as stack:
         file = stack.enter_context(replacing(output)) if output else None
         progress = stack.enter_context(showing_progress())
@@ -115,6 +130,10 @@ def run(
         if file:
             outputs = {f"output_{n}": array for n, array in enumerate(result.outputs)}
             np.savez(file, allow_pickle=False, **outputs)
+    if page:
+        systolite.write_report(result, page, energy=energy, name=model.name)
+    if trace:
+        systolite.write_trace(result, trace)
 
     notes = report.Notes(samples.names if samples else [], names, answers, checked)
     if json:
@@ -127,6 +146,8 @@ def run(
         else "No --input was given, so this used a seeded random sample."
     ):
         print(remark, file=sys.stderr if json else sys.stdout)
+    for path in filter(None, [page, trace]):
+        print(f"Wrote {path}.", file=sys.stderr)
     if recording:
         print(f"Wrote {waves}. Open its view, {recording.view}, in GTKWave.", file=sys.stderr)
     if checked and checked.first_difference:
@@ -148,6 +169,7 @@ def matmul(
     b: Annotated[Path, Argument(metavar="B.npy", help="Integers from -128 to 127.")],
     output: Annotated[Path, Option("--output", "-o", metavar="D.npy", help="The int32 result.")],
     add: Annotated[Path | None, Option(metavar="C.npy", help="int32 values to add.")] = None,
+    dataflow: DataflowOption = None,
     config: OptionalConfig = None,
     backend: BackendOption = "rtl",
     port: PortOption = None,
@@ -163,14 +185,19 @@ def matmul(
             read_array(a),
             read_array(b),
             add=read_array(add) if add else None,
+            dataflow=dataflow,
             config=config,
             backend=backend,
             port=port,
             progress=progress,
         )
         np.save(file, product.value)
+    where = f"{product.config}, {report.source_of_cycles(backend)}"
+    if dataflow == "output":
+        size = f"{product.config.rows}x{product.config.cols}"
+        where = f"the RTL of a {size} output-stationary array, with no core or memory around it"
     print(
         f"Wrote {output}, of shape {product.value.shape}: {product.macs:,} MACs in "
-        f"{product.cycles:,} cycles on {product.config}, {report.source_of_cycles(backend)}; "
+        f"{product.cycles:,} cycles on {where}; "
         f"utilisation {report.utilisation(product.macs, product.cycles, product.config)}."
     )

@@ -32,9 +32,9 @@ def add_tokens(
     awaited: Counter[tuple[Unit, Unit]] = Counter()
     for instruction in instructions:
         unit = instruction.runs_on
-        accesses = _accesses(instruction, config)
+        touched = accesses(instruction, config)
         needs: Counter[Unit] = Counter()
-        for access in accesses:
+        for access in touched:
             for (space, other, wrote), counts in latest.items():
                 # A unit keeps its own accesses in order, except a read after a write.
                 in_order = other is unit and access.writes
@@ -47,7 +47,7 @@ def add_tokens(
         yield instruction
 
         dealt[unit] += 1
-        for space, span, writes in accesses:
+        for space, span, writes in touched:
             if (space, unit, writes) not in latest:
                 latest[space, unit, writes] = np.zeros(sizes[space], np.int32)
             latest[space, unit, writes][span] = dealt[unit]
@@ -57,7 +57,7 @@ def _span(start: int, length: int, *loops: tuple[int, int]) -> slice:
     return slice(start, start + length + sum((count - 1) * step for count, step in loops))
 
 
-def _accesses(job: isa.Instruction, config: Config) -> list[Access]:
+def accesses(job: isa.Instruction, config: Config) -> list[Access]:
     match job:
         case isa.Transfer():
             stores = isinstance(job, isa.WriteHostMemory)

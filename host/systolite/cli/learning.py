@@ -1,0 +1,104 @@
+"""The commands that show how an array works, and which core to build."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import systolite
+from systolite_hdl.errors import SystoliteError
+
+from ..progress import showing_progress
+from .options import DataflowOption
+
+commands = typer.Typer()
+_MATRIX_HELP = 'A .npy file, or rows typed as "1,2;3,4".'
+
+
+@commands.command(
+    context_settings={"ignore_unknown_options": True},  # A matrix may start with a minus sign.
+    epilog='Example: systolite animate "1,2,3;5,6,7" "11,12;13,14;15,16" -o array.html',
+)
+def animate(
+    a: Annotated[str, Argument(metavar="A", help=_MATRIX_HELP)],
+    b: Annotated[str, Argument(metavar="B", help=_MATRIX_HELP)],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="A .html, .gif or .txt file. [default: print text]",
+        ),
+    ] = None,
+    dataflow: DataflowOption = None,
+) -> None:
+    """Show A @ B moving through the array's RTL, cycle by cycle."""
+    from ..animation import read_matrix
+
+    animation = systolite.animate(read_matrix(a), read_matrix(b), dataflow=dataflow or "weight")
+    if output:
+        animation.save(output)
+        print(f"Wrote {output}: {animation.scene.cycles} cycles.", file=sys.stderr)
+    else:
+        print(animation.text(), end="")
+
+
+def _values(meaning: str, default: str) -> Any:
+    return Option(metavar="N,N,...", help=f"{meaning} [default: {default}]")
+
+
+@commands.command(epilog="Example: systolite explore model.tflite --rows 8,16 --cols 8,16 --verify")
+def explore(
+    models: Annotated[
+        list[Path], Argument(metavar="MODEL...", help="Quantised models. Their cycles are added.")
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="For the CSV, the plot and resuming.")
+    ] = Path("build/explore"),
+    rows: Annotated[str | None, _values("The array's rows.", "4,8,16,32")] = None,
+    cols: Annotated[str | None, _values("The array's columns.", "4,8,16,32")] = None,
+    buffer_kib: Annotated[str | None, _values("The unified buffer's size.", "16,64")] = None,
+    accumulator_rows: Annotated[str | None, _values("Vectors summed at once.", "256")] = None,
+    bus_bytes: Annotated[str | None, _values("The memory's bytes a cycle.", "4,8,16")] = None,
+    verify: Annotated[bool, Option("--verify", help="Run the best three on the RTL.")] = False,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask cluster, in place of this machine.")
+    ] = None,
+) -> None:
+    """Estimate cycles and area for many cores, and list the best."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from ..exploration.outputs import HEADINGS
+
+    texts = {"rows": rows, "cols": cols, "buffer_kib": buffer_kib, "bus_bytes": bus_bytes}
+    texts["accumulator_rows"] = accumulator_rows
+    sweep = systolite.Sweep(**{k: _numbers(k, v) for k, v in texts.items() if v is not None})
+    with showing_progress() as progress:
+        designs = systolite.explore(
+            models, output, sweep=sweep, verify=verify, scheduler=scheduler, progress=progress
+        )
+    headings = HEADINGS + ("RTL cycles",) * verify
+    table = Table(*(Column(h, justify="right") for h in headings), box=None, padding=(0, 0, 0, 1))
+    for design in designs:
+        if design.on_front:
+            table.add_row(*design.cells()[: len(headings)])
+    Console().print(table)
+    print(
+        f"\nThis is the Pareto front of {len(designs):,} cores. "
+        "Area is an estimate, as a share of an ECP5-85F."
+    )
+    if unable := sum(bool(design.problem) for design in designs):
+        print(f"{unable:,} of them cannot run every model; the CSV file says why.")
+    print(f"Wrote designs.csv and pareto.html in {output}.", file=sys.stderr)
+
+
+def _numbers(name: str, text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        option = name.replace("_", "-")
+        raise SystoliteError(f"--{option} is {text!r}, but must be like 8,16,32.") from None

@@ -1,0 +1,94 @@
+const canvas = document.querySelector("canvas"), pen = canvas.getContext("2d");
+const tracks = Object.entries(run.tracks), COLOURS = ["blue", "orange", "green", "purple"];
+const LEFT = 90, TOP = 22, ROW = 26, BUFFER = 70, HEIGHT = TOP + ROW * tracks.length + BUFFER;
+const commas = (n) => Math.round(n).toLocaleString("en");
+const say = (text) => (document.getElementById("pointed").textContent = text);
+let from = 0, length = run.cycles;
+
+const scale = () => (canvas.clientWidth - LEFT) / length;
+const cycleAt = (x) => from + Math.max(x - LEFT, 0) / scale();
+
+function draw() {
+  const style = getComputedStyle(canvas), colour = (name) => style.getPropertyValue(`--${name}`);
+  const width = canvas.clientWidth, pixels = scale(), colours = COLOURS.map(colour);
+  const x = (cycle) => LEFT + Math.min(Math.max(cycle - from, 0), length) * pixels;
+  canvas.style.height = `${HEIGHT}px`;
+  [canvas.width, canvas.height] = [width * devicePixelRatio, HEIGHT * devicePixelRatio];
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = "12px system-ui, sans-serif";
+
+  const power = 10 ** Math.floor(Math.log10(90 / pixels));
+  const step = Math.max(1, [1, 2, 5, 10].map((n) => n * power).find((n) => n * pixels >= 90));
+  for (let tick = Math.ceil(from / step) * step; tick < from + length; tick += step) {
+    pen.fillStyle = colour("rule");
+    pen.fillRect(x(tick), 4, 0.5, HEIGHT);
+    pen.fillStyle = colour("faint");
+    pen.fillText(commas(tick), x(tick) + 3, 14);
+  }
+  tracks.forEach(([name, bars], row) => {
+    const y = TOP + row * ROW;
+    pen.fillStyle = colour("ink");
+    pen.fillText(name, 0, y + 15);
+    for (const [start, stop, layer] of bars) {
+      if (stop < from || start > from + length) continue;
+      const wide = x(stop) - x(start);
+      pen.fillStyle = colours[layer % colours.length];
+      pen.fillRect(x(start), y, wide > 3 ? wide - 1 : Math.max(wide, 0.2), ROW - 4);
+      pen.fillStyle = colour("paper");
+      if (wide > 26) pen.fillText(layer, x(start) + 3, y + 15);
+    }
+  });
+  pen.fillStyle = colour("ink");
+  pen.fillText("buffer", 0, HEIGHT - BUFFER / 2);
+  pen.strokeStyle = colour("rule");
+  pen.strokeRect(LEFT, HEIGHT - BUFFER, width - LEFT, BUFFER);
+  pen.fillStyle = colour("faint");
+  pen.beginPath();
+  let level = HEIGHT;
+  for (const [cycle, bytes] of run.held) {
+    pen.lineTo(x(cycle), level);
+    pen.lineTo(x(cycle), (level = HEIGHT - (BUFFER * bytes) / run.capacity));
+  }
+  pen.fill();
+  document.getElementById("view").value = `Cycles ${commas(from)} to ${commas(from + length)}`;
+}
+
+function look(start, cycles) {
+  length = Math.min(Math.max(cycles, 20), run.cycles);
+  from = Math.min(Math.max(start, 0), run.cycles - length);
+  draw();
+}
+
+const zoom = (factor, at = from + length / 2) => look(at - (at - from) * factor, length * factor);
+const keys = {
+  "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2), Home: () => look(0, run.cycles),
+  ArrowLeft: () => look(from - length / 4, length), ArrowRight: () => look(from + length / 4, length),
+};
+canvas.onkeydown = (event) => {
+  if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  keys[event.key]();
+};
+canvas.onwheel = (event) => {
+  if (!event.ctrlKey) return;
+  event.preventDefault();
+  zoom(event.deltaY < 0 ? 0.8 : 1.25, cycleAt(event.offsetX));
+};
+canvas.onpointermove = (event) => {
+  if (event.buttons) return look(from - event.movementX / scale(), length);
+  const at = cycleAt(event.offsetX), [name, bars] = tracks[Math.floor((event.offsetY - TOP) / ROW)] ?? [];
+  const [start, stop, layer, opcode] = bars?.find(([start, stop]) => start <= at && at < stop) ?? [];
+  const what = `${run.opcodes[opcode] ?? "All"} of layer ${layer}, ${run.names[layer]}`;
+  if (!name) say(`${commas(run.held.findLast(([cycle]) => cycle <= at)?.[1] ?? 0)} bytes in the buffer.`);
+  else say(stop ? `${what}: cycles ${commas(start)} to ${commas(stop)}.` : "");
+};
+for (const button of document.querySelectorAll("[data-key]")) button.onclick = keys[button.dataset.key];
+for (const button of document.querySelectorAll("[data-layer]"))
+  button.onclick = () => {
+    const layer = Number(button.dataset.layer), own = run.tracks.layers.filter((bar) => bar[2] === layer);
+    look(own[0][0], own.at(-1)[1] - own[0][0]);
+    say(`Layer ${layer}, ${run.names[layer]}.`);
+    canvas.focus();
+  };
+onresize = matchMedia("(prefers-color-scheme: dark)").onchange = draw;
+draw();

@@ -1,0 +1,49 @@
+"""Where a run's cycles went: a page to read, and a timeline for Perfetto."""
+
+import json
+from pathlib import Path
+
+from systolite_hdl.operands import QUEUED_UNITS
+
+from .. import pages
+from ..files import replacing
+from ..runtime import Result
+from .energy import read_prices
+from .page import page_data
+from .timeline import layer_turns, spans
+
+
+def write_report(
+    result: Result, path: str | Path, *, energy: str | Path | None = None, name: str = "the model"
+) -> None:
+    """Writes one HTML file. ``energy`` is a TOML file that replaces entries of the energy table."""
+    page = pages.render("report", **page_data(result, read_prices(energy), name))
+    with replacing(Path(path)) as file:
+        file.write(page)
+
+
+def write_trace(result: Result, path: str | Path) -> None:
+    """Writes the timeline as JSON trace events, in which a microsecond stands for a cycle."""
+    program, timings = result.program, result.timings
+    process = f"Systolite {result.config}" + ", estimated" * (result.backend != "rtl")
+    tracks = ["layers", *(unit.name.lower() for unit in QUEUED_UNITS)]
+    events = [{"ph": "M", "name": "process_name", "args": {"name": process}}]
+    events += [
+        {"ph": "M", "name": "thread_name", "tid": track, "args": {"name": name}}
+        for track, name in enumerate(tracks, start=1)
+    ]
+    slices = [
+        (1, program.layers[layer].name, layer, cycles)
+        for layer, cycles in layer_turns(program, timings)
+    ]
+    slices += [
+        (2 + span.job.runs_on.value, span.job.opcode.name.lower(), span.layer, span.cycles)
+        for span in spans(program, timings)
+    ]
+    events += [
+        {"ph": "X", "tid": track, "name": name, "ts": at.start, "dur": len(at)}
+        | {"args": {"layer": layer}}
+        for track, name, layer, at in slices
+    ]
+    with replacing(Path(path)) as file:
+        file.write(json.dumps({"traceEvents": [{"pid": 1} | each for each in events]}).encode())
