@@ -1,5 +1,8 @@
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -26,3 +29,19 @@ def test_the_manual_s_program_multiplies(capsys):
     [code] = re.findall(r"```python\n(.*?)```", text, re.S)
     exec(code, {})
     assert capsys.readouterr().out == "[[19 22]\n [43 50]]\n"
+
+
+TUTORIAL = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    re.findall(r"```sh\n(.*)\n```\n\n```text\n([^`]*)```", TUTORIAL),
+    ids=lambda text: text.split()[1] if "\n" not in text else "",
+)
+def test_the_tutorial_shows_what_its_commands_print(line, shown):
+    program, *words = shlex.split(line)
+    command = [sys.executable, *["-m", program] * (program != "python"), *words]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8", check=True)
+    for part in shown.split("...\n"):
+        assert part in printed.stdout
