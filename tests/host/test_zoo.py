@@ -12,6 +12,20 @@ SMALL = ["dtln", "hello_world", "micro_speech", "mnist_resnet", "okay_nabu", "on
 LARGER = ["mcunet_detection", "mobilenet_v1_96", "mobilenet_v1_uint8", "mobilenet_v2_160"]
 LARGER += ["person_detect", "ssd_slim"]
 ARITHMETIC = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MEAN", "MUL", "SUB"}
+MOST_CYCLES = {  # At 16x16: about 2% above the RTL's count.
+    "dtln": 26_300,
+    "hello_world": 355,
+    "mcunet_detection": 192_000,
+    "micro_speech": 7_300,
+    "mnist_resnet": 5_100,
+    "mobilenet_v1_96": 83_100,
+    "mobilenet_v1_uint8": 154_500,
+    "mobilenet_v2_160": 371_000,
+    "okay_nabu": 8_300,
+    "on_off_1d": 58_500,
+    "person_detect": 65_600,
+    "ssd_slim": 206_800,
+}
 
 
 def run_exactly(name, samples, **options):
@@ -37,7 +51,8 @@ def test_on_the_rtl(name):
 
 @pytest.mark.parametrize("name", SMALL + LARGER)
 def test_layer_by_layer(name):
-    run_exactly(f"zoo/{name}", slice(1), config="16x16", backend="model")
+    result = run_exactly(f"zoo/{name}", slice(1), config="16x16", backend="model")
+    assert result.cycles[0] <= MOST_CYCLES[name]
     folder = shared(f"models/zoo/{name}")
     check = systolite.check(
         folder / "model.tflite", np.load(folder / "input.npy")[:2], backend="model"
