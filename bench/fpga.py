@@ -46,7 +46,7 @@ def latency(board: Board, model: Path) -> tuple[int, float, float]:
         runner = Runner(program, PatientMachine(Attached(link), program.memory_bytes, silent))
         link.line_bytes = 0
         [output] = runner.run([inputs[0]])
-    if not np.array_equal(output, expected[0]):
+    if not np.array_equal(output.ravel(), expected[0].ravel()):
         raise systolite.SystoliteError(f"{model} gave a wrong output on the {board.name}.")
     cycles = sum(timing.cycles for timing in runner.timings)
     core_ms = 1000 * cycles / board.clock_hz

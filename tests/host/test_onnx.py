@@ -35,10 +35,8 @@ def test_through_quantize(source):
     [drift] = systolite.quantize(path, samples, made := path.with_name("int8.onnx"))
     assert 0 < drift.rms < drift.float_rms / 15
     check(made, samples[:4], backend="rtl")
-    on_host = {
-        layer.op for layer in systolite.compile(made).layers if layer.where == "host" and layer.macs
-    }
-    assert not on_host
+    on_host = [layer for layer in systolite.compile(made).layers if layer.where == "host"]
+    assert not [x for x in on_host if x.macs or x.op in ("Conv", "ConvTranspose", "Gemm", "MatMul")]
 
 
 @pytest.mark.parametrize(

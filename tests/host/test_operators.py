@@ -42,6 +42,12 @@ def test_operator(name, dtype, tmp_path):
             np.testing.assert_array_equal(one, other, strict=True)
 
 
+def test_a_transpose_for_a_product_is_not_reported_as_the_product(tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(operator_model("matmul, transposed", "int8", 0))
+    places = {(layer.op, layer.where) for layer in systolite.compile(path).layers}
+    assert places == {("TRANSPOSE", "host"), ("BATCH_MATMUL", "device")}
+
+
 def test_a_dilated_conv1d_from_keras_whose_batch_axes_are_left_at_1(tmp_path):
     m = Maker(0)
     x, w, made = m.t(1, 1, 12, 3), m.weights(4, 1, 3, 3), m.t(1, 1, 4, 4, gain=2)

@@ -20,6 +20,8 @@ from systolite_hdl.errors import SystoliteError
 
 QUANTISE = "Quantise it first: systolite quantize MODEL --samples inputs.npy -o model_int8.onnx"
 EXPORT_AGAIN = "The file is damaged or was written wrongly: export the model again."
+LAYOUT_STEPS = {"transpose": "Transpose", "gather": "Gather"}
+"""Kernels that go by their own names, as they may only prepare an operator for the core."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,9 +179,8 @@ class Node:
         return layers[-1].output
 
     def on_host(self, kernel: str, output: Tensor, *inputs: Tensor, **arguments: Any) -> Tensor:
-        return self.emit(
-            graph.HostLayer(kernel=kernel, arguments=arguments, **self.fields(output, *inputs))
-        )
+        fields = self.fields(output, *inputs) | {"op": LAYOUT_STEPS.get(kernel, self.op)}
+        return self.emit(graph.HostLayer(kernel=kernel, arguments=arguments, **fields))
 
     def relabel(self, x: Tensor, **changes: Any) -> Tensor:
         """The same bytes with another shape or scale."""

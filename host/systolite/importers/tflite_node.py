@@ -110,6 +110,8 @@ class Node:
         self, kernel: str, *inputs: Tensor, output: Tensor | None = None, **arguments: Any
     ) -> HostLayer:
         fields = self.layer_fields(*inputs, output=output)
+        if kernel == "transpose":  # It may only prepare an operator that runs on the core.
+            fields["op"] = "TRANSPOSE"
         return HostLayer(kernel=kernel, arguments=arguments, **fields)
 
     def temporary(self, shape: Sequence[int], like: Tensor | None = None, **changes: Any) -> Tensor:
