@@ -59,7 +59,7 @@ def measure(board: Board, models: Path, folder: Path) -> list[tuple[object, ...]
     size = f"{board.config.rows}×{board.config.cols}"
     chip = [f"`{board.name}`", size, f"{built.luts:,}", built.dsps, built.brams]
     chip += [f"{built.fmax_mhz:.1f}", f"{built.clock_mhz:g}", board.seed]
-    names = list(MODELS) if "85f" in board.name else [] if board.config.compact else ["kws"]
+    names = list(MODELS) if "85f" in board.name else [] if "ice" in board.name else ["kws"]
     paths = {name: find_model(models, name) for name in names} or {"example": EXAMPLE}
     rows = []
     for name, path in paths.items():

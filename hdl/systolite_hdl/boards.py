@@ -36,17 +36,13 @@ def _small(rows: int, cols: int, **settings: int) -> Config:
     return Config(rows=rows, cols=cols, **narrow | settings)  # pyright: ignore[reportArgumentType]
 
 
-_SMALLEST_FULL = _small(
-    4,
-    4,
-    lanes=1,
-    buffer_bytes=16 * KIB,
-    accumulator_rows=32,
-    result_fifo_rows=16,
-    weight_fifo_rows=32,
-    address_bits=16,
-    count_bits=8,
-)
+_FOR_KWS = {
+    "buffer_bytes": 16 * KIB,
+    "result_fifo_rows": 16,
+    "weight_fifo_rows": 32,
+    "address_bits": 16,
+    "count_bits": 8,
+}
 _BOARDS = (
     Board(
         name="ulx3s-85f",
@@ -88,7 +84,7 @@ _BOARDS = (
         platform="ulx3s:ULX3S_12F_Platform",
         holds={"luts": 12_144, "dsps": 28, "brams": 32},
         clock_mhz=62.5,
-        config=_SMALLEST_FULL,
+        config=_small(4, 4, lanes=1, accumulator_rows=32, **_FOR_KWS),
         memory_bytes=40 * KIB,
     ),
     Board(
@@ -96,7 +92,7 @@ _BOARDS = (
         platform="tang_primer_20k:TangPrimer20kDockPlatform",
         holds={"luts": 20_736, "flip_flops": 15_552, "dsps": 48, "brams": 46},
         clock_mhz=27,
-        config=_SMALLEST_FULL,
+        config=_small(4, 4, compact=True, **_FOR_KWS),  # The full core needs 16,000 flip-flops.
         memory_bytes=40 * KIB,
     ),
     Board(
@@ -104,16 +100,7 @@ _BOARDS = (
         platform="tang_primer_20k:TangPrimer20kDockPlatform",
         holds={"luts": 20_736, "flip_flops": 15_552, "dsps": 48, "brams": 46},
         clock_mhz=27,
-        config=_small(
-            8,
-            8,
-            buffer_bytes=16 * KIB,
-            result_fifo_rows=16,
-            weight_fifo_rows=32,
-            address_bits=16,
-            count_bits=8,
-            compact=True,  # The full core takes 20,000 flip-flops.
-        ),
+        config=_small(8, 8, compact=True, **_FOR_KWS),
         memory_bytes=40 * KIB,
     ),
     Board(

@@ -150,7 +150,7 @@ def _place_and_route(
 
 def check_packed(board: Board, family: Family, report: dict[str, Any]) -> None:
     """Covers every kind of cell, as nextpnr can try for hours to place one that has run out."""
-    named = {cell for cells in family.cells.values() for cell in cells}
+    named = {next(iter(cells)) for cells in family.cells.values()}
     # Kinds of which the chip has none are the packer's own, and take no place.
     others = {k: n for k, n in report["utilization"].items() if n["available"] and k not in named}
     needs = _used(family, report) | {cell: n["used"] for cell, n in others.items()}

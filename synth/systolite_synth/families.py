@@ -22,7 +22,7 @@ class Family(ABC):
     bitstream: ClassVar[str]
     """The suffix that amaranth-boards looks for."""
     cells: ClassVar[dict[str, dict[str, float]]]
-    """For each resource, the names under which nextpnr counts it, and how much each takes."""
+    """For each resource, the names under which nextpnr counts it, its own first, with shares."""
     cells_per_dsp: ClassVar[int] = 1
     most_dsp_share: ClassVar[float] = 1
     """Beyond this share of the DSP blocks, the array multiplies in LUTs."""
@@ -155,7 +155,7 @@ class Gowin(Family):
     nextpnr, packer, bitstream = "nextpnr-himbaechel-gowin", "gowin_pack", ".fs"
     cells: ClassVar = {
         "luts": {"LUT4": 1},
-        "flip_flops": {"DFF": 1},
+        "flip_flops": {"DFF": 1, "RAM16SDP4": 6},  # nextpnr puts none in a LUT RAM's block.
         "dsps": {"MULT18X18": 1, "MULT9X9": 0.5},
         "brams": {"BSRAM": 1},
     }

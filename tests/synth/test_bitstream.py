@@ -125,6 +125,19 @@ def test_any_kind_of_cell_can_run_out(name, cell, message):
         bitstream.check_packed(BOARDS[name], family(name), report)
 
 
+def test_a_gowin_lut_ram_takes_the_place_of_six_flip_flops():
+    def check(flip_flops, rams):
+        counts = {"DFF": (flip_flops, 15_552), "RAM16SDP4": (rams, 648)}
+        used = {k: {"used": n, "available": most} for k, (n, most) in counts.items()}
+        bitstream.check_packed(BOARDS[name], family(name), {"utilization": used})
+
+    name = "tang-primer-20k"
+    with pytest.raises(SystoliteError, match="15,954 flip-flops"):
+        check(13_812, 357)
+    with pytest.raises(SystoliteError, match="649 RAM16SDP4"):
+        check(0, 649)
+
+
 def test_the_packer_s_own_cells_need_no_room():
     counts = {"DUMMY_CELL": {"used": 72, "available": 0}, "ALU": {"used": 2, "available": 1}}
     with pytest.raises(SystoliteError, match=r"it needs at least 2 ALU where the chip has 1\."):
