@@ -37,7 +37,7 @@ def unframe(line: bytes) -> bytes | None:
 class Link:
     """Sends each request until its reply comes, so every request must be safe to repeat.
 
-    ``line_bytes`` counts all that crossed the line, and ``repeats`` the requests sent again.
+    ``line_bytes`` counts each request and its reply once, and ``repeats`` those sent again.
     """
 
     def __init__(self, port: str) -> None:
@@ -78,13 +78,13 @@ class Link:
         heard = False
         for _ in range(MOST_TRIES):
             self._serial.write(request)
-            self.line_bytes += len(request)
-            for body in map(unframe, self._packets(wait, deadline)):
+            for packet in self._packets(wait, deadline):
                 heard = True
-                if body is None:
+                if (body := unframe(packet)) is None:
                     break
                 # Any other sound reply is a late one to an earlier request.
                 if body.startswith(echo) and len(body) == len(echo) + reply_bytes:
+                    self.line_bytes += len(request) + len(packet)
                     return body[len(echo) :]
             else:
                 wait = min(2 * wait, 1)
@@ -101,7 +101,6 @@ class Link:
         self._serial.timeout = silence
         packet = bytearray()
         while time.monotonic() < deadline and (byte := self._serial.read()):
-            self.line_bytes += 1
             packet += byte
             if byte == _END:
                 yield bytes(packet)
