@@ -80,7 +80,10 @@ def _define(
         if isinstance(child, HeldInReset):
             child._MustUse__used = True  # pyright: ignore[reportAttributeAccessIssue]
             child, reset = child.block, reset | child.when
-        if not isinstance(child, memory.Memory):
+        if isinstance(child, memory.Memory):
+            # No memory needs power-up contents, and Amaranth takes a second for each megabit.
+            child.data.init._raw = []  # pyright: ignore[reportAttributeAccessIssue]
+        else:
             definition = _define(child, (*path, name), known, made)
             submodules[name] = (_instance(child, name, reset, definition), where)
 
@@ -94,7 +97,6 @@ def _define(
         value.name = name
         ports[name] = (value, PortDirection.Input if is_input else PortDirection.Output)
     text, _ = rtlil.convert_fragment(fragment, ports, _UNNAMED, emit_src=False)
-    # No memory needs power-up contents, and they would take Yosys minutes to read.
     text = re.sub(r"^  cell \$meminit_v2 .*\n(?:    .*\n)+  end\n", "", text, flags=re.M)
 
     kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(component).__name__).lower()
