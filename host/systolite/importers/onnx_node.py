@@ -179,7 +179,8 @@ class Node:
         return layers[-1].output
 
     def on_host(self, kernel: str, output: Tensor, *inputs: Tensor, **arguments: Any) -> Tensor:
-        fields = self.fields(output, *inputs) | {"op": LAYOUT_STEPS.get(kernel, self.op)}
+        fields = self.fields(output, *inputs)
+        fields["op"] = LAYOUT_STEPS.get(kernel, self.op)
         return self.emit(graph.HostLayer(kernel=kernel, arguments=arguments, **fields))
 
     def relabel(self, x: Tensor, **changes: Any) -> Tensor:
