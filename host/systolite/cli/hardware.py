@@ -103,10 +103,11 @@ def boards() -> None:
     """List the boards, and the core that each gets."""
     from systolite_hdl.boards import BOARDS
 
-    print(f"{'Board':16}{'Array':>6}{'Clock':>9}{'Memory':>9}{'Buffer':>9}")
+    wide = max(map(len, BOARDS))
+    print(f"{'Board':{wide}}{'Array':>6}{'Clock':>9}{'Memory':>9}{'Buffer':>9}")
     for board in BOARDS.values():
         config = board.config
         print(
-            f"{board.name:16}{f'{config.rows}x{config.cols}':>6}{board.clock_mhz:5g} MHz"
+            f"{board.name:{wide}}{f'{config.rows}x{config.cols}':>6}{board.clock_mhz:5g} MHz"
             f"{board.memory_bytes >> 10:5} KiB{config.buffer_bytes >> 10:5} KiB"
         )
