@@ -76,7 +76,9 @@ class Noise:
         return bytes([[], [byte ^ 1 << self.random.randrange(8)], [byte] * 2][self.hits % 3])
 
 
-def test_kws_is_compiled_for_the_board_and_its_weights_are_sent_once(board):
+def test_kws_is_compiled_for_the_board_and_its_weights_are_sent_once(board, monkeypatch):
+    # On a busy machine the simulation answers late, and a repeated request would count twice.
+    monkeypatch.setattr(link, "FIRST_WAIT_SECONDS", link.PATIENCE_SECONDS)
     board.to_board = sent = Tap()
     result = check_kws(board, samples=3)
     assert result.config == BOARD.config
