@@ -6,7 +6,6 @@ from pathlib import Path
 
 import systolite
 from systolite.profile.work import work_of
-from systolite.program import DeviceStep
 from systolite_sim.estimator import estimate
 
 EXAMPLE = Path(__file__).parent.parent / "fashion/model.tflite"
@@ -30,7 +29,7 @@ def main() -> None:
             bus_bytes=128 // cores,
         )
         program = systolite.compile(model, config=config, batch=SAMPLES // cores)
-        runs = [program.instructions(s) for s in program.steps if isinstance(s, DeviceStep)]
+        runs = [program.instructions(step) for step in program.device_steps]
         cycles = sum(estimate(code, config).cycles for code in runs)
         work = sum((work_of(job, config) for code in runs for job in code), Counter())
         least = sum(layer.macs for layer in program.layers) / side**2

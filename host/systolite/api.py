@@ -21,7 +21,7 @@ from .files import read_file
 from .graph import Graph
 from .importers import read_model
 from .input_files import PixelScaling, Samples, read_samples
-from .program import MAGIC, MOST_MEMORY, DeviceStep, Program, TensorInfo
+from .program import MAGIC, MOST_MEMORY, Program, TensorInfo
 from .runtime import Result, Runner, layer_results
 from .samples import Inputs, stack_samples
 from .waves import Waves
@@ -139,7 +139,7 @@ def run(
     cycles = [share for share in shares for _ in range(program.batch)]
     timings = runner.timings
     if isinstance(machine := runner.machine, BoardMachine):
-        steps = [step for step in program.steps if isinstance(step, DeviceStep)]
+        steps = program.device_steps
         timings = [machine.estimate(step.start, step.end) for step in steps]
     counters: dict[str, int] = {}
     for timing in runner.timings:

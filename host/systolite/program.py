@@ -110,6 +110,10 @@ class Program:
     def memory_bytes(self) -> int:
         return self.image_address + len(self.image)
 
+    @property
+    def device_steps(self) -> list[DeviceStep]:
+        return [step for step in self.steps if isinstance(step, DeviceStep)]
+
     def for_one_sample(self, tensors: tuple[TensorInfo, ...]) -> list[TensorInfo]:
         """As the model has them, without the axis that ``batch`` adds."""
         return [dataclasses.replace(t, shape=t.shape[self.batch > 1 :]) for t in tensors]
@@ -120,7 +124,7 @@ class Program:
 
     def tagged_layers(self) -> list[int]:
         """The numbers of the layers for which the core does any work."""
-        steps = (step for step in self.steps if isinstance(step, DeviceStep))
+        steps = self.device_steps
         return [
             i.value for step in steps for i in self.instructions(step) if isinstance(i, isa.Tag)
         ]

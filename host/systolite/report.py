@@ -17,7 +17,7 @@ from systolite_hdl.boards import BOARDS
 from systolite_hdl.config import Config
 
 from .comparison import Check
-from .program import DeviceStep, Program
+from .program import Program
 from .runtime import Result
 
 SHOWN_SAMPLES = 10
@@ -174,7 +174,7 @@ def _verdict(check: Check) -> str:
 
 
 def _needs(program: Program) -> dict[str, int]:
-    code = sum(step.end - step.start for step in program.steps if isinstance(step, DeviceStep))
+    code = sum(step.end - step.start for step in program.device_steps)
     return {
         "tensors": program.image_address,
         "state": program.state_bytes,

@@ -14,7 +14,7 @@ from systolite_hdl.errors import SystoliteError
 from systolite_sim.machine import Machine, Restarted, Timing
 
 from .host_kernels import run_kernel
-from .program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
+from .program import HostStep, LayerInfo, Program, TensorInfo
 
 MOST_RESTARTS = 3
 """In one sample."""
@@ -115,17 +115,24 @@ def layer_spans(program: Program, timings: Sequence[Timing]) -> dict[int, range]
     A layer starts no later than the one before it ends, so the spans may overlap.
     """
     spans: dict[int, range] = {}
-    for layer, turn in turns(program, timings):
+    for layer, turn in _turns(program, timings):
         spans[layer] = range(spans.get(layer, turn).start, turn.stop)
     return spans
 
 
-def turns(program: Program, timings: Sequence[Timing]) -> list[tuple[int, range]]:
+def layer_turns(program: Program, timings: Sequence[Timing]) -> Iterator[tuple[int, range]]:
+    """Each cycle once: where layers overlap, it goes to the earlier."""
+    elapsed = 0
+    for layer, turn in _turns(program, timings):
+        yield layer, range(elapsed, turn.stop)
+        elapsed = turn.stop
+
+
+def _turns(program: Program, timings: Sequence[Timing]) -> list[tuple[int, range]]:
     """Each ``tag``'s layer and cycles. Two layers that share strips take many turns each."""
     found: list[tuple[int, range]] = []
     elapsed = 0
-    steps = [step for step in program.steps if isinstance(step, DeviceStep)]
-    for step, timing in zip(steps, timings, strict=True):
+    for step, timing in zip(program.device_steps, timings, strict=True):
         start, end, layer = 0, 0, None
         for layer, stop, array_done in _layer_ends(program.instructions(step), timing):
             end = max(end, stop)
@@ -156,13 +163,11 @@ def _layer_ends(code: Sequence[isa.Instruction], timing: Timing) -> Iterator[tup
 
 
 def layer_results(program: Program, timings: Sequence[Timing]) -> list[LayerResult]:
-    """Where layers overlap, the cycles go to the earlier, so that they add up to the total."""
+    """One sample's share of each layer, rounded so that the cycles add up to the total."""
     cycles: Counter[int] = Counter()
-    elapsed = 0
-    for number, turn in turns(program, timings):
-        end = -(-turn.stop // program.batch)
-        cycles[number] += end - elapsed
-        elapsed = end
+    for number, turn in layer_turns(program, timings):
+        start, stop = (-(-cycle // program.batch) for cycle in (turn.start, turn.stop))
+        cycles[number] += stop - start
     shares = (dataclasses.replace(each, macs=each.macs // program.batch) for each in program.layers)
     return [
         LayerResult(**dataclasses.asdict(share), cycles=cycles[number])

@@ -6,7 +6,6 @@ import pytest
 
 import systolite
 from support.example import MODEL
-from systolite.program import DeviceStep
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +32,7 @@ def test_a_file_holds_the_whole_program_and_the_same_bytes_each_time(program, tm
 
 
 def test_the_listing_assembles_to_the_same_code(program):
-    [step] = [step for step in program.steps if isinstance(step, DeviceStep)]
+    [step] = program.device_steps
     code = program.image[step.start - program.image_address : step.end - program.image_address]
     assert systolite.assemble(program.disassemble(), program.config) == code
 

@@ -37,12 +37,12 @@ def unframe(line: bytes) -> bytes | None:
 class Link:
     """Sends each request until its reply comes, so every request must be safe to repeat.
 
-    ``line_bytes`` counts each request and its reply once, and ``repeats`` those sent again.
+    ``line_bytes`` counts each request and its reply once, however often they were sent.
     """
 
     def __init__(self, port: str) -> None:
         self.port = port
-        self.line_bytes = self.repeats = 0
+        self.line_bytes = 0
         self._tag = secrets.randbelow(256)  # A reply to an interrupted run is then no match.
         try:
             self._serial = serial.Serial(port, BAUD, exclusive=True, write_timeout=PATIENCE_SECONDS)
@@ -88,7 +88,6 @@ class Link:
                     return body[len(echo) :]
             else:
                 wait = min(2 * wait, 1)
-            self.repeats += 1
             if time.monotonic() > deadline:
                 break
         raise SystoliteError(

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -98,7 +97,6 @@ def run(
     from ..backends import open_backend
     from ..files import check_outputs, replacing
     from ..labels import check_classes, read_class_names, read_labels
-    from ..profile.energy import read_prices
     from ..samples import stack_samples
 
     if not waves and (waves_layer or waves_cycles):
@@ -106,14 +104,15 @@ def run(
     recording = systolite.Waves(waves, waves_layer, _cycle_range(waves_cycles)) if waves else None
     names = read_class_names(class_names) if class_names else []
     answers = read_labels(labels, names) if labels else None
-    if energy and not page:
-        raise SystoliteError("--energy needs --report FILE.html.")
-    read_prices(energy)
+    if energy:
+        from ..profile.energy import read_prices
+
+        if not page:
+            raise SystoliteError("--energy needs --report FILE.html.")
+        read_prices(energy)  # A bad table is refused before the run.
     sources = filter(None, [model, labels, class_names, energy, *(inputs or ())])
     check_outputs(filter(None, [output, page, trace, waves]), sources)
-    with ExitStack() as stack:
-        file = stack.enter_context(replacing(output)) if output else None
-        progress = stack.enter_context(showing_progress())
+    with showing_progress() as progress:
         with open_backend(backend, config, port) as opened:
             program = load(model, opened.config, batch)
         tensors = program.for_one_sample(program.inputs)
@@ -127,8 +126,9 @@ def run(
         where = {"config": program.config, "backend": backend, "port": port, "progress": progress}
         checked = systolite.check(model, stacks, **where) if check else None
         result = systolite.run(program, stacks, reset_every=reset_every, waves=recording, **where)
-        if file:
-            outputs = {f"output_{n}": array for n, array in enumerate(result.outputs)}
+    if output:
+        outputs = {f"output_{n}": array for n, array in enumerate(result.outputs)}
+        with replacing(output) as file:
             np.savez(file, allow_pickle=False, **outputs)
     if page:
         systolite.write_report(result, page, energy=energy, name=model.name)

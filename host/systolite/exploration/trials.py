@@ -23,7 +23,7 @@ from ..backends import Progress
 from ..compiler import compile_graph
 from ..files import write_files
 from ..importers import read_model
-from ..program import DeviceStep, Program
+from ..program import Program
 
 Outcome = int | str
 """Cycles, or why the model does not compile."""
@@ -41,8 +41,8 @@ class Trial(NamedTuple):
             program = self.compile()
         except SystoliteError as error:
             return str(error)
-        steps = (step for step in program.steps if isinstance(step, DeviceStep))
-        return sum(estimate(program.instructions(step), self.config).cycles for step in steps)
+        runs = map(program.instructions, program.device_steps)
+        return sum(estimate(code, self.config).cycles for code in runs)
 
 
 @contextlib.contextmanager

@@ -7,10 +7,10 @@ from systolite_hdl.operands import QUEUED_UNITS
 
 from .. import pages
 from ..files import replacing
-from ..runtime import Result
+from ..runtime import Result, layer_turns
 from .energy import read_prices
 from .page import page_data
-from .timeline import layer_turns, spans
+from .timeline import spans
 
 
 def write_report(

@@ -10,9 +10,9 @@ from systolite_hdl.operands import QUEUED_UNITS
 from systolite_hdl.registers import CYCLE_KINDS
 
 from ..pages.plot import Plot, Point
-from ..runtime import Result
+from ..runtime import Result, layer_turns
 from .energy import Prices
-from .timeline import cycle_kinds, layer_turns, occupancy, spans
+from .timeline import cycle_kinds, occupancy, spans
 from .work import Work, limit, work_of
 
 NAMED_POINTS = 12

@@ -1,6 +1,6 @@
 """When each layer and each instruction ran, and how full that left the unified buffer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,7 @@ from systolite_hdl.registers import CYCLE_KINDS
 from systolite_sim.machine import Timing
 
 from ..compiler.tokens import accesses
-from ..program import DeviceStep, Program
-from ..runtime import turns
+from ..program import Program
 
 BUFFER_PARTS = 4096
 """Occupancy is followed in parts of the buffer this small."""
@@ -32,8 +31,7 @@ def spans(program: Program, timings: Sequence[Timing]) -> list[Span]:
     It starts once its unit and its tokens are free, and on the RTL once the unit moves data.
     """
     found, elapsed = [], 0
-    steps = [step for step in program.steps if isinstance(step, DeviceStep)]
-    for step, timing in zip(steps, timings, strict=True):
+    for step, timing in zip(program.device_steps, timings, strict=True):
         ends = {unit: iter(cycles) for unit, cycles in timing.retired.items()}
         moves = {unit: _moves(timing, unit) for unit in QUEUED_UNITS}
         free, layer = dict.fromkeys(QUEUED_UNITS, 0), 0
@@ -53,14 +51,6 @@ def spans(program: Program, timings: Sequence[Timing]) -> list[Span]:
 
 def _moves(timing: Timing, unit: Unit) -> NDArray[np.intp]:
     return np.flatnonzero([] if timing.trace is None else timing.trace["moving"] >> unit.value & 1)
-
-
-def layer_turns(program: Program, timings: Sequence[Timing]) -> Iterator[tuple[int, range]]:
-    """Each cycle once: where layers overlap, it goes to the earlier."""
-    elapsed = 0
-    for layer, turn in turns(program, timings):
-        yield layer, range(elapsed, turn.stop)
-        elapsed = turn.stop
 
 
 def cycle_kinds(timings: Sequence[Timing]) -> NDArray[np.uint8] | None:
