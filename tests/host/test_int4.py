@@ -147,6 +147,13 @@ def test_any_other_configuration_is_taken_literally(dense, tmp_path, caplog):
     assert systolite.run(widened, config="16x16", backend="model").config == LARGE
 
 
+def test_a_sweep_says_that_it_widens(dense, tmp_path, caplog):
+    sweep = systolite.Sweep(rows=[16], cols=[16], buffer_kib=[64], bus_bytes=[16])
+    [design] = systolite.explore(dense, tmp_path, sweep=sweep)
+    assert "widened to int8" in caplog.text
+    assert [design.total] == systolite.run(dense, config=LARGE, backend="model").cycles
+
+
 def int4(*shape):
     return constant("four", np.ones(shape, ml_dtypes.int4), 0.1)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -66,7 +67,11 @@ def explore(
     configs = (sweep or Sweep()).configs()
     files = {name: model_bytes(name) for name in names}
     for name, data in files.items():
-        read_model(data, name)
+        if read_model(data, name).has_int4_weights:
+            logging.getLogger(__name__).warning(
+                f"The int4 weights of {name} are widened to int8, as a sweep's cores lack "
+                "int4_weights. A core that has it may take fewer cycles."
+            )
     notebook = Notebook(Path(folder) / "trials")
 
     with workers(scheduler) as pool:
