@@ -6,7 +6,7 @@ from systolite_hdl import isa
 from systolite_hdl.encoding import encode
 from systolite_hdl.inference.activation import Activation
 
-from ...golden import walks
+from ...golden import arithmetic, walks
 from ...golden.datapath import Datapath
 from ..bench import CROSSED, CROSSED_BRIEFLY, Bench, testbench
 from ..peers import BufferReads, BufferWrites
@@ -54,6 +54,19 @@ class Jobs:
         self._run(job, random.records(1, self._config.cols, value_bits=28))
         self._expect(job, size=1)
 
+    def add_to_the_last_bit(self) -> None:
+        """The bias takes away nearly all of each sum, so its lowest bits reach the result."""
+        random, cols = self._bench.random, self._config.cols
+        job = random.requantize(isa.Add, self._config, table=0, channels=cols, outer=1, inner=1)
+        a, b = (self._model.buffer[at : at + cols].view(np.int8) for at in (job.a, job.b))
+        sums = arithmetic.add(
+            a, b, zero_point=job.b_zero_point, multiplier=job.b_multiplier, shift=job.b_shift
+        )
+        record = random.records(1, cols, value_bits=5)
+        record[:4] = [-sums >> 8 * byte & 0xFF for byte in range(4)]
+        self._run(job, record)
+        self._expect(job, size=1)
+
     def load_table(self) -> None:
         table = self._bench.random.octets(isa.TABLE_BYTES)
         self._run(isa.LoadTable(), table.reshape(-1, self._config.cols))
@@ -87,6 +100,14 @@ async def activates_and_adds(bench: Bench) -> None:
             jobs.add()
         else:
             jobs.activate(**operands)
+    await bench.finish()
+
+
+@testbench(cycles=1000)
+async def adds_to_the_last_bit(bench: Bench) -> None:
+    jobs = Jobs(bench)
+    for _ in range(8):
+        jobs.add_to_the_last_bit()
     await bench.finish()
 
 

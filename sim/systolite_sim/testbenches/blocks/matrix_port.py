@@ -82,6 +82,7 @@ async def sums_over_several_tiles(bench: Bench) -> None:
 @testbench(cycles=300)
 async def takes_a_row_every_cycle(bench: Bench) -> None:
     config, driver, count = core(bench), Driver(bench), 6
+    activity = Recorder(bench, "activity")
     await driver.tile()
     await driver.tile()
     await bench.tick(10)
@@ -91,6 +92,8 @@ async def takes_a_row_every_cycle(bench: Bench) -> None:
     first = pushed[0] + entry_cycles(config) + array + leaving
     expected = [first + n * config.sublanes for n in range(count)]
     bench.check("the cycle of each pop", await driver.pop(count), expected)
+    active = sum(seen["vector_enters"] for seen in activity.seen.values())
+    bench.check("the cycles in which a vector enters", active, count * config.sublanes)
     await driver.finish()
 
 
@@ -101,11 +104,13 @@ async def stalls_when_a_fifo_is_full(bench: Bench) -> None:
     await driver.send(push(swap=1))
     await driver.send(push(), pushes - 1)
     await driver.refuses(push=push())
+    bench.expect(activity={"vector_enters": 0, "needs_weights": 1, "weights_shift": 0})
     await driver.tile()
     await driver.send(push(), results)
     await driver.tile()  # It waits in the array.
     await driver.send(WEIGHTS, weights)
     await driver.refuses(push=WEIGHTS)
+    bench.expect(activity={"vector_enters": 0, "needs_weights": 0, "weights_shift": 1})
     await driver.pop(pushes + results)
     await driver.finish()
 

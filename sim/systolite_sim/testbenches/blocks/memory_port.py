@@ -149,14 +149,16 @@ async def blames_a_bus_error_on_its_client(bench: Bench) -> None:
 @testbench(cycles=3000, stalls=CROSSED)
 async def aborts_in_the_middle_of_a_burst(bench: Bench) -> None:
     memory = await connect(bench)
-    clients = Clients(bench, memory)
-    before = memory.contents.copy()
-    clients.read(0, 0, 400)
-    clients.write(HALF, 200)
-    beats = bench.random.choice([n for n in range(1, 30) if n != 16])
-    await bench.until(lambda: len(clients.writer.cycles) == beats)
-    await clients.abort()
-    written = HALF + beats * BUS_BYTES
-    clients.expected[written:] = before[written:]
-    memory.check_contents(clients.expected)
+    for still_offering in (1, 0):
+        clients, before = Clients(bench, memory), memory.contents.copy()
+        clients.read(0, 0, 400)
+        clients.write(HALF, 200)
+        beats = bench.random.choice([n for n in range(1, 30) if n != 16])
+        while len(clients.writer.cycles) < beats:
+            await bench.tick()
+        bench.set(writer_request_valid=still_offering)
+        await clients.abort()
+        written = HALF + beats * BUS_BYTES
+        clients.expected[written:] = before[written:]
+        memory.check_contents(clients.expected)
     await traffic(bench, memory, runs=2)

@@ -42,15 +42,22 @@ async def sends_each_transfer_its_own_way(bench: Bench) -> None:
             packet |= {"dx": route["dx"], "dy": route["dy"], "core": 1 ^ route["sibling"]}
             packets.append(packet | {"data": beat["data"]})
 
+    answered = [-1]
+
     def answer(_: object) -> None:
         if bench.get("routes_ready"):
-            bench.set_at(bench.cycle + 9, memory_done=1)
-            bench.set_at(bench.cycle + 10, memory_done=0)
+            answered.append(bench.cycle + 9)
+            bench.set_at(answered[-1], memory_done=1)
+            bench.set_at(answered[-1] + 1, memory_done=0)
+
+    def took_beat(_: object) -> None:
+        if not bench.get("memory_request_valid") and bench.cycle <= answered[-1]:
+            bench.fail("a beat became a packet before an earlier write to memory was answered")
 
     await bench.tick()
     bench.expect(beats_skew=skew)
     Source(bench, "routes", routes)
-    Source(bench, "beats_request", beats)
+    Source(bench, "beats_request", beats, then=took_beat)
     Sink(bench, "o", packets)
     Sink(bench, "memory_request", written, then=answer)
     done = Recorder(bench, "beats_done")

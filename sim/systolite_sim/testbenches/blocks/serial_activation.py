@@ -16,6 +16,8 @@ async def activates_adds_and_looks_up(bench: Bench) -> None:
     jobs.load_table()
     jobs.add(table=1)
     jobs.add()
+    for _ in range(3):
+        jobs.add_to_the_last_bit()
     kinds = [{}, {"table": 1}, {"wide": 1}, {"each_vector": 1, "wide": bench.random.chance()}]
     for operands in bench.random.shuffled(kinds):
         jobs.activate(**operands)
