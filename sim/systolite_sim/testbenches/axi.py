@@ -50,6 +50,7 @@ class AxiMemory(Agent):
         for channel in (slave.read_if.ar_channel, slave.write_if.b_channel):
             channel.queue_occupancy_limit = 16
         stall(bench, slave, sends=("b", "r"))
+        self.write_replies = slave.write_if.b_channel
         self._requests = {
             f"{prefix}_{name}addr": _held(bench, f"{prefix}_{name}", "addr", "len")
             for name in ("ar", "aw")

@@ -61,6 +61,7 @@ async def runs_a_program(bench: Bench) -> None:
 
     await line.write(0, program)
     await line.write(offsets["size"], words(2 * OUTPUT, CODE, len(program)), registers=1)
+    await line.write(FACTS_PAGE * PAGE_BYTES + offsets["size"], words(0), registers=1)  # Ignored.
     await line.write(offsets["control"], bytes([registers.START]), registers=1)
     bench.expect(busy=1)
     await bench.until(lambda: not bench.get("busy"))

@@ -103,3 +103,13 @@ async def stops_for_good(bench: Bench) -> None:
         await bench.tick(40)
         bench.expect(**{name: name == reason for name in endings})
         bench.check("the number of bundles issued", len(issues.seen), 3 + (reason == "halted"))
+
+
+@testbench(cycles=100)
+async def a_last_branch_overruns_only_once_it_is_decided(bench: Bench) -> None:
+    await bench.reset(units_ready=1, dma_idle=1)
+    ProgramMemory(bench, [bundle_bits(bench, {"scalar0": random_op(bench, "scalar0", *BRANCHES)})])
+    await bench.until(lambda: bench.get("issues"))
+    for overrun in (0, 1):
+        await bench.tick()
+        bench.expect(overrun=overrun)

@@ -55,6 +55,7 @@ async def every_run_drains_and_says_how_it_ended(bench: Bench) -> None:
         unit = Unit.SEQUENCER if fault is Fault.STOPPED else bench.random.choice(list(Unit))
         bench.set(bus_idle=0)
         await host.write(control=START)
+        await host.write(control=START)  # A run goes on through a second start.
         await host.expect_status(busy=1, done=0, fault=Fault.NONE)
         await host.expect(interrupt=0)
         bench.expect(running=1)

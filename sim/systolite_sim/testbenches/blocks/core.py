@@ -2,6 +2,7 @@
 
 from systolite_hdl.assembly import assemble
 from systolite_hdl.inference.core import Core
+from systolite_hdl.isa import CHANNEL_ROWS
 from systolite_hdl.operands import QUEUED_UNITS, Unit
 from systolite_hdl.registers import CYCLE_KINDS, START, STOP, Fault
 
@@ -88,6 +89,16 @@ async def runs_every_instruction(bench: Bench) -> None:
     await host.expect(tag=3, array_active=vectors, cycles=cycles)
     split = [await host.read(name) for name in CYCLE_KINDS]
     bench.check(f"the sum of {', '.join(CYCLE_KINDS)}", sum(split), cycles)
+
+
+@testbench(cycles=800)
+async def traces_each_unit_that_moves(bench: Bench) -> None:
+    system, moving = System(bench), Recorder(bench, "trace_moving")
+    await system.ends_like(await system.start(programs.one_product(bench.config)))
+    least = dict.fromkeys(Unit, 1) | {Unit.ACTIVATION: CHANNEL_ROWS + 1}
+    for bit, unit in enumerate(Unit):
+        if (cycles := sum(seen >> bit & 1 for seen in moving.seen.values())) < least[unit]:
+            bench.fail(f"{unit.name} moved in {cycles} cycles, expected {least[unit]} or more")
 
 
 @testbench(cycles=2500, stalls=STALLED)

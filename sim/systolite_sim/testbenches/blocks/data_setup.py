@@ -126,3 +126,13 @@ async def reports_too_many_accumulator_rows(bench: Bench) -> None:
         overflow = Recorder(bench, "overflow")
         await bench.until(lambda: bench.get("done"))
         bench.check(f"overflow for {groups} groups of {cols}", bool(overflow.seen), overflows)
+
+
+@testbench(cycles=200)
+async def a_dropped_sum_needs_no_accumulator_row(bench: Bench) -> None:
+    await bench.reset(o_ready=1, buffer_request_ready=1)
+    cols = 2 * bench.config.accumulator_rows  # The last is off the stride, once all rows are used.
+    job = Matmul(address=0, width=1, depth=1, depthwise=1, skip=1, cols=cols)
+    Source(bench, "i", [encode([job], bench.config)])
+    Pulse(bench, "overflow")
+    await bench.until(lambda: bench.get("done"))

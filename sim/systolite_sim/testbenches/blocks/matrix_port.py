@@ -13,7 +13,7 @@ from ..bundles import IDLING, Issuer, bits, core, small_core, words
 from ..streams import Pulse, Recorder
 
 DESIGN = MatrixPort
-VARIANTS = {"2x2": small_core(2, 2)}
+VARIANTS = {"2x2": small_core(2, 2), "4x4": small_core(4, 4)}
 SOURCE = Register("v", 0)
 WEIGHTS = Op("weights", a=SOURCE)
 

@@ -103,6 +103,18 @@ async def the_lowest_reader_goes_first(bench: Bench) -> None:
     bench.check("the order of readers", [n for _, n in order], [0, 0, 1, 1])
 
 
+@testbench(cycles=400)
+async def waits_when_too_many_writes_are_unanswered(bench: Bench) -> None:
+    memory = await connect(bench)
+    clients, memory.write_replies.pause = Clients(bench, memory), True
+    for n in range(12):
+        clients.write(HALF + 8 * n, 4)
+    await bench.tick(100)
+    bench.check("the number of open bursts", memory.open_bursts, bench.config.bursts_in_flight + 1)
+    memory.write_replies.pause = False
+    await clients.finish()
+
+
 @testbench(cycles=600)
 async def sends_nothing_that_reaches_size(bench: Bench) -> None:
     size = HALF + 22

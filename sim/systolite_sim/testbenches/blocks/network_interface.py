@@ -95,3 +95,14 @@ async def lands_packets_and_raises_their_flags(bench: Bench) -> None:
     await bench.finish()
     if bench.idle == bench.backpressure == "never":
         sink.check_gaps(1)
+
+
+@testbench(cycles=50)
+async def a_load_waits_for_the_packets(bench: Bench) -> None:
+    tag = TAG.pack({"beat": 0, "first": 0, "final": 0, "flag": 0, "last": 0})
+    await bench.reset(i_valid=1, i_payload={"tag": tag}, loaded_valid=1, vector_memory_ready=1)
+    await bench.tick(6)
+    bench.expect(vector_memory_valid=1, loaded_ready=0)
+    bench.set(i_valid=0)
+    await bench.tick(6)
+    bench.expect(vector_memory_valid=1, loaded_ready=1)
