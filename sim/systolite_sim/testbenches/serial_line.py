@@ -8,9 +8,12 @@ from systolite_hdl.board.protocol import END, ESCAPE, ESCAPED, header
 from .bench import Agent, Bench
 
 
+def with_crc(body: bytes) -> bytes:
+    return body + binascii.crc_hqx(body, 0xFFFF).to_bytes(2, "big")
+
+
 def on_the_line(body: bytes) -> list[int]:
-    packet = body + binascii.crc_hqx(body, 0xFFFF).to_bytes(2, "big")
-    escaped = ([ESCAPE, ESCAPED[byte]] if byte in ESCAPED else [byte] for byte in packet)
+    escaped = ([ESCAPE, ESCAPED[byte]] if byte in ESCAPED else [byte] for byte in with_crc(body))
     return [*(byte for each in escaped for byte in each), END]
 
 

@@ -4,7 +4,7 @@ from systolite_hdl.board.bridge import Bridge
 from systolite_hdl.board.protocol import END, ESCAPE, ESCAPED, PAGE_BYTES, header
 
 from ..bench import CROSSED_BRIEFLY, Agent, Bench, testbench
-from ..serial_line import Line, on_the_line
+from ..serial_line import Line, on_the_line, with_crc
 
 DIVISOR = 4
 DESIGN = Bridge
@@ -57,3 +57,13 @@ async def a_damaged_packet_does_nothing(bench: Bench) -> None:
     bench.check("what the bus was given", bus.contents, {})
     bench.check("the reply on tx", line.monitor.received, [])
     await line.write(0x1234, b"hi")
+
+
+@testbench(cycles=4000)
+async def data_that_looks_like_a_crc_ends_nothing(bench: Bench) -> None:
+    await bench.reset(rx=1)
+    line, _ = Line(bench, DIVISOR), Bus(bench)
+    start = header(0x1234, 6, tag=7, write=1)
+    request = with_crc(start + b"hi") + b"ho"
+    bench.check("the reply on tx", await line.exchange(request), on_the_line(start))
+    await line.expect(0x1234, request[len(start) :])

@@ -113,3 +113,12 @@ async def a_last_branch_overruns_only_once_it_is_decided(bench: Bench) -> None:
     for overrun in (0, 1):
         await bench.tick()
         bench.expect(overrun=overrun)
+
+
+@testbench(cycles=100)
+async def a_tag_shows_only_once_its_bundle_issues(bench: Bench) -> None:
+    ProgramMemory(bench, [bundle_bits(bench, {"misc": Op("tag", numbers={"value": 5})})])
+    for ready in (0, 1):
+        bench.set(units_ready=ready)
+        await bench.tick(40)
+        bench.expect(tag=5 * ready)

@@ -41,6 +41,13 @@ async def both_ports_see_one_memory(bench: Bench) -> None:
     for offset in (random.between(0, 199) for _ in range(10)):
         data[offset] = await access(bench, start + offset, random.bits(8))
 
+    reading = cocotb.start_soon(master.read(start, len(data), arid=0))
+    await bench.until(lambda: bench.get("axi_rvalid"))
+    await access(bench, start)
+    await bench.tick(4)
+    bench.check("the host waited for the whole read", reading.done(), False)
+    await bench.until(reading.done)
+
     # All three kinds of access at once.
     reading = cocotb.start_soon(master.read(start, len(data), arid=0))
     writing = cocotb.start_soon(master.write(5, other := random.octets(90).tobytes(), awid=0))
