@@ -155,12 +155,12 @@ class Pulse(Agent):
 
 
 class Recorder(Agent):
-    """Notes the cycles in which an output is not zero, and its value in each."""
+    """Notes an output by cycle: a number whenever it is not zero, and a structure always."""
 
     def __init__(self, bench: Bench, port: str) -> None:
         super().__init__(bench)
         self._port = port
-        self.seen: dict[int, int] = {}
+        self.seen: dict[int, Any] = {}
 
     def sample(self) -> None:
         if value := self.bench.get(self._port):
