@@ -25,6 +25,8 @@ _DERIVED: Any = None
 class Config(Settings):
     """One core. A program runs on the configuration that it was compiled for, and no other."""
 
+    SIZE = ("rows", "cols")
+
     rows: int = 8
     """Array rows: the products summed into each result, each cycle."""
     cols: int = 8
@@ -108,8 +110,8 @@ class Config(Settings):
         return PRESETS | {board.name: board.config for board in BOARDS.values()}
 
     @classmethod
-    def of_size(cls, rows: int, cols: int) -> "Config":
-        return cls(rows=rows, cols=cols)
+    def size_settings(cls, rows: int, cols: int) -> dict[str, int]:
+        return {"rows": rows, "cols": cols}
 
     def with_format(self, format: str | None, arithmetic: str | None, sums: str | None) -> "Config":
         """This core in another variant. A bus of the usual width stays a row of weights wide."""
@@ -128,11 +130,23 @@ class Config(Settings):
 
     def spelled_out(self) -> str:
         """The size, and each setting that differs from that size's usual one."""
+        other = self._unusual()
+        return f"{self.rows}x{self.cols}" + (f" ({', '.join(other)})" if other else "")
+
+    def inline(self) -> str:
+        """What ``--config`` takes for exactly this core. A shell needs no quotes around it.
+
+        It is never a bare size, which a model or a board may fill in with settings of its own.
+        """
+        if other := self._unusual():
+            return ",".join([f"{self.rows}x{self.cols}", *other])
+        return f"rows={self.rows},cols={self.cols}"
+
+    def _unusual(self) -> list[str]:
         names: Any = {name: getattr(self, name) for name in NAMES}
         usual = dataclasses.asdict(Config(rows=self.rows, cols=self.cols, **names))
         usual |= dict.fromkeys(NAMES)
-        other = [f"{k}={v}".lower() for k, v in dataclasses.asdict(self).items() if v != usual[k]]
-        return f"{self.rows}x{self.cols}" + (f" ({', '.join(other)})" if other else "")
+        return [f"{k}={v}".lower() for k, v in dataclasses.asdict(self).items() if v != usual[k]]
 
     @property
     def variant(self) -> Variant:

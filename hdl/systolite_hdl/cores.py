@@ -14,7 +14,7 @@ AnyConfig = Config | TrainingConfig
 
 
 def parse_any(text: str | Path | AnyConfig) -> AnyConfig:
-    """A training core is one of its presets, or a file that has a setting which only it has."""
+    """A training core is one of its presets, or has a setting which only it has."""
     if isinstance(text, AnyConfig):
         return text
     return (

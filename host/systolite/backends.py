@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Protocol
 
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
+from systolite_hdl.settings import array_size
 from systolite_sim.golden.machine import ModelMachine
 from systolite_sim.machine import Machine
 from systolite_sim.rtl.machine import RtlMachine
@@ -47,7 +47,7 @@ class CoreChoice:
     def parse(cls, config: ConfigLike | None) -> "CoreChoice":
         if config is None:
             return cls(None, is_literal=False)
-        is_size = isinstance(config, str) and re.fullmatch(r"[\d\s]+[xX×][\d\s]+", config)
+        is_size = isinstance(config, str) and array_size(config)
         return cls(Config.parse(config), is_literal=not is_size)
 
     def core(self, *, int4_weights: bool) -> Config:

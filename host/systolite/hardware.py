@@ -11,7 +11,7 @@ from systolite_hdl.errors import SystoliteError
 from systolite_synth import bitstream, ip
 from systolite_synth.bitstream import Bitstream
 
-from .backends import ConfigLike, Progress, silent
+from .backends import ConfigLike, CoreChoice, Progress, silent
 from .files import write_files
 from .firmware import c_files
 from .program import Program
@@ -65,14 +65,16 @@ def build(
     PATH.
     """
     usual = find_board(board)
-    core = usual.config if config is None else Config.parse(config)
+    choice = CoreChoice.parse(config)
+    core = choice.config or usual.config
     if core.format:
         raise SystoliteError(f"a board's core runs models, so it cannot have format {core.format}.")
     if core.weight_port:
         raise SystoliteError("a board has one memory port, so its core cannot have weight_port.")
     for listed in (usual, *BOARDS.values()):  # A bare size stands for the listed core of that size.
         size = Config(rows=listed.config.rows, cols=listed.config.cols)
-        if listed.platform == usual.platform and core in (listed.config, size):
+        meant = core == listed.config or (core == size and not choice.is_literal)
+        if listed.platform == usual.platform and meant:
             usual, core = dataclasses.replace(listed, name=usual.name), listed.config
             break
     most_kib = min(1 << core.memory_bits, PAGE_BYTES << HEADER["page"].width) >> 10

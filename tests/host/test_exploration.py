@@ -85,3 +85,15 @@ def test_the_area_estimate_on_runs_that_it_was_not_fitted_to():
     for run in unseen:
         counts = [run.pop(name) for name in ("luts", "dsps", "brams")]
         assert estimate_area(systolite.Config(**run)) == pytest.approx(counts, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("8x8", systolite.Config.parse("tang-primer-20k-8x8")),
+        ("rows=8,cols=8", systolite.Config()),
+    ],
+)
+def test_only_a_bare_size_takes_a_board_s_settings(tmp_path, monkeypatch, text, meant):
+    monkeypatch.setattr("systolite_synth.bitstream.build", lambda board, *_, **__: board.config)
+    assert systolite.build("tang-primer-20k", tmp_path, config=text) == meant

@@ -16,6 +16,8 @@ _DERIVED: Any = None
 class TrainingConfig(Settings):
     """One training core. Its array is ``lanes`` × ``lanes``, and a word has 32 bits."""
 
+    SIZE = ("lanes", "lanes")
+
     lanes: int = 8
     sublanes: int = _DERIVED
     """Rows of a vector register. Half of ``lanes``, and 8 at most, unless given."""
@@ -43,10 +45,10 @@ class TrainingConfig(Settings):
         return PRESETS
 
     @classmethod
-    def of_size(cls, rows: int, cols: int) -> "TrainingConfig":
+    def size_settings(cls, rows: int, cols: int) -> dict[str, int]:
         if rows != cols:
             raise SystoliteError("a training core's array is square.")
-        return cls(lanes=rows, vector_memory_bytes=max(1 << 20, 1024 * min(rows, 128) ** 2))
+        return {"lanes": rows, "vector_memory_bytes": max(1 << 20, 1024 * min(rows, 128) ** 2)}
 
     def __str__(self) -> str:
         name = next((name for name, preset in PRESETS.items() if preset == self), None)

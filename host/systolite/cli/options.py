@@ -12,7 +12,10 @@ from systolite_hdl.errors import SystoliteError
 if TYPE_CHECKING:
     from systolite import PixelScaling
 
-_CONFIG_HELP = "A size such as 16x16, tpuv1, a board's name, or a TOML file."
+_CONFIG_HELP = (
+    "A size such as 16x16, tpuv1, a board's name, settings such as 16x16,bus_bytes=8, "
+    "or a TOML file."
+)
 ConfigOption = Annotated[str, Option("--config", metavar="C", help=_CONFIG_HELP)]
 OptionalConfig = Annotated[
     str | None,
