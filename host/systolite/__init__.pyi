@@ -8,6 +8,7 @@ from .cores import Config as Config
 from .cores import SystoliteError as SystoliteError
 from .cores import TrainingConfig as TrainingConfig
 from .cores import assemble as assemble
+from .data.expected import PixelScaling as PixelScaling
 from .exploration import Design as Design
 from .exploration import Sweep as Sweep
 from .exploration import explore as explore
@@ -15,7 +16,6 @@ from .hardware import Bitstream as Bitstream
 from .hardware import build as build
 from .hardware import export_c as export_c
 from .hardware import export_verilog as export_verilog
-from .input_files import PixelScaling as PixelScaling
 from .matrices import Product as Product
 from .matrices import matmul as matmul
 from .profile import write_report as write_report

@@ -16,7 +16,8 @@ from systolite_sim.arrays.dataflows import DATAFLOWS
 from systolite_sim.arrays.scene import Register, Scene
 
 from . import pages
-from .files import read_array, replacing
+from .data.arrays import read_array
+from .files import replacing
 from .matrices import as_matrices, check_dataflow, stack_shape
 from .numbers import convert
 

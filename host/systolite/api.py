@@ -17,17 +17,14 @@ from .comparison import Check, Execute, compare
 from .compiler import compile_graph
 from .compiler.batch import batched
 from .crew import Crew
-from .files import read_file
+from .data.expected import PixelScaling
+from .data.samples import Source, read_samples
+from .files import check_outputs, read_file
 from .graph import Graph
 from .importers import read_model
-from .input_files import PixelScaling, Samples, read_samples
 from .program import MAGIC, MOST_MEMORY, Program, TensorInfo
 from .runtime import Result, Runner, layer_results
-from .samples import Inputs, stack_samples
 from .waves import Waves
-
-Source = Inputs | str | Path | Sequence[str | Path]
-"""Arrays, or the files that hold them."""
 
 
 def compile(model: str | Path, *, config: ConfigLike = "8x8", batch: int = 1) -> Program:
@@ -78,17 +75,6 @@ def load(source: str | Path | Program, choice: CoreChoice, batch: int | None = N
     return source
 
 
-def read_inputs(
-    source: Source, tensors: Sequence[TensorInfo], scaling: PixelScaling | None
-) -> Samples:
-    items = [source] if isinstance(source, str | Path) else source
-    if isinstance(items, Sequence) and (
-        paths := [Path(i) for i in items if isinstance(i, str | Path)]
-    ):
-        return read_samples(paths, tensors, scaling)
-    return Samples(source)  # pyright: ignore[reportArgumentType]
-
-
 def run(
     model: str | Path | Program,
     inputs: Source | None = None,
@@ -99,14 +85,18 @@ def run(
     batch: int | None = None,
     reset_every: int | None = None,
     scaling: PixelScaling | None = None,
+    any_range: bool = False,
     waves: Waves | None = None,
     progress: Progress = silent,
 ) -> Result:
     """Runs a model or a program on the ``rtl``, ``model`` or ``board`` backend.
 
     ``inputs`` has an array or a file for each of the model's inputs, with one sample or a stack of
-    them. Without it, one seeded random sample is used. A board is on ``port``, and has its own
-    configuration. A model's state starts from reset, and again after ``reset_every`` samples.
+    them; or it is pictures. Without it, one seeded random sample is used. With ``scaling``, an
+    array holds pixels. Values that miss the model's range are refused, unless ``any_range``.
+
+    A board is on ``port``, and has its own configuration. A model's state starts from reset, and
+    again after ``reset_every`` samples.
     """
     if waves and backend != "rtl":
         raise SystoliteError("waveforms come from the RTL, so they need the rtl backend.")
@@ -115,10 +105,10 @@ def run(
     with open_backend(backend, config, port) as opened:
         program = load(model, opened.choice, batch)
         tensors = program.for_one_sample(program.inputs)
-        stacks = stack_samples(
-            tensors, None if inputs is None else read_inputs(inputs, tensors, scaling).arrays
+        samples = read_samples(
+            inputs, tensors, program.expected, scaling=scaling, any_range=any_range
         )
-        count, done = len(stacks[0]), 0
+        count, done = len(samples), 0
         firsts = range(0, count, program.batch)
         crew = Crew(_cores(program, backend, len(firsts)) if waves is None else 1)
 
@@ -131,14 +121,15 @@ def run(
             running("starting")
             if reset_every and first % reset_every == 0:
                 runner.reset()
-            # The last sample fills up a batch that is short.
-            some = [s.take(range(first, first + program.batch), 0, mode="clip") for s in stacks]
+            some = samples.batch(first, program.batch)
             row = waves.record(runner, some) if waves and not first else runner.run(some)
             done += program.batch
             return row, -(-sum(timing.cycles for timing in runner.timings) // program.batch)
 
         if waves:
             waves.check(program)
+            named = (each for each in (model, config) if isinstance(each, str | Path))
+            check_outputs(waves.files, [*samples.files, *named])
         runners = [
             Runner(
                 program,
@@ -211,13 +202,13 @@ def check(
             return prepare
 
         tensors = [TensorInfo.of(tensor, 0) for tensor in graph.inputs]
-        stacks = stack_samples(
-            tensors, None if inputs is None else read_inputs(inputs, tensors, scaling).arrays
-        )
+        expected = [graph.expected[tensor] for tensor in graph.inputs]
+        # Values that clip are as good as any for a comparison.
+        samples = read_samples(inputs, tensors, expected, scaling=scaling, any_range=True)
         return compare(
             data,
             graph,
-            stacks,
+            samples,
             on(opened),
             on(dataclasses.replace(opened, name="model", board=None)),
         )

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
 
+from .data.samples import Samples
 from .graph import Graph, Tensor
 from .importers import is_onnx
 from .names import quoted
@@ -45,9 +46,7 @@ class Check:
         )
 
 
-def compare(
-    model: bytes, graph: Graph, stacks: Sequence[NDArray], ours: Execute, golden: Execute
-) -> Check:
+def compare(model: bytes, graph: Graph, samples: Samples, ours: Execute, golden: Execute) -> Check:
     """``golden`` stands in if no runtime that takes the model is installed."""
     makers = {
         layer.output: n for n, layer in enumerate(graph.layers) if layer.output in graph.sources
@@ -64,7 +63,7 @@ def compare(
         LayerCheck(number=n, name=graph.layers[n].name, op=graph.layers[n].op)
         for n in makers.values()
     ]
-    for sample in zip(*stacks, strict=True):
+    for sample in samples:
         expected = reference(sample)
         if runtime:
             expected = [

@@ -1,16 +1,14 @@
 """Reading and writing the user's files, so that a failure loses nothing."""
 
 import errno
+import functools
 import os
 import secrets
-import zipfile
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
-
-import numpy as np
-from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
 
@@ -18,39 +16,31 @@ MOST_FILE_BYTES = 1 << 30
 
 
 def read_file(path: Path) -> bytes:
+    return read_start(path, MOST_FILE_BYTES)
+
+
+def read_start(path: Path, count: int) -> bytes:
+    """The first bytes of a file that is within the limit."""
     try:
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size > MOST_FILE_BYTES:
                 raise SystoliteError(f"{path}: over the limit of {MOST_FILE_BYTES >> 20} MiB.")
-            return file.read(MOST_FILE_BYTES)
+            return file.read(count)
     except OSError as error:
         raise SystoliteError(f"cannot read {path}: {error.strerror}.") from None
 
 
-def read_array(path: Path) -> NDArray:
-    """Maps a ``.npy`` file, so that a header that promises too much costs no memory."""
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except OSError as error:
-        raise SystoliteError(f"cannot read {path}: {error.strerror}.") from None
-    except Exception:  # numpy parses the header with several tools, each with its own errors.
-        kind = "a .npz archive" if zipfile.is_zipfile(path) else "cut short, or no .npy file"
-        raise SystoliteError(
-            f"{path} is {kind}. Write one array with numpy.save. "
-            "That cannot keep a float8_e5m2 array, so convert one to float32 first."
-        ) from None
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
+    """Refuses, before a long job, outputs that could not be written or would overwrite an input.
 
-
-def refuse_to_overwrite(path: Path, inputs: Iterable[Path]) -> None:
-    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
-        raise SystoliteError(f"{path} is one of the inputs. Give the output another name.")
-
-
-def check_outputs(paths: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Refuses, before a long job, outputs that could not be written or would overwrite a file."""
-    inputs, seen = list(inputs), set()
-    for path in paths:
-        refuse_to_overwrite(path, inputs)
+    An option that was left out is ``None``, and one that names no file does no harm.
+    """
+    # os.path.isfile also takes text that is too long for a file's name.
+    sources = [each for each in inputs if each and os.path.isfile(each)]  # noqa: PTH113
+    seen = set()
+    for path in filter(None, outputs):
+        if path.exists() and any(map(path.samefile, sources)):
+            raise SystoliteError(f"{path} is one of the inputs. Give the output another name.")
         if os.path.realpath(path) in seen:
             raise SystoliteError(f"{path} is given for two outputs. Give each its own name.")
         seen.add(os.path.realpath(path))
@@ -60,14 +50,28 @@ def check_outputs(paths: Iterable[Path], inputs: Iterable[Path]) -> None:
 
 
 def _open_beside(path: Path) -> tuple[Path, BinaryIO]:
+    """A new file, which nobody can read who cannot read the one that it is to replace."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise SystoliteError(f"cannot write {path}: it is not a plain file.")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise SystoliteError(f"cannot write {path}: it is read-only.")
     partial = target.with_name(f".systolite-{secrets.token_hex(4)}.part")
+    opener = functools.partial(os.open, mode=0o600 if target.exists() else 0o666)
     try:
-        return partial, partial.open("xb")
+        return partial, open(partial, "xb", opener=opener)
     except OSError as error:
         raise SystoliteError(f"cannot write {path}: {error.strerror}.") from None
+
+
+def _inherit(partial: Path, target: Path) -> None:
+    """Gives the new file the old one's mode, and its owner and group as far as is allowed."""
+    if target.exists():
+        old = target.stat()
+        for owners in ((-1, old.st_gid), (old.st_uid, -1)) if os.name == "posix" else ():
+            with suppress(PermissionError):
+                os.chown(partial, *owners)
+        shutil.copymode(target, partial)
 
 
 @contextmanager
@@ -77,7 +81,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     try:
         with file:
             yield file
-        partial.replace(os.path.realpath(path))
+        _inherit(partial, target := Path(os.path.realpath(path)))
+        partial.replace(target)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise

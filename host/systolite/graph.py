@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .data.expected import Expected
 from .fixed_point import split_multiplier
 
 LARGEST_TENSOR_MIB = 256
@@ -318,6 +319,8 @@ class Graph:
     """If over 1, every computed tensor has a leading axis of this many samples."""
     sources: dict[Tensor, Source] = field(default_factory=dict)
     """What the model's file calls each tensor that an operator there computes."""
+    expected: dict[Tensor, Expected] = field(default_factory=dict)
+    """What the model says of each input's values."""
 
     @property
     def has_int4_weights(self) -> bool:

@@ -23,11 +23,13 @@ from systolite_hdl.config import Config
 from systolite_hdl.encoding import decode
 from systolite_hdl.errors import SystoliteError
 
+from .data.expected import Expected
 from .files import read_file, replacing
 from .graph import Tensor
 from .host_kernels import KERNELS
+from .migrations import MIGRATIONS
 
-VERSION = 1
+VERSION = 2
 MOST_MEMORY = 1 << 30
 DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32")
 MAGIC = b"PK\x03\x04"
@@ -105,6 +107,8 @@ class Program:
     """The image starts with this much state, which is kept from one sample to the next."""
     image_address: NonNegativeInt
     image: bytes = field(repr=False)
+    expected: tuple[Expected, ...]
+    """For each input, what the model says of its values."""
 
     @property
     def memory_bytes(self) -> int:
@@ -164,11 +168,13 @@ class Program:
                 if sum(member.file_size for member in archive.infolist()) > MOST_MEMORY:
                     raise SystoliteError(f"it unpacks to over {MOST_MEMORY >> 20} MiB.")
                 header = json.loads(archive.read("program.json"))
-                if header["version"] != VERSION:
+                if header["version"] not in (*MIGRATIONS, VERSION):
                     raise SystoliteError(
                         f"it has format version {header['version']!r}, and this Systolite reads "
-                        f"version {VERSION}. Upgrade Systolite, or compile the model again."
+                        f"up to {VERSION}. Upgrade Systolite, or compile the model again."
                     )
+                for version in range(header["version"], VERSION):
+                    header = MIGRATIONS[version](header)
                 program = TypeAdapter(cls).validate_python(
                     header | {"image": archive.read("image.bin")}
                 )
@@ -185,6 +191,9 @@ class Program:
     def _check(self) -> None:
         tensors = [*self.inputs, *self.outputs]
         sound = self.memory_bytes <= MOST_MEMORY and bool(self.inputs and self.outputs)
+        sound &= len(self.expected) == len(self.inputs)
+        for low, high in (each.limits for each in self.expected if each.limits):
+            sound &= -math.inf < low < high < math.inf
         for step in self.steps:
             if isinstance(step, HostStep):
                 tensors += [*step.inputs, step.output]

@@ -1,6 +1,7 @@
 """Quantises a float model with its own ecosystem's tool, and measures what that cost."""
 
 import importlib
+import itertools
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,18 +13,20 @@ from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
 
-from .api import Source, read_inputs, run
+from .api import run
 from .backends import Progress, silent
-from .files import read_file, refuse_to_overwrite, replacing
-from .importers import is_onnx, require_extra
+from .data.expected import PixelScaling
+from .data.samples import Samples, Source, read_samples
+from .files import check_outputs, read_file, replacing
+from .importers import expectations, is_onnx, recorded, require_extra
 from .importers.tflite_file import unpack
-from .input_files import PixelScaling
 from .program import TensorInfo
 from .references import open_reference, quietly
-from .samples import stack_samples
 
 MOST_COMPARED = 100
 """Samples on which the two models' outputs are compared."""
+_MOST_FED_BYTES = 1 << 26
+"""ai-edge-quantizer holds all the samples of a call in memory."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,28 +50,31 @@ def quantize(
     scaling: PixelScaling | None = None,
     progress: Progress = silent,
 ) -> list[Drift]:
-    """Writes an int8 model, calibrated on ``samples``. The drift is measured on the numpy model."""
-    refuse_to_overwrite(Path(output), [Path(model)])
+    """Writes an int8 model, calibrated on ``samples``. The drift is measured on the numpy model.
+
+    Pictures need ``scaling``, unless the float model records one. The new file records it too.
+    """
     data, name = read_file(Path(model)), str(model)
     describe, convert = (
         (_onnx_ends, _onnx_quantize) if is_onnx(data) else (_tflite_ends, _tflite_quantize)
     )
     inputs, outputs = describe(data, name)
-    stacks = stack_samples(inputs, read_inputs(samples, inputs, scaling).arrays)
+    expected = recorded(data, name)
+    given = read_samples(samples, inputs, [expected] * len(inputs), scaling=scaling)
+    check_outputs([Path(output)], [model, *given.files])
+    some = given.first(MOST_COMPARED)
 
     with replacing(Path(output)) as file, tempfile.TemporaryDirectory() as folder:
-        progress(f"Calibrating on {len(stacks[0])} samples")
+        progress(f"Calibrating on {len(given):,} samples")
         made = Path(folder) / Path(output).name
         try:
             with quietly():
-                convert(data, inputs, stacks, made)
+                convert(data, given, scaling or expected.scaling, made)
                 reference = open_reference(data, outputs, micro=False)
                 assert reference, "its runtime does not take the float model"
-                some = [stack[:MOST_COMPARED] for stack in stacks]
-                exact = [
-                    np.stack(each)
-                    for each in zip(*map(reference.step, zip(*some, strict=True)), strict=True)
-                ]
+                exact = [np.stack(each) for each in zip(*map(reference.step, some), strict=True)]
+        except SystoliteError:
+            raise
         except Exception as error:  # The quantisers raise whatever they like.
             raise SystoliteError(f"{name} could not be quantised: {str(error)[:500]}") from None
         try:
@@ -112,12 +118,10 @@ def _tflite_ends(data: bytes, name: str) -> tuple[list[TensorInfo], list]:
     return inputs, file.outputs.tolist()
 
 
-def _tflite_quantize(
-    data: bytes, inputs: list[TensorInfo], stacks: list[NDArray], made: Path
-) -> None:
+def _tflite_quantize(data: bytes, given: Samples, scaling: PixelScaling | None, made: Path) -> None:
     schema = importlib.import_module("ai_edge_litert.schema_py_generated")
     files = importlib.import_module("ai_edge_litert.tools.flatbuffer_utils")
-    model = files.convert_bytearray_to_object(bytearray(data))
+    model = files.read_model_from_bytearray(bytearray(data))
 
     def named(numbers: Sequence[int], prefix: str) -> list:
         return [
@@ -133,17 +137,24 @@ def _tflite_quantize(
         model = files.convert_bytearray_to_object(files.convert_object_to_bytearray(model))
     signature = model.signatureDefs[0]
     keys = {each.tensorIndex: each.name.decode() for each in signature.inputs}
-    feed = [
-        dict(zip(map(keys.get, graph.inputs), sample, strict=True))
-        for sample in zip(*stacks, strict=True)
-    ]
+    feed = (dict(zip(map(keys.get, graph.inputs), sample, strict=True)) for sample in given)
 
     recipe = importlib.import_module("ai_edge_quantizer.recipe").static_wi8_ai8()
     quantiser = importlib.import_module("ai_edge_quantizer.quantizer").Quantizer(
         bytes(files.convert_object_to_bytearray(model)), recipe
     )
-    ranges = quantiser.calibrate({signature.signatureKey.decode(): feed})
-    made.write_bytes(quantiser.quantize(ranges).quantized_model)
+    ranges, at_once = None, max(_MOST_FED_BYTES // sum(s.tensor.nbytes for s in given.stacks), 1)
+    while some := list(itertools.islice(feed, at_once)):
+        ranges = quantiser.calibrate({signature.signatureKey.decode(): some}, ranges)
+    # The quantiser puts large weights after the flatbuffer, where tflite-micro does not look.
+    # Reading the file brings them inside.
+    model = files.read_model_from_bytearray(bytearray(quantiser.quantize(ranges).quantized_model))
+    if scaling:
+        key, text = expectations.KEY.encode(), expectations.as_text(scaling).encode()
+        model.metadata = [each for each in model.metadata or () if each.name != key]
+        model.metadata.append(schema.MetadataT(name=key, buffer=len(model.buffers)))
+        model.buffers.append(schema.BufferT(data=np.frombuffer(text, np.uint8)))
+    made.write_bytes(files.convert_object_to_bytearray(model))
 
 
 def _onnx_ends(data: bytes, name: str) -> tuple[list[TensorInfo], list]:
@@ -164,9 +175,9 @@ def _onnx_ends(data: bytes, name: str) -> tuple[list[TensorInfo], list]:
     return inputs, [output.name for output in graph.output]
 
 
-def _onnx_quantize(
-    data: bytes, inputs: list[TensorInfo], stacks: list[NDArray], made: Path
-) -> None:
+def _onnx_quantize(data: bytes, given: Samples, scaling: PixelScaling | None, made: Path) -> None:
+    import onnx
+
     from .importers.onnx_node import MOVES
     from .importers.onnx_operators import READERS
 
@@ -174,8 +185,8 @@ def _onnx_quantize(
     plain, folded = made.with_name("float.model"), made.with_name("folded.model")
     plain.write_bytes(data)
     tools.quant_pre_process(plain, folded, skip_symbolic_shape=True)  # Folds batch normalisation.
-    names = [tensor.name for tensor in inputs]
-    feed = (dict(zip(names, sample, strict=True)) for sample in zip(*stacks, strict=True))
+    names = [stack.tensor.name for stack in given.stacks]
+    feed = (dict(zip(names, sample, strict=True)) for sample in given)
     reader = SimpleNamespace(get_next=lambda: next(feed, None))
     # Left to itself, it would keep some in float, such as HardSwish and ReduceMean.
     ops = [op for op, each in READERS.items() if each.where.startswith("core")]
@@ -183,3 +194,9 @@ def _onnx_quantize(
     tools.quantize_static(
         folded, made, reader, tools.QuantFormat.QDQ, op_types_to_quantize=ops, per_channel=True
     )
+    model, source = map(onnx.load_model_from_string, (made.read_bytes(), data))
+    properties = {each.key: each.value for each in (*source.metadata_props, *model.metadata_props)}
+    if scaling:
+        properties[expectations.KEY] = expectations.as_text(scaling)
+    onnx.helper.set_model_props(model, properties)
+    made.write_bytes(model.SerializeToString())

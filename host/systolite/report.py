@@ -36,16 +36,17 @@ class Notes:
     check: Check | None
 
 
-def _classes(result: Result) -> NDArray:
+def classes(result: Result) -> NDArray:
+    """Each sample's answer: where its first output is largest."""
     return result.outputs[0].reshape(len(result.cycles), -1).argmax(axis=1)
 
 
 def as_json(result: Result, notes: Notes, *, random_input: bool) -> str:
     extra: dict[str, object] = {"samples": notes.sample_names} if notes.sample_names else {}
     if notes.class_names:
-        extra["classes"] = [notes.class_names[n] for n in _classes(result)]
+        extra["classes"] = [notes.class_names[n] for n in classes(result)]
     if notes.labels is not None:
-        extra["accuracy"] = float(np.mean(_classes(result) == notes.labels))
+        extra["accuracy"] = float(np.mean(classes(result) == notes.labels))
     if check := notes.check:
         first = check.first_difference
         extra["check"] = dataclasses.asdict(check) | {"first_difference": first and first.number}
@@ -120,7 +121,7 @@ def show(result: Result, notes: Notes, console: Console) -> None:
         lines.append(", ".join(shares).capitalize() + ".")
     lines += _outputs(result, notes)
     if notes.labels is not None:
-        right, count = int(np.sum(_classes(result) == notes.labels)), len(notes.labels)
+        right, count = int(np.sum(classes(result) == notes.labels)), len(notes.labels)
         lines += ["", f"Accuracy: {right} of {count} right ({right / count:.1%})."]
     if notes.check:
         lines += ["", _verdict(notes.check)]

@@ -33,6 +33,12 @@ class Waves:
     def view(self) -> Path:
         return Path(self.path).with_suffix(".gtkw")
 
+    @property
+    def files(self) -> list[Path]:
+        """All that a recording writes."""
+        lists = [Path(self.path).with_suffix(f".{kind}.txt") for kind in INFERENCE_VIEW.codes]
+        return [Path(self.path), self.view, *lists]
+
     def check(self, program: Program | None) -> None:
         """Refuses what cannot work before any time is spent."""
         path = Path(self.path)

@@ -1,6 +1,7 @@
 """The command line, as a user meets it."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -137,11 +138,20 @@ def test_verilog(command, tmp_path):
         ("run absent.tflite", "cannot read absent.tflite"),
         ("run model.tflite --input small.npy", r"must have shape \(28, 28, 1\).* \(5, 5\)"),
         ("run model.tflite --input pixels.npy", "must be int8, but the array is uint8"),
-        ("run model.tflite --input notes.txt", "no .npy file"),
+        ("run model.tflite --input notes.txt", "none of the forms"),
         ("run model.tflite --config 12x12", "rows is 12, but must be a power of two"),
         ("run model.tflite --config tpuv1", "too large"),
         ("run model.tflite --backend gpu", "no backend 'gpu'"),
         ("run model.tflite --output model.tflite", "one of the inputs"),
+        ("run model.tflite --config c.toml -o c.toml", "one of the inputs"),
+        ("run model.tflite --input pictures -o pictures/1.png", "one of the inputs"),
+        ("run model.tflite --input small.gtkw --waves small.vcd", "one of the inputs"),
+        ("run model.tflite --trace w.gtkw --waves w.vcd", "given for two outputs"),
+        ("compile model.tflite --config c.toml -o c.toml", "one of the inputs"),
+        ("matmul small.npy small.npy -o small.npy", "one of the inputs"),
+        ("matmul pixels.npy pixels.npy --add small.npy -o ./small.npy", "one of the inputs"),
+        ("matmul small.npy small.npy --config c.toml -o c.toml", "one of the inputs"),
+        ("animate small.npy small.npy -o link.txt", "one of the inputs"),
         ("run model.tflite --output absent/out.npz", "cannot write"),
         ("run model.tflite --waves w.png", "must end in .vcd"),
         ("run model.tflite --waves w.vcd --waves-layer 12", "no work for a layer '12'"),
@@ -159,13 +169,13 @@ def test_verilog(command, tmp_path):
         ("compile model.tflite --emit-c -o kept", "cannot make the folder kept"),
         ("compile model.tflite --emit-c --name 2fast -o c", "cannot be called '2fast'"),
         ("run model.tflite --batch 0", "the batch is 0"),
-        ("run model.tflite --batch 999999999", "within 1024 MiB"),
+        ("run model.tflite --batch 100000", "from 1 to 1,024"),
         ("run program --batch 2", "compiled for the batch 1, not 2"),
         ("run program --check", "already a program"),
         ("run model.tflite --class-names notes.txt", "1 class names, but the model has 10"),
-        ("run model.tflite --labels small.npy", "5 labels for 1 samples"),
+        ("run model.tflite --labels small.npy", "5 columns, and no heading"),
         ("run model.tflite --pixel-std much", "take numbers"),
-        ("run model.tflite --input .", "holds no pictures"),
+        ("run model.tflite --input empty", "holds no pictures"),
         ("quantize model.tflite --samples float.npy -o kept", "already quantised|needs an extra"),
         ("build --board arty", "no board 'arty'. The boards are .*icebreaker"),
         (
@@ -190,12 +200,45 @@ def test_a_mistake_gets_one_message_and_loses_nothing(command, tmp_path, line, m
     np.save("small", np.zeros((5, 5), np.int8))
     np.save("pixels", np.zeros((28, 28, 1), np.uint8))
     np.save("float", np.zeros((28, 28, 1), np.float32))
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    shutil.copy(INPUT, "small.gtkw")
+    (tmp_path / "link.txt").symlink_to("small.npy")
+    (tmp_path / "c.toml").write_text("rows = 8")
+    for name in ("pictures", "empty"):
+        (tmp_path / name).mkdir()
+    Image.new("L", (28, 28)).save("pictures/1.png")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
     printed = command(*line.split(), status=2)
     assert re.fullmatch(f"error: .*({message}).*\n(.*\n)?", printed.err)
     assert printed.out == ""
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o754])
+def test_a_replaced_file_keeps_its_mode(command, tmp_path, mode):
+    (path := tmp_path / "program").touch()
+    path.chmod(mode)
+    command("compile", MODEL, "-o", path)
+    assert (path.stat().st_mode & 0o777, path.read_bytes()[:2]) == (mode, b"PK")
+
+
+def test_a_name_that_the_terminal_cannot_show(tmp_path):
+    net = Network(0)
+    net.dense(net.input((1, 6)), 2).name = "層"
+    (tmp_path / "m").write_bytes(net.to_bytes())
+    for words in (["run", "--backend", "model"], ["inspect"]):
+        line = [sys.executable, "-m", "systolite", *words, tmp_path / "m"]
+        ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+        assert rb"\u5c64" in subprocess.run(line, capture_output=True, env=ascii_only).stdout
+
+
+def test_labels_that_leave_out_a_first_class(command):
+    options = ["--input", "x.npy", "--backend", "model", "--labels", "labels.npy"]
+    np.save("x", np.load(INPUT)[1:])
+    np.save("labels", np.load(LABELS)[1:] - 1)
+    assert "Add --label-offset 1" in command("run", MODEL, *options, status=2).err
+    assert "9 of 9 right" in command("run", MODEL, *options, "--label-offset", "1").out
+    assert "0 of 9 right" in command("run", MODEL, *options, "--label-offset", "0").out
 
 
 def test_a_float_model(command):

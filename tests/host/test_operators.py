@@ -39,10 +39,11 @@ def test_on_the_model(name, dtype, tmp_path):
     for seed, config in enumerate((CRAMPED, TALL, WIDE, TINY), start=1):
         program, samples = checked(name, dtype, seed, config, "model", path)
 
-    alone = systolite.run(program, samples, backend="model").outputs
+    options = {"backend": "model", "any_range": True}  # The samples are meant to clip.
+    alone = systolite.run(program, samples, **options).outputs
     assert len(np.unique(alone[0])) > 1
     if not program.state_bytes:
-        together = systolite.run(path, samples, config=config, backend="model", batch=2).outputs
+        together = systolite.run(path, samples, config=config, batch=2, **options).outputs
         for one, other in zip(alone, together, strict=True):
             np.testing.assert_array_equal(one, other, strict=True)
 

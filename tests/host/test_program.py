@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import systolite
-from support.example import MODEL
+from support.example import MODEL, ROOT
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +35,17 @@ def test_the_listing_assembles_to_the_same_code(program):
     [step] = program.device_steps
     code = program.image[step.start - program.image_address : step.end - program.image_address]
     assert systolite.assemble(program.disassemble(), program.config) == code
+
+
+@pytest.mark.parametrize(("name", "limits"), [("fashion", (0, 1)), ("onnx", (-3.90106, 3.25556))])
+def test_format_1_learns_its_input_s_range_from_its_steps(name, limits):
+    [expected] = systolite.Program.load(ROOT / f"tests/released/{name}-v1.systolite").expected
+    assert expected.limits == pytest.approx(limits)
+
+
+def test_format_2_keeps_the_scaling_of_pixels():
+    [expected] = systolite.Program.load(ROOT / "tests/released/pictures-v2.systolite").expected
+    assert expected.scaling == systolite.PixelScaling(mean=(120, 110, 100), std=60)
 
 
 def test_a_later_version_is_refused(program, tmp_path):

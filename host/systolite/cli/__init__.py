@@ -1,5 +1,6 @@
 """The ``systolite`` command: a thin layer over the Python API, which it imports only when run."""
 
+import io
 import sys
 import warnings
 
@@ -27,6 +28,8 @@ app.add_typer(hardware.commands)
 def main() -> None:
     # Ctrl-C leaves a design half built, and Amaranth would warn of each of its parts.
     warnings.filterwarnings("ignore", message=".* created but never used")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="systolite")
     except (SystoliteError, OSError) as error:

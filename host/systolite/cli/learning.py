@@ -37,7 +37,9 @@ def animate(
 ) -> None:
     """Show A @ B moving through the array's RTL, cycle by cycle."""
     from ..animation import read_matrix
+    from ..files import check_outputs
 
+    check_outputs([output], [a, b])
     animation = systolite.animate(read_matrix(a), read_matrix(b), dataflow=dataflow or "weight")
     if output:
         animation.save(output)

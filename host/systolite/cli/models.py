@@ -62,9 +62,6 @@ def quantize(
     pixel_std: StdOption = None,
 ) -> None:
     """Quantise a float model to int8, and say how far its outputs moved."""
-    from ..files import refuse_to_overwrite
-
-    refuse_to_overwrite(output, samples)
     scaling = pixel_scaling(pixel_mean, pixel_std)
     with showing_progress() as progress:
         drifts = systolite.quantize(model, samples, output, scaling=scaling, progress=progress)
@@ -101,9 +98,10 @@ def compile(
     ] = "network",
 ) -> None:
     """Compile a model into a program for one configuration."""
-    from ..files import refuse_to_overwrite
+    from ..files import check_outputs
 
-    refuse_to_overwrite(output, [model])
+    if not emit_c:
+        check_outputs([output], [model, config])
     program = systolite.compile(model, config=config, batch=1 if batch is None else batch)
     if emit_c:
         systolite.export_c(program, output, name=name)

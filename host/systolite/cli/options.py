@@ -9,6 +9,8 @@ from typer.core import TyperCommand
 import systolite
 from systolite_hdl.errors import SystoliteError
 
+from ..data import PICTURE_SUFFIXES, RAW_SUFFIXES
+
 if TYPE_CHECKING:
     from systolite import PixelScaling
 
@@ -73,7 +75,7 @@ StdOption = Annotated[
     str | None, Option("--pixel-std", metavar="S[,S,S]", help="See --pixel-mean.")
 ]
 
-_DATA_SUFFIXES = (".npy", ".bin", ".raw", ".png", ".jpg", ".jpeg", ".bmp")
+_DATA_SUFFIXES = (".npy", *RAW_SUFFIXES, *PICTURE_SUFFIXES)
 
 
 class ManyFiles(TyperCommand):

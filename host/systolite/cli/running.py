@@ -61,6 +61,9 @@ def run(
     class_names: Annotated[
         Path | None, Option(metavar="FILE", help="A name on each line, in class order.")
     ] = None,
+    label_offset: Annotated[
+        int | None, Option(metavar="N", help="Add N to each label that is a number.")
+    ] = None,
     check: Annotated[
         bool, Option("--check", help="Compare each layer with the reference runtime.")
     ] = False,
@@ -70,6 +73,9 @@ def run(
     ] = None,
     pixel_mean: MeanOption = None,
     pixel_std: StdOption = None,
+    any_range: Annotated[
+        bool, Option("--any-range", help="Run values that mostly miss the model's range.")
+    ] = False,
     page: Annotated[
         Path | None,
         Option("--report", metavar="FILE.html", help="Write a page on where the cycles went."),
@@ -96,39 +102,53 @@ def run(
     from rich.console import Console
 
     from .. import report
-    from ..api import load, read_inputs
+    from ..api import load
     from ..backends import open_backend
+    from ..data.labels import LabelReader, check_alignment, count_classes, read_class_names
+    from ..data.samples import read_samples
     from ..files import check_outputs, replacing
-    from ..labels import check_classes, read_class_names, read_labels
-    from ..samples import stack_samples
 
     if not waves and (waves_layer or waves_cycles):
         raise SystoliteError("--waves-layer and --waves-cycles need --waves FILE.vcd.")
     recording = systolite.Waves(waves, waves_layer, _cycle_range(waves_cycles)) if waves else None
     names = read_class_names(class_names) if class_names else []
-    answers = read_labels(labels, names) if labels else None
+    if label_offset is not None and not labels:
+        raise SystoliteError("--label-offset needs --labels FILE.")
+    scaling = pixel_scaling(pixel_mean, pixel_std)
     if energy:
         from ..profile.energy import read_prices
 
         if not page:
             raise SystoliteError("--energy needs --report FILE.html.")
         read_prices(energy)  # A bad table is refused before the run.
-    sources = filter(None, [model, labels, class_names, energy, *(inputs or ())])
-    check_outputs(filter(None, [output, page, trace, waves]), sources)
     with showing_progress() as progress:
         with open_backend(backend, config, port) as opened:
             program = load(model, opened.choice, batch)
         tensors = program.for_one_sample(program.inputs)
-        scaling = pixel_scaling(pixel_mean, pixel_std)
-        samples = read_inputs(inputs, tensors, scaling) if inputs else None
-        stacks = stack_samples(tensors, samples.arrays if samples else None)
-        if names or labels:
-            scores = program.for_one_sample(program.outputs)[0].sample_shape
-            check_classes(scores, names, answers, len(stacks[0]))
+        samples = read_samples(
+            inputs or None, tensors, program.expected, scaling=scaling, any_range=any_range
+        )
+        if recording:
+            recording.check(program)
+        check_outputs(
+            [output, page, trace, *(recording.files if recording else ())],
+            [model, config, labels, class_names, energy, *samples.files],
+        )
+        scores = program.for_one_sample(program.outputs)[0].sample_shape
+        classes, answers = count_classes(scores, names) if names or labels else 0, None
+        if labels:
+            answers = LabelReader(
+                path=labels,
+                samples=len(samples),
+                classes=classes,
+                sample_names=samples.names,
+                class_names=names,
+                offset=label_offset or 0,
+            ).read()
 
         where = {"config": program.config, "backend": backend, "port": port, "progress": progress}
-        checked = systolite.check(model, stacks, **where) if check else None
-        result = systolite.run(program, stacks, reset_every=reset_every, waves=recording, **where)
+        checked = systolite.check(model, samples, **where) if check else None
+        result = systolite.run(program, samples, reset_every=reset_every, waves=recording, **where)
     if output:
         outputs = {f"output_{n}": array for n, array in enumerate(result.outputs)}
         with replacing(output) as file:
@@ -137,17 +157,16 @@ def run(
         systolite.write_report(result, page, energy=energy, name=model.name)
     if trace:
         systolite.write_trace(result, trace)
+    if answers is not None and label_offset is None:  # Last, as the outputs are right either way.
+        check_alignment(report.classes(result), answers, classes)
 
-    notes = report.Notes(samples.names if samples else [], names, answers, checked)
+    notes = report.Notes(samples.names, names, answers, checked)
     if json:
         print(report.as_json(result, notes, random_input=not inputs))
     else:
         report.show(result, notes, Console())
-    if (
-        remark := samples.remark
-        if samples
-        else "No --input was given, so this used a seeded random sample."
-    ):
+    unasked = "No --input was given, so this used a seeded random sample."
+    if remark := samples.remark if inputs else unasked:
         print(remark, file=sys.stderr if json else sys.stdout)
     for path in filter(None, [page, trace]):
         print(f"Wrote {path}.", file=sys.stderr)
@@ -186,8 +205,10 @@ def matmul(
     import numpy as np
 
     from .. import report
-    from ..files import read_array, replacing
+    from ..data.arrays import read_array
+    from ..files import check_outputs, replacing
 
+    check_outputs([output], [a, b, add, config])
     with replacing(output) as file, showing_progress() as progress:
         product = systolite.matmul(
             read_array(a),

@@ -11,6 +11,7 @@ from systolite_hdl.config import Config
 from systolite_hdl.encoding import encode
 from systolite_hdl.errors import SystoliteError
 
+from ..data.expected import Expected
 from ..graph import Graph, HostLayer, Reshape, Tensor
 from ..program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
 from .allocate import Allocation, allocate
@@ -99,6 +100,7 @@ def compile_graph(graph: Graph, config: Config) -> Program:
         state_bytes=memory.state_bytes,
         image_address=memory.image_address,
         image=bytes(memory.image),
+        expected=tuple(graph.expected.get(tensor, Expected()) for tensor in graph.inputs),
     )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from numbers import Integral
 
 import numpy as np
 
@@ -10,15 +11,17 @@ from systolite_hdl.errors import SystoliteError
 from ..graph import Add, Graph, Layer, MatrixProduct, Multiply, Rearrange, Reshape, Tensor
 from ..program import MOST_MEMORY
 
+MOST_BATCH = 1024
+"""The code, and the time to compile it, grow with the batch."""
+
 
 def batched(graph: Graph, batch: int) -> Graph:
     """Gives every computed tensor a leading axis."""
     tensors = {t for layer in graph.layers for t in (*layer.inputs, layer.output)}
-    if batch < 1 or batch * max(tensor.nbytes for tensor in tensors) > MOST_MEMORY:
-        raise SystoliteError(
-            f"the batch is {batch}, but must be at least 1, and keep each tensor within "
-            f"{MOST_MEMORY >> 20} MiB."
-        )
+    most = min(MOST_BATCH, MOST_MEMORY // max(tensor.nbytes for tensor in tensors))
+    if not isinstance(batch, Integral) or not 1 <= batch <= most:
+        reason = f", to keep each tensor within {MOST_MEMORY >> 20} MiB" * (most < MOST_BATCH)
+        raise SystoliteError(f"the batch is {batch!r}, but must be from 1 to {most:,}{reason}.")
     if batch == 1:
         return graph
     if any(tensor.initial is not None for tensor in tensors):
@@ -69,4 +72,5 @@ def batched(graph: Graph, batch: int) -> Graph:
         outputs=tuple(map(stacked, graph.outputs)),
         layers=tuple(layers),
         batch=batch,
+        expected={stacked(tensor): each for tensor, each in graph.expected.items()},
     )

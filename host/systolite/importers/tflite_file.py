@@ -90,14 +90,14 @@ class ModelFile:
 
     def options(self, operator: FileOperator, kind: str) -> dict[str, Any]:
         """Every field of the operator's options, by its name in the schema's table ``kind``."""
-        with _reading(self.name):
+        with reading(self.name):
             return _fields(kind, operator.options_table)
 
     def unknown_options(self, operator: FileOperator, kind: str) -> bool:
         """Whether the operator sets a field that our schema's table ``kind`` does not have."""
         slots: list[int] = []
         getattr(tflite, f"{kind}Start")(SimpleNamespace(StartObject=slots.append))
-        with _reading(self.name):
+        with reading(self.name):
             table = Table(*operator.options_table)
             return any(table.Offset(4 + 2 * slot) for slot in range(slots[0], slots[0] + 32))
 
@@ -128,7 +128,7 @@ def unpack(data: bytes, name: str, subgraph: int = 0) -> ModelFile:
             f"{name} is not a TensorFlow Lite model: its header lacks the mark TFL3.\n"
             "Give a .tflite file, as the TFLite converter writes it."
         )
-    with _reading(name):
+    with reading(name):
         model: Any = Model.GetRootAs(data)
         if model.Version() != _SCHEMA_VERSION:
             raise SystoliteError(
@@ -150,8 +150,16 @@ def unpack(data: bytes, name: str, subgraph: int = 0) -> ModelFile:
         )
 
 
+def metadata(data: bytes, name: str) -> dict[str, bytes]:
+    """The buffers that the file has by name, beside its graphs."""
+    with reading(name):
+        model: Any = Model.GetRootAs(data)
+        entries = (model.Metadata(n) for n in range(model.MetadataLength()))
+        return {_text(e.Name()): _buffer(data, model, e.Buffer()).tobytes() for e in entries}
+
+
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading(name: str) -> Iterator[None]:
     """Turns each way in which the flatbuffers library meets a bad offset into one message."""
     try:
         yield
