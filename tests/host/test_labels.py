@@ -108,6 +108,7 @@ def test_arrays(tmp_path, array):
         ("0,3,3\n1,0,0\n2,4,4\n3,1,1", "3 columns, and no heading"),
         ("1\n2\n5\n3", "run from 1 to 5.* add --label-offset -1"),
         ("tac\n1\n2\n3", "label 1 is 'tac'"),
+        ("file,,label\ncat/1,,n/a\n2,,0\ndog/1,,4\nx y,,1", "label 1 is 'n/a'"),
         ("", "0 labels for 4 samples"),
     ],
 )

@@ -1,6 +1,7 @@
 """Right answers and class names, as people save them."""
 
 import csv
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -167,14 +168,11 @@ class LabelReader:
 
     def _words(self, rows: Rows) -> list[str]:
         """The label of each sample, in the samples' order."""
-        width = max(map(len, rows), default=1)
-        rows = [row + [""] * (width - len(row)) for row in rows]
-        # Titles and headings come before the first row that holds a label.
-        first = next((n for n, row in enumerate(rows) if any(map(self._is_label, row))), 0)
-        if width == 1 and len(rows) == self.samples:
-            first = 0  # Each line is a sample's, so the first is a wrong label and no heading.
-        headings, rows = rows[first - 1] if first else [""] * width, rows[first:]
-        columns = [[row[n] for row in rows] for n in range(width)]
+        filled = (each for each in itertools.zip_longest(*rows, fillvalue="") if any(each))
+        rows = [list(row) for row in zip(*filled, strict=True)]
+        width, first = max(map(len, rows), default=1), self._first_data(rows)
+        headings = rows[first - 1] if first else [""] * width
+        columns = [[row[n] for row in rows[first:]] for n in range(width)]
         if width == 1:
             return columns[0]
 
@@ -190,6 +188,16 @@ class LabelReader:
             )
         labels = columns[usable[0] if usable else others[1]]
         return [labels[row] for row in self._order(columns[others[0]])]
+
+    def _first_data(self, rows: Rows) -> int:
+        """The number of the first row after any titles and headings."""
+        for number, row in enumerate(rows):
+            if any(map(self._is_label, row)):
+                # With no row to spare, those above are samples' rows, and their labels are wrong.
+                return number * (len(rows) > self.samples)
+            if any(map(_LABEL_HEADING.fullmatch, row)):
+                return number + 1
+        return 0
 
     def _order(self, keys: list[str]) -> Sequence[int]:
         """The row of each sample, by a column of files or of indices."""
