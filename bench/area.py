@@ -24,7 +24,12 @@ SETTINGS = ("rows", "cols", "buffer_bytes", "accumulator_rows", "bus_bytes")
 
 def main() -> None:
     runs = list(csv.DictReader(RUNS.read_text().splitlines()))
-    configs = [Config(**{name: int(run[name]) for name in SETTINGS}) for run in runs]
+    configs = [
+        Config(
+            **{name: int(run[name]) for name in SETTINGS}, int4_weights=run["int4_weights"] == "1"
+        )
+        for run in runs
+    ]
     for run, config in zip(runs, configs, strict=True):
         if not run["luts"]:
             print(f"Synthesising {config}", file=sys.stderr)

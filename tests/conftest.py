@@ -46,8 +46,9 @@ def visit(browser):
     """Opens a file offline. The page must ask for nothing else, and raise no error."""
     trouble, context = [], browser.new_context(offline=True)
 
-    def open_page(path, scheme="light"):
+    def open_page(path, scheme="light", width=1280):
         page = context.new_page()
+        page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(color_scheme=scheme)
         address = path.absolute().as_uri()
         page.on("request", lambda request: request.url == address or trouble.append(request.url))

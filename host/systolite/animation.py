@@ -104,7 +104,7 @@ class Animation:
             "wires": [(start.x, start.y, end.x, end.y) for start, end in scene.wires],
             "boxes": scene.boxes,
             "extent": scene.extent,
-            "unit": (9 * self._longest + 14, 26),
+            "unit": (8.5 * self._longest + 10, 26),
             "cycles": scene.cycles,
             "milliseconds": FRAME_MILLISECONDS,
         }

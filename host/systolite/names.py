@@ -13,3 +13,14 @@ def quoted(name: str) -> str:
     if len(name) > _LONGEST_QUOTED:
         name = name[: _LONGEST_QUOTED - 3] + "..."
     return f'"{name}"'
+
+
+def own_name(name: str) -> str:
+    """Converters name a fused layer ``a;b;c``. The first part is its own, and the rest recur."""
+    return next(filter(None, name.split(";")), name)
+
+
+def shortened(name: str, width: int) -> str:
+    """A layer's own name, or else the end of that, which is what tells layers apart."""
+    name = printable(own_name(name))
+    return name if len(name) <= width else "..." + name[3 - width :]

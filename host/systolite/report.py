@@ -2,28 +2,28 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from systolite_hdl.boards import BOARDS
 from systolite_hdl.config import Config
 
 from .comparison import Check
-from .names import printable
-from .program import Program
+from .names import printable, shortened
+from .program import LayerInfo, Program
 from .runtime import Result
 
 SHOWN_SAMPLES = 10
 SHOWN_VALUES = 16
-_PLAIN: dict[str, Any] = {"box": box.SIMPLE, "show_footer": True, "show_edge": False, "padding": 0}
+LEAST_NAME = 12
+"""Letters of a layer's name that even a narrow terminal shows."""
 
 
 @dataclass(frozen=True)
@@ -75,38 +75,40 @@ def source_of_cycles(backend: str) -> str:
     return "estimated by the model" if backend == "model" else counted
 
 
-def _short(name: str, width: int) -> Text:
-    """The end of a name, where converters put what tells layers apart. Never markup."""
-    name = printable(name)
-    return Text(name if len(name) <= width else "..." + name[3 - width :])
+def _print_layers(
+    console: Console, layers: Sequence[LayerInfo], figures: dict[str, list[str]]
+) -> None:
+    """Each of ``figures`` has a cell for every layer, and then the total. Only names are cut."""
+    columns = {
+        "#": [*map(str, range(len(layers))), ""],
+        "Layer": [],
+        "Operator": [*(shortened(layer.op, 24) for layer in layers), ""],
+        "Where": [*(layer.where for layer in layers), ""],
+        "MACs": [f"{layer.macs:,}" if layer.macs else "-" for layer in layers],
+    } | figures
+    columns["MACs"].append(f"{sum(layer.macs for layer in layers):,}")
+    rest = sum(1 + max(map(len, [k, *cells])) for k, cells in columns.items() if cells)
+    room = max(console.width - rest, LEAST_NAME)
+    columns["Layer"] = [*(shortened(layer.name, room) for layer in layers), "Total"]
+    table = Table(box=box.SIMPLE, show_footer=True, show_edge=False, padding=0)
+    for heading, cells in columns.items():
+        is_text = heading in ("Layer", "Operator", "Where")
+        side, most = "left" if is_text else "right", room if heading == "Layer" else None
+        table.add_column(heading, cells[-1], justify=side, no_wrap=True, max_width=most)
+    for row in list(zip(*columns.values(), strict=True))[:-1]:
+        table.add_row(*map(Text, row))  # As plain strings, names would be read as markup.
+    console.width = max(console.width, rest + room)
+    console.print(table)
 
 
 def show(result: Result, notes: Notes, console: Console) -> None:
-    config = result.config
-    cycles, macs = result.cycles[0], sum(layer.macs for layer in result.layers)
-    heading = "Cycles" if result.backend == "rtl" else "Est. cycles"
-    total = sum(layer.cycles for layer in result.layers)
-    table = Table(
-        Column("#", justify="right"),
-        Column("Layer", "Total", no_wrap=True),
-        Column("Operator", no_wrap=True),
-        Column("Where"),
-        Column("MACs", f"{macs:,}", justify="right"),
-        Column(heading, f"{total:,}", justify="right"),
-        Column("Util.", utilisation(macs, total, config), justify="right"),
-        **_PLAIN,
-    )
-    for number, layer in enumerate(result.layers):
-        table.add_row(
-            str(number),
-            _short(layer.name, max(console.width - 64, 12)),
-            _short(layer.op, 24),
-            layer.where,
-            f"{layer.macs:,}" if layer.macs else "-",
-            f"{layer.cycles:,}" if layer.where == "device" else "-",
-            utilisation(layer.macs, layer.cycles, config),
-        )
-    console.print(table)
+    config, layers, cycles = result.config, result.layers, result.cycles[0]
+    macs, total = sum(layer.macs for layer in layers), sum(layer.cycles for layer in layers)
+    counts = [f"{layer.cycles:,}" if layer.where == "device" else "-" for layer in layers]
+    used = [utilisation(layer.macs, layer.cycles, config) for layer in layers]
+    headings = ("Cycles", "Util.") if result.backend == "rtl" else ("Est. cycles", "Est. util.")
+    figures = [*counts, f"{total:,}"], [*used, utilisation(macs, total, config)]
+    _print_layers(console, layers, dict(zip(headings, figures, strict=True)))
 
     batches = f" in batches of {result.batch}" if result.batch > 1 else ""
     lines = [
@@ -193,20 +195,7 @@ def program_as_json(program: Program) -> str:
 
 
 def show_program(program: Program, console: Console) -> None:
-    macs = Column("MACs", f"{sum(layer.macs for layer in program.layers):,}", justify="right")
-    table = Table(
-        Column("#", justify="right"), Column("Layer", "Total"), "Operator", "Where", macs, **_PLAIN
-    )
-    for number, layer in enumerate(program.layers):
-        name = _short(layer.name, max(console.width - 50, 12))
-        table.add_row(
-            str(number),
-            name,
-            _short(layer.op, 24),
-            layer.where,
-            f"{layer.macs:,}" if layer.macs else "-",
-        )
-    console.print(table)
+    _print_layers(console, program.layers, {})
 
     lines = [""]
     for role, tensors in (("Input", program.inputs), ("Output", program.outputs)):

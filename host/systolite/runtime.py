@@ -1,18 +1,17 @@
 """Takes a program through its steps on any machine, and accounts for the cycles."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl import isa
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
 from systolite_sim.machine import Machine, Restarted, Timing
 
+from .attribution import sample_cycles
 from .host_kernels import run_kernel
 from .program import HostStep, LayerInfo, Program, TensorInfo
 
@@ -23,7 +22,7 @@ MOST_RESTARTS = 3
 @dataclass(frozen=True, kw_only=True)
 class LayerResult(LayerInfo):
     cycles: int
-    """From the end of the layer before to the end of this one. Zero on the host."""
+    """Its turns on the core, as ``attribution`` shares them out. Zero on the host."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,67 +108,10 @@ class Runner:
         return np.frombuffer(data, np.dtype(tensor.dtype).newbyteorder("<")).reshape(tensor.shape)
 
 
-def layer_spans(program: Program, timings: Sequence[Timing]) -> dict[int, range]:
-    """The cycles of a sample in which each layer worked, from its first step to its last.
-
-    A layer starts no later than the one before it ends, so the spans may overlap.
-    """
-    spans: dict[int, range] = {}
-    for layer, turn in _turns(program, timings):
-        spans[layer] = range(spans.get(layer, turn).start, turn.stop)
-    return spans
-
-
-def layer_turns(program: Program, timings: Sequence[Timing]) -> Iterator[tuple[int, range]]:
-    """Each cycle once: where layers overlap, it goes to the earlier."""
-    elapsed = 0
-    for layer, turn in _turns(program, timings):
-        yield layer, range(elapsed, turn.stop)
-        elapsed = turn.stop
-
-
-def _turns(program: Program, timings: Sequence[Timing]) -> list[tuple[int, range]]:
-    """Each ``tag``'s layer and cycles. Two layers that share strips take many turns each."""
-    found: list[tuple[int, range]] = []
-    elapsed = 0
-    for step, timing in zip(program.device_steps, timings, strict=True):
-        start, end, layer = 0, 0, None
-        for layer, stop, array_done in _layer_ends(program.instructions(step), timing):
-            end = max(end, stop)
-            found.append((layer, range(elapsed + start, elapsed + end)))
-            start = max(start, array_done)
-        elapsed += timing.cycles
-        if layer is not None:
-            found[-1] = (layer, range(found[-1][1].start, elapsed))
-    return found
-
-
-def _layer_ends(code: Sequence[isa.Instruction], timing: Timing) -> Iterator[tuple[int, int, int]]:
-    """Each tagged layer, when its last instruction completed, and when its last matmul did."""
-    retired = {unit: iter(cycles) for unit, cycles in timing.retired.items()}
-    layer, stop, array_done = None, 0, 0
-    for instruction in code:
-        if isinstance(instruction, isa.Tag | isa.Halt):
-            if layer is not None:
-                yield layer, stop, array_done
-            if isinstance(instruction, isa.Halt):
-                return
-            layer = instruction.value
-        elif instruction.runs_on in retired:
-            cycle = next(retired[instruction.runs_on])
-            stop = max(stop, cycle)
-            if isinstance(instruction, isa.Matmul):
-                array_done = cycle
-
-
 def layer_results(program: Program, timings: Sequence[Timing]) -> list[LayerResult]:
-    """One sample's share of each layer, rounded so that the cycles add up to the total."""
-    cycles: Counter[int] = Counter()
-    for number, turn in layer_turns(program, timings):
-        start, stop = (-(-cycle // program.batch) for cycle in (turn.start, turn.stop))
-        cycles[number] += stop - start
+    """One sample's share of each layer."""
     shares = (dataclasses.replace(each, macs=each.macs // program.batch) for each in program.layers)
     return [
-        LayerResult(**dataclasses.asdict(share), cycles=cycles[number])
-        for number, share in enumerate(shares)
+        LayerResult(**dataclasses.asdict(share), cycles=cycles)
+        for share, cycles in zip(shares, sample_cycles(program, timings), strict=True)
     ]

@@ -13,9 +13,11 @@ from systolite_sim.machine import Machine
 from systolite_sim.rtl.compiled_core import CompiledCore
 from systolite_sim.wave_view import INFERENCE_VIEW, WaveView, view_files
 
+from .attribution import layer_spans
 from .files import replacing
+from .names import own_name
 from .program import Program
-from .runtime import Runner, layer_spans
+from .runtime import Runner
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,8 @@ class Waves:
     def _layer_number(self, program: Program) -> int:
         on_core = dict.fromkeys(program.tagged_layers())
         for number in on_core:
-            if str(self.layer) in (str(number), program.layers[number].name):
+            name = program.layers[number].name
+            if str(self.layer) in (str(number), name, own_name(name)):
                 return number
         raise SystoliteError(
             f"the core does no work for a layer {self.layer!r}. Give one of these layers' "

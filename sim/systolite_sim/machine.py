@@ -36,6 +36,8 @@ class Timing:
     """The RTL's split of ``cycles``. An estimate has none."""
     trace: NDArray[np.void] | None = field(default=None, compare=False)
     """A ``TRACE`` for each cycle but the last few, in which the bus drains. Simulated RTL only."""
+    matmuls: list[range] = field(default_factory=list, compare=False)
+    """For each ``matmul``, from its first vector's cycle to its last's. Estimates only."""
     tags: dict[int, int] = field(default_factory=dict, compare=False)
     """The cycles under each value of ``tag``, which starts as 0. The training model only."""
 

@@ -13,6 +13,7 @@ from amaranth.lib import wiring
 
 from systolite_hdl.boards import LFE5U_85F
 from systolite_hdl.common.fetcher import fifo_beats
+from systolite_hdl.common.sequencer import piece_bytes
 from systolite_hdl.config import Config
 from systolite_hdl.tools import run_tool
 from systolite_hdl.verilog import emit
@@ -21,7 +22,14 @@ from .families import Ecp5
 from .fit import LANE_DSPS
 from .toolchain import find_tool
 
-LUTS_EACH = {"core": 8485, "cell": 98, "column": 746, "buffer_byte": 33, "bus_byte": 94}
+LUTS_EACH = {
+    "core": 8485,
+    "cell": 98,
+    "column": 746,
+    "buffer_byte": 33,
+    "bus_byte": 94,
+    "int4_cell": 22,
+}
 """Fitted by bench/area.py, with other settings than those of a sweep left as usual."""
 _CELLS = {
     "luts": {"LUT4": 1, "CCU2C": 2, "TRELLIS_DPR16X4": 6},
@@ -29,6 +37,8 @@ _CELLS = {
     "dsps": {"MULT18X18D": 1},
     "brams": {"DP16KD": 1},
 }
+_DEEPEST_IN_LUTS = 32
+"""Yosys makes a FIFO of no more words than this from LUTs."""
 _RAM_SHAPES = ((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1))
 
 
@@ -51,6 +61,7 @@ def parts(config: Config) -> dict[str, float]:
         "column": config.cols,
         "buffer_byte": config.word_bytes * math.log2(config.word_bytes),
         "bus_byte": config.bus_bytes,
+        "int4_cell": config.rows * config.cols * config.int4_weights,
     }
 
 
@@ -60,11 +71,17 @@ def _block_rams(depth: int, width: int, shapes: tuple[tuple[int, int], ...] = _R
 
 def estimate_area(config: Config) -> Area:
     words = config.buffer_bytes // (2 * config.word_bytes)
-    weight_beats = fifo_beats(config, row_bytes=config.cols, rows=config.weight_fifo_rows)
     brams = 2 * _block_rams(words, 9 * config.word_bytes, _RAM_SHAPES[:3])
     brams += _block_rams(config.accumulator_rows, 32 * config.cols)
     brams += _block_rams(config.result_fifo_rows, 32 * config.cols)
-    brams += _block_rams(weight_beats, 8 * config.bus_bytes) + config.lanes
+    brams += config.lanes
+    for row_bytes, rows in (
+        (config.cols, config.weight_fifo_rows),
+        (config.cols, config.prefetch_rows),  # Parameters
+        (piece_bytes(config), config.prefetch_rows),  # Instructions
+    ):
+        if (beats := fifo_beats(config, row_bytes=row_bytes, rows=rows)) > _DEEPEST_IN_LUTS:
+            brams += _block_rams(beats, 8 * config.bus_bytes)
     luts = sum(LUTS_EACH[name] * count for name, count in parts(config).items())
     return Area(round(luts), LANE_DSPS * config.lanes, brams)
 

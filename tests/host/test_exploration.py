@@ -1,6 +1,7 @@
 """Sweeps: their front, their files, resuming, and Dask."""
 
 import csv
+import json
 import shutil
 from pathlib import Path
 
@@ -51,16 +52,39 @@ def test_verify_and_names_that_stay_text(command, visit):
     sweep = ("--rows", 8, "--cols", 8, "--bus-bytes", 8, "--buffer-kib", "64, 1024")
     table = command("explore", name, MODEL, *sweep, "--verify", "-o", "out").out
     counted = 2 * systolite.run(MODEL).cycles[0]
-    assert table.splitlines()[1].endswith(f"{counted:,}")
+    assert table.splitlines()[2].split()[-2] == f"{counted:,}"
     rows = list(csv.DictReader(Path("out/designs.csv").read_text("utf-8").splitlines()))
     assert [row["model"] for row in rows] == [f"'{name}", str(MODEL)] * 2
     assert [row["rtl_total_cycles"] for row in rows] == [str(counted)] * 2 + [""] * 2
 
     page = visit(Path("out/pareto.html"))
     assert name in page.inner_text("main")
-    assert [page.locator(what).count() for what in ("circle", ".strong circle", "img")] == [2, 1, 0]
+    parts = ("circle:visible", "circle.strong:visible", "img")
+    assert [page.locator(what).count() for what in parts] == [2, 1, 0]
     page.press("summary", "Enter")
-    assert "1,024" in page.inner_text("details")
+    assert "1,048,576" in page.inner_text("details")
+
+
+def test_each_design_says_how_to_get_it_and_whether_it_fits(command, visit):
+    sweep = ("--rows", 16, "--cols", "16,32", "--bus-bytes", "8,16", "--buffer-kib", 64)
+    lines = command("explore", MODEL, *sweep, "-o", "out").out.splitlines()
+    headings = lines[1].split()
+    texts = [line.split(maxsplit=1)[1] for line in lines if "--config" in line]
+    assert "--config rows=16,cols=16" in texts
+    for line, text in zip(lines[2:], texts, strict=False):
+        row = dict(zip(headings, line.replace(",", "").split(), strict=False))
+        ran = json.loads(command("run", MODEL, *text.split(), "--backend", "model", "--json").out)
+        assert [int(row["cycles"])] == ran["cycles"]
+        assert all(int(row[name]) == ran["config"][name] for name in headings[1:6])
+        assert line.endswith("*") == (row["cols"] == "32")
+    assert "* does not fit that chip." in lines
+
+    rows = list(csv.DictReader(Path("out/designs.csv").read_text().splitlines()))
+    assert [row["fits"] for row in rows] == ["1", "1", "0", "0"]
+    page = visit(Path("out/pareto.html"))
+    page.press("summary", "Enter")
+    names = [name.strip() for name in page.locator("details td.name").all_inner_texts()]
+    assert names == [row["config"] + " does not fit" * (row["fits"] == "0") for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +108,8 @@ def test_the_area_estimate_on_runs_that_it_was_not_fitted_to():
     assert len(unseen) >= 4
     for run in unseen:
         counts = [run.pop(name) for name in ("luts", "dsps", "brams")]
-        assert estimate_area(systolite.Config(**run)) == pytest.approx(counts, rel=0.15)
+        config = systolite.Config(**run | {"int4_weights": bool(run["int4_weights"])})
+        assert estimate_area(config) == (pytest.approx(counts[0], rel=0.04), *counts[1:])
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from systolite.profile.energy import read_prices
 from systolite.profile.page import page_data
 from systolite_hdl import isa
 from systolite_hdl.errors import SystoliteError
+from systolite_synth.area import estimate_area
 from tflite_writer import Operator, constant, write_tflite
 
 MICRO, LITERT = "tflite-micro", "LiteRT's reference kernels"
@@ -147,11 +148,13 @@ def test_any_other_configuration_is_taken_literally(dense, tmp_path, caplog):
     assert systolite.run(widened, config="16x16", backend="model").config == LARGE
 
 
-def test_a_sweep_says_that_it_widens(dense, tmp_path, caplog):
+def test_a_sweep_s_cores_take_the_weights_packed(dense, tmp_path, caplog):
     sweep = systolite.Sweep(rows=[16], cols=[16], buffer_kib=[64], bus_bytes=[16])
     [design] = systolite.explore(dense, tmp_path, sweep=sweep)
-    assert "widened to int8" in caplog.text
-    assert [design.total] == systolite.run(dense, config=LARGE, backend="model").cycles
+    assert design.config.inline() == "16x16,int4_weights=true"
+    assert [design.total] == systolite.run(dense, config="16x16", backend="model").cycles
+    assert design.area.luts > estimate_area(LARGE).luts
+    assert not caplog.records
 
 
 def int4(*shape):

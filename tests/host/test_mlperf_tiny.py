@@ -5,6 +5,7 @@ import pytest
 
 import systolite
 from support.configs import LARGE, SQUARE
+from support.rows import assert_each_row_is_possible
 from support.shared import shared
 
 MOST_CYCLES = {
@@ -29,7 +30,7 @@ def run_exactly(name, config, backend, samples):
 def test_on_the_rtl(name, config):
     result = run_exactly(name, config, "rtl", [0, -1])
     assert result.cycles[0] == result.cycles[1] <= MOST_CYCLES[config][name]
-    assert sum(layer.cycles for layer in result.layers) == result.cycles[0]
+    assert_each_row_is_possible(result)
     assert {layer.op for layer in result.layers if layer.where == "host"} <= {"SOFTMAX"}
 
     estimate = run_exactly(name, config, "model", slice(8))

@@ -1,6 +1,7 @@
 """The cycle report and the trace."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,14 @@ import systolite
 from support.configs import SQUARE
 from support.example import MODEL
 from support.networks import Network
+from systolite.pages import figure
 from systolite.profile import timeline
 from systolite.profile.energy import read_prices
 from systolite.profile.page import page_data
 from systolite_hdl import isa
 
 NAME = '</script><img src=x onerror="alert(1)">{{7*7}}'
+ESTIMATE = re.compile(r"\best(\.|imated)", re.I)
 
 
 def data_of(model, **options):
@@ -98,13 +101,14 @@ def test_the_page(command, visit):
     assert NAME in page.inner_text("#layers")
     assert page.locator("img").count() == 0
     assert f"array active {run['counters']['array_active']:,}" in page.inner_text("#totals")
-    _, count, price, nanojoules = page.locator("#energy tr").nth(1).inner_text().split()
-    assert (price, nanojoules) == ("1000", count)
+    cells = page.locator("#energy tbody tr").first.locator("td").all_inner_texts()
+    macs = f"{sum(layer['macs'] for layer in run['layers']):,}"
+    assert cells[1:] == [macs, "1,000", macs]
 
     whole = f"Cycles 0 to {run['cycles'][0]:,}"
     views = []
     for key in ("+", "ArrowRight", "Home"):
-        page.press("canvas", key)
+        page.keyboard.press(key)
         views.append(page.inner_text("#view"))
     assert len(set(views)) == 3
     assert views[-1] == whole
@@ -118,9 +122,81 @@ def test_an_estimate_is_called_one_and_a_host_only_model_has_a_page(command, vis
     net.softmax(net.input((1, 4)))
     for model in (MODEL, saved(net, Path())):
         command("run", model, "--backend", "model", "--batch", 2, "--report", "r.html")
-        text = visit(Path("r.html")).inner_text("main")
+        page = visit(Path("r.html"))
+        text = page.inner_text("main")
+        labels = "h1, h2, #view, #layers th, .plot text[transform]"
+        unmarked = [t for t in page.locator(labels).all_text_contents() if not ESTIMATE.search(t)]
+        assert unmarked == ["#", "Layer", "MACs"]
+        page.hover("canvas", position={"x": 600, "y": 230})
+        assert page.inner_text("#pointed").startswith("An estimated")
         assert "a batch of 2 on 8x8, estimated" in text
         assert "Weight stall" not in text
+
+
+@pytest.fixture
+def example_page(command, visit):
+    command("run", MODEL, "--backend", "model", "--report", "r.html")
+    return visit(Path("r.html"))
+
+
+def test_zooming_at_the_limit_stays_put(example_page):
+    views = []
+    for _ in range(14):
+        example_page.keyboard.press("+")
+        views.append(example_page.inner_text("#view"))
+    first, last = (int(n.replace(",", "")) for n in re.findall(r"[\d,]+", views[-1]))
+    assert (last - first, views[-3:]) == (20, [views[-1]] * 3)
+    example_page.hover("canvas", position={"x": 600, "y": 30})
+    assert "estimated cycles" in example_page.inner_text("#pointed")
+
+
+def test_the_table_sorts_and_marks_the_slowest_layer(example_page):
+    def cycles():
+        cells = example_page.locator("#layers td:nth-child(3)").all_inner_texts()
+        return [int(cell.replace(",", "")) for cell in cells]
+
+    in_order = cycles()
+    example_page.press("#layers th:nth-child(3) button", "Enter")
+    assert cycles() == sorted(in_order, reverse=True)
+    assert example_page.locator("#layers mark").count() == 1
+    assert example_page.inner_text("#layers tbody tr:first-child mark") == "slowest"
+    example_page.press("#layers th:nth-child(3) button", "Enter")
+    assert cycles() == sorted(in_order)
+    example_page.press("#layers th:first-child button", "Enter")
+    assert cycles() == in_order
+
+
+def test_the_energy_of_the_layers_and_of_the_events_add_up(example_page):
+    def total(cells):
+        texts = example_page.locator(cells).all_inner_texts()
+        return sum(float(text.replace(",", "")) for text in texts)
+
+    stated = float(re.search(r"About (\S+) µJ", example_page.inner_text("main"))[1]) * 1000
+    assert total("#energy td:last-child") == pytest.approx(stated, rel=0.01)
+    assert total("#layer-energy td:nth-child(3)") == pytest.approx(stated, rel=0.01)
+
+
+def test_a_figure_has_no_exponent():
+    values = (1260.4, 21.84, 0.0000456, 100, 0)
+    assert list(map(figure, values)) == ["1,260", "21.8", "0.0000456", "100", "0"]
+
+
+@pytest.mark.parametrize("columns", [40, 80])
+def test_a_fused_layer_goes_by_its_first_part(command, visit, monkeypatch, columns):
+    net = Network()
+    net.conv(net.input((1, 8, 8, 8)), 8, kernel=3)
+    net.operators[0].outputs[0].name = "model/" * 20 + "own/Relu;" + "model/other/Conv2D;" * 9
+    model = saved(net, Path())
+    monkeypatch.setenv("COLUMNS", str(columns))
+    words = ("--backend", "model", "--report", "r.html", "--trace", "t.json")
+    table, page = command("run", model, *words).out, visit(Path("r.html"))
+    assert re.search(r" 36,864 +[\d,]+ +[\d.]+%", table)
+    assert "Est. cycles Est. util." in table
+    page.click("[data-layer='0']")
+    for text in (table, command("inspect", model).out.split("Total")[0], page.inner_text("main")):
+        assert "/own/Relu" in text
+        assert "Conv2D" not in text
+    assert "Conv2D" not in Path("t.json").read_text()
 
 
 @pytest.mark.parametrize(

@@ -55,5 +55,5 @@ def test_one_layer_by_number_or_by_name(model):
     result, _, cycles = record(model, layer=1)
     first, second, _ = (layer.cycles for layer in result.layers)
     assert 0 < cycles.start <= first
-    assert cycles.stop == first + second
+    assert first + second <= cycles.stop < result.cycles[0]
     assert record(model, layer="conv_2d_1")[2] == cycles

@@ -5,6 +5,7 @@ import pytest
 
 import systolite
 from support.operators import Maker, model
+from support.rows import assert_each_row_is_possible
 from support.shared import shared
 from systolite.importers import read_model
 
@@ -53,6 +54,7 @@ def test_on_the_rtl(name):
 def test_layer_by_layer(name):
     result = run_exactly(f"zoo/{name}", slice(1), config="16x16", backend="model")
     assert result.cycles[0] <= MOST_CYCLES[name]
+    assert_each_row_is_possible(result)
     folder = shared(f"models/zoo/{name}")
     check = systolite.check(
         folder / "model.tflite", np.load(folder / "input.npy")[:2], backend="model"

@@ -101,7 +101,7 @@ class BoardMachine(Machine):
 
     def _estimate(self, start: int, end: int) -> Timing:
         code = list(decode(super().read(start, end - start), self.config))
-        return estimate(code, self.config, latency=MEMORY_LATENCY)
+        return estimate(code, self.config, memory=self.memory, latency=MEMORY_LATENCY)
 
     def _set(self, first: str, *values: int) -> None:
         data = b"".join(value.to_bytes(4, "little") for value in values)

@@ -71,10 +71,7 @@ def explore(
     ] = None,
 ) -> None:
     """Estimate cycles and area for many cores, and list the best."""
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    from ..exploration.outputs import HEADINGS
+    from ..exploration.outputs import as_text
 
     texts = {"rows": rows, "cols": cols, "buffer_kib": buffer_kib, "bus_bytes": bus_bytes}
     texts["accumulator_rows"] = accumulator_rows
@@ -83,18 +80,7 @@ def explore(
         designs = systolite.explore(
             models, output, sweep=sweep, verify=verify, scheduler=scheduler, progress=progress
         )
-    headings = HEADINGS + ("RTL cycles",) * verify
-    table = Table(*(Column(h, justify="right") for h in headings), box=None, padding=(0, 0, 0, 1))
-    for design in designs:
-        if design.on_front:
-            table.add_row(*design.cells()[: len(headings)])
-    Console().print(table)
-    print(
-        f"\nThis is the Pareto front of {len(designs):,} cores. "
-        "Area is an estimate, as a share of an ECP5-85F."
-    )
-    if unable := sum(bool(design.problem) for design in designs):
-        print(f"{unable:,} of them cannot run every model; the CSV file says why.")
+    print(as_text(designs))
     print(f"Wrote designs.csv and pareto.html in {output}.", file=sys.stderr)
 
 

@@ -26,6 +26,7 @@ from .lower_product import lower_product
 from .memory import MemoryMap
 from .operations import Copy, Elementwise, Filter, Image, Operation, Product
 from .tokens import add_tokens
+from .windows import macs_after_cropping
 
 _LOWERINGS: dict[type, Callable[[Any, Emitter], None]] = {
     Filter: lower_filter,
@@ -91,7 +92,7 @@ def compile_graph(graph: Graph, config: Config) -> Program:
                 name=layer.name,
                 op=layer.op,
                 where="host" if isinstance(layer, HostLayer) else "device",
-                macs=layer.macs,
+                macs=macs_after_cropping(layer),
             )
             for layer in graph.layers
         ),

@@ -1,11 +1,12 @@
 """Which of a window's taps lie in the image, and which in its padding."""
 
 import dataclasses
+import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..graph import Window
+from ..graph import Conv, Depthwise, Layer, Window
 from .operations import Image
 
 
@@ -26,3 +27,13 @@ def crop(window: Window, source: Image, *outputs: range) -> tuple[Window, tuple[
         padding.append(window.padding[axis] - first * window.dilation[axis])
     kernel = tuple(taps.stop - taps.start for taps in kept)
     return dataclasses.replace(window, kernel=kernel, padding=tuple(padding)), (kept[0], kept[1])
+
+
+def macs_after_cropping(layer: Layer) -> int:
+    """The core never multiplies by a dropped tap, so counting those would overstate its work."""
+    if not isinstance(layer, Conv | Depthwise) or layer.window.kernel == (1, 1):
+        return layer.macs
+    image, (rows, cols) = layer.inputs[0], layer.output.shape[-3:-1]
+    source = Image(image, (image.shape[-3], image.shape[-2], image.shape[-1]))
+    window, _ = crop(layer.window, source, range(rows), range(cols))
+    return layer.macs * math.prod(window.kernel) // math.prod(layer.window.kernel)

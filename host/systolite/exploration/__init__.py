@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,19 +58,17 @@ def explore(
 
     Each finished trial is kept in the folder, and is not run again. ``verify`` runs the three
     designs on the front with the least cycles × area on the RTL. ``scheduler`` is the address of a
-    Dask cluster, to use in place of this machine's cores.
+    Dask cluster, to use in place of this machine's cores. If a model has int4 weights, every core
+    gets ``int4_weights``.
     """
     names = [str(m) for m in ([models] if isinstance(models, str | Path) else models)]
     if not names:
         raise SystoliteError("the sweep is empty, as it has no model.")
     configs = (sweep or Sweep()).configs()
     files = {name: model_bytes(name) for name in names}
-    for name, data in files.items():
-        if read_model(data, name).has_int4_weights:
-            logging.getLogger(__name__).warning(
-                f"The int4 weights of {name} are widened to int8, as a sweep's cores lack "
-                "int4_weights. A core that has it may take fewer cycles."
-            )
+    graphs = [read_model(data, name) for name, data in files.items()]
+    if any(graph.has_int4_weights for graph in graphs):
+        configs = [dataclasses.replace(config, int4_weights=True) for config in configs]
     notebook = Notebook(Path(folder) / "trials")
 
     with workers(scheduler) as pool:

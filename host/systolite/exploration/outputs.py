@@ -11,7 +11,8 @@ from systolite_synth.area import Area
 from .. import pages
 from ..pages.plot import Plot, Point
 
-HEADINGS = ("Array", "Buffer KiB", "Sums", "Bus", "Est. cycles", "LUTs", "DSPs", "RAMs", "Area")
+SETTINGS = ("rows", "cols", "buffer_bytes", "accumulator_rows", "bus_bytes")
+"""Those that a sweep varies."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,53 @@ class Design:
     def total(self) -> int:
         return sum(self.cycles.values())
 
-    def cells(self) -> list[str]:
-        """Under ``HEADINGS``, and then the RTL's cycles."""
-        c = self.config
-        counts = (c.buffer_bytes >> 10, c.accumulator_rows, c.bus_bytes, self.total, *self.area)
-        verified = "" if self.rtl_cycles is None else f"{self.rtl_cycles:,}"
-        return [
-            f"{c.rows}x{c.cols}",
-            *(f"{n:,}" for n in counts),
-            f"{self.area.share:.0%}",
-            verified,
-        ]
+    @property
+    def fits(self) -> bool:
+        """Whether an ECP5-85F holds it, by the estimate."""
+        return self.area.share <= 1
+
+    def cells(self) -> dict[str, str]:
+        """Its figures, each under its heading."""
+        return {name: f"{getattr(self.config, name):,}" for name in SETTINGS} | {
+            "Est. cycles": "-" if self.problem else f"{self.total:,}",
+            "RTL cycles": "" if self.rtl_cycles is None else f"{self.rtl_cycles:,}",
+            "Est. area": f"{self.area.share:.0%}",
+            "Est. LUTs": f"{self.area.luts:,}",
+            "Est. DSPs": f"{self.area.dsps:,}",
+            "Est. RAMs": f"{self.area.brams:,}",
+        }
+
+
+def filled_headings(designs: Sequence[Design]) -> list[str]:
+    verified = any(design.rtl_cycles is not None for design in designs)
+    return [heading for heading in designs[0].cells() if verified or heading != "RTL cycles"]
+
+
+def as_text(designs: Sequence[Design]) -> str:
+    """The Pareto front, and then how to get each of its cores. No line is wrapped or cut."""
+    front = [design for design in designs if design.on_front]
+    numbers = [str(n) for n in range(1, len(front) + 1)]
+    columns = [["", "#", *numbers]]
+    for heading in filled_headings(designs):
+        if heading not in ("Est. LUTs", "Est. DSPs", "Est. RAMs"):
+            above, _, below = heading.rpartition(" ")
+            columns.append([above, below, *(design.cells()[heading] for design in front)])
+    widths = [max(map(len, column)) for column in columns]
+    marks = ["", "", *(" *" * (not design.fits) for design in front)]
+    lines = [
+        " ".join(map(str.rjust, row, widths)).rstrip() + mark
+        for *row, mark in zip(*columns, marks, strict=True)
+    ]
+    lines += ["", f"This is the Pareto front of {len(designs):,} cores."]
+    lines[-1] += " Area is a share of an ECP5-85F."
+    if any(marks):
+        lines.append("* does not fit that chip.")
+    if unable := sum(bool(design.problem) for design in designs):
+        lines.append(f"{unable:,} of the cores cannot run every model; the CSV file says why.")
+    lines += ["", "To get a core, give this to systolite run, verilog or build:"]
+    for number, design in zip(numbers, front, strict=True):
+        lines.append(f"{number:>{widths[0]}}  --config {design.config.inline()}")
+    return "\n".join(lines)
 
 
 def _text(cell: str) -> str:
@@ -51,14 +88,14 @@ def _text(cell: str) -> str:
 
 def as_csv(designs: Sequence[Design], models: Sequence[str]) -> str:
     """A row for each design and model."""
-    settings = ("rows", "cols", "buffer_bytes", "accumulator_rows", "bus_bytes")
     estimates = (f"estimated_{name}" for name in ("cycles", "total_cycles", *Area._fields, "area"))
     writer = csv.writer(text := io.StringIO())
-    writer.writerow(["model", *settings, *estimates, "on_front", "rtl_total_cycles", "problem"])
+    rest = ("on_front", "rtl_total_cycles", "problem", "fits", "config")
+    writer.writerow(["model", *SETTINGS, *estimates, *rest])
     writer.writerows(
         [
             _text(model),
-            *(getattr(d.config, name) for name in settings),
+            *(getattr(d.config, name) for name in SETTINGS),
             d.cycles.get(model),
             None if d.problem else d.total,
             *d.area,
@@ -66,6 +103,8 @@ def as_csv(designs: Sequence[Design], models: Sequence[str]) -> str:
             int(d.on_front),
             d.rtl_cycles,
             _text(d.problem),
+            int(d.fits),
+            d.config.inline(),
         ]
         for d in designs
         for model in models
@@ -80,13 +119,18 @@ def as_page(designs: Sequence[Design], models: Sequence[str]) -> str:
         Point(
             100 * d.area.share,
             max(d.total, 1),
-            str(d.config),
+            d.config.inline(),
             str(front.get(d.config, "")),
             d.on_front,
         )
         for d in sound
     ]
     line = [(point.x, point.y) for point in points if point.strong]
-    plot = Plot("Estimated area, % of an ECP5-85F", "Estimated cycles", points, line)
-    data = {"designs": designs, "front": front, "models": models, "headings": HEADINGS}
+    plot = Plot("Estimated area, % of an ECP5-85F", "Estimated cycles", points, line, x_limit=100)
+    data = {
+        "designs": designs,
+        "front": front,
+        "models": models,
+        "headings": filled_headings(designs),
+    }
     return pages.render("pareto", title="Cycles against area", plot=plot, **data).decode()

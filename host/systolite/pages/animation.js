@@ -29,7 +29,7 @@ const buttons = matrix(scene.results, (line, _, i, j) => {
 
 const svg = $("array"), [x0, y0, across, down] = scene.extent;
 svg.setAttribute("viewBox", [(x0 - 0.6) * WIDTH, (y0 - 0.8) * HEIGHT, (across + 0.2) * WIDTH, (down + 0.6) * HEIGHT]);
-svg.style.width = `clamp(${across * WIDTH * 0.6}px, 100%, ${across * WIDTH}px)`;
+svg.style.width = `clamp(${across * WIDTH * 0.8}px, 100%, ${across * WIDTH}px)`;
 for (const [x1, y1, x2, y2] of scene.wires)
   add(svg, "line", { x1: x1 * WIDTH, y1: y1 * HEIGHT, x2: x2 * WIDTH, y2: y2 * HEIGHT });
 const cells = scene.boxes.map(([x, y, w, h]) => add(svg, "rect", {
@@ -65,6 +65,21 @@ function show(at) {
     if (when === cycle) cells[box].classList.add("now");
     $("terms").querySelectorAll("button")[n].classList.toggle("now", when === cycle);
   });
+  hideCutFigures();
+}
+
+// A large array scrolls sideways. Half of a figure would read as another, so it is not shown.
+function hideCutFigures() {
+  const boxes = [...document.querySelectorAll(".scrolls")];
+  const figures = boxes.flatMap((box) => {
+    const edges = box.getBoundingClientRect();
+    return [...box.querySelectorAll("td, text")].map((node) => {
+      const { left, right } = node.getBoundingClientRect();
+      return [node, left < edges.left - 1 || right > edges.right + 1];
+    });
+  });
+  for (const [node, isCut] of figures) node.classList.toggle("cut", isCut);
+  $("sideways").hidden = boxes.every((box) => box.scrollWidth <= box.clientWidth);
 }
 
 const terms = () => (chosen ? scene.results[chosen[0]][chosen[1]].terms : []);
@@ -107,4 +122,6 @@ onkeydown = (event) => {
   else return;
   event.preventDefault();
 };
+addEventListener("scroll", hideCutFigures, { capture: true });
+onresize = hideCutFigures;
 choose();

@@ -7,8 +7,10 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.operands import QUEUED_UNITS
 
 from .. import pages
+from ..attribution import layer_turns
 from ..files import replacing
-from ..runtime import Result, layer_turns
+from ..names import own_name
+from ..runtime import Result
 from ..training.run import Run
 from .energy import read_prices
 from .page import page_data
@@ -28,7 +30,8 @@ def write_report(
     elif energy:
         raise SystoliteError("there is no estimate of the training core's energy.")
     else:
-        page = pages.render("kernels", run=result, title=f"Where the cycles go in {name}")
+        title = f"Where the cycles go in {name}" + ", estimated" * (result.backend != "rtl")
+        page = pages.render("kernels", run=result, title=title)
     with replacing(Path(path)) as file:
         file.write(page)
 
@@ -36,16 +39,18 @@ def write_report(
 def write_trace(result: Result, path: str | Path) -> None:
     """Writes the timeline as JSON trace events, in which a microsecond stands for a cycle."""
     program, timings = result.program, result.timings
-    process = f"Systolite {result.config}" + ", estimated" * (result.backend != "rtl")
+    estimated = ", estimated" * (result.backend != "rtl")
+    process = f"Systolite {result.config}{estimated}"
     tracks = ["layers", *(unit.name.lower() for unit in QUEUED_UNITS)]
     events = [{"ph": "M", "name": "process_name", "args": {"name": process}}]
     events += [
-        {"ph": "M", "name": "thread_name", "tid": track, "args": {"name": name}}
+        {"ph": "M", "name": "thread_name", "tid": track, "args": {"name": name + estimated}}
         for track, name in enumerate(tracks, start=1)
     ]
     slices = [
-        (1, program.layers[layer].name, layer, cycles)
+        (1, own_name(program.layers[layer].name), layer, cycles)
         for layer, cycles in layer_turns(program, timings)
+        if cycles
     ]
     slices += [
         (2 + span.job.runs_on.value, span.job.opcode.name.lower(), span.layer, span.cycles)

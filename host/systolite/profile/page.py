@@ -10,12 +10,15 @@ from systolite_hdl.config import Config
 from systolite_hdl.operands import QUEUED_UNITS
 from systolite_hdl.registers import CYCLE_KINDS
 
+from ..attribution import layer_turns
+from ..names import shortened
 from ..pages.plot import Plot, Point
-from ..runtime import Result, layer_turns
+from ..runtime import Result
 from .energy import Prices
 from .timeline import cycle_kinds, occupancy, spans
-from .work import Work, limit, work_of
+from .work import Work, bus_cycles, limit, work_of
 
+NAME_LETTERS = 80
 NAMED_POINTS = 12
 """The roofline numbers this many layers: the slowest."""
 
@@ -41,9 +44,9 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, Any]:
         | {
             "number": n,
             "cycles": cycles[n],
-            "bytes": works[n]["memory_byte"],
+            "short_name": shortened(layer.name, NAME_LETTERS),
+            "work": works[n],
             "split": split[n].tolist(),
-            "nanojoules": prices.nanojoules(works[n]),
             "limit": limit(works[n], layer.macs, cycles[n], config)
             if layer.where == "device"
             else "It runs on the host, and is not counted.",
@@ -51,7 +54,7 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, Any]:
         for n, layer in enumerate(program.layers)
     ]
     opcodes = sorted({span.job.opcode.name.lower() for span in ran})
-    tracks = {"layers": [(turn.start, turn.stop, layer) for layer, turn in turns]} | {
+    tracks = {"layers": [(turn.start, turn.stop, layer) for layer, turn in turns if turn]} | {
         unit.name.lower(): [
             (at.start, at.stop, layer, opcodes.index(job.opcode.name.lower()))
             for job, layer, at in ran
@@ -59,23 +62,27 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, Any]:
         ]
         for unit in QUEUED_UNITS
     }
-    held = occupancy(ran, config)
+    held, counted = occupancy(ran, config), result.backend == "rtl"
+    work, macs = sum(works, Counter()), sum(layer.macs for layer in program.layers)
     return {
-        "title": f"Where the cycles go in {name}",
+        "title": f"Where the cycles go in {name}" + ", estimated" * (not counted),
         "config": config,
         "batch": result.batch,
-        "counted": result.backend == "rtl",
+        "counted": counted,
         "kinds": [kind.replace("_", " ") for kind in CYCLE_KINDS],
         "split": split.sum(axis=0).tolist(),
         "layers": layers,
         "cycles": sum(cycles),
-        "roofline": _roofline(layers, config),
+        "roofline": _roofline(layers, config, counted=counted),
         "prices": prices,
-        "work": sum(works, Counter()),
+        "work": work,
+        "macs": macs,
+        "events": _events(work, macs, prices),
         "fullest": max((size for _, size in held), default=0),
         "timeline": {
             "cycles": max(sum(cycles), 1),
-            "names": [layer.name for layer in program.layers],
+            "counted": counted,
+            "names": [layer["short_name"] for layer in layers],
             "opcodes": opcodes,
             "tracks": tracks,
             "held": held,
@@ -84,13 +91,23 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, Any]:
     }
 
 
-def _roofline(layers: list[dict[str, Any]], config: Config) -> Plot:
-    working = [each for each in layers if each["macs"] and each["cycles"] and each["bytes"]]
+def _events(work: Work, macs: int, prices: Prices) -> list[tuple[str, int, float]]:
+    """The energy table's rows. The array also multiplies where the layers count no MAC."""
+    each = prices.picojoules
+    return [
+        ("mac: the layers' MACs", macs, each["mac"]),
+        ("mac: filling up tiles, starting filters, and pooling", work["mac"] - macs, each["mac"]),
+        *((event, work[event], price) for event, price in each.items() if event != "mac"),
+    ]
+
+
+def _roofline(layers: list[dict[str, Any]], config: Config, *, counted: bool) -> Plot:
+    working = [each for each in layers if each["macs"] and each["cycles"]]
     points = [
         Point(
-            x=each["macs"] / each["bytes"],
-            y=each["macs"] / each["cycles"],
-            about=f"{each['number']}: {each['name']}",
+            x=each["macs"] / each["work"]["memory_byte"],
+            y=each["macs"] / max(each["cycles"], bus_cycles(each["work"], config)),
+            about=f"{each['number']}: {each['short_name']}",
             label=str(each["number"]) * (rank < NAMED_POINTS),
             strong=rank < NAMED_POINTS,
         )
@@ -100,4 +117,5 @@ def _roofline(layers: list[dict[str, Any]], config: Config) -> Plot:
     ridge, xs = peak / bandwidth, [point.x for point in points]
     line = [(x, min(peak, x * bandwidth)) for x in (min(ridge / 4, *xs, ridge), ridge)]
     line.append((max(4 * ridge, *xs, ridge), peak))
-    return Plot("MACs a byte of memory traffic", "MACs a cycle", points, line)
+    speed = "MACs a cycle" if counted else "Estimated MACs a cycle"
+    return Plot("MACs a byte of memory traffic", speed, points, line)

@@ -12,6 +12,7 @@ from systolite_hdl.operands import QUEUED_UNITS, Unit
 from systolite_hdl.registers import CYCLE_KINDS
 from systolite_sim.machine import Timing
 
+from ..attribution import matmul_spans
 from ..compiler.tokens import accesses
 from ..program import Program
 
@@ -28,14 +29,17 @@ class Span(NamedTuple):
 def spans(program: Program, timings: Sequence[Timing]) -> list[Span]:
     """Each instruction, in program order, until it completed.
 
-    It starts once its unit and its tokens are free, and on the RTL once the unit moves data.
+    It starts once its unit and its tokens are free, and on the RTL once the unit moves data. A
+    ``matmul`` lasts from its first vector to its last.
     """
     found, elapsed = [], 0
     for step, timing in zip(program.device_steps, timings, strict=True):
         ends = {unit: iter(cycles) for unit, cycles in timing.retired.items()}
         moves = {unit: _moves(timing, unit) for unit in QUEUED_UNITS}
         free, layer = dict.fromkeys(QUEUED_UNITS, 0), 0
-        for job in program.instructions(step):
+        code = program.instructions(step)
+        matmuls = iter(matmul_spans(code, timing))
+        for job in code:
             if isinstance(job, isa.Tag):
                 layer = job.value
             elif isinstance(job, isa.Sync) and job.count:
@@ -43,7 +47,8 @@ def spans(program: Program, timings: Sequence[Timing]) -> list[Span]:
             elif (unit := job.runs_on) in ends:
                 end, later = next(ends[unit]), moves[unit][moves[unit].searchsorted(free[unit]) :]
                 start = min(int(later[0]) if len(later) else free[unit], end)
-                found.append(Span(job, layer, range(elapsed + start, elapsed + end)))
+                at = next(matmuls) if isinstance(job, isa.Matmul) else range(start, end)
+                found.append(Span(job, layer, range(elapsed + at.start, elapsed + at.stop)))
                 free[unit] = end
         elapsed += timing.cycles
     return found

@@ -18,7 +18,8 @@ def work_of(job: isa.Instruction, config: Config, *, packed: bool = False) -> Wo
         case isa.Transfer():
             work.update(memory_byte=job.rows * job.length, buffer_byte=job.rows * job.length)
         case isa.Fetch():
-            work.update(memory_byte=job.length)
+            weights = job.length * isinstance(job, isa.ReadWeights)
+            work.update(memory_byte=job.length, weight_byte=weights)
         case isa.Matmul():
             tiles, vectors = job.groups * job.tiles, job.rows * job.cols
             loads = -(-tiles // 2) if packed else tiles
@@ -41,11 +42,24 @@ def work_of(job: isa.Instruction, config: Config, *, packed: bool = False) -> Wo
     return work
 
 
+def bus_cycles(work: Work, config: Config) -> int:
+    """The fewest in which its bytes can cross to or from memory."""
+    own_port = work["weight_byte"] * config.weight_port
+    return -(-max(work["memory_byte"] - own_port, own_port) // config.bus_bytes)
+
+
 def limit(work: Work, macs: int, cycles: int, config: Config) -> str:
     """One sentence on what kept a layer from being faster."""
     if not work["buffer_byte"]:
         return "It gives the core no work."
-    array, bus = work["vectors"] + work["shifts"], -(-work["memory_byte"] // config.bus_bytes)
+
+    def overlap(needed: int) -> str:
+        """The bus and the requantisers work ahead and behind, so they may outlast the layer."""
+        return f" At least {needed - cycles:,} of those cycles overlap other layers." * (
+            needed > cycles
+        )
+
+    array, bus = work["vectors"] + work["shifts"], bus_cycles(work, config)
     busiest = max(array, bus, work["slices"])
     if 2 * busiest < cycles and config.compact:
         return "The compact core limits it, as that moves one value at a time."
@@ -55,16 +69,19 @@ def limit(work: Work, macs: int, cycles: int, config: Config) -> str:
             "rest is latency and taking turns."
         )
     if busiest == bus or (work["shifts"] > work["vectors"] and bus >= 0.9 * array):
-        return f"Memory limits it: its {work['memory_byte']:,} bytes take the bus {bus:,} cycles."
+        return (
+            f"Memory limits it: its {work['memory_byte']:,} bytes take the bus "
+            f"{bus:,} cycles.{overlap(bus)}"
+        )
     if busiest > array:
         return (
             f"The requantisers limit it: {config.lanes} of them take {busiest:,} cycles over its "
-            f"{work['requantisation']:,} values."
+            f"{work['requantisation']:,} values.{overlap(busiest)}"
         )
     if work["shifts"] > work["vectors"] / 3:
         return (
-            f"Loading weights limits it: a tile serves so few vectors that {work['shifts']:,} "
-            "cycles go on shifting tiles in."
+            f"Loading weights limits it: a tile serves so few vectors that shifting tiles in "
+            f"takes {work['shifts']:,} cycles.{overlap(work['shifts'])}"
         )
     if not macs:
         return f"The array limits it: its window takes {work['vectors']:,} vectors through it."

@@ -1,4 +1,4 @@
-"""Estimates a program's cycles without running it: timing never depends on data."""
+"""Estimates a program's cycles without running it: timing never depends on its input."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from systolite_hdl import isa
 from systolite_hdl.config import Config
 
 from ..machine import MEMORY_LATENCY, Timing
-from .core import CoreTiming
+from .core import CoreTiming, Memory
 from .tensor_core import TensorCoreTiming
 
 
@@ -15,12 +15,17 @@ def estimate(
     program: Sequence[isa.Instruction],
     config: Config,
     *,
+    memory: Memory | None = None,
     latency: int = MEMORY_LATENCY,
     weight_bandwidth: float = math.inf,
 ) -> Timing:
     """The timing of a program that ends in ``halt``. Raises :class:`Hang` if it never would.
 
+    A compact core needs the program's ``memory`` too, as the exponents there set its speed.
     ``weight_bandwidth`` limits the memory behind a ``weight_port``, in bytes a cycle.
     """
-    kind = TensorCoreTiming if config.format else CoreTiming
-    return kind(config, latency, weight_bandwidth).run(program)
+    if config.format:
+        return TensorCoreTiming(config, latency, weight_bandwidth).run(program)
+    if config.compact and memory is None:
+        raise ValueError("A compact core's cycles depend on the exponents in its memory")
+    return CoreTiming(config, latency, weight_bandwidth, memory).run(program)

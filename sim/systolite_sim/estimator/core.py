@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import simpy
+from numpy.typing import NDArray
 
 from systolite_hdl import isa
 from systolite_hdl.common.buffer_reader import BufferReader, CompactBufferReader
@@ -25,21 +27,31 @@ from systolite_hdl.operands import QUEUED_UNITS, Unit
 from ..machine import Hang, Timing
 from .memory import Fetcher, Process, ReadBus, after, bursts
 
+Memory = NDArray[np.uint8]
+
 RUN = 16
 """Vectors that move from one unit to the next as one event."""
 COUNT_CYCLES = 2
 """From a unit's `done` pulse to the count that `sync` sees."""
 HALT_CYCLES = 3
 """From the last count to the `done` bit."""
-USUAL_SHIFT = 8
-"""A compact core takes a cycle for each bit of an exponent, and the estimator reads none."""
+
+
+def _cycle_of(time: float) -> int:
+    """Times are sums of fractions, so one may fall just short of a whole number."""
+    return int(time + 1e-4)
 
 
 class CoreTiming:
     SETUP_CYCLES = DataSetup.LATENCY
 
-    def __init__(self, config: Config, latency: int, weight_bandwidth: float) -> None:
-        self.config, self.latency = config, latency
+    def __init__(
+        self, config: Config, latency: int, weight_bandwidth: float, memory: Memory | None
+    ) -> None:
+        self.config, self.latency, self.memory = config, latency, memory
+        self.parameter_bytes = bytearray()
+        """Those that a compact core has asked for, and not used yet."""
+        self.matmul_spans: list[range] = []
         self.env = env = simpy.Environment()
         self.bus = bus = ReadBus(env, config, latency)
         self.code = Fetcher(
@@ -73,7 +85,12 @@ class CoreTiming:
         self.env.run()
         if not sequencer.triggered or sequencer.value is None:
             raise Hang(self.unfinished.items())
-        return Timing(cycles=round(sequencer.value), retired=self.retired, counters={})
+        return Timing(
+            cycles=round(sequencer.value),
+            retired=self.retired,
+            counters={},
+            matmuls=self.matmul_spans,
+        )
 
     def sequencer(self, program: Sequence[isa.Instruction]) -> Process:
         env = self.env
@@ -140,6 +157,8 @@ class CoreTiming:
                 yield self.tile_runs.put(job)
                 return (yield from self.weights.fetch(job.memory, job.length))
             case isa.ReadParameters():
+                if self.config.compact and self.memory is not None:
+                    self.parameter_bytes += bytes(self.memory[job.memory : job.memory + job.length])
                 return (yield from self.parameters.fetch(job.memory, job.length))
             case isa.Transfer():
                 return (yield from self.transfer(job))
@@ -154,6 +173,7 @@ class CoreTiming:
                 for _ in range(isa.TABLE_BYTES // self.config.cols):
                     yield from self.parameters.take(self.config.cols)
                     yield self.env.timeout(self.config.cols - 1)
+                del self.parameter_bytes[: isa.TABLE_BYTES]
                 return 0
 
     def transfer(self, job: isa.Transfer) -> Process:
@@ -190,12 +210,14 @@ class CoreTiming:
             number, job, first_at = yield self.matmuls.get()
             yield env.timeout(max(first_at - env.now, 0))
             reads, sums = job.rows * job.cols * self.read_cycles, job.sums
+            entered_at = 0.0
             warm_up = (job.depth - 1) * job.depthwise
             for tile in range(job.groups * job.tiles):
                 if landed_at > env.now and (job.resume or tile % job.tiles):
                     yield env.timeout(max(landed_at - env.now - warm_up, 0))
                 yield self.loaded.get(1)
                 self.swapped.put(1)
+                entered_at = entered_at if tile else env.now
                 landed_at = env.now + reads + REUSE_CYCLES - 1 if sums < REUSE_CYCLES else 0
                 if job.hold or (tile + 1) % job.tiles or not sums:
                     yield from self.stream(Unit.MATRIX, reads)
@@ -207,6 +229,7 @@ class CoreTiming:
                     # As if the run had come at full rate, to end when it really did.
                     wait = max(to_results - count, 0)
                     after(env, wait, lambda count=count: self.results.put(count))
+            self.matmul_spans.append(range(_cycle_of(entered_at), _cycle_of(env.now)))
             self.retire(Unit.MATRIX, -1)
             del self.unfinished[number]
 
@@ -251,15 +274,28 @@ class CoreTiming:
     def requantize_serially(self, job: isa.Requantize) -> Process:
         cols, positions = self.config.cols, job.outer * job.inner
         activate = job if isinstance(job, isa.Activate) else None
-        cycles = SerialActivation.VALUE_CYCLES + USUAL_SHIFT
-        cycles += 3 * activate.wide if activate else SerialActivation.ADD_CYCLES + USUAL_SHIFT
+        cycles, shifts = SerialActivation.VALUE_CYCLES, [0] * cols
+        if isinstance(job, isa.Add):
+            cycles += SerialActivation.ADD_CYCLES + job.b_shift
+        elif activate:
+            cycles += 3 * activate.wide
         for first in range(0, job.channels, cols):
+            channels = min(cols, job.channels - first)
             for position in range(positions):
                 if (activate and (activate.each_vector or not position)) or not first + position:
-                    yield from self.parameters.take(isa.CHANNEL_ROWS * cols)
-                    yield self.env.timeout(isa.CHANNEL_ROWS * (cols - 1))
+                    shifts = yield from self.load_record()
                 if activate:
                     yield self.results.get(1)
-                yield self.env.timeout(cycles * min(cols, job.channels - first))
+                yield self.env.timeout(cycles * channels + sum(shifts[:channels]))
                 if activate:
                     self.result_room.put(1)
+
+    def load_record(self) -> Process:
+        """Returns the cycles that a compact core shifts each column for: one a bit of exponent."""
+        cols = self.config.cols
+        size = isa.CHANNEL_ROWS * cols
+        yield from self.parameters.take(size)
+        yield self.env.timeout(size - isa.CHANNEL_ROWS)
+        exponents = np.frombuffer(self.parameter_bytes[size - cols : size], np.int8)
+        del self.parameter_bytes[:size]
+        return [abs(exponent) for exponent in exponents.tolist()]

@@ -1,6 +1,7 @@
 """The timing of the memory port, and of the FIFOs that are filled through it."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from systolite_hdl.cores import kind_of
 from systolite_hdl.operands import Unit
 
 Process = Generator[simpy.Event, Any, Any]
+CHOOSING_CYCLES = 2
+"""The part of a read's latency that is over once its request is chosen."""
 
 
 def after(env: simpy.Environment, cycles: float, action: Callable[[], object]) -> None:
@@ -47,14 +50,18 @@ class ReadBus:
         # The list of bursts in flight holds one more than its depth, and one more is chosen.
         self._places = simpy.PriorityResource(env, config.bursts_in_flight + 2)
         self._free_at = self._given_back_at = 0.0
+        self._listed = deque([-math.inf], (config.bursts_in_flight + 1) * config.compact)
+        """When the last bursts end. A compact core lists so few that a chosen one waits here."""
 
     def request(self, unit: Unit, beats: int) -> Process:
         """Waits to be served, and returns the cycles from then until the first beat arrives."""
         env = self._env
         place = self._places.request(priority=self._order.index(unit))
         yield place
-        start = max(env.now + self._latency, self._free_at)
+        listed_at = self._listed[0] - CHOOSING_CYCLES if self._listed else 0
+        start = max(max(env.now, listed_at) + self._latency, self._free_at)
         self._free_at = start + beats * self._beat_cycles
+        self._listed.append(self._free_at)
         # Requests are chosen one at a time, so a reader that goes on asking keeps its turn.
         self._given_back_at = max(self._free_at, self._given_back_at + self._request_cycles + 0.01)
         after(env, self._given_back_at - env.now, lambda: self._places.release(place))

@@ -18,7 +18,7 @@ class TensorCoreTiming(CoreTiming):
     SETUP_CYCLES = MatrixSetup.LATENCY
 
     def __init__(self, config: Config, latency: int, weight_bandwidth: float) -> None:
-        super().__init__(config, latency, weight_bandwidth)
+        super().__init__(config, latency, weight_bandwidth, None)
         env = self.env
         self.parameters = Fetcher(
             env, self.bus, config, Unit.PARAMETERS, config.sums_bytes, ADDEND_ROWS

@@ -38,7 +38,7 @@ class ModelMachine(Machine):
         else:
             program = self._decode()
             self.execute(program)
-            self._seen[self._code] = (program, estimate(program, self.config))
+            self._seen[self._code] = (program, estimate(program, self.config, memory=self.memory))
         return self._seen[self._code][1]
 
     def _decode(self) -> list[isa.Instruction]:
