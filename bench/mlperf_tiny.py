@@ -89,7 +89,7 @@ def measure(name: str, model: Path, config: systolite.Config) -> dict[str, objec
         "macs": macs,
         "cycles": cycles,
         "estimate": systolite.run(program, backend="model").cycles[0],
-        "vela_cycles": vela.estimate(model.read_bytes(), cells).cycles,
+        "vela_cycles": vela.estimate(vela.without_host_operators(model.read_bytes()), cells).cycles,
         "utilisation": round(macs / (cycles * cells), 4),
         "compile_seconds": round(compile_seconds, 2),
         **result.counters,
@@ -122,7 +122,7 @@ def show(rows: list[dict]) -> None:
         )
     Console(width=100).print(table)
     print(f"Outputs were checked against: {', '.join(sorted({r['reference'] for r in rows}))}.")
-    print("Vela estimates an Ethos-U55 with as many MACs. It counts the softmax; the RTL does not.")
+    print("Vela estimates an Ethos-U55 with as many MACs. Neither side counts the softmax.")
     print("Cycles from MLPerf Tiny v1.4, with softmax and driver, for " + ", ".join(MODELS) + ":")
     for peer, cycles in PEERS.items():
         print(f"  {peer}: {', '.join(f'{n:,}' for n in cycles)}")
