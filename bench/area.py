@@ -25,8 +25,9 @@ SETTINGS = ("rows", "cols", "buffer_bytes", "accumulator_rows", "bus_bytes")
 def main() -> None:
     runs = list(csv.DictReader(RUNS.read_text().splitlines()))
     configs = [
-        Config(
-            **{name: int(run[name]) for name in SETTINGS}, int4_weights=run["int4_weights"] == "1"
+        Config.from_dict(
+            {name: int(run[name]) for name in SETTINGS}
+            | {"int4_weights": run["int4_weights"] == "1"}
         )
         for run in runs
     ]

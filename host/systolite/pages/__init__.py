@@ -16,7 +16,7 @@ def figure(value: float, digits: int = 3) -> str:
 
 def breakable(text: str, after: str = "/") -> Markup:
     """The text, escaped, with leave to break its line after each ``after``."""
-    return (after + Markup("<wbr>")).join(text.split(after))
+    return Markup("{}<wbr>").format(after).join(text.split(after))
 
 
 _TEMPLATES = jinja2.Environment(
