@@ -109,6 +109,7 @@ def test_arrays(tmp_path, array):
         ("1\n2\n5\n3", "run from 1 to 5.* add --label-offset -1"),
         ("tac\n1\n2\n3", "label 1 is 'tac'"),
         ("file,,label\ncat/1,,n/a\n2,,0\ndog/1,,4\nx y,,1", "label 1 is 'n/a'"),
+        ("file,label", "0 labels for 4 samples"),
         ("", "0 labels for 4 samples"),
     ],
 )

@@ -173,7 +173,7 @@ class LabelReader:
         width, first = max(map(len, rows), default=1), self._first_data(rows)
         headings = rows[first - 1] if first else [""] * width
         columns = [[row[n] for row in rows[first:]] for n in range(width)]
-        if width == 1:
+        if width == 1 or not columns[0]:
             return columns[0]
 
         headed = [n for n in range(width) if _LABEL_HEADING.fullmatch(headings[n])]
