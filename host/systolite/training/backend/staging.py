@@ -86,7 +86,7 @@ def emit_staged(code: Code, kernel: Kernel, free: range) -> None:
                 if level.axis in summed and targets(kernel)[0].buffer is MEMORY:
                     loops.enter_context(code.repeat(counter, turns.pop(counter)))
             with code.scope():
-                _Pipeline(code, part, turns, free.start).emit()
+                _Pipeline(code, part, turns, free).emit()
 
 
 class _Stage(NamedTuple):
@@ -100,11 +100,12 @@ class _Stage(NamedTuple):
 class _Pipeline:
     """Tiles of one size. ``turns`` has the counters that say which, with their numbers of turns."""
 
-    def __init__(self, code: Code, kernel: Kernel, turns: dict[Counter, int], free: int) -> None:
-        self._code, self._kernel, self._turns, self._free = code, kernel, turns, free
+    def __init__(self, code: Code, kernel: Kernel, turns: dict[Counter, int], free: range) -> None:
+        self._code, self._kernel, self._turns, self._free = code, kernel, turns, free.start
         self._half = Counter()
         self._reads = [self._stage(view) for view in in_memory(views_read(kernel))]
         self._writes = [self._stage(view) for view in in_memory(targets(kernel))]
+        assert self._free <= free.stop, f"the tiles of {kernel.name} outgrow the vector memory"
 
     def _stage(self, far: View) -> _Stage:
         tile, strides = self._kernel.shape, far.at.strides

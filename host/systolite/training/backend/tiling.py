@@ -1,6 +1,7 @@
 """Chooses the tile in which a kernel's operands pass through the vector memory."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -62,12 +63,19 @@ def choose_tile(kernel: Kernel, room: int, config: TrainingConfig) -> Shape:
     """Changes one axis at a time: until the tile fits, and then while that saves cycles."""
     views = in_memory([*views_read(kernel), *targets(kernel)])
 
+    @functools.cache
     def words(tile: Shape) -> int:
+        """What is left over of an axis is a smaller tile, but padding can make it the largest."""
         # A target that is summed in several tiles is read as well as written.
-        return sum(
-            staged_layout(kernel, view, tile, config).buffer.words
-            * (1 + varies(view, kernel.shape, tile))
-            for view in views + in_memory(targets(kernel)) * _splits_sums(kernel, tile)
+        staged = views + in_memory(targets(kernel)) * _splits_sums(kernel, tile)
+        widths = ({t, n % t or t} for n, t in zip(kernel.shape, tile, strict=True))
+        return max(
+            sum(
+                staged_layout(kernel, view, part, config).buffer.words
+                * (1 + varies(view, kernel.shape, tile))
+                for view in staged
+            )
+            for part in itertools.product(*widths)
         )
 
     @functools.cache
@@ -83,8 +91,8 @@ def choose_tile(kernel: Kernel, room: int, config: TrainingConfig) -> Shape:
 
     tile = kernel.shape
     while words(tile) > room:
-        smaller = [each for each in neighbours(tile) if words(each) < words(tile)]
-        smaller = smaller or [each for each in neighbours(tile) if sum(each) < sum(tile)]
+        shorter = [each for each in neighbours(tile) if sum(each) < sum(tile)]
+        smaller = [each for each in shorter if words(each) < words(tile)] or shorter
         if not smaller:
             raise SystoliteError("it has too many operands for the vector memory.")
         tile = min(smaller, key=cycles)
