@@ -2,7 +2,8 @@
 
 ``graph`` inlines calls and drops dead equations. ``lowering`` then takes each equation to its
 rule. A rule makes a lazy value (``values``) from operations on words (``alu``, ``floats``,
-``integers``, ``dtypes``), and only ``builder`` and ``stores`` make kernels of those.
+``powers``, ``angles``, ``integers``, ``dtypes``), and only ``builder`` and ``stores`` make kernels
+of those.
 """
 
 from .lowering import PRIMITIVES, Lowered, lower

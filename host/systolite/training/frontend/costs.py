@@ -22,7 +22,7 @@ def fits(*expressions: Expression) -> bool:
     )
     if views > 8 or constants > 16 or operations > 96:
         return False
-    return operations <= 40 or _most_alive(found, expressions) <= 10
+    return operations <= 40 or _most_alive(found, expressions) <= 12
 
 
 def _most_alive(found: list[Expression], results: tuple[Expression, ...]) -> int:

@@ -1,5 +1,6 @@
 """Conversions between the types that a word can hold."""
 
+import ml_dtypes
 import numpy as np
 
 from ..kernels import Expression
@@ -7,6 +8,7 @@ from . import floats, integers
 from .alu import INFINITY, invert, op
 
 BOOL, INT32, UINT32, FLOAT32 = map(np.dtype, ("bool", "int32", "uint32", "float32"))
+BFLOAT16, FLOAT16 = np.dtype(ml_dtypes.bfloat16), np.dtype("float16")
 
 
 def kind(dtype: np.dtype) -> str:
@@ -16,10 +18,10 @@ def kind(dtype: np.dtype) -> str:
 
 def narrowed(x: Expression, dtype: np.dtype) -> Expression:
     """Rounds or wraps the result of 32-bit arithmetic."""
-    if dtype.name == "bfloat16":
+    if dtype == BFLOAT16:
         tie_breaker = op("and", op("shr", x, 16), 1)
         return op("and", op("add", op("add", x, 0x7FFF), tie_breaker), 0xFFFF_0000)
-    if dtype.name == "float16":
+    if dtype == FLOAT16:
         return _to_float16(x)
     return x if dtype == BOOL else extended(x, dtype, signed=kind(dtype) == "i")
 
@@ -54,6 +56,6 @@ def converted(x: Expression, source: np.dtype, target: np.dtype) -> Expression:
         return integers.clamp(op("ftoi", x), np.iinfo(target).min, np.iinfo(target).max)
     if to_float and not from_float:
         x = integers.unsigned_to_float(x) if source == UINT32 else op("itof", x)
-    elif target.name == "bfloat16":
+    elif target == BFLOAT16:
         x = op("fmax", x, x)  # This makes any NaN the usual one, which rounding leaves alone.
     return narrowed(x, target)

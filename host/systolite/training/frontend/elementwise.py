@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from functools import partial
 
-import ml_dtypes
 import numpy as np
+from jax.lax import Tolerance
 
 from ..kernels import Expression
-from . import floats, integers
+from . import angles, floats, integers, powers
 from .alu import invert, op, power, select, word
 from .builder import Builder, Rule
-from .dtypes import BOOL, FLOAT32, UINT32, converted, extended, kind, narrowed
+from .dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, UINT32, converted, extended, kind, narrowed
 from .graph import Equation
 from .refusals import unsupported
 from .values import Value
 
 Function = Callable[..., Expression]
+MOST_ULPS = 4
+"""No float function is further from the true value, in units in the last place."""
 
 
 def _op(name: str) -> Function:
@@ -43,17 +45,29 @@ ROUNDING: dict[str, dict[str, Function]] = {
     "shift_left": {"iu": _op("shl")},
     "sqrt": {"f": floats.sqrt},
     "rsqrt": {"f": _op("rsqrt")},
-    "cbrt": {"f": floats.cbrt},
+    "one_minus_square": {
+        "f": floats.one_minus_square,
+        "iu": lambda x: op("sub", 1, op("mul", x, x)),
+    },
+    "fmuladd": {
+        "f": lambda x, y, z: op("fadd", op("fmul", x, y), z),
+        "iu": lambda x, y, z: op("add", op("mul", x, y), z),
+    },
+    "cbrt": {"f": powers.cbrt},
     "exp": {"f": _op("exp")},
-    "exp2": {"f": floats.exp2},
-    "expm1": {"f": floats.expm1},
-    "log": {"f": _op("log")},
-    "log1p": {"f": floats.log1p},
-    "tanh": {"f": floats.tanh},
-    "logistic": {"f": floats.logistic},
-    "sin": {"f": floats.sine},
-    "cos": {"f": lambda x: floats.sine(x, 0.5)},
-    "pow": {"f": floats.real_power},
+    "exp2": {"f": powers.exp2},
+    "expm1": {"f": powers.expm1},
+    "log": {"f": powers.log},
+    "log2": {"f": powers.log2},
+    "log1p": {"f": powers.log1p},
+    "tanh": {"f": powers.tanh},
+    "logistic": {"f": powers.logistic},
+    "pow": {"f": powers.real_power},
+    "sin": {"f": lambda x: angles.sine(angles.in_radians(x))},
+    "cos": {"f": lambda x: angles.cosine(angles.in_radians(x))},
+    "tan": {"f": lambda x: angles.tangent(angles.in_radians(x))},
+    "sinpi": {"f": angles.sinpi},
+    "cospi": {"f": angles.cospi},
 }
 """By primitive, then by the operands' kinds. A result is rounded or wrapped to a narrow type."""
 ROUNDING["add_any"] = ROUNDING["add"]
@@ -105,6 +119,9 @@ def convert(b: Builder, x: Value, dtype: np.dtype) -> Value:
 
 
 def _tabled(b: Builder, equation: Equation, *operands: Value) -> Value:
+    asked = equation.params.get("accuracy")
+    if isinstance(asked, Tolerance) and asked.ulps < MOST_ULPS and asked.rtol < MOST_ULPS * 2**-23:
+        raise unsupported(equation, "to that tolerance", f"Allow ulps={MOST_ULPS}.")
     # An exponent may be an integer, and a product may be asked for in a wider type.
     dtype = operands[0].dtype if equation.dtype == BOOL else equation.dtype
     function = function_of(equation.primitive, dtype)
@@ -116,10 +133,18 @@ def _integer_pow(b: Builder, equation: Equation, x: Value) -> Value:
 
     def raised(base: Expression) -> Expression:
         if kind(x.dtype) == "f":
-            return floats.integer_power(base, exponent)
+            return powers.integer_power(base, exponent)
         return power(base, exponent, "mul") if exponent else word(1)
 
     return _result(b, equation, lambda base: narrowed(raised(base), x.dtype), x)
+
+
+def _polynomial(b: Builder, equation: Equation, x: Value, *coefficients: Value) -> Value:
+    """By Horner's rule. The constant term comes first."""
+    *lower, total = coefficients
+    for each in reversed(lower):
+        total = _result(b, equation, function_of("fmuladd", x.dtype), total, x, each)
+    return total
 
 
 def _round(b: Builder, equation: Equation, x: Value) -> Value:
@@ -165,16 +190,26 @@ def _bitcast(b: Builder, equation: Equation, x: Value) -> Value:
 
 def _reduce_precision(b: Builder, equation: Equation, x: Value) -> Value:
     """``jax.checkpoint`` inserts these."""
-    types = {(8, 23): FLOAT32, (8, 7): np.dtype(ml_dtypes.bfloat16), (5, 10): np.dtype("float16")}
+    types = {(8, 23): FLOAT32, (8, 7): BFLOAT16, (5, 10): FLOAT16}
     bits = equation.params["exponent_bits"], equation.params["mantissa_bits"]
     if bits not in types:
         raise unsupported(equation, f"to {bits[0]} exponent and {bits[1]} mantissa bits")
-    return convert(b, convert(b, x, types[bits]), x.dtype)
+    rounded = convert(b, convert(b, x, types[bits]), x.dtype)
+    if bits[0] == 8 or x.dtype == types[bits]:
+        return rounded
+
+    def flushed(each: Expression, exact: Expression) -> Expression:
+        """Fewer exponent bits leave no subnormal numbers."""
+        tiny = op("flt", floats.size(exact), 2.0**-14 - 2.0**-26)
+        return select(tiny, floats.signed_like(each, 0.0), each)
+
+    return _result(b, equation, flushed, rounded, x)
 
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys((*ROUNDING, *EXACT), _tabled),
     "integer_pow": _integer_pow,
+    "polynomial": _polynomial,
     "round": _round,
     "clamp": _clamp,
     "shift_right_logical": partial(_shift_right, "shr"),

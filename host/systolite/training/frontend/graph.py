@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend import core
 
@@ -16,6 +18,7 @@ CALLS = {
     "checkpoint": "jaxpr",
     "call": "call_jaxpr",
     "closed_call": "call_jaxpr",
+    "eval_jaxpr": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
 }
@@ -92,15 +95,32 @@ class _Inliner:
                 body = params[CALLS[primitive]]
                 library = use_caller or is_library(getattr(body, "jaxpr", body))
                 outputs = self.call(body, inputs, line, use_caller=library)
+            elif primitive == "call_hi_primitive":
+                outputs = self.call(_expanded(each), inputs, line, use_caller=True)
             else:
                 if primitive == "scan":
-                    params = {**params, "body": flatten(params["jaxpr"], line)}
+                    params = _scan_params(params, line)
                 outputs = tuple(_variable(name) for name in each.outvars)
                 self.equations.append(
                     Equation(primitive, inputs, outputs, params, line, bool(each.effects))
                 )
             scope.update(zip(each.outvars, outputs, strict=True))
         return tuple(read(atom) for atom in jaxpr.outvars)
+
+
+def _expanded(equation: core.JaxprEqn) -> core.ClosedJaxpr:
+    """The body of a high-level primitive, which JAX itself writes out only when it compiles."""
+    expand = partial(equation.primitive.to_lojax, **equation.params)
+    return jax.make_jaxpr(expand)(*(atom.aval for atom in equation.invars))
+
+
+def _scan_params(params: Mapping[str, Any], line: str) -> Mapping[str, Any]:
+    """With the flattened body, and how many of the inputs are constants and carries."""
+    counts = {}
+    if "ft_in" in params:  # JAX 0.12 gives a tree of the inputs, where 0.10 counts them.
+        constants, carries, _ = params["ft_in"].unpack()
+        counts = {"num_consts": len(constants), "num_carry": len(carries)}
+    return {**params, **counts, "body": flatten(params["jaxpr"], line)}
 
 
 def _pruned(graph: Graph) -> Graph:

@@ -31,6 +31,14 @@ def float_to_unsigned(x: Expression) -> Expression:
     return select(op("fle", 2.0**31, x), high, op("max", op("ftoi", x), 0))
 
 
+def high_product(a: Expression, b: Expression) -> Expression:
+    """The upper word of the product of two uint32s."""
+    (a1, a0), (b1, b0) = ((op("shr", x, 16), op("and", x, 0xFFFF)) for x in (a, b))
+    first = op("add", op("mul", a0, b1), op("shr", op("mul", a0, b0), 16))
+    second = op("add", op("mul", a1, b0), op("and", first, 0xFFFF))
+    return op("add", op("add", op("mul", a1, b1), op("shr", first, 16)), op("shr", second, 16))
+
+
 def _long_division(a: Expression, b: Expression) -> tuple[Expression, Expression]:
     """The quotient and remainder of uint32s. If ``b`` is 0, only the remainder is right.
 

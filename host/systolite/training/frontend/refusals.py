@@ -15,8 +15,10 @@ _WAYS_OUT = {
 """By the start of the primitive's name."""
 
 
-def unsupported(equation: Equation, form: str = "") -> SystoliteError:
+def unsupported(equation: Equation, form: str = "", way_out: str = "") -> SystoliteError:
     ways = (way for start, way in _WAYS_OUT.items() if equation.primitive.startswith(start))
-    way_out = next(ways, "Write it with other operations, or compute it outside the function.")
+    way_out = way_out or next(
+        ways, "Write it with other operations, or compute it outside the function."
+    )
     what = f"`{equation.primitive}` {form}".strip()
     return SystoliteError(f"{equation.line}: the training core cannot run {what}.\n{way_out}")

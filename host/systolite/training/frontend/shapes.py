@@ -113,5 +113,6 @@ RULES: dict[str, Rule] = {
     "tile": _tile,
     "pad": _pad,
     "iota": _iota,
+    "empty": lambda b, equation: Value(equation.shape, equation.dtype, Constant(0)),
     **dict.fromkeys(("device_put", "optimization_barrier"), lambda b, equation, *values: values),
 }
