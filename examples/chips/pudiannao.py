@@ -36,9 +36,8 @@ def digits(size: int) -> Digits:
 
 
 def fine_dot(exact: Array, other: Array) -> Array:
-    """Keeps 16 bits of ``other``: a second dot takes what bf16 rounded away."""
-    high = other.astype(jnp.bfloat16).astype(jnp.float32)
-    return exact @ high + exact @ (other - high)
+    """Keeps 16 bits of ``other``: a second pass takes what bf16 rounded away."""
+    return jnp.dot(exact, other, precision=("default", "high"))
 
 
 def nearest_neighbours(data: Digits, jit: Callable) -> np.ndarray:

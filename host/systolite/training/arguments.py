@@ -66,9 +66,12 @@ class Arguments:
 
     @property
     def key(self) -> Hashable:
-        """Calls that have the same one run the same program. 1, 1.0 and True all differ."""
+        """Calls that have the same one run the same program. 1, 1.0 and True all differ.
+
+        JAX's settings are part of it, as those such as ``default_matmul_precision`` change a trace.
+        """
         fixed = frozenset((at, value, type(value)) for at, value in self._fixed.items())
-        return self._tree, self.types, fixed
+        return self._tree, self.types, fixed, repr(jax.config.values)
 
     def trace(self, function: Callable[..., Any], axis: Hashable) -> tuple[ClosedJaxpr, Any]:
         """The function's jaxpr, and a pytree of its results' shapes and types."""
@@ -89,8 +92,19 @@ class Arguments:
         if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in self._leaves):
             raise SystoliteError("an argument is a ShapeDtypeStruct, but a call needs its values.")
         pairs = zip(self._leaves, self.types, strict=True)
-        arrays = [np.asarray(leaf).astype(each.dtype, copy=False) for leaf, each in pairs]
+        arrays = [_narrowed(np.asarray(leaf), each.dtype) for leaf, each in pairs]
         return arrays if self._pod else [array[None] for array in arrays]
+
+
+def _narrowed(array: NDArray, dtype: np.dtype) -> NDArray:
+    """JAX takes 64-bit types as 32-bit. Floats may round, but integers must not wrap."""
+    narrow = array.astype(dtype, copy=False)
+    if array.dtype.kind in "iu" and array.dtype != dtype and (lost := array[narrow != array]).size:
+        raise SystoliteError(
+            f"an argument holds {lost[0]}, which does not fit {dtype}, the core's widest of its "
+            "kind.\nConvert it to float32, or subtract an offset."
+        )
+    return narrow
 
 
 def _hashable(place: int | str, value: Any) -> Hashable:

@@ -5,22 +5,23 @@ from collections.abc import Sequence
 from ..kernels import View
 from .alu import ZERO
 from .builder import Builder, Rule
-from .dtypes import FLOAT32, kind
+from .dtypes import FLOAT32
 from .elementwise import convert, function_of
 from .graph import Equation
+from .precision import Passes, passes_of
 from .reductions import reduced
 from .shapes import padded
 from .values import Value, inverse, others
 
 
-def _operand(b: Builder, equation: Equation, x: Value) -> Value:
-    return b.stored(convert(b, x, FLOAT32 if kind(equation.dtype) == "f" else equation.dtype))
-
-
-def _summed(b: Builder, left: Value, right: Value, order: Sequence[int]) -> Value:
-    """Over all but the first ``len(order)`` axes."""
+def _summed(
+    b: Builder, passes: Passes, lefts: list[Value], rights: list[Value], order: Sequence[int]
+) -> Value:
+    """Over all but the first ``len(order)`` axes. Each operand is a list of its parts."""
+    left, right = lefts[0], rights[0]
     if left.dtype == FLOAT32:
-        return b.contract(left, right, order)
+        pairs = passes.pairs(lefts, rights)
+        return passes.total(b, [b.contract(*pair, order) for pair in pairs])
     products = b.combine(function_of("mul", left.dtype), left, right)
     return reduced(b, "add", left.holding(products), range(len(order), left.rank))
 
@@ -35,13 +36,16 @@ def _dot_general(b: Builder, equation: Equation, left: Value, right: Value) -> V
     shape = [*equation.shape, *([left.shape[axis] for axis in left_sum] or [1])]
     rank = len(equation.shape)
 
-    def spread(x: Value, *runs: tuple[Sequence[int], int]) -> Value:
+    def spread(parts: list[Value], *runs: tuple[Sequence[int], int]) -> list[Value]:
         places = {axis: first + n for axes, first in runs for n, axis in enumerate(axes)}
-        return _operand(b, equation, x).broadcast(shape, [places[axis] for axis in range(x.rank)])
+        return [b.stored(x).broadcast(shape, [places[n] for n in range(x.rank)]) for x in parts]
 
-    left = spread(left, (left_batch, 0), (left_free, len(left_batch)), (left_sum, rank))
-    right = spread(right, (right_batch, 0), (right_free, rank - len(right_free)), (right_sum, rank))
-    result = _summed(b, left, right, equation.params.get("order", range(rank)))
+    passes = passes_of(equation)
+    lefts, rights = passes.split(b, left, right)
+    lefts = spread(lefts, (left_batch, 0), (left_free, len(left_batch)), (left_sum, rank))
+    first_right = rank - len(right_free)
+    rights = spread(rights, (right_batch, 0), (right_free, first_right), (right_sum, rank))
+    result = _summed(b, passes, lefts, rights, equation.params.get("order", range(rank)))
     return convert(b, result, equation.dtype)
 
 
@@ -52,11 +56,13 @@ def _conv_general_dilated(b: Builder, equation: Equation, image: Value, filters:
     image_axes, filter_axes, result_axes = (
         [first, *space, second] for first, second, *space in params["dimension_numbers"]
     )
-    image = _padded_image(b, equation, image.transposed(image_axes))
-    filters = _operand(b, equation, filters).transposed(filter_axes)
+    passes = passes_of(equation)
+    images, banks = passes.split(b, image, filters)
+    images = [_padded_image(b, equation, each.transposed(image_axes)) for each in images]
+    banks = [b.stored(each).transposed(filter_axes) for each in banks]
     result_shape = tuple(equation.shape[axis] for axis in result_axes)
     batch, *space, features = result_shape
-    _, *window, depth = filters.shape
+    _, *window, depth = banks[0].shape
     feature_groups, batch_groups = params["feature_group_count"], params["batch_group_count"]
     groups = feature_groups * batch_groups  # At most one of them is above 1.
 
@@ -72,14 +78,14 @@ def _conv_general_dilated(b: Builder, equation: Equation, image: Value, filters:
         {group: features // groups, feature: 1},
         *({axis: 1} for axis in range(first_tap, last + 1)),
     ]
-    windows, filters = image.mapped(shape, image_steps), filters.mapped(shape, filter_steps)
-    result = b.reshape(_summed(b, windows, filters, range(first_tap)), result_shape)
+    windows = [each.mapped(shape, image_steps) for each in images]
+    banks = [each.mapped(shape, filter_steps) for each in banks]
+    result = b.reshape(_summed(b, passes, windows, banks, range(first_tap)), result_shape)
     return convert(b, result, equation.dtype).transposed(inverse(result_axes))
 
 
 def _padded_image(b: Builder, equation: Equation, image: Value) -> Value:
     """In a temporary that is laid out as batch, space and feature."""
-    image = convert(b, image, FLOAT32 if kind(equation.dtype) == "f" else equation.dtype)
     edges = zip(equation.params["padding"], equation.params["lhs_dilation"], strict=True)
     padding = [(0, 0, 0), *((low, high, step - 1) for (low, high), step in edges), (0, 0, 0)]
     image = padded(b, image, Value((), image.dtype, ZERO), padding)
