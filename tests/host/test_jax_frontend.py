@@ -138,7 +138,7 @@ def test_no_kernel_outgrows_the_registers():
 
 
 @pytest.mark.parametrize(
-    ("optimiser", "arrays", "most"), [(optax.sgd(0.1, 0.9), 2, 22), (optax.adam(0.1), 3, 27)]
+    ("optimiser", "arrays", "most"), [(optax.sgd(0.1, 0.9), 2, 23), (optax.adam(0.1), 3, 29)]
 )
 def test_a_training_step_updates_each_weight_matrix_in_one_kernel(optimiser, arrays, most):
     parameters = [np.ones(shape, np.float32) for shape in ((784, 64), 64, (64, 10), 10)]

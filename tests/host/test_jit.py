@@ -15,7 +15,9 @@ import systolite
 import train_on_core as example
 from support.configs import CRAMPED, NARROW
 from support.jax_cases import CASES, Case, assert_close_to_jax, random_case
+from systolite.training.device import device_for
 from systolite_hdl.training.assembly import assemble
+from systolite_hdl.training.registers import COUNTERS
 from systolite_sim.training.wave_view import TRAINING_VIEW
 from systolite_sim.wave_view import read_header
 
@@ -86,6 +88,14 @@ def test_arrays_larger_than_the_vector_memory():
     check(Case(spilling, (normal((91, 150), np.float32), normal((150, 91), np.float32))), CRAMPED)
 
 
+def test_a_last_tile_that_needs_more_padding_than_the_others_still_fits():
+    def rolled(x, i):
+        return jnp.roll(x.at[i].add(x[:1] * 2), 3, 1)
+
+    x = np.arange(33 * 33, dtype=np.int32).reshape(33, 33)
+    check(Case(rolled, (x, np.int32([1, 2, 3]))), CRAMPED)
+
+
 def test_two_training_steps_equal_the_model_and_keep_the_array_busy():
     random = np.random.default_rng(0)
     data = random.random((128, 784), np.float32), random.integers(0, 10, 128, np.int32)
@@ -110,6 +120,14 @@ def test_the_example_learns(tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert "Test accuracy: 100.00% on the core, and 100.00% in JAX." in printed
     assert "|########\n" not in printed.split("Loss\n")[1].splitlines(keepends=True)[0]
+
+
+def test_counts_are_those_of_the_registers():
+    jitted = systolite.jit(lambda x: x @ x + 1)
+    jitted(np.eye(3))
+    machine = device_for("rtl", systolite.TrainingConfig(), print).machine
+    for name, register in COUNTERS.items():
+        assert jitted.last_run.counters[name] == machine.read_register(register) > 0
 
 
 def test_loops_stay_loops():
@@ -187,6 +205,7 @@ def test_results_last_while_they_are_held_and_free_their_memory_after():
         (lambda: on_model(jnp.sort)(np.ones(3)), r"test_jit\.py.*`sort`"),
         (lambda: on_model(lambda s: s)({"k": jax.random.key(0)}), r"argument s\['k'\] has type"),
         (lambda: on_model(jnp.exp)(2**40), "does not fit an int32"),
+        (lambda: on_model(jnp.abs)(np.array([1, 2**31])), "holds 2147483648.*fit int32"),
         (lambda: on_model(jnp.exp)(jax.ShapeDtypeStruct((), "float32")), "needs its values"),
         (lambda: on_model(lambda x: x, static_argnums=1), r"positional arguments are \(x\)"),
         (lambda: on_model(lambda x: x, static_argnums="x"), "one or more integers"),

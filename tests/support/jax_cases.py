@@ -127,9 +127,12 @@ def powers_and_quotients_of_special_values(x, y):
     return x**y, x / y, lax.rem(x, y)
 
 
-@case(np.array([*np.linspace(-30, 30, 77), 1e-20, 9999.5, INF, NAN], np.float32))
+@case(
+    np.array([*np.linspace(-30, 30, 77), 1e-20, 9999.5, 1e8, -3e38, INF, NAN], "f"),
+    check="relative",
+)
 def sines(x):
-    return jnp.sin(x), jnp.cos(x)
+    return jnp.sin(x), jnp.cos(x), jnp.tan(x)
 
 
 @case(*np.meshgrid(*[np.arange(1, 4000, 197, dtype=np.float32)] * 2), check="exact")
@@ -187,7 +190,8 @@ def logic(p, q, which):
 def conversions(x, n):
     types = bool, "int8", "uint8", "int16", "uint16", "int32", "uint32", jnp.bfloat16, "float16"
     bits = lax.bitcast_convert_type(x, "int32"), lax.bitcast_convert_type(n, "uint32")
-    return [(x.astype(each), n.astype(each)) for each in types], bits
+    reduced = lax.reduce_precision(x, 5, 10), lax.reduce_precision(x, 8, 7)
+    return [(x.astype(each), n.astype(each)) for each in types], bits, reduced
 
 
 @case((3, 11), (3, 11), check="exact")
@@ -203,6 +207,13 @@ def narrow_floats_round_after_each_operation(x, y):
 def activations(x):
     names = "relu", "gelu", "silu", "softplus", "softmax", "log_softmax", "logsumexp", "standardize"
     return [_with_gradient(getattr(jax.nn, name), x) for name in names]
+
+
+@case((3, 11), (4,))
+def functions_that_each_jax_writes_in_its_own_way(x, coefficients):
+    smooth = jnp.sinc, jnp.tanh, partial(jnp.polyval, coefficients), lambda x: jnp.log2(1 + x * x)
+    rest = jnp.frexp(x), jnp.hanning(7), jnp.empty_like(x).at[:].set(x), jax.named_call(jnp.sin)(x)
+    return [f(x) for f in smooth], [_with_gradient(f, x) for f in smooth[1:]], rest
 
 
 @case(*[(2, 9)] * 12)
@@ -276,6 +287,11 @@ def dots(a, b, c, d):
     return a @ b, (b.T @ a.T).T, jnp.exp(a)[::-1] @ jnp.ones((11, 2)), general, vectors, narrow
 
 
+@case((5, 11), (11, 3))
+def precise_dots(a, b):
+    return _with_gradient(partial(jnp.dot, precision="highest"), a / 3, b / 7)
+
+
 @case(_ints(*WORDS).reshape(4, 4))
 def integer_dots(n):
     small = n.astype(np.int8)
@@ -343,7 +359,7 @@ def scatters(x, n, new):
     slabs = new[:, :2, None] * new[:, None, 1:]
     windows = [lax.scatter_add(x, n[:, None], slabs, numbers, mode=m) for m in ("clip", "drop")]
     batched = jax.grad(lambda x: jnp.take_along_axis(x, n[:5, None], 1, mode="clip").sum())(x)
-    rest = x.at[n].max(new), x.at[n].mul(new), x.at[n[:2]].set(new[:2]), x.at[1:3, 0].set(7.0)
+    rest = x.at[n].max(new), x.at[n].mul(new), x.at[n].set(new), x.at[1:3, 0].set(7.0)
     return modes, windows, batched, rest, jnp.zeros(5, np.int32).at[n].add(1)
 
 

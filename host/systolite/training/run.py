@@ -7,6 +7,7 @@ import numpy as np
 
 from systolite_hdl.operands import Unit
 from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.training.registers import COUNTERS
 from systolite_sim.machine import Timing
 
 from .backend import Executable, KernelInfo
@@ -34,7 +35,7 @@ class Run:
 
     @property
     def macs(self) -> int:
-        """Those of the dots and convolutions, without padding."""
+        """Those of the dots and convolutions, in all of their passes, without padding."""
         return sum(kernel.macs for kernel in self.kernels)
 
     @property
@@ -45,16 +46,19 @@ class Run:
 
 def describe(executable: Executable, timing: Timing, backend: str, bytes_sent: int) -> Run:
     movers = {"program": Unit.SEQUENCER, "read": Unit.LOAD, "written": Unit.STORE}
-    beats = {}
+    beats, issued = {}, {}
     if timing.trace is not None:
         moving = timing.trace["moving"]
         beats = {name: np.count_nonzero(moving >> unit.value & 1) for name, unit in movers.items()}
+        # The registers that count these wrap at 2**24, which a long run passes.
+        for name, register in COUNTERS.items():
+            issued[name] = len(timing.retired[Unit[register.removeprefix("completed_").upper()]])
     return Run(
         backend=backend,
         config=executable.config,
         cycles=timing.cycles,
         kernels=_kernel_runs(executable, timing),
-        counters=timing.counters,
+        counters=timing.counters | issued,
         bytes_sent=bytes_sent,
         memory_bytes={name: int(n) * executable.config.bus_bytes for name, n in beats.items()},
     )

@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from ..kernels import Constant, Expression, Shape
+from ..kernels import Constant, Expression, Shape, dense_strides
 from ..words import to_words
 from . import integers
-from .alu import ONES, SIGN, ZERO, as_int, op, select
+from .alu import ONES, ZERO, as_int, op, select
 from .builder import Builder, Rule
 from .dtypes import BOOL, INT32, UINT32
 from .elementwise import function_of
@@ -137,9 +137,13 @@ def _scattered(
 
     axes = list(joined.values())
     if join == "set":
-        # Of several updates to one element, JAX lets any win. Here it is the largest word.
-        new = b.reduce("max", masked(SIGN), axes)
-        return x.holding(b.combine(select, b.reduce("or", hit, axes), new, x))
+        # Of several updates to one element, the last wins, as in JAX on a CPU.
+        turn = position(space, dict(zip(axes, dense_strides(space[x.rank :]), strict=True)))
+        turns = Value(space, INT32, b.combine(lambda ok: select(ok, turn, -1), hit))
+        last = b.reduce("max", turns, axes)
+        hit = hit.holding(b.combine(lambda each: op("eq", each, turn), last.broadcast(space)))
+        new = b.reduce("or", masked(ZERO), axes)
+        return x.holding(b.combine(lambda at, *both: select(op("lt", -1, at), *both), last, new, x))
     among = "add" if join == "sub" else join
     total = reduced(b, among, masked(identity(among, x.dtype).expression), axes)
     return x.holding(b.combine(function_of(join, x.dtype), x, total))
