@@ -11,11 +11,12 @@ EXAMPLE := examples/fashion/model.tflite --input examples/fashion/input.npy
 
 # Icarus cannot run from a path with a space in it.
 TOOLS ?= $(if $(word 2,$(CURDIR)),$(HOME)/.cache/systolite/tools,$(CURDIR)/.tools)
+QUICK := $(TOOLS)/newest-quick
 export PATH := $(TOOLS)/bin:$(PATH)
 
 .PHONY: demo test test-arithmetic lint sim waves bench bench-tiny bench-sim bench-scale bench-build bench-fpga \
 	bench-zoo bench-pytorch bench-keras bench-tutorial bench-area bench-scalesim bench-formats \
-	bench-train bench-pod synth-train test-slow \
+	bench-train bench-pod synth-train test-slow test-newest test-newest-quick \
 	soak planted-faults coverage synth formal docs simulator clean
 
 ## demo: run the example classifier on the RTL
@@ -33,6 +34,19 @@ test-arithmetic: .venv/with-test
 ## test-slow: the other tests that take too long for every change
 test-slow: simulator .venv/with-fpga .venv/with-formal
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m slow --ignore tests/sim/test_dot_product.py
+
+## test-newest: the tests, on the newest Python and libraries that resolve; ARGS= goes to pytest
+test-newest: simulator
+	$(BIN)/python tools/newest_environment.py "$(TOOLS)/newest" ".[test,fpga,formal]"
+	"$(TOOLS)/newest/venv/bin/python" -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+## test-newest-quick: JAX functions and the example, on the newest Python that JAX runs on
+test-newest-quick: .venv/with-test
+	$(BIN)/python tools/newest_environment.py "$(QUICK)" ".[jax]" pytest pytest-xdist
+	"$(QUICK)/venv/bin/systolite" run $(EXAMPLE) --backend model
+	"$(QUICK)/venv/bin/python" -m pytest -n 2 tests/host/test_jax_*.py \
+		tests/host/test_jit.py::test_pytrees_keywords_static_arguments_and_nesting \
+		tests/host/test_jit.py::test_refusals tests/host/test_pmap.py::test_collectives_on_the_model
 
 ## soak: 10,000 random networks on the model, and thousands of runs on the RTL; SEED= repeats one
 soak: simulator

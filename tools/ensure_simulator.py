@@ -4,32 +4,21 @@ The testbenches need one of the two. Verilator builds and runs whole cores sever
 than CXXRTL, so the tests go on without it, only more slowly.
 """
 
-import asyncio
-import os
 import shlex
 import sys
 from pathlib import Path
 
-import rattler
-
+import conda_forge
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.tools import installed_version
 from systolite_sim.rtl.build import OLDEST_VERILATOR
 from systolite_sim.testbenches.runner import find_simulator
 
 
-async def install(package: str, prefix: Path) -> None:
-    print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)
-    packages = await rattler.solve(
-        ["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect()
-    )
-    await rattler.install(packages, prefix, show_progress=False)
-
-
 def install_verilator(prefix: Path) -> None:
     """It brings a Python and compilers of its own, so only scripts go on PATH."""
     own = prefix / "verilator" / "bin"
-    asyncio.run(install("verilator>=5.036", own.parent))
+    conda_forge.install("verilator>=5.036", own.parent)
     (prefix / "bin").mkdir(exist_ok=True)
     folder = shlex.quote(str(own))
     for name in ("verilator_coverage", "verilator"):
@@ -44,7 +33,7 @@ def main() -> None:
         find_simulator()
     except SystoliteError as missing:
         try:
-            asyncio.run(install("iverilog>=12", prefix))
+            conda_forge.install("iverilog>=12", prefix)
         except Exception as error:
             sys.exit(f"error: that failed ({error}), and {missing}")
     if installed_version("verilator") < OLDEST_VERILATOR:
@@ -56,5 +45,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
-    # Rattler's threads may still call into Python, which crashes if it is shutting down.
-    os._exit(0)
+    conda_forge.leave()
