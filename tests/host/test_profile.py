@@ -215,7 +215,7 @@ def test_a_bad_energy_table(command, table, message):
 
 
 def test_outputs_are_checked_before_the_run(command):
-    assert "cannot write" in command("run", "absent", "--report", "no/r.html", status=2).err
+    assert "cannot write" in command("run", MODEL, "--report", "no/r.html", status=2).err
     assert "two outputs" in command("run", MODEL, "--report", "r", "--trace", "r", status=2).err
     assert "one of the inputs" in command("run", MODEL, "--trace", MODEL, status=2).err
     assert not list(Path().iterdir())
