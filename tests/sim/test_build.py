@@ -10,7 +10,7 @@ from support.configs import SQUARE, TINY
 from support.random_programs import random_program
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.tools import installed_version
-from systolite_sim.rtl import build
+from systolite_sim.rtl import build, compilers
 from systolite_sim.rtl.machine import RtlMachine
 
 
@@ -75,3 +75,41 @@ def test_both_simulators_agree_to_the_cycle():
             machine.start(start, end)
         assert pair[0].wait() == pair[1].wait()
         np.testing.assert_array_equal(pair[0].memory, pair[1].memory)
+
+
+@pytest.mark.parametrize("damaged", [b"", b"who", b"wh\0le"])
+def test_a_damaged_simulator_is_built_again(tmp_path, monkeypatch, damaged):
+    def make(design, folder, flavour, announce):
+        builds.append((folder / compilers.LIBRARY).write_bytes(b"whole"))
+
+    def library():
+        return build.library(
+            build.core_design(TINY), simulator="cxxrtl", waves=False, announce=print
+        )
+
+    builds = []
+    monkeypatch.setenv("SYSTOLITE_CACHE", str(tmp_path))
+    monkeypatch.setattr(build, "_build", make)
+    library().write_bytes(damaged)
+    assert library().read_bytes() == library().read_bytes() == b"whole"
+    assert len(builds) == 2
+
+
+def test_a_damaged_part_of_verilator_s_runtime_is_compiled_again(tmp_path, monkeypatch):
+    def tool(name, command, folder):
+        if name == "make" and not (folder / "verilated.o").exists():
+            compiled.append((folder / "verilated.o").write_bytes(b"whole"))
+        return ""
+
+    def verilate(name):
+        (folder := tmp_path / name).mkdir()
+        compilers.verilate(folder, ["c++"], tmp_path, coverage=False)
+        return (folder / "verilated.o").read_bytes()
+
+    compiled = []
+    monkeypatch.setattr(compilers, "run_tool", tool)
+    verilate("first")
+    [kept] = tmp_path.glob("verilator-runtime-*/*.o")
+    kept.write_bytes(b"who")
+    assert verilate("second") == verilate("third") == b"whole"
+    assert len(compiled) == 2

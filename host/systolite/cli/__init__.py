@@ -7,6 +7,7 @@ import warnings
 import typer
 
 from systolite_hdl.errors import SystoliteError
+from systolite_hdl.tools import ending_cleanly
 
 from . import hardware, learning, models, running
 
@@ -31,7 +32,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="systolite")
+        with ending_cleanly():
+            app(prog_name="systolite")
     except (SystoliteError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -4,12 +4,13 @@ import hashlib
 import os
 import shlex
 import shutil
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
+from filelock import FileLock
+
+from systolite_hdl import checksums
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.tools import run_tool, yowasp
 from systolite_hdl.verilog import TOP
@@ -68,14 +69,13 @@ def verilate(folder: Path, compiler: list[str], cache: Path, *, coverage: bool) 
     versions = [run_tool(tool[0], [*tool, "--version"], folder=folder) for tool in tools]
     key = hashlib.sha256(repr((versions, compiler, options)).encode()).hexdigest()[:16]
     runtime = cache / f"verilator-runtime-{key}"
-    for kept in runtime.glob("*.o"):
+    for kept in filter(checksums.is_intact, runtime.glob("*.o")):
         shutil.copy(kept, folder)  # The copy is the newest file, so make leaves it alone.
     cxx = shlex.join(compiler)
     make = ["make", "-f", f"V{TOP}.mk", f"-j{_JOBS}", "OPT_FAST=-O1"]
     run_tool("make", [*make, f"CXX={cxx}", f"LINK={cxx}", "AR=ar"], folder=folder)
-    with tempfile.TemporaryDirectory(dir=cache) as partial:
-        (whole := Path(partial) / "runtime").mkdir()
+    runtime.mkdir(exist_ok=True)
+    with FileLock(runtime / "lock"):
         for made in folder.glob("verilated*.o"):
-            shutil.copy(made, whole)
-        with suppress(OSError):  # It is there already.
-            whole.rename(runtime)
+            if not checksums.is_intact(runtime / made.name):
+                checksums.store(made, runtime / made.name)
