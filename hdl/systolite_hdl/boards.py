@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .board.protocol import BAUD
 from .config import Config
 from .errors import SystoliteError
 
@@ -28,6 +29,7 @@ class Board:
     config: Config
     memory_bytes: int
     """On chip, for a program with its weights and tensors."""
+    baud: int = BAUD
     seed: int = 1
     """For placement."""
     lut_ram_bits: int = 0

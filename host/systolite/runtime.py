@@ -65,11 +65,9 @@ class Runner:
         for _ in range(MOST_RESTARTS):
             try:
                 return self._run(sample)
-            except Restarted:
+            except Restarted as cause:
                 if self.program.state_bytes and self._steps_taken:
-                    raise SystoliteError(
-                        "the board was reset, and lost the model's state."
-                    ) from None
+                    raise SystoliteError(f"{cause} The model's state is lost.") from None
                 self.machine.write(self.program.image_address, self.program.image)
         return self._run(sample)
 

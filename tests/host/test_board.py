@@ -1,20 +1,25 @@
 """The pyserial driver, through a pseudo-terminal, against a board's top at its UART pins."""
 
+import contextlib
 import dataclasses
 import os
 import pty
 import random
+import termios
+import time
 
 import numpy as np
 import pytest
+import serial
 
 import systolite
 from support.example import INPUT, MODEL
 from support.shared import shared
 from systolite.board import link
 from systolite.board.machine import Attached, BoardMachine
+from systolite_hdl.board.protocol import header
 from systolite_hdl.boards import BOARDS
-from systolite_sim.machine import CoreFault
+from systolite_sim.machine import CoreFault, Restarted
 from systolite_sim.rtl.board import SimulatedBoard
 
 # At 4 MHz a bit takes 4 cycles, so little time goes on simulating the line.
@@ -168,3 +173,124 @@ def test_a_port_with_no_board(monkeypatch):
     _, silent = pty.openpty()
     with pytest.raises(systolite.SystoliteError, match=r"gives no reply.*--program"):
         systolite.run(MODEL, backend="board", port=os.ttyname(silent))
+
+
+COUNTER = """
+    read_host_memory memory=200 buffer=0 length=8
+    sync unit=store on=load count=1
+    write_host_memory memory=201 buffer=0 length=8
+    halt
+"""
+"""Each run moves the bytes at 200 up by one."""
+START = link.frame(header(4, 9, tag=0, registers=1, write=1))[2:7]
+"""A start's header after its tag, as it is on the line."""
+
+
+def runs_counted(board, starts):
+    with contextlib.closing(link.Link(board.port)) as connection:
+        machine = BoardMachine(Attached(connection), 256, lambda _: None)
+        machine.write(200, bytes([1, *[0] * 8]))
+        machine.write(0, code := systolite.assemble(COUNTER, BOARD.config))
+        for _ in range(starts):
+            machine.start(0, len(code))
+            machine.wait()
+        return sum(machine.read(201, 8))
+
+
+class Mishap:
+    """Befalls every second packet that is a start, or the reply to one."""
+
+    def __init__(self, change):
+        self.change, self.starts, self.pending = change, 0, b""
+
+    def __call__(self, data):
+        whole, end, self.pending = (self.pending + data).rpartition(b"\xc0")
+        packets = [each + end for each in whole.split(end)] if end else []
+        return b"".join(map(self.carry, packets))
+
+    def carry(self, packet):
+        self.starts += (is_start := START in packet)
+        return self.change(packet) if is_start and self.starts % 2 else packet
+
+
+def late(packet):
+    time.sleep(2.5 * link.FIRST_WAIT_SECONDS)
+    return packet
+
+
+MISHAPS = {
+    "lost": lambda packet: b"",
+    "damaged": lambda packet: b"?" + packet,
+    "late": late,
+    "doubled": lambda packet: 2 * packet,
+}
+
+
+@pytest.mark.parametrize("mishap", ["lost", "damaged", "late"])
+def test_a_run_happens_once_whatever_befalls_the_reply_to_its_start(board, mishap):
+    board.from_board = Mishap(MISHAPS[mishap])
+    assert runs_counted(board, 3) == 3
+    assert board.from_board.starts == 3
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_a_run_happens_once_whatever_befalls_its_start(board, mishap):
+    board.to_board = Mishap(MISHAPS[mishap])
+    assert runs_counted(board, 3) == 3
+    assert board.to_board.starts >= 3
+
+
+def test_a_start_that_lost_its_end_acts_when_the_next_request_comes(board):
+    board.to_board = Mishap(lambda packet: packet[:-1])
+    assert runs_counted(board, 3) == board.to_board.starts == 3
+
+
+def repeat_after_a_pause(monkeypatch, wanted):
+    """Each wanted request reaches the board again, once the board has answered it."""
+    write = serial.Serial.write
+
+    def write_twice(port, data):
+        if wanted(data):
+            answered, deadline = port.in_waiting + 8, time.monotonic() + 1
+            write(port, data)
+            while port.in_waiting < answered and time.monotonic() < deadline:
+                time.sleep(0.001)
+            time.sleep(0.02)
+        return write(port, data)
+
+    monkeypatch.setattr(serial.Serial, "write", write_twice)
+
+
+def test_every_other_request_may_act_twice(board, monkeypatch):
+    repeat_after_a_pause(monkeypatch, lambda data: START not in data)
+    assert runs_counted(board, 2) == 2
+
+
+def test_a_start_that_the_line_itself_repeats_is_found_out(board, monkeypatch):
+    repeat_after_a_pause(monkeypatch, lambda data: START in data)
+    with pytest.raises(Restarted, match="delivered a start twice"):
+        runs_counted(board, 1)
+
+
+def test_the_port_is_never_reconfigured_once_the_board_is_found(board, monkeypatch):
+    with contextlib.closing(link.Link(board.port)) as connection:
+        monkeypatch.setattr(serial.Serial, "_reconfigure_port", lambda *_: pytest.fail("it was"))
+        board.from_board = Noise(every=40)
+        connection.write(0, data := bytes(range(200)))
+        assert b"".join(connection.read(at, 10) for at in range(0, 200, 10)) == data
+    assert board.from_board.hits
+
+
+@pytest.mark.skipif(not hasattr(termios, "B1000000"), reason="only Linux's terminals have the rate")
+def test_the_driver_finds_a_lower_baud_rate_past_one_that_the_adapter_refuses(board, monkeypatch):
+    def refuse_the_fastest(port, when, settings):
+        if settings[5] == termios.B1000000:
+            raise termios.error(22, "Invalid argument")
+        set_attributes(port, when, settings)
+
+    def in_tune(data):
+        return data if termios.tcgetattr(board._theirs)[5] == termios.B230400 else b""
+
+    set_attributes, board.to_board = termios.tcsetattr, in_tune
+    monkeypatch.setattr(termios, "tcsetattr", refuse_the_fastest)
+    assert runs_counted(board, 1) == 1

@@ -6,7 +6,8 @@ The host sends one request and waits for its reply::
     reply:    tag  page (2)  first  last  [data read]      CRC (2)  END
 
 A request covers the bytes ``first`` to ``last`` of one 256-byte page. A damaged one has no effect
-and gets no reply. Framing is SLIP's, so a receiver is back in step at the next END.
+and gets no reply. Framing is SLIP's, so a receiver is back in step at the next END. The board
+acts on every sound request that it hears, in order, and keeps no record of them.
 """
 
 from typing import Any
@@ -15,6 +16,8 @@ from amaranth.lib import data
 from amaranth.lib.crc.catalog import CRC16_IBM_3740
 
 BAUD = 1_000_000
+BAUDS = (BAUD, 460_800, 230_400, 115_200)
+"""The rates that a bitstream can be built for. The driver tries each."""
 PAGE_BYTES = 256
 HEADER = data.StructLayout(
     {"tag": 8, "page": 14, "registers": 1, "write": 1, "first": 8, "last": 8}

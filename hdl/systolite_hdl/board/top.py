@@ -31,15 +31,17 @@ class BoardTop(wiring.Component):
         *,
         memory_bytes: int,
         clock_hz: int,
+        baud: int = BAUD,
         multiplier: type[Multiplier] = Multiplier,
     ) -> None:
         self._config, self._multiplier = config, multiplier
+        self._divisor = round(clock_hz / baud)
         self._facts = FACTS.const({"memory_bytes": memory_bytes, "clock_hz": clock_hz})
         super().__init__({"rx": In(1, init=1), "tx": Out(1, init=1), "busy": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.bridge = bridge = Bridge(divisor=round(self._facts.clock_hz / BAUD))
+        m.submodules.bridge = bridge = Bridge(divisor=self._divisor)
         m.submodules.core = core = core_for(self._config, multiplier=self._multiplier)
         m.submodules.memory = memory = OnChipMemory(core.config, size=self._facts.memory_bytes)
         wiring.connect(m, core.m_axi, memory.axi)

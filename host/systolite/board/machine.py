@@ -19,6 +19,9 @@ MEMORY_LATENCY = 7
 """Of the on-chip memory, for estimates."""
 UPLOAD_BYTES = 4096
 """Between reports of progress."""
+MOST_STARTS = 20
+"""Tries at getting one start to the board."""
+_CONTROL_TO_MARK = OFFSETS["interrupt_enable"] - OFFSETS["control"]
 
 
 def _read_registers(link: Link, first: str, last: str) -> dict[str, int]:
@@ -50,6 +53,10 @@ class BoardMachine(Machine):
     """Raises :class:`Restarted` if the board was reset, which it tells by the ``size`` register.
 
     ``memory`` is the host's copy of what it wrote.
+
+    A start is the one request that must not act twice, as a run changes the model's state. So the
+    same packet also flips a mark, which tells whether a start that got no reply had arrived. The
+    mark is ``interrupt_enable``, which is free, as a board leaves ``irq`` unconnected.
     """
 
     def __init__(self, board: Attached, memory_bytes: int, progress: Callable[[str], None]) -> None:
@@ -78,7 +85,15 @@ class BoardMachine(Machine):
     def start(self, start: int, end: int) -> None:
         self._span = (start, end)
         self._set("program_start", start, end)
-        self._set("control", registers.START)
+        self._mark ^= 1
+        self._link.replies_to_once = 0
+        packet = bytes([registers.START]).ljust(_CONTROL_TO_MARK, b"\0") + bytes([self._mark])
+        for _ in range(MOST_STARTS):
+            if self._link.write_once(OFFSETS["control"], packet):
+                return
+            if self._poll("size")["interrupt_enable"] == self._mark:
+                return
+        raise SystoliteError(f"{self._link.port} loses every start. Check the cable.")
 
     def wait(self) -> Timing:
         expected = self.estimate(*self._span).cycles
@@ -114,7 +129,8 @@ class BoardMachine(Machine):
     def _claim(self) -> None:
         """Ends whatever run an interrupted driver left going."""
         self._stop()
-        self._set("base", 0, 0, len(self.memory))
+        self._mark = self._link.replies_to_once = 0
+        self._set("interrupt_enable", self._mark, 0, 0, 0, len(self.memory))  # Up to `size`.
 
     def _poll(self, last: str) -> dict[str, int]:
         """``status`` is read first, so a finished run's counters are final."""
@@ -123,5 +139,8 @@ class BoardMachine(Machine):
             if Attached(self._link).config != self.config:
                 raise SystoliteError(f"the board on {self._link.port} now has another core.")
             self._claim()
-            raise Restarted(f"the board on {self._link.port} keeps being reset.")
+            raise Restarted(f"the board on {self._link.port} was reset.")
+        if self._link.replies_to_once > 1:
+            self._claim()
+            raise Restarted(f"the line to {self._link.port} delivered a start twice.")
         return values

@@ -13,10 +13,10 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from typing import Self
 
-from systolite_hdl.board.protocol import BAUD
 from systolite_hdl.board.top import BoardTop
 from systolite_hdl.boards import Board, find_board
 from systolite_hdl.errors import SystoliteError
+from systolite_hdl.tools import ending_cleanly
 from systolite_hdl.verilog import TOP, emit
 
 from . import build
@@ -29,10 +29,12 @@ Noise = Callable[[bytes], bytes]
 
 def board_design(board: Board) -> build.Design:
     def verilog() -> str:
-        top = BoardTop(board.config, memory_bytes=board.memory_bytes, clock_hz=board.clock_hz)
+        top = BoardTop(
+            board.config, memory_bytes=board.memory_bytes, clock_hz=board.clock_hz, baud=board.baud
+        )
         return emit(top, name=TOP)
 
-    settings = (board.config, board.memory_bytes, board.clock_hz)
+    settings = (board.config, board.memory_bytes, board.clock_hz, board.baud)
     return build.Design(board.name, settings, verilog, "board_harness.cc")
 
 
@@ -55,7 +57,7 @@ class SimulatedBoard:
             line_send=(None, c_void_p, c_char_p, c_uint64),
             line_receive=(c_int, c_void_p),
         )
-        self._divisor = round(board.clock_hz / BAUD)
+        self._divisor = round(board.clock_hz / board.baud)
         self.to_board: Noise = lambda data: data
         self.from_board: Noise = lambda data: data
         self._resetting = self._stopping = False
@@ -96,7 +98,10 @@ class SimulatedBoard:
 def main() -> None:
     try:
         board = find_board(" ".join(sys.argv[1:]))
-        with SimulatedBoard(board, lambda text: print(text, file=sys.stderr)) as simulated:
+        with (
+            ending_cleanly(),
+            SimulatedBoard(board, lambda text: print(text, file=sys.stderr)) as simulated,
+        ):
             print(f"Run with: --backend board --port {simulated.port}", flush=True)
             threading.Event().wait()
     except SystoliteError as error:
