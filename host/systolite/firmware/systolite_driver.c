@@ -11,10 +11,19 @@ static void set(const struct systolite *core, uint32_t offset, uint32_t value) {
     core->registers[offset / 4] = value;
 }
 
-/* Keeps the compiler from moving accesses to tensors across a run. */
-static void barrier(void) {
-#ifdef __GNUC__
-  __asm__ volatile("" ::: "memory");
+/* Completes every earlier access, to memory or to a register, before any later one. A C11 fence
+ * would not do: on Arm and RISC-V it orders memory among processors, and leaves devices out. */
+static void fence(void) {
+#if defined(SYSTOLITE_FENCE)
+  SYSTOLITE_FENCE();
+#elif !defined(__GNUC__)
+#error "Define SYSTOLITE_FENCE() as this compiler's full barrier for memory and devices."
+#elif defined(__riscv)
+  __asm__ volatile("fence iorw, iorw" ::: "memory");
+#elif defined(__aarch64__) || __ARM_ARCH >= 7 || __ARM_ARCH_PROFILE == 'M'
+  __asm__ volatile("dsb sy" ::: "memory");
+#else
+  __sync_synchronize();
 #endif
 }
 
@@ -26,6 +35,7 @@ static enum systolite_result await_idle(struct systolite *core) {
     }
   }
   set(core, SYSTOLITE_REG_INTERRUPT, 1);
+  fence(); /* The memory is the processor's from here, and no sooner. */
   return SYSTOLITE_OK;
 }
 
@@ -69,18 +79,20 @@ const int8_t *systolite_output(const struct systolite *core, uint32_t number) {
 static enum systolite_result run_core(struct systolite *core, const struct systolite_step *step) {
   const struct systolite_model *model = core->model;
   if (await_idle(core) != SYSTOLITE_OK) return SYSTOLITE_TIMEOUT;
-  barrier();
   if (core->clean) core->clean(core->context, core->memory, model->image_offset);
   set(core, SYSTOLITE_REG_BASE, (uint32_t)core->base);
   set(core, SYSTOLITE_REG_BASE_HIGH, (uint32_t)(core->base >> 32));
   set(core, SYSTOLITE_REG_SIZE, model->image_offset + model->image_bytes);
   set(core, SYSTOLITE_REG_PROGRAM_START, step->start);
   set(core, SYSTOLITE_REG_PROGRAM_END, step->end);
+  fence(); /* The inputs are in memory before the core starts. */
   set(core, SYSTOLITE_REG_CONTROL, SYSTOLITE_CONTROL_START);
+  fence(); /* A read of `status` that overtook the start would show the last run's end. */
   if (await_idle(core) != SYSTOLITE_OK) return SYSTOLITE_TIMEOUT;
   if (core->invalidate) core->invalidate(core->context, core->memory, model->image_offset);
-  barrier();
+  fence();
   core->cycles += get(core, SYSTOLITE_REG_CYCLES);
+  if (!(core->status & SYSTOLITE_STATUS_DONE)) return SYSTOLITE_WAS_RESET;
   return core->status & SYSTOLITE_STATUS_FAULT ? SYSTOLITE_FAULT : SYSTOLITE_OK;
 }
 

@@ -1,4 +1,5 @@
 /* A freestanding driver for the Systolite core. It needs C99, and no heap or C library.
+ * With -nostdlib, link with -lgcc, for the compiler's own arithmetic.
  *
  *     static uint8_t memory[NETWORK_MEMORY_BYTES];
  *     struct systolite core = {.registers = (volatile uint32_t *)0x43C00000};
@@ -28,7 +29,8 @@ enum systolite_result {
   SYSTOLITE_BAD_MEMORY,   /* Too small, or beyond the reach of the core's addresses. */
   SYSTOLITE_NOT_LOADED,
   SYSTOLITE_FAULT,        /* `status` names the fault and the unit. */
-  SYSTOLITE_TIMEOUT       /* `wait` gave up. The core has been told to stop. */
+  SYSTOLITE_TIMEOUT,      /* `wait` gave up. The core has been told to stop. */
+  SYSTOLITE_WAS_RESET     /* The core was reset before its run ended. */
 };
 
 /* An int8 element q stands for scale * (q - zero_point). */
@@ -61,7 +63,7 @@ struct systolite {
   uint32_t (*read)(void *context, uint32_t offset);
   void (*write)(void *context, uint32_t offset, uint32_t value);
 
-  /* Optional. `clean` must get the processor's writes out to memory, barrier included, and
+  /* Optional. `clean` must get the processor's writes out of its cache, and
    * `invalidate` must make it see the core's. Give the model whole cache lines of its own. */
   void (*clean)(void *context, void *start, size_t bytes);
   void (*invalidate)(void *context, void *start, size_t bytes);
