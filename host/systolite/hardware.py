@@ -1,6 +1,7 @@
 """Getting the core out: as Verilog, as a bitstream, and as firmware that drives it."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 from systolite_hdl.board.protocol import HEADER, PAGE_BYTES
@@ -10,11 +11,34 @@ from systolite_hdl.cores import AnyConfig, parse_any
 from systolite_hdl.errors import SystoliteError
 from systolite_synth import bitstream, ip
 from systolite_synth.bitstream import Bitstream
+from systolite_synth.register_files import HEADER_NAME
 
 from .backends import ConfigLike, CoreChoice, Progress, silent
 from .files import write_files
-from .firmware import c_files
+from .firmware import DRIVER, c_files
 from .program import Program
+
+_EXPORTED = re.compile(
+    rb"^((// |description: )?The Systolite "
+    rb"|/\* A model compiled for the Systolite "
+    rb"|static const struct systolite_tensor )",
+    re.MULTILINE,
+)
+"""A line that each file named by the user has near its top."""
+
+
+def _export(folder: Path, texts: dict[str, str]) -> list[Path]:
+    """Replaces an earlier export, but no other file: a name such as ``top`` may well be taken."""
+    for path in (folder / name for name in texts if name not in (HEADER_NAME, *DRIVER)):
+        if path.is_file():
+            with path.open("rb") as file:
+                top = file.read(512)
+            if top and not _EXPORTED.search(top):
+                raise SystoliteError(
+                    f"{path} is there already, and Systolite did not write it. "
+                    "Move it, or choose another folder or name."
+                )
+    return write_files(folder, texts)
 
 
 def export_verilog(
@@ -37,14 +61,14 @@ def export_verilog(
         raise SystoliteError("a training core's matrix unit is bf16, so it takes no format.")
     ip.check_request(config, top, block)
     progress("Writing Verilog")
-    return write_files(
+    return _export(
         Path(folder), ip.ip_files(config, top=top, block=block, lut_multipliers=lut_multipliers)
     )
 
 
 def export_c(program: Program, folder: str | Path, *, name: str = "network") -> list[Path]:
     """Writes a program as the C constant ``NAME_model``, with the driver that runs it."""
-    return write_files(Path(folder), c_files(program, name))
+    return _export(Path(folder), c_files(program, name))
 
 
 def build(
@@ -54,6 +78,7 @@ def build(
     config: ConfigLike | None = None,
     memory_kib: int | None = None,
     clock_mhz: float | None = None,
+    baud: int | None = None,
     seed: int | None = None,
     native: bool = False,
     program: bool = False,
@@ -89,6 +114,7 @@ def build(
         config=core,
         memory_bytes=memory_kib << 10,
         clock_mhz=usual.clock_mhz if clock_mhz is None else clock_mhz,
+        baud=usual.baud if baud is None else baud,
         seed=usual.seed if seed is None else seed,
     )
     built = bitstream.build(chosen, Path(folder), native=native, progress=progress)

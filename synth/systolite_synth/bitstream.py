@@ -4,8 +4,10 @@ import hashlib
 import importlib.util
 import json
 import math
+import os
 import pkgutil
 import re
+import shutil
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from filelock import FileLock
 
 from systolite_hdl.board.top import BoardTop
 from systolite_hdl.boards import Board
+from systolite_hdl.checksums import checksum
 from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.tools import run_tool
@@ -46,6 +49,7 @@ class Bitstream:
     config: Config
     memory_bytes: int
     clock_mhz: float
+    baud: int
     fmax_mhz: float
     luts: int
     dsps: int
@@ -73,59 +77,98 @@ def build(
     A training ``core`` takes the place of the board's own, and must have the same bus.
     """
     family = family_of(platform_of(board), for_area=board.for_area)
-    check_clock(family.platform, board.clock_mhz)
+    check_clock(family.platform, board.clock_mhz, board.baud)
     check_fit(board, least_needs(board, family))
+    work, path = folder / "work", folder / f"{board.name}{family.bitstream}"
+    _check_folder(work, path)
     progress("Starting the tools, which takes minutes on their first use")
     tools = [find_tool(name, native=native) for name in ("yosys", family.nextpnr, family.packer)]
-    work = folder / "work"
     try:
         work.mkdir(parents=True, exist_ok=True)
+        (work / f"{MODULE}.v").touch()
     except OSError as error:
         raise SystoliteError(f"cannot make the folder {work}: {error.strerror}.") from None
 
     with FileLock(work / "lock"):
         progress("Writing Verilog")
-        top = BoardTop(
-            core or board.config,
-            memory_bytes=board.memory_bytes,
-            clock_hz=board.clock_hz,
-            multiplier=multiplier_for(board, family),
-        )
-        files = family.platform.prepare(Shell(board.clock_mhz), "top", emit_src=False).files
-        files = {name: files[name] for name in files if re.search(r"\.(il|lpf|pcf|cst)$", name)}
-        files[f"{MODULE}.v"] = _with_ram_styles(emit(top, name=MODULE), board)
-        files["top.ys"] = (
-            f"read_verilog {MODULE}.v; read_rtlil top.il; {family.synthesis()}; write_json top.json"
-        )
+        files = _sources(board, family, core)
         options = ["--json", "top.json", *family.device(), "--freq", f"{board.clock_mhz:g}"]
         options += ["--seed", str(board.seed), "--report", "report.json", "--log", "nextpnr.log"]
 
-        stamp = work / "stamp"
-        digest = hashlib.sha256(
-            repr((files, tools, options, family.outputs())).encode()
-        ).hexdigest()
-        if not stamp.exists() or stamp.read_text() != digest:
+        stamp, recipe = work / "stamp", repr((files, tools, options, family.outputs()))
+        if not stamp.exists() or stamp.read_bytes() != _stamp(recipe, family, work):
             stamp.unlink(missing_ok=True)
             for name, text in files.items():
                 (work / name).write_text(text, encoding="utf-8")
             _place_and_route(board, family, tools[0], [*tools[1], *options], work, progress)
-            stamp.write_text(digest)
+            stamp.write_bytes(_stamp(recipe, family, work))
 
         report = json.loads((work / "report.json").read_text(encoding="utf-8"))
+        family.check_routed(work)
         fmax_mhz = check_timing(board, family, report, work)
         progress("Packing the bitstream")
         run_tool(family.packer, [*tools[2], *family.packing()], folder=work)
-        path = (work / f"top{family.bitstream}").replace(folder / f"{board.name}{family.bitstream}")
+        _deliver(work / f"top{family.bitstream}", path)
     return Bitstream(
         bitstream=path,
         board=board.name,
         config=board.config,
         memory_bytes=board.memory_bytes,
         clock_mhz=board.clock_mhz,
+        baud=board.baud,
         fmax_mhz=round(fmax_mhz, 2),
         multiplier_timing=family.multiplier_timing,
         **{name: n for name, n in resources_used(family, report).items() if name != "flip_flops"},
     )
+
+
+def _check_folder(work: Path, bitstream: Path) -> None:
+    """The tools overwrite what is in ``work``, so it must be new, empty or an earlier build's."""
+    if any(work.glob("*")) and not (work / f"{MODULE}.v").exists():
+        raise SystoliteError(
+            f"{work} has files that no build wrote, and the tools could overwrite them. "
+            "Build in another folder."
+        )
+    if bitstream.exists() and not bitstream.is_file():
+        raise SystoliteError(f"cannot write {bitstream}: it is not a plain file.")
+
+
+def _sources(board: Board, family: Family, core: TrainingConfig | None) -> dict[str, str]:
+    """The text of each file that the tools read, by name."""
+    top = BoardTop(
+        core or board.config,
+        memory_bytes=board.memory_bytes,
+        clock_hz=board.clock_hz,
+        baud=board.baud,
+        multiplier=multiplier_for(board, family),
+    )
+    files = family.platform.prepare(Shell(board.clock_mhz), "top", emit_src=False).files
+    files = {name: files[name] for name in files if re.search(r"\.(il|lpf|pcf|cst)$", name)}
+    files[f"{MODULE}.v"] = _with_ram_styles(emit(top, name=MODULE), board)
+    files["top.ys"] = (
+        f"read_verilog {MODULE}.v; read_rtlil top.il; {family.synthesis()}; write_json top.json"
+    )
+    return files | family.sources()
+
+
+def _stamp(recipe: str, family: Family, work: Path) -> bytes:
+    """Covers what the routing is made from, and what it made, so damaged files are not reused."""
+    made = [work / name for name in ("top.json", "report.json", *family.outputs())]
+    sums = [(path.name, checksum(path)) for path in made if path.is_file()]
+    return hashlib.sha256(repr((recipe, sums)).encode()).hexdigest().encode()
+
+
+def _deliver(packed: Path, path: Path) -> None:
+    """Replaces ``path`` in one step. A link stays a link, and a file keeps its mode."""
+    target = path.resolve()
+    partial = target.with_name(f".systolite-{os.getpid()}.part")
+    try:
+        shutil.move(packed, partial)
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _with_ram_styles(verilog: str, board: Board) -> str:

@@ -1,7 +1,9 @@
 """What differs from one FPGA family to the next: commands, cell names and traps in the timing."""
 
+import json
 import re
 from abc import ABC, abstractmethod
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -36,6 +38,13 @@ class Family(ABC):
 
     def __init__(self, platform: Any, *, for_area: bool = False) -> None:
         self.platform, self.for_area = platform, for_area
+
+    def sources(self) -> dict[str, str]:
+        """The files that :meth:`synthesis` reads, by name."""
+        return {}
+
+    def check_routed(self, folder: Path) -> None:  # noqa: B027
+        """Refuses a routed design that the tools are known to get wrong."""
 
     @abstractmethod
     def synthesis(self) -> str:
@@ -169,8 +178,28 @@ class Gowin(Family):
     """Four times the 2.4 ns that Gowin gives from a GW2A DSP's input register to its output."""
     multiplier_timing = f"each multiplier is taken as {DSP_NS} ns, four times the maker's figure"
 
+    ADDER = "gowin_adder.v"
+    LEAKY_CARRY = 0x505A
+    """The table of a cell that is meant to pass a signal on as a carry, but ORs in another."""
+
+    def sources(self) -> dict[str, str]:
+        return {self.ADDER: (files(__package__) / self.ADDER).read_text(encoding="utf-8")}
+
     def synthesis(self) -> str:
-        return "synth_gowin -top top -family gw2a -nowidelut"
+        usual = "synth_gowin -top top -family gw2a -nowidelut -run"
+        return f"{usual} :map_gates; techmap -map +/techmap.v -map {self.ADDER}; {usual} map_gates:"
+
+    def check_routed(self, folder: Path) -> None:
+        [top] = json.loads((folder / "routed.json").read_bytes())["modules"].values()
+        for name, cell in top["cells"].items():
+            settings = cell["parameters"]
+            from_logic = settings.get("CIN_NETTYPE") == "LOGIC"
+            if from_logic and int(settings["RAW_ALU_LUT"], 2) == self.LEAKY_CARRY:
+                raise SystoliteError(
+                    f"the adder at {name} takes its carry from logic. This nextpnr packs that "
+                    "wrongly, so its sums could be off by one. Build with native tools that have "
+                    "the fix: github.com/YosysHQ/nextpnr/pull/1800"
+                )
 
     def device(self) -> list[str]:
         options = ["--vopt", f"family={self.platform.family}", "--vopt", "cst=top.cst"]

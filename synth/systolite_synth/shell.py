@@ -8,7 +8,7 @@ from amaranth.lib import io
 from amaranth.lib.cdc import ResetSynchronizer
 from amaranth.vendor import LatticePlatform
 
-from systolite_hdl.board.protocol import BAUD
+from systolite_hdl.board.protocol import BAUD, BAUDS
 from systolite_hdl.errors import SystoliteError
 
 MODULE = "systolite_board"
@@ -16,14 +16,20 @@ MOST_BAUD_ERROR = 0.02
 """FTDI allows 3% between the two ends of a line. The rest is left to the adapter."""
 
 
-def check_clock(platform: Any, clock_mhz: float) -> None:
+def check_clock(platform: Any, clock_mhz: float, baud: int = BAUD) -> None:
     """Refuses a clock that the board cannot make, or that the serial port cannot work from."""
     pll_dividers(platform, clock_mhz)
-    cycles_a_bit = clock_mhz * 1e6 / BAUD
+    if baud not in BAUDS:
+        raise SystoliteError(
+            f"the driver would not find a board at {baud} baud. "
+            f"Choose one of {', '.join(map(str, BAUDS))}."
+        )
+    cycles_a_bit = clock_mhz * 1e6 / baud
     if (error := abs(cycles_a_bit / round(cycles_a_bit) - 1)) > MOST_BAUD_ERROR:
         raise SystoliteError(
-            f"at {clock_mhz:g} MHz the serial port would be {error:.1%} off its {BAUD:,} baud, and "
-            f"{MOST_BAUD_ERROR:.0%} is the most that is safe. Choose a whole number of MHz."
+            f"at {clock_mhz:g} MHz the serial port would be {error:.1%} off its {baud:,} baud, and "
+            f"{MOST_BAUD_ERROR:.0%} is the most that is safe. Choose another clock, or "
+            f"{BAUDS[-1]} baud."
         )
 
 

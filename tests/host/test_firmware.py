@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import os
+import re
 import shlex
 import subprocess
 from ctypes import CFUNCTYPE, c_bool, c_size_t, c_uint32, c_uint64, c_void_p
@@ -19,7 +20,7 @@ from systolite import fixed_point
 from systolite.host_kernels import softmax
 from systolite_sim.rtl.machine import RtlMachine
 
-OK, NO_CORE, WRONG_CONFIG, BAD_MEMORY, NOT_LOADED, FAULT, TIMEOUT = range(7)
+OK, NO_CORE, WRONG_CONFIG, BAD_MEMORY, NOT_LOADED, FAULT, TIMEOUT, WAS_RESET = range(8)
 CC = [*shlex.split(os.environ.get("CC", "cc")), "-std=c99", "-O2", "-ffreestanding"]
 CC += ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 
@@ -157,3 +158,38 @@ def test_other_host_steps_are_refused_by_name(tmp_path):
     with pytest.raises(systolite.SystoliteError, match="cannot run these host steps: ARG_MAX"):
         systolite.export_c(dataclasses.replace(program, steps=steps), tmp_path / "c")
     assert not (tmp_path / "c").exists()
+
+
+def test_an_export_replaces_an_earlier_one_but_not_the_user_s_own_file(example, tmp_path):
+    for _ in range(2):
+        systolite.export_c(example.program, tmp_path)
+    (tmp_path / "network_model.c").write_text("int mine;")
+    with pytest.raises(systolite.SystoliteError, match=r"network_model\.c is there already"):
+        systolite.export_c(example.program, tmp_path)
+
+
+def steps_of_a_run(program, folder, status):
+    """Runs tests/support/fences.c, whose core always has this status."""
+    sources = [path for path in systolite.export_c(program, folder) if path.suffix == ".c"]
+    sources = [path for path in sources if path.name != "systolite_driver.c"]
+    sources.append(ROOT / "tests/support/fences.c")
+    subprocess.run([*CC, f"-DSTATUS={status}", "-I.", *sources], cwd=folder, check=True)
+    return subprocess.run(["./a.out"], cwd=folder, capture_output=True, text=True)
+
+
+def test_fences_keep_memory_and_registers_in_order(example, tmp_path):
+    ran = steps_of_a_run(example.program, tmp_path, "SYSTOLITE_STATUS_DONE")
+    assert ran.returncode == OK
+    assert ran.stdout == "status fence clean fence start fence status fence invalidate fence "
+
+
+def test_a_core_that_was_reset_in_mid_run_is_no_success(example, tmp_path):
+    assert steps_of_a_run(example.program, tmp_path, 0).returncode == WAS_RESET
+
+
+def test_the_default_fence_is_an_instruction(example, tmp_path):
+    systolite.export_c(example.program, tmp_path)
+    code = subprocess.check_output(
+        [*CC, "-S", "-o-", "systolite_driver.c"], cwd=tmp_path, text=True
+    )
+    assert re.search(r"\b(mfence|lock|dsb\s+sy|fence\s+iorw)\b", code)

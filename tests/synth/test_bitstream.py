@@ -10,13 +10,17 @@ from importlib.resources import files
 
 import pytest
 
+import systolite
 from support.tools import needs, yosys
+from systolite_hdl.board.protocol import BAUDS
 from systolite_hdl.boards import BOARDS
 from systolite_hdl.errors import SystoliteError
+from systolite_hdl.tools import run_tool
 from systolite_sim.testbenches import runner
 from systolite_synth import bitstream, fit, path_timing
 from systolite_synth.families import family_of
 from systolite_synth.shell import Shell, check_clock, pll_dividers
+from systolite_synth.toolchain import find_tool
 
 SMALLEST = BOARDS["icebreaker"]
 
@@ -90,7 +94,8 @@ def test_the_synthesised_netlist_runs_a_program(tmp_path):
 @pytest.mark.parametrize("name", BOARDS)
 def test_every_board_has_its_pins_and_its_clock(name):
     platform, mhz = family(name).platform, BOARDS[name].clock_mhz
-    check_clock(platform, mhz)
+    for baud in BAUDS:
+        check_clock(platform, mhz, baud)
     extras = {f"{kind}_0" for kind in ("led", "button") if (kind, 0) in platform.resources}
     assert pins(platform, mhz) == {f"{platform.default_clk}_0", "uart_0", *extras}
 
@@ -185,3 +190,90 @@ def test_a_native_tool_that_is_missing_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(SystoliteError, match="yosys is not on PATH"):
         bitstream.build(SMALLEST, tmp_path, native=True, progress=print)
+
+
+SUMS = """
+module top(input [3:0] a, b, input c, output [4:0] sum, difference, output less, below);
+  assign sum = a + b + c, difference = a - b - c;
+  assign less = $signed(a) < $signed(b), below = a < b;
+endmodule
+"""
+NO_PINS = "delete -port top/x:*; delete t:OBUF; chtype -map IBUF INV"
+
+
+def pack_for_gowin(synthesis, folder):
+    gowin = family("tang-primer-20k")
+    for name, text in (gowin.sources() | {"top.v": SUMS, "top.cst": ""}).items():
+        (folder / name).write_text(text)
+    yosys(
+        f"read_verilog top.v; {synthesis}; write_verilog net.v; {NO_PINS}; write_json top.json",
+        folder,
+    )
+    options = ["--json", "top.json", *gowin.device(), "--pack-only", "--write", "routed.json"]
+    run_tool("nextpnr", [*find_tool(gowin.nextpnr, native=False), *options], folder=folder)
+    gowin.check_routed(folder)
+
+
+def test_a_gowin_carry_from_logic_is_refused(tmp_path):
+    with pytest.raises(SystoliteError, match="takes its carry from logic"):
+        pack_for_gowin("synth_gowin -top top -family gw2a", tmp_path)
+
+
+def test_gowin_adders_take_no_carry_from_logic_and_are_right_for_all_inputs(tmp_path):
+    pack_for_gowin(family("tang-primer-20k").synthesis(), tmp_path)
+    yosys(
+        "read_verilog net.v; select -assert-min 10 t:ALU; rename top mapped; read_verilog top.v; "
+        "read_verilog -defer +/gowin/cells_sim.v; miter -equiv -make_assert top mapped both; "
+        "hierarchy -top both; proc; flatten -wb; sat -verify -prove-asserts both",
+        tmp_path,
+    )
+
+
+@pytest.fixture
+def routings(monkeypatch):
+    """Stands in for the tools, and lists the Verilog of each design that they route."""
+
+    def route(board, family, yosys, nextpnr, work, progress):
+        routed.append((work / "systolite_board.v").read_text())
+        (work / "report.json").write_text('{"utilization": {}}')
+        (work / "top.asc").write_text("routing")
+
+    def pack(name, command, folder):
+        (folder / "top.bin").write_text((folder / "top.asc").read_text())
+
+    def emit(top, name):
+        top._MustUse__silence = True
+        return f"a bit is {top._divisor} cycles"
+
+    routed = []
+    monkeypatch.setattr(bitstream, "_place_and_route", route)
+    monkeypatch.setattr(bitstream, "run_tool", pack)
+    monkeypatch.setattr(bitstream, "find_tool", lambda name, native: [name])
+    monkeypatch.setattr(bitstream, "check_timing", lambda *arguments: 20)
+    monkeypatch.setattr(bitstream, "emit", emit)
+    return routed
+
+
+def test_damaged_routing_is_not_reused_and_the_bitstream_keeps_its_link(tmp_path, routings):
+    (kept := tmp_path / "kept.bin").touch(0o600)
+    (tmp_path / "icebreaker.bin").symlink_to(kept)
+    systolite.build("icebreaker", tmp_path)
+    (tmp_path / "work/top.asc").write_text("rout")
+    for _ in range(2):
+        systolite.build("icebreaker", tmp_path)
+    assert (len(routings), kept.read_text(), kept.stat().st_mode & 0o777) == (2, "routing", 0o600)
+
+
+def test_a_lower_baud_rate(tmp_path, routings):
+    assert systolite.build("icebreaker", tmp_path, baud=115_200).baud == 115_200
+    assert routings == ["a bit is 104 cycles"]
+    with pytest.raises(SystoliteError, match=r"at 9600 baud\. Choose one of 1000000, 460800"):
+        systolite.build("icebreaker", tmp_path, baud=9600)
+
+
+def test_a_work_folder_of_the_user_s_own_is_left_alone(tmp_path, routings):
+    (tmp_path / "work").mkdir()
+    (own := tmp_path / "work/top.pcf").write_text("mine")
+    with pytest.raises(SystoliteError, match="has files that no build wrote"):
+        systolite.build("icebreaker", tmp_path)
+    assert [path.read_text() for path in own.parent.iterdir()] == ["mine"]

@@ -131,3 +131,13 @@ def test_the_largest_training_core_exports(tmp_path):
 def test_a_keyword_is_no_name(top):
     with pytest.raises(systolite.SystoliteError, match="keyword"):
         ip_files(SMALL, top=top, block="pe")
+
+
+@pytest.mark.parametrize("name", ["top.v", "top.core", "top.md"])
+def test_an_export_replaces_an_earlier_one_but_not_the_user_s_own_file(tmp_path, name):
+    for _ in range(2):
+        systolite.export_verilog(tmp_path, top="top", block="pe")
+    (tmp_path / name).write_text(own := "// My wrapper for the Systolite core\n")
+    with pytest.raises(systolite.SystoliteError, match=f"{name} is there already"):
+        systolite.export_verilog(tmp_path, top="top", block="pe")
+    assert (tmp_path / name).read_text() == own

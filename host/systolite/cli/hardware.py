@@ -80,6 +80,13 @@ def build(
     clock_mhz: Annotated[
         float | None, Option(metavar="MHZ", help="The clock to meet. [default: the board's]")
     ] = None,
+    baud: Annotated[
+        int | None,
+        Option(
+            metavar="RATE",
+            help="Or 460800, 230400 or 115200. [default: 1000000]",
+        ),
+    ] = None,
     seed: Annotated[int | None, Option(metavar="N", help="For placement.")] = None,
     native: Annotated[
         bool, Option("--native", help="Use yosys and nextpnr from PATH, not YoWASP's.")
@@ -98,6 +105,7 @@ def build(
             config=config,
             memory_kib=memory_kib,
             clock_mhz=clock_mhz,
+            baud=baud,
             seed=seed,
             native=native,
             program=program,
@@ -107,7 +115,8 @@ def build(
         print(dumps(dataclasses.asdict(built), default=str))
         return
     print(
-        f"Wrote {built.bitstream}: {built.config} with {built.memory_bytes >> 10} KiB of memory.\n"
+        f"Wrote {built.bitstream}: {built.config} with {built.memory_bytes >> 10} KiB of memory, "
+        f"at {built.baud:,} baud.\n"
         f"It meets timing at {built.clock_mhz:g} MHz. Fmax is {built.fmax_mhz:.1f} MHz; "
         f"{built.multiplier_timing}.\n"
         f"{built.luts:,} of {spec.holds['luts']:,} LUTs, {built.dsps} of {spec.holds['dsps']} "
