@@ -183,7 +183,7 @@ class Gowin(Family):
     """The table of a cell that is meant to pass a signal on as a carry, but ORs in another."""
 
     def sources(self) -> dict[str, str]:
-        return {self.ADDER: (files(__package__) / self.ADDER).read_text(encoding="utf-8")}
+        return {self.ADDER: (files("systolite_synth") / self.ADDER).read_text(encoding="utf-8")}
 
     def synthesis(self) -> str:
         usual = "synth_gowin -top top -family gw2a -nowidelut -run"
