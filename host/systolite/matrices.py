@@ -18,6 +18,7 @@ from .backends import Backend, ConfigLike, Progress, open_backend, silent
 from .compiler import compile_graph
 from .compiler.operations import UNITY
 from .compiler.tensor_product import TensorProduct
+from .fixed_point import INT32_MAX, INT32_MIN
 from .graph import Dense, Graph, Tensor
 from .numbers import check_size, convert
 from .runtime import Runner
@@ -51,8 +52,8 @@ def matmul(
 ) -> Product:
     """``a @ b + add``, by numpy's shape rules: from int8 to int32, or in a tensor core's formats.
 
-    Any integer arrays will do if their values fit, and their sums wrap as numpy's int32 does. For
-    a float format, any real arrays will, and are rounded to nearest even. ``dataflow`` overrides
+    Any integer arrays will do if their values fit, and a result beyond int32 is refused. For a
+    float format, any real arrays will, and are rounded to nearest even. ``dataflow`` overrides
     the configuration's array with ``weight`` or ``tree``, or with ``output``, which runs on the
     RTL of an array with no core around it.
     """
@@ -137,6 +138,8 @@ def _multiply(
     if not math.prod(shape) * depth:  # No products, so nothing for the core to do.
         return result(value=addend.reshape(shape).copy(), macs=0, cycles=0)
 
+    if not sums.is_float:
+        _refuse_overflow(left, right, addend, xor=config.variant.arithmetic == "xor")
     if math.prod(right.shape[:-2]) == 1:  # One matrix of weights serves the whole stack.
         left, addend = left.reshape(-1, depth), addend.reshape(-1, cols)
         right, stack = right.reshape(depth, cols), ()
@@ -146,6 +149,21 @@ def _multiply(
         value[index], taken = engine(left[index], right[index], addend[index])
         cycles += taken
     return result(value=value.reshape(shape), macs=value.size * depth, cycles=cycles)
+
+
+def _refuse_overflow(a: NDArray, b: NDArray, addend: NDArray, *, xor: bool) -> None:
+    """The core's sums wrap. Partial ones may, as long as the last one fits."""
+    most_a, most_b, most_c = (max(-int(x.min()), int(x.max()), 1) for x in (a, b, addend))
+    if most_a * most_b * a.shape[-1] + most_c <= INT32_MAX:
+        return
+    a, b = a.astype(np.float64), b.astype(np.float64)  # Exact, as no sum reaches 2**53.
+    exact = (a @ (1 - b) + (1 - a) @ b if xor else a @ b) + addend
+    if (beyond := exact[(exact < INT32_MIN) | (exact > INT32_MAX)]).size:
+        raise SystoliteError(
+            f"the result overflows int32: {beyond.size:,} of its {exact.size:,} values would wrap, "
+            f"such as {beyond[0]:,.0f}.\nMultiply parts of the inner axis separately, and add "
+            "those and C in int64. Or use --format fp64, which is exact here."
+        )
 
 
 def as_matrices(a: NDArray, b: NDArray) -> tuple[NDArray, NDArray]:

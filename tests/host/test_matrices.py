@@ -61,10 +61,36 @@ def test_a_dataflow_that_cannot_run_is_refused(dataflow, message):
         systolite.matmul([1], [1], dataflow=dataflow, backend="model")
 
 
-def test_extremes_wrap_as_int32_does():
-    a, add = np.full((2, 9), -128), np.array([2**31 - 1, -(2**31)])
-    expected = (a @ a.T + add).astype(np.int32)
-    np.testing.assert_array_equal(systolite.matmul(a, a.T, add=add, config=TINY).value, expected)
+def test_results_reach_both_ends_of_int32():
+    a, b = np.full((1, 9), -128), np.tile([-128, 127], (9, 1))
+    ends = np.array([[2**31 - 1, -(2**31)]])
+    np.testing.assert_array_equal(systolite.matmul(a, b, add=ends - a @ b, config=TINY).value, ends)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"dataflow": name} for name in ("weight", "tree", "output")),
+        *({"format": name} for name in ("int8", "int4", "int1")),
+        {"format": "int1", "arithmetic": "xor"},
+    ],
+    ids=str,
+)
+def test_a_result_beyond_int32_is_refused(options):
+    b = [0, 0, 0] if "arithmetic" in options else [1, 1, 1]
+    with pytest.raises(systolite.SystoliteError, match=r"overflows int32.* 2,147,483,648\."):
+        systolite.matmul([1, 1, 1], b, add=2**31 - 3, **options)
+
+
+def test_a_long_sum_is_refused_only_if_it_overflows():
+    a = np.full(2**17 + 1024, -128)
+    with pytest.raises(systolite.SystoliteError, match="overflows int32"):
+        systolite.matmul(a, a, backend="model")
+    with pytest.raises(systolite.SystoliteError, match="-2,147,483,649"):
+        systolite.matmul([-1], [1], add=-(2**31), backend="model")
+    assert (
+        systolite.matmul(a, a, add=-(2**30), config="32x32", backend="model").value == a @ a - 2**30
+    )
 
 
 @pytest.mark.parametrize(
