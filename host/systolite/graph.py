@@ -85,6 +85,8 @@ class Layer:
     output: Tensor
     clamp: tuple[int, int] = (-128, 127)
     """The lowest and highest output, which is how ReLU and its kin are applied."""
+    disputed: bool = False
+    """The reference runtime may get it wrong, by an overflow or against its own specification."""
 
     @property
     def macs(self) -> int:
@@ -306,6 +308,8 @@ class Source:
     """A tensor's number or name in the model's file."""
     axes: tuple[int, ...] = ()
     """The order in which the file's axes are stored here, if it may differ."""
+    places: tuple[int, ...] = ()
+    """For an image that was flattened: where each of a row's values is stored here."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ from .api import run
 from .backends import Progress, silent
 from .data.expected import PixelScaling
 from .data.samples import Samples, Source, read_samples
+from .faint_channels import repair_biases
 from .files import check_outputs, read_file, replacing
 from .importers import expectations, is_onnx, recorded, require_extra
 from .importers.tflite_file import unpack
@@ -130,12 +131,13 @@ def _tflite_quantize(data: bytes, given: Samples, scaling: PixelScaling | None, 
         ]
 
     # The quantiser needs a signature, which older files lack.
-    graph = model.subgraphs[0]
+    subgraph = unpack(data, "the model").subgraph
+    graph = model.subgraphs[subgraph]
     if not model.signatureDefs:
         ends = {"inputs": named(graph.inputs, "input"), "outputs": named(graph.outputs, "output")}
         model.signatureDefs = [schema.SignatureDefT(signatureKey=b"serving_default", **ends)]
         model = files.convert_bytearray_to_object(files.convert_object_to_bytearray(model))
-    signature = model.signatureDefs[0]
+    signature = next(each for each in model.signatureDefs if each.subgraphIndex == subgraph)
     keys = {each.tensorIndex: each.name.decode() for each in signature.inputs}
     feed = (dict(zip(map(keys.get, graph.inputs), sample, strict=True)) for sample in given)
 
@@ -149,6 +151,7 @@ def _tflite_quantize(data: bytes, given: Samples, scaling: PixelScaling | None, 
     # The quantiser puts large weights after the flatbuffer, where tflite-micro does not look.
     # Reading the file brings them inside.
     model = files.read_model_from_bytearray(bytearray(quantiser.quantize(ranges).quantized_model))
+    repair_biases(model, files.read_model_from_bytearray(bytearray(data)), subgraph)
     if scaling:
         key, text = expectations.KEY.encode(), expectations.as_text(scaling).encode()
         model.metadata = [each for each in model.metadata or () if each.name != key]

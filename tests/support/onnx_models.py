@@ -96,3 +96,18 @@ def float_model(name):
     shape = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim[1:]]
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     return model.SerializeToString(), rng.normal(size=(20, *shape)).astype(np.float32)
+
+
+def save_text(folder, inputs, outputs, body, constants):
+    """A model in operator set 21. ``outputs`` have no shapes, and ``constants`` are arrays."""
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> '
+        f"net ({inputs}) => ({outputs}) {{{body}}}"
+    )
+    for name, value in constants.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+        output.type.tensor_type.shape.SetInParent()
+    onnx.save(model, path := folder / "model.onnx")
+    return path

@@ -12,6 +12,7 @@ from onnx.numpy_helper import to_array
 from onnx.reference import ReferenceEvaluator
 
 from systolite.graph import Graph, Source, Tensor
+from systolite.importers.onnx_forks import one_for_each_quantisation
 from systolite.importers.onnx_node import EXPORT_AGAIN, MOVES, QUANTISE, Node, Scope, Value
 from systolite.importers.onnx_operators import READERS
 from systolite.importers.onnx_operators.elementwise import real
@@ -87,8 +88,9 @@ def _read(model: onnx.ModelProto, name: str) -> Graph:
             f"{name} uses operators that are not supported: {', '.join(map(ascii, unsupported))}.\n"
             f"Build the model from these: {', '.join(sorted(READERS))}."
         )
+    nodes = one_for_each_quantisation(model.graph)
     readers = defaultdict(list)
-    for proto in model.graph.node:
+    for proto in nodes:
         for operand in set(proto.input):
             readers[operand].append(proto)
     opset = next(
@@ -99,18 +101,22 @@ def _read(model: onnx.ModelProto, name: str) -> Graph:
     scope = Scope(name, opset, readers, [output.name for output in model.graph.output])
     scope.known |= {tensor.name: to_array(tensor) for tensor in model.graph.initializer}
     # Constants go first, since a reader looks ahead to the scales and limits of later nodes.
-    for proto in model.graph.node:
+    for proto in nodes:
         if proto.op_type in (*FOLDED, "DequantizeLinear", "Identity") and _constants(scope, proto):
             _read_node(Node(scope, proto))
     inputs = [_input(scope, given) for given in model.graph.input if given.name not in scope.known]
     if not inputs or not scope.outputs:
         raise SystoliteError(f"{name} has no inputs or no outputs.\n{EXPORT_AGAIN}")
-    for proto in model.graph.node:
+    for proto in nodes:
         if proto.output[0] not in scope.known and proto.output[0] not in scope.fused:
             _read_node(Node(scope, proto))
     outputs = [_output(scope, key) for key in scope.outputs]
     if not scope.layers:
         raise SystoliteError(f"{name} computes nothing from its inputs.\n{EXPORT_AGAIN}")
+    has_none = not any(layer.output in scope.sources for layer in scope.layers)
+    for key, tensor in zip(scope.outputs, outputs, strict=True):
+        if tensor.dtype == "int8" or has_none:  # Integers can also be moved after they are made.
+            scope.sources.setdefault(tensor, Source(key))
     graph = Graph(
         inputs=tuple(inputs),
         outputs=tuple(outputs),
@@ -200,7 +206,8 @@ def _read_node(node: Node) -> None:
         node.refuse(f"has {len(names)} outputs, of which only {len(values)} can be made")
     scope.known.update(zip(names, values, strict=True))
     if node.op == "QuantizeLinear" or node.has_own_scales:
-        if isinstance(made, Value) and made.places is None:
-            scope.sources.setdefault(made.tensor, Source(node.result, made.axes))
+        if isinstance(made, Value):
+            places = () if made.places is None else tuple(made.places.tolist())
+            scope.sources.setdefault(made.tensor, Source(node.result, made.axes, places))
     elif node.op == "DequantizeLinear" or (node.op != "Shape" and scope.real & set(proto.input)):
         scope.real.update(names)

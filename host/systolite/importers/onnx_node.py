@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from systolite import graph
 from systolite.graph import LARGEST_EXPONENT, LARGEST_TENSOR_MIB, MOST_AXES, Layer, Tensor
+from systolite.importers import sums
 from systolite.importers.recipes import only_reshapes
 from systolite.names import LONGEST_NAME, printable, quoted
 from systolite_hdl.errors import SystoliteError
@@ -66,6 +67,13 @@ class Scope:
     """The results of nodes whose work an earlier layer does."""
     layers: list[Layer] = field(default_factory=list)
     sources: dict[Tensor, graph.Source] = field(default_factory=dict)
+
+
+def demand(reader: onnx.NodeProto) -> tuple[str | bytes, ...]:
+    """What a node makes of its input. Only two QuantizeLinears can make the same."""
+    if reader.op_type != "QuantizeLinear":
+        return tuple(reader.output)
+    return "", *reader.input[1:], *(each.SerializeToString() for each in reader.attribute)
 
 
 class Node:
@@ -208,7 +216,9 @@ class Node:
         return {"name": self.name, "op": self.op, "inputs": inputs, "output": output}
 
     def emit(self, *layers: Layer) -> Tensor:
-        self.scope.layers += layers
+        for layer in layers:
+            sums.require_room(layer, self.refuse)
+            self.scope.layers += sums.saturating(layer)
         return layers[-1].output
 
     def on_host(self, kernel: str, output: Tensor, *inputs: Tensor, **arguments: Any) -> Tensor:
@@ -253,10 +263,7 @@ class Node:
         readers = [r for r in self.scope.readers.get(self.result, []) if r.op_type != "Shape"]
         if not readers or self.result in self.scope.outputs or readers[0].op_type not in ops:
             return None
-        twins = all(
-            (r.op_type, r.input[1:]) == ("QuantizeLinear", readers[0].input[1:]) for r in readers
-        )
-        return Node(self.scope, readers[0]) if twins or len(readers) == 1 else None
+        return Node(self.scope, readers[0]) if len(set(map(demand, readers))) == 1 else None
 
     def target(self, position: int | None) -> tuple[dict[str, Any], tuple[int, int]]:
         """The output's quantisation and clamp: at ``position``, or else from the nodes ahead."""

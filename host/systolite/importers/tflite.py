@@ -14,6 +14,7 @@ The rest of the compiler trusts the graph, so everything is checked here.
 
 from systolite.graph import Graph, Layer, Source, Tensor
 from systolite.importers.rewrites import fold_constants, with_unsigned_boundaries
+from systolite.importers.sums import require_room
 from systolite.importers.tflite_file import ModelFile, unpack
 from systolite.importers.tflite_node import Node, Scope
 from systolite.importers.tflite_operators import READERS
@@ -42,6 +43,8 @@ def read_tflite(data: bytes, name: str) -> Graph:
     for operator in file.operators:
         node = Node(scope, operator)
         made, constants = fold_constants(READERS[operator.op].read(node), node.refuse)
+        for layer in made:
+            require_room(layer, node.refuse)
         layers += made
         if operator.op != "VAR_HANDLE":
             results = (constants.get(tensor, tensor) for tensor in node.outputs)

@@ -57,6 +57,8 @@ class FileTensor:
     quantised_axis: int
     data: NDArray[np.uint8]
     """Empty unless the tensor is a constant."""
+    is_appended: bool
+    """The data lies after the flatbuffer, where some converters put large constants."""
     is_variable: bool
     oddity: str | None
     """What makes it more than a plain array with a scale, if anything."""
@@ -79,9 +81,11 @@ class FileOperator:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ModelFile:
-    """One subgraph. The first is the model, and only control-flow operators reach the others."""
+    """One subgraph. A file may have one for each signature, and more for control flow."""
 
     name: str
+    subgraph: int
+    signature: str
     data: bytes = field(repr=False)
     tensors: list[FileTensor]
     operators: list[FileOperator]
@@ -119,8 +123,8 @@ def _fields(kind: str, table: tuple[bytes, int]) -> dict[str, Any]:
     }
 
 
-def unpack(data: bytes, name: str, subgraph: int = 0) -> ModelFile:
-    """The contents of the file ``name``, with every tensor number checked to be in range."""
+def unpack(data: bytes, name: str, subgraph: int | None = None) -> ModelFile:
+    """A subgraph of the file ``name``, or its default one, with every tensor number in range."""
     if not data:
         raise SystoliteError(f"{name} is empty.\nCopy or convert the model again.")
     if data[4:8] != _IDENTIFIER:
@@ -135,10 +139,13 @@ def unpack(data: bytes, name: str, subgraph: int = 0) -> ModelFile:
                 f"{name} has schema version {model.Version()}; only {_SCHEMA_VERSION} is known.\n"
                 "Convert the model again with a current TFLite converter."
             )
+        subgraph, signature = _default_signature(model) if subgraph is None else (subgraph, "")
         graph = model.Subgraphs(_in_range(subgraph, model.SubgraphsLength()))
         count = graph.TensorsLength()
         return ModelFile(
             name=name,
+            subgraph=subgraph,
+            signature=signature,
             data=data,
             tensors=[_tensor(data, model, graph.Tensors(i), i) for i in range(count)],
             operators=[
@@ -156,6 +163,13 @@ def metadata(data: bytes, name: str) -> dict[str, bytes]:
         model: Any = Model.GetRootAs(data)
         entries = (model.Metadata(n) for n in range(model.MetadataLength()))
         return {_text(e.Name()): _buffer(data, model, e.Buffer()).tobytes() for e in entries}
+
+
+def _default_signature(model: Model) -> tuple[int, str]:
+    """The subgraph and the key of ``serving_default``, or else of the first subgraph with a key."""
+    signatures = filter(None, map(model.SignatureDefs, range(model.SignatureDefsLength())))
+    pairs = [(each.SubgraphIndex(), (each.SignatureKey() or b"").decode()) for each in signatures]
+    return min(pairs, key=lambda pair: (pair[1] != "serving_default", pair), default=(0, ""))
 
 
 @contextmanager
@@ -187,6 +201,7 @@ def _tensor(data: bytes, model: Any, tensor: Any, index: int) -> FileTensor:
         zero_points=_vector(quantisation and quantisation.ZeroPointAsNumpy(), np.int64),
         quantised_axis=quantisation.QuantizedDimension() if quantisation else 0,
         data=_buffer(data, model, tensor.Buffer()),
+        is_appended=model.Buffers(tensor.Buffer()).Offset() > 1,
         is_variable=tensor.IsVariable(),
         oddity=oddity,
     )

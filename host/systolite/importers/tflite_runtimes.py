@@ -12,8 +12,11 @@ _NOT_IN_MICRO = ("RELU_N1_TO_1", "RELU_0_TO_1", "LOCAL_RESPONSE_NORMALIZATION")
 
 def needs_litert(file: ModelFile) -> bool:
     """Whether tflite-micro refuses the file, or takes it but cannot run it rightly."""
-    return with_true_batches(file) is not file or any(
-        _is_beyond_micro(file, operator) for operator in file.operators
+    return (
+        file.subgraph != 0  # It knows no signatures.
+        or any(tensor.is_appended for tensor in file.tensors)
+        or with_true_batches(file) is not file
+        or any(_is_beyond_micro(file, operator) for operator in file.operators)
     )
 
 
@@ -31,6 +34,9 @@ def _is_beyond_micro(file: ModelFile, operator: FileOperator) -> bool:
             return starts.shape.tolist() != [x.shape.size]
         case "SPACE_TO_BATCH_ND", [_, _, margins]:  # Only LiteRT pads with the zero point.
             return bool(margins.data.any())
+        case "RELU6", [x]:  # tflite-micro only clamps, whatever the output's scale.
+            ends = [x, *(file.tensors[number] for number in operator.outputs)]
+            return len({(*t.scales.tolist(), *t.zero_points.tolist()) for t in ends}) > 1
         case op, _:
             return op in _NOT_IN_MICRO
 

@@ -8,10 +8,13 @@ from numpy.typing import NDArray
 
 from systolite import graph
 from systolite.graph import Tensor, Window
-from systolite.importers import recipes
+from systolite.importers import recipes, sums
 from systolite.importers.onnx_node import QUANTISE, Node, Value, Weights
 
 from .registry import reads
+
+_FINE = 2**-8
+"""Of a step of the output."""
 
 
 def _channels_last(rank: int) -> tuple[int, ...]:
@@ -86,9 +89,15 @@ def _weights(
 
 
 def _weighted(
-    node: Node, x: Tensor, scales: NDArray, bias: Any, shape: list[int], position: int | None
+    node: Node,
+    x: Tensor,
+    weights: NDArray,
+    scales: NDArray,
+    bias: Any,
+    shape: list[int],
+    position: int | None,
 ) -> dict[str, Any]:
-    """A weighted layer's fields, but for the weights."""
+    """A weighted layer's fields. An integer bias is in the steps of the sum."""
     quantisation, clamp = node.target(position)
     if isinstance(bias, Value):
         node.refuse("has a bias that is not a constant")
@@ -96,12 +105,21 @@ def _weighted(
         bias = bias.values * bias.scales
     if math.prod(bias.shape[:-1]) > 1:
         node.refuse("has a bias that differs from row to row", "Use an Add after it.")
+    y = node.tensor([*shape, len(scales)], **quantisation)
+    steps, bias = x.scale * scales, np.broadcast_to(bias.ravel(), scales.shape)
     if bias.dtype.kind == "f":
-        bias = np.nan_to_num(np.rint(bias.ravel() / (x.scale * scales))).clip(-(2**31), 2**31 - 1)
-    factors = (x.scale * scales).astype(np.float32) / np.float32(quantisation["scale"])
-    fields = node.fields(node.tensor([*shape, len(scales)], **quantisation), x)
-    bias = np.broadcast_to(bias.ravel(), scales.shape).astype(np.int32)
-    return fields | {"bias": bias, "scale": node.scale(factors), "clamp": clamp}
+        if np.isnan(bias).any():
+            node.refuse("has a bias that is not a number")
+        # A pruned channel's scale is arbitrary, and may be too coarse for its bias.
+        pruned = ~weights.reshape(-1, len(scales)).any(axis=0)
+        steps = np.where(pruned, np.minimum(steps, y.scale * _FINE), steps)
+        bias = bias / steps
+        if (np.abs(bias - np.rint(bias)) * steps > y.scale / 2).any():
+            node.refuse("has a bias that is finer than its sums can hold", QUANTISE)
+    fitted = sums.fit(x, weights, bias, steps / y.scale, node.refuse)
+    scale = node.scale((steps * fitted.gains).astype(np.float32) / np.float32(y.scale))
+    fields = {"weights": fitted.weights, "bias": fitted.bias, "scale": scale, "clamp": clamp}
+    return fields | node.fields(y, x)
 
 
 def _bias(node: Node, position: int) -> Any:
@@ -125,12 +143,11 @@ def _conv(node: Node) -> Value:
         node.refuse(f"has {groups} groups and weights that do not fit an input of shape {x.shape}")
     window, sizes = _window(node, image, kernel)
     bias, position = (_bias(node, 8), 6) if explicit else (_bias(node, 2), None)
-    fields = _weighted(node, image, scales, bias, [image.shape[0], *sizes], position)
+    kind = graph.Conv
     if depth == 1 and groups > 1:
-        return _result(
-            node, x, node.emit(graph.Depthwise(weights=weights[:, :, 0], window=window, **fields))
-        )
-    return _result(node, x, node.emit(graph.Conv(weights=weights, window=window, **fields)))
+        kind, weights = graph.Depthwise, weights[:, :, 0]
+    fields = _weighted(node, image, weights, scales, bias, [image.shape[0], *sizes], position)
+    return _result(node, x, node.emit(kind(window=window, **fields)))
 
 
 @reads("ConvTranspose")
@@ -154,8 +171,8 @@ def _transposed_conv(node: Node) -> Value:
         (image.shape[1 + n] - 1) * stride[n] + kernel[n] + extra[n] - before[n] - after[n]
         for n in range(2)
     ]
-    fields = _weighted(node, image, scales, _bias(node, 2), [image.shape[0], *sizes], None)
-    layers = recipes.transposed_conv(fields | {"weights": weights}, stride, before)
+    fields = _weighted(node, image, weights, scales, _bias(node, 2), [image.shape[0], *sizes], None)
+    layers = recipes.transposed_conv(fields, stride, before)
     return _result(node, x, node.emit(*layers))
 
 
@@ -181,8 +198,8 @@ def _dense(node: Node) -> Value:
     if x.places is not None:  # Moving the weights spares moving the values.
         x, weights = Value.plain(x.tensor), weights[np.argsort(x.places)]
     bias = _bias(node, {"Gemm": 2, "QGemm": 6}.get(node.op, len(node.proto.input)))
-    fields = _weighted(node, node.stored(x), scales, bias, list(x.shape[:-1]), position)
-    return Value.plain(node.emit(graph.Dense(weights=weights, **fields)))
+    fields = _weighted(node, node.stored(x), weights, scales, bias, list(x.shape[:-1]), position)
+    return Value.plain(node.emit(graph.Dense(**fields)))
 
 
 def _matrix_product(node: Node, a: Tensor, b: Tensor, position: int | None) -> Value:
@@ -198,13 +215,17 @@ def _matrix_product(node: Node, a: Tensor, b: Tensor, position: int | None) -> V
     )
 
 
-def _pool_window(node: Node, image: Tensor) -> tuple[Window, list[int]]:
+def _pool_window(node: Node, image: Tensor) -> tuple[dict[str, Any], list[int]]:
+    """The layer's fields that concern its window, and the output's height and width."""
+    same = node.attributes.get("auto_pad", b"").startswith(b"SAME")
     window, sizes = _window(node, image, _pair(node, "kernel_shape", (0, 0)))
     for n, size in enumerate(sizes):
         last = (size - 1) * window.stride[n] - window.padding[n]
         if window.padding[n] >= window.kernel[n] or last >= image.shape[1 + n]:
             node.refuse("has a window that sees only padding")
-    return window, sizes
+    # For SAME, onnxruntime ignores the dilation, and lets the padding be negative.
+    odd = window.dilation != (1, 1) or np.greater(window.stride, window.kernel).any()
+    return {"window": window, "disputed": bool(same and odd)}, sizes
 
 
 @reads("MaxPool")
@@ -213,7 +234,7 @@ def _max_pool(node: Node) -> Value:
     node.attribute("storage_order")  # It concerns only the output of indices, which is refused.
     window, sizes = _pool_window(node, image)
     y = node.tensor((image.shape[0], *sizes, image.shape[3]), image)
-    return _result(node, x, node.emit(graph.MaxPool(window=window, **node.fields(y, image))))
+    return _result(node, x, node.emit(graph.MaxPool(**window, **node.fields(y, image))))
 
 
 def _pool_input(node: Node) -> tuple[Value, int | None]:
@@ -237,7 +258,7 @@ def _average_pool(node: Node) -> Value:
     if not 2**-8 <= (gain := image.scale / y.scale) <= 2**8:
         node.refuse(f"rescales by {gain:g}", QUANTISE)
     layer = graph.AveragePool(
-        window=window,
+        **window,
         clamp=clamp,
         counts_padding=counts_padding,
         gain=gain,

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -227,4 +228,7 @@ def _resize(node: Node) -> Value:
             indices[n] = places.clip(0, x.shape[axis] - 1).astype(np.intp)
     if not indices:
         return x
-    return Value(node.emit(*recipes.take(node.fields(y, x.tensor), indices)), x.axes)
+    # onnxruntime copies an input that keeps its shape, whatever the scales.
+    layers = recipes.take(node.fields(y, x.tensor), indices)
+    same = y.shape == x.tensor.shape
+    return Value(node.emit(*(replace(layer, disputed=same) for layer in layers)), x.axes)

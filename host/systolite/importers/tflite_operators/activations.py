@@ -32,11 +32,7 @@ def rescaled(node: Node, x: graph.Tensor, factor: float) -> Integers:
 
 @reads(*_RELUS, inputs=1)
 def _relu(node: Node) -> graph.Layer:
-    """An int8 RELU6 only clamps, as in tflite-micro, whatever its output's scale."""
     x, y = node.input(), node.output
-    if node.operator.op == "RELU6" and not node.scope.litert:
-        six = x.zero_point + int(round_half_away(min(float(6 / np.float32(x.scale)), 256)))
-        return _table(node, x, EVERY_INT8.clip(x.zero_point, six) - y.zero_point)
     low, high = (limit - y.zero_point for limit in node.clamp(_RELUS[node.operator.op]))
     return _table(node, x, rescaled(node, x, float(np.float32(x.scale / y.scale))).clip(low, high))
 
@@ -66,17 +62,17 @@ def _hard_swish(node: Node) -> graph.Layer:
     def times(a: Integers, b: int) -> Integers:
         return a * b + 2**14 >> 15
 
+    def shift_right(a: ArrayLike, bits: int) -> Integers:
+        # From 16 bits on, its mask for the remainder is all ones, and only a sign is left.
+        return fixed_point.shift_right(a, bits) if bits < 16 else np.where(np.less(a, 0), -1, 1)
+
     (to_output, left), (to_gate, gate_left) = split(node.output.scale), split(3 / 32768)
     if left > 0:
         node.refuse(f"has output scale {node.output.scale:g}, which is too fine", QUANTISE_AGAIN)
     gate = times((steps << max(gate_left - 1, 0)).clip(-32768, 32767), to_gate)
-    gate = (
-        (2 * gate).clip(-32768, 32767)
-        if gate_left > 0
-        else fixed_point.shift_right(gate, -gate_left)
-    )
+    gate = (2 * gate).clip(-32768, 32767) if gate_left > 0 else shift_right(gate, -gate_left)
     product = np.trunc((gate + 32768 >> 1) * times(steps, to_output) / 32768)
-    return _table(node, x, fixed_point.shift_right(product, -left))
+    return _table(node, x, shift_right(product, -left))
 
 
 @reads("ELU", inputs=1)
@@ -86,14 +82,14 @@ def _elu(node: Node) -> graph.Layer:
 
 @reads("LOGISTIC", inputs=1)
 def _logistic(node: Node) -> graph.Layer:
-    if node.input().unsigned:
+    if node.scope.litert:
         return _in_float(node, lambda real: 1 / (1 + np.exp(-real)))
     return _s_curve(node, fixed_point.logistic, fraction_bits=8, zero_point=-128)
 
 
 @reads("TANH", inputs=1)
 def _tanh(node: Node) -> graph.Layer:
-    if node.input().unsigned:
+    if node.scope.litert:
         return _in_float(node, np.tanh)
     return _s_curve(node, fixed_point.tanh, fraction_bits=7, zero_point=0)
 

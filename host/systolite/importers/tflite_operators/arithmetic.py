@@ -89,8 +89,6 @@ def _multiply(node: Node) -> Iterator[graph.Layer]:
         return
     a, b = _operands(node)
     scale = node.scale(a.scale * b.scale / node.output.scale)
-    if a.unsigned:  # There the reference works in float32.
-        scale = node.scale(float(np.float32(a.scale * b.scale) / np.float32(node.output.scale)))
     products = np.outer(EVERY_INT8 - a.zero_point, EVERY_INT8 - b.zero_point)
     if table := _with_scalar(node, a, b, _finished(node, products, scale)):
         yield table
@@ -120,7 +118,7 @@ def _batch_matmul(node: Node) -> Iterator[graph.Layer]:
     if a.shape[-1] != b.shape[-2]:
         node.refuse(f"cannot multiply shapes {a.shape} and {b.shape}")
     node.require_broadcast((*a.shape[:-1], 1), (*b.shape[:-2], 1, b.shape[-1]))
-    scale = node.scale(float(np.float32(a.scale * b.scale)) / node.output.scale)
+    scale = node.scale(a.scale * b.scale / node.output.scale)
     if b.data is None or b.size > b.shape[-2] * b.shape[-1]:
         yield graph.MatrixProduct(scale=scale, **node.layer_fields(a, b))
     else:

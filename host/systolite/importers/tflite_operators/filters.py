@@ -1,7 +1,6 @@
 """Operators that slide weights over an image, or pool it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ from tflite.Padding import Padding
 from tflite.TensorType import TensorType
 
 from systolite import graph
+from systolite.importers import sums
 from systolite.importers.recipes import transposed_conv
-from systolite.importers.tflite_node import Node, slide
+from systolite.importers.tflite_node import QUANTISE_AGAIN, Node, slide
 from systolite.importers.tflite_survey import QUANTISE_FULLY
 
 from .registry import reads
@@ -72,8 +72,7 @@ def _dense(node: Node) -> graph.Layer:
     elif node.output.shape[-1] != channels or node.output.size != rows * channels:
         # Older converters spread the rows over several axes without setting the option.
         node.require_output_shape((rows, channels))
-    fields = _weighted_fields(node, x, weights.T, scales)
-    return graph.Dense(**fields | {"scale": replace(fields["scale"], round_once=node.scope.litert)})
+    return graph.Dense(**_weighted_fields(node, x, weights.T, scales))
 
 
 @reads("AVERAGE_POOL_2D", inputs=1, options="Pool2DOptions")
@@ -134,14 +133,38 @@ def _weighted_fields(
         TensorType.INT32,
     ):
         node.refuse("asks for accumulators other than int32", QUANTISE_FULLY)
-    return {
-        "weights": weights,
+    factors = x.scale * scales / node.output.scale
+    fitted = sums.fit(x, weights, node.bias(weights.shape[-1], bias), factors, node.refuse)
+    if fitted.changed:
+        factors = factors * fitted.gains
+    fields = {
+        "weights": fitted.weights,
         "int4": _has_int4_weights(node),
-        "bias": node.bias(weights.shape[-1], bias),
-        "scale": node.scale(x.scale * scales / node.output.scale),
+        "bias": fitted.bias,
+        "scale": node.scale(factors),
         "clamp": node.clamp(),
+        "disputed": fitted.changed,
         **node.layer_fields(x),
     }
+    if node.scope.litert and node.operator.op == "FULLY_CONNECTED":
+        if sums.shift_wraps(graph.Dense(**fields), fields["scale"]):  # As LiteRT's result would.
+            node.refuse(f"rescales by {factors.max():g}, which overflows 32 bits", QUANTISE_AGAIN)
+        fields["scale"] = _as_in_float64(factors)
+    return fields
+
+
+def _as_in_float64(factors: NDArray[np.float64]) -> graph.Scale:
+    """LiteRT scales a dense layer's sums in float64, and rounds with ties away from zero.
+
+    The core's ties go up. So this is a little over the least factor at which the sum that is first
+    to reach each step of the output still does.
+    """
+    halves = np.arange(0.5, 255)[:, None]
+    firsts = np.ceil(halves / factors)
+    firsts -= (firsts - 1) * factors >= halves
+    firsts += firsts * factors < halves
+    fraction, exponent = np.frexp((halves / firsts).max(axis=0))
+    return graph.Scale.of(np.ldexp(np.floor(fraction * 2**31) + 1, exponent - 31), round_once=True)
 
 
 def _pool_fields(node: Node) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -159,7 +160,7 @@ def _l2_normalization(node: Node) -> graph.Layer:
     where="host",
 )
 def _local_response(node: Node) -> graph.Layer:
-    """On float32. As in LiteRT's reference kernel, the window leaves out its last channel."""
+    """On float32."""
     x = node.any_input()
     _require_type(node, x, "float32")
     node.require_output_type(x)
@@ -168,7 +169,9 @@ def _local_response(node: Node) -> graph.Layer:
     if not x.shape or settings["radius"] < 0 or not np.isfinite(list(settings.values())).all():
         node.refuse(f"has the settings {settings} for shape {x.shape}")
     radius = settings.pop("radius")
-    return node.on_host("local_response", x, before=radius, after=radius - 1, **settings)
+    layer = node.on_host("local_response", x, before=radius, after=radius, **settings)
+    # LiteRT's reference kernel leaves out the window's last channel. Its usual kernel does not.
+    return replace(layer, disputed=True)
 
 
 @reads("SOFTMAX", inputs=1, options="SoftmaxOptions", where="host")

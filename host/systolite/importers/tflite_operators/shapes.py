@@ -11,8 +11,8 @@ from systolite import graph
 from systolite.fixed_point import round_half_away
 from systolite.graph import Tensor
 from systolite.importers import recipes
-from systolite.importers.recipes import EVERY_INT8, along
-from systolite.importers.tflite_node import Node
+from systolite.importers.recipes import along
+from systolite.importers.tflite_node import QUANTISE_AGAIN, Node
 
 from .registry import reads
 
@@ -69,10 +69,13 @@ def _concatenation(node: Node) -> Iterator[graph.Layer]:
         if not y.unsigned:  # Only uint8 is rescaled, and in float32.
             node.require_output_quantisation(x.scale, x.zero_point)
         elif (x.scale, x.zero_point) != (y.scale, y.zero_point):
-            factor = np.float32(x.scale) * (1 / np.float32(y.scale))
-            steps = (EVERY_INT8 + 128).astype(np.float32) * factor - (x.zero_point + 128) * factor
+            with np.errstate(all="ignore"):
+                factor = np.float32(x.scale) * (1 / np.float32(y.scale))
+                steps = np.arange(256, dtype=np.float32) * factor - (x.zero_point + 128) * factor
+            if not np.abs(steps).max() < 2**31 - 256:  # The reference's result is undefined.
+                node.refuse(f"rescales by {factor:g}, which overflows 32 bits", QUANTISE_AGAIN)
             fields = node.layer_fields(x, output=(x := node.temporary(x.shape)))
-            yield recipes.lookup(fields, round_half_away(np.nan_to_num(steps)) + y.zero_point)
+            yield recipes.lookup(fields, round_half_away(steps) + y.zero_point)
         parts.append(x)
     lengths = [part.shape[axis] for part in parts]
     node.require_output_shape((*y.shape[:axis], sum(lengths), *y.shape[axis + 1 :]))

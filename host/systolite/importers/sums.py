@@ -1,0 +1,123 @@
+"""Keeps every sum within the core's 32 bits, whatever the input. The core itself would wrap."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolite import graph
+from systolite.fixed_point import INT32_MAX
+from systolite.graph import Layer, Scale, Tensor
+
+Refuse = Callable[[str, str], NoReturn]
+"""Takes the cause and the way out."""
+
+_SUM_FEWER = "Make it sum fewer values, for example by pooling its input first."
+_SATURATING = 256
+"""An output this many steps from its zero point is clamped, wherever that zero point is."""
+_MOST_AVERAGED = 2**22 - 1
+"""Beyond this, a multiplier of 32 bits no longer divides exactly."""
+
+
+class Fitted(NamedTuple):
+    weights: NDArray[np.signedinteger]
+    bias: NDArray[np.int32]
+    gains: NDArray[np.float64]
+    """What each channel's scale must be multiplied by: a power of two, and mostly 1."""
+    changed: bool
+
+
+def fit(
+    x: Tensor, weights: NDArray[np.signedinteger], bias: NDArray, factors: NDArray, refuse: Refuse
+) -> Fitted:
+    """Weights and biases that give the same outputs, with sums that fit.
+
+    ``bias`` is in the sum's steps, and of any size. ``factors`` turn those into the output's steps.
+    Batch normalisation leaves some channels with tiny weights beside an ordinary bias, which is
+    then billions of steps. Their low bits lie far below the output's last, so they are dropped.
+    """
+    low, high = _extremes(x, weights)
+    bias = np.rint(bias.astype(np.float64))
+    over = np.maximum(-bias - low, bias + high) > INT32_MAX
+    if not over.any():
+        return Fitted(weights, bias.astype(np.int32), np.ones(len(bias)), changed=False)
+
+    reach = np.ceil(_SATURATING / factors)
+    bias = np.where(over, bias.clip(-reach - high, reach - low), bias)
+    largest = np.maximum(-bias - low, bias + high)
+    gains = 2 ** np.ceil(np.log2(np.where(largest > INT32_MAX, largest / 2**30, 1)))
+    coarse, coarse_bias = np.rint(weights / gains), np.rint(bias / gains)
+    lost = np.abs(_extremes(x, weights - coarse * gains)).max(axis=0)
+    if ((lost + np.abs(bias - coarse_bias * gains)) * factors > 0.5).any():
+        refuse(f"has a sum that can reach {largest.max():,.0f}, beyond 32 bits", _SUM_FEWER)
+    return Fitted(coarse.astype(weights.dtype), coarse_bias.astype(np.int32), gains, changed=True)
+
+
+def require_room(layer: Layer, refuse: Refuse) -> None:
+    """Refuses a layer of any kind whose sum some input would wrap."""
+    if (largest := np.max(_largest_sums(layer))) > INT32_MAX:
+        refuse(f"has a sum that can reach {largest:,.0f}, beyond 32 bits", _SUM_FEWER)
+    if isinstance(layer, graph.AveragePool) and math.prod(layer.window.kernel) > _MOST_AVERAGED:
+        refuse(f"averages more than {_MOST_AVERAGED:,} values", _SUM_FEWER)
+
+
+def shift_wraps(layer: Layer, scale: Scale) -> bool:
+    """Whether a sum can lose its top bits to a scale of 1 or more, which starts with a shift."""
+    return bool(np.any(_largest_sums(layer) * 2.0**scale.exponent > INT32_MAX))
+
+
+def saturating(layer: Layer) -> Iterator[Layer]:
+    """The layer, in two steps if its shift can wrap: the sum is clamped first, and then scaled.
+
+    A scale of 1 or more takes whatever was clamped out of range too, so the result is the same.
+    """
+    if not isinstance(
+        layer, graph.Weighted | graph.Sum | graph.Multiply | graph.MatrixProduct
+    ) or not shift_wraps(layer, layer.scale):
+        yield layer
+        return
+    factors = np.ldexp(layer.scale.multiplier, np.subtract(layer.scale.exponent, 31))
+    first, second = (
+        Scale.of(part, round_once=True)
+        for part in (factors.clip(0, 1), factors.clip(1, _SATURATING))
+    )
+    sums = replace(layer.output)
+    ones = Tensor(name="ones", shape=factors.shape, data=np.ones(factors.shape, np.int8))
+    yield replace(layer, output=sums, scale=first, clamp=(-128, 127))
+    yield graph.Multiply(
+        name=layer.name,
+        op=layer.op,
+        inputs=(sums, ones),
+        output=layer.output,
+        scale=second,
+        clamp=layer.clamp,
+    )
+
+
+def _extremes(x: Tensor, weights: NDArray) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each channel's lowest and highest sum of products."""
+    columns = weights.reshape(-1, weights.shape[-1])
+    positive = np.maximum(columns, 0).sum(axis=0, dtype=np.float64)
+    negative = np.minimum(columns, 0).sum(axis=0, dtype=np.float64)
+    least, most = -128 - x.zero_point, 127 - x.zero_point
+    return positive * least + negative * most, positive * most + negative * least
+
+
+def _largest_sums(layer: Layer) -> NDArray[np.float64] | float:
+    """In size, before they are scaled: one for each channel, or one for all."""
+    product = math.prod(max(128 + x.zero_point, 127 - x.zero_point) for x in layer.inputs[:2])
+    match layer:
+        case graph.Weighted():
+            low, high = _extremes(layer.inputs[0], layer.weights)
+            return np.maximum(-(layer.bias + low), layer.bias + high)
+        case graph.MatrixProduct():
+            return product * layer.inputs[0].shape[-1]
+        case graph.Multiply():
+            return product
+        case graph.Sum():
+            return product * layer.count
+        case _:
+            return 0
