@@ -1,6 +1,5 @@
 """Compiling, running and checking models."""
 
-import dataclasses
 import logging
 import os
 from collections.abc import Callable, Sequence
@@ -11,9 +10,9 @@ from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
 
-from .backends import Backend, ConfigLike, CoreChoice, Progress, open_backend, silent
+from .backends import ConfigLike, CoreChoice, Progress, open_backend, silent
 from .board.machine import BoardMachine
-from .comparison import Check, Execute, compare
+from .comparison import Check, compare
 from .compiler import compile_graph
 from .compiler.batch import batched
 from .crew import Crew
@@ -189,26 +188,17 @@ def check(
     with open_backend(backend, config, port) as opened:
         core = opened.choice.core(int4_weights=graph.has_int4_weights)
 
-        def on(chosen: Backend) -> Execute:
-            def prepare(graph: Graph) -> Callable[[Sequence[NDArray]], list[NDArray]]:
-                program = compile_graph(graph, core)
-                machine = chosen.machine(
-                    program,
-                    building=progress,
-                    running=lambda text: progress(f"Running: the check, {text}"),
-                )
-                return Runner(program, machine).run
-
-            return prepare
+        def prepare(graph: Graph) -> Callable[[Sequence[NDArray]], list[NDArray]]:
+            program = compile_graph(graph, core)
+            machine = opened.machine(
+                program,
+                building=progress,
+                running=lambda text: progress(f"Running: the check, {text}"),
+            )
+            return Runner(program, machine).run
 
         tensors = [TensorInfo.of(tensor, 0) for tensor in graph.inputs]
         expected = [graph.expected[tensor] for tensor in graph.inputs]
         # Values that clip are as good as any for a comparison.
         samples = read_samples(inputs, tensors, expected, scaling=scaling, any_range=True)
-        return compare(
-            data,
-            graph,
-            samples,
-            on(opened),
-            on(dataclasses.replace(opened, name="model", board=None)),
-        )
+        return compare(data, graph, samples, prepare)

@@ -13,7 +13,9 @@ from .data.samples import Samples
 from .graph import Graph, Tensor
 from .importers import is_onnx
 from .names import quoted
-from .references import open_reference
+from .references import Reference, open_reference
+from .references.departures import departures, is_beyond_onnxruntime
+from .references.golden import open_golden
 
 Execute = Callable[[Graph], Callable[[Sequence[NDArray]], list[NDArray]]]
 """Makes a graph ready, and gives the function that runs one sample."""
@@ -28,6 +30,20 @@ class LayerCheck:
     differing: int = 0
     largest: float = 0
     """The largest difference: in steps, unless the tensor is of floats."""
+    excused: int = 0
+    """Values on which the runtime departs in a known way, so that the golden model's counted."""
+
+    def excuse(self, theirs: NDArray, golden: NDArray, allowance: float) -> NDArray:
+        """The golden model's values where the runtime's are within ``allowance`` of them."""
+        gaps = _gaps(golden, theirs)
+        self.excused += int(np.count_nonzero((gaps > 0) & (gaps <= allowance)))
+        return np.where(gaps <= allowance, golden, theirs)
+
+    def count(self, got: NDArray, wanted: NDArray) -> None:
+        gaps = _gaps(got, wanted)
+        self.values += got.size
+        self.differing += int(np.count_nonzero(gaps))
+        self.largest = max(self.largest, float(gaps.max()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,40 +61,65 @@ class Check:
             None,
         )
 
+    @property
+    def remark(self) -> str:
+        """A sentence on the layers where the golden model stood in, or nothing."""
+        ops = ", ".join(sorted({each.op for each in self.layers if each.excused}))
+        return ops and (
+            f"That runtime is known to compute {ops} otherwise, so the golden model decided "
+            f"{sum(each.excused for each in self.layers):,} of those values."
+        )
 
-def compare(model: bytes, graph: Graph, samples: Samples, ours: Execute, golden: Execute) -> Check:
-    """``golden`` stands in if no runtime that takes the model is installed."""
+
+def compare(model: bytes, graph: Graph, samples: Samples, ours: Execute) -> Check:
+    """The golden model stands in for a runtime that is absent, or departs on a layer."""
     makers = {
         layer.output: n for n, layer in enumerate(graph.layers) if layer.output in graph.sources
     }
     tensors = list(makers)
     watched = dataclasses.replace(graph, outputs=tuple(tensors))
-    runtime = open_reference(model, [graph.sources[tensor].key for tensor in tensors])
-    # onnxruntime rounds in float32, so a step's difference would spread through later layers.
-    isolated = runtime is not None and is_onnx(model)
-    step = ours(_isolate(watched) if isolated else watched)
-    reference = runtime.step if runtime else golden(watched)
+    runtime = _runtime(model, watched)
+    allowances = departures(runtime.name, model, graph) if runtime else {}
+    # A step's difference would spread through later layers, and onnxruntime rounds in float32.
+    isolated = is_onnx(model) or bool(allowances)
+    network = _isolate(watched) if isolated else watched
+    step, golden = ours(network), open_golden(network)
+    reference = runtime.step if runtime else open_golden(watched)
 
-    layers = [
-        LayerCheck(number=n, name=graph.layers[n].name, op=graph.layers[n].op)
-        for n in makers.values()
-    ]
+    layers = {
+        tensor: LayerCheck(number=n, name=graph.layers[n].name, op=graph.layers[n].op)
+        for tensor, n in makers.items()
+    }
     for sample in samples:
-        expected = reference(sample)
-        if runtime:
-            expected = [
-                _as_stored(graph, t, value) for t, value in zip(tensors, expected, strict=True)
-            ]
-        results = step([*sample, *expected] if isolated else sample)
-        for layer, got, wanted in zip(layers, results, expected, strict=True):
-            differs = (got != wanted) & ((got == got) | (wanted == wanted))  # NaN equals NaN.
-            layer.values += got.size
-            layer.differing += int(differs.sum())
-            gaps = np.abs(got[differs].astype(float) - wanted[differs])
-            layer.largest = max(layer.largest, float(gaps.max(initial=0)))
+        values = zip(tensors, reference(sample), strict=True)
+        expected = {t: _as_stored(graph, t, value) if runtime else value for t, value in values}
+        inputs = [*sample, *expected.values()] if isolated else sample
+        for tensor, own in zip(tensors, golden(inputs), strict=True) if allowances else ():
+            if tensor in allowances:
+                expected[tensor] = layers[tensor].excuse(expected[tensor], own, allowances[tensor])
+        for tensor, got in zip(tensors, step(inputs), strict=True):
+            layers[tensor].count(got, expected[tensor])
     stand_in = "the golden model, as no reference runtime that is installed takes the model"
     name = runtime.name if runtime else stand_in
-    return Check(reference=name, exact=not isolated, layers=layers)
+    return Check(reference=name, exact=not is_onnx(model), layers=list(layers.values()))
+
+
+def _runtime(model: bytes, graph: Graph) -> Reference | None:
+    if is_beyond_onnxruntime(graph):
+        return None
+    if is_onnx(model):
+        from .references.onnx_restated import restated
+
+        model = restated(model, graph)
+    return open_reference(model, [graph.sources[tensor].key for tensor in graph.outputs])
+
+
+def _gaps(got: NDArray, wanted: NDArray) -> NDArray[np.float64]:
+    """0 where they are equal or both NaN, and infinity where only one is NaN."""
+    same = (got == wanted) | ((got != got) & (wanted != wanted))
+    with np.errstate(invalid="ignore"):
+        gaps = np.abs(got.astype(float) - wanted)
+    return np.where(same, 0, np.where(gaps > 0, gaps, np.inf))
 
 
 def _as_stored(graph: Graph, tensor: Tensor, value: NDArray) -> NDArray:
@@ -89,6 +130,8 @@ def _as_stored(graph: Graph, tensor: Tensor, value: NDArray) -> NDArray:
         )
     if axes := graph.sources[tensor].axes:
         value = value.transpose(axes)
+    if places := graph.sources[tensor].places:
+        value = value[:, np.argsort(places)]
     return ((value ^ 0x80).view(np.int8) if tensor.unsigned else value).reshape(tensor.shape)
 
 

@@ -126,7 +126,7 @@ def show(result: Result, notes: Notes, console: Console) -> None:
         right, count = int(np.sum(classes(result) == notes.labels)), len(notes.labels)
         lines += ["", f"Accuracy: {right} of {count} right ({right / count:.1%})."]
     if notes.check:
-        lines += ["", _verdict(notes.check)]
+        lines += ["", f"{_verdict(notes.check)} {notes.check.remark}".rstrip()]
     _print(console, lines)
 
 

@@ -1,0 +1,112 @@
+"""Runs a model in a reference runtime. All of this happens in a worker's process."""
+
+import importlib
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..importers.tflite_file import unpack
+from ..importers.tflite_runtimes import needs_litert
+
+Step = Callable[[Sequence[NDArray]], list[NDArray]]
+
+MICRO, LITERT, ONNXRUNTIME = "tflite-micro", "LiteRT's reference kernels", "onnxruntime"
+
+
+def serve() -> None:
+    """Answers each request on standard input with its result, or with the text of its error."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # The runtimes print from C++.
+    step = None
+    while True:  # Until the input ends, which raises.
+        request, reply = pickle.load(sys.stdin.buffer), None
+        try:
+            match request:
+                case "open", name, model, wanted:
+                    runtime = RUNTIMES[name]
+                    step = runtime.open(importlib.import_module(runtime.module), model, wanted)
+                case "step", inputs if step:
+                    reply = step(inputs)
+        except Exception as error:  # Their errors have no common base.
+            reply = str(error)
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+def _micro(runtime: ModuleType, model: bytes, wanted: Sequence[int]) -> Step:
+    file = unpack(model, "the model")
+    if needs_litert(file):
+        raise ValueError("tflite-micro cannot run it rightly")
+    sizes = [int(np.prod(t.shape, dtype=np.int64)) for t in file.tensors if not t.is_constant]
+    interpreter = runtime.Interpreter.from_bytes(
+        model,
+        arena_size=2**22 + 8 * sum(sizes),
+        intrepreter_config=runtime.InterpreterConfig.kPreserveAllTensors,
+    )
+    interpreter.invoke()  # Some kernels refuse a type only when they run.
+    interpreter.reset()
+
+    def step(inputs: Sequence[NDArray]) -> list[NDArray]:
+        for number, value in enumerate(inputs):
+            interpreter.set_input(np.ascontiguousarray(value), number)
+        interpreter.invoke()
+        return [np.array(interpreter.GetTensor(number, 0)["tensor_data"]) for number in wanted]
+
+    return step
+
+
+def _litert(litert: ModuleType, model: bytes, wanted: Sequence[int]) -> Step:
+    interpreter = litert.Interpreter(
+        model_content=model,
+        experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
+    interpreter.allocate_tensors()
+    file = unpack(model, "the model")
+
+    def step(inputs: Sequence[NDArray]) -> list[NDArray]:
+        values = dict(zip(file.inputs.tolist(), inputs, strict=True))
+        if file.subgraph == 0:
+            for number, value in values.items():
+                interpreter.set_tensor(number, value)
+            interpreter.invoke()
+        else:
+            runner = interpreter.get_signature_runner(file.signature)
+            runner(
+                **{key: values[each["index"]] for key, each in runner.get_input_details().items()}
+            )
+        return [interpreter.get_tensor(number, file.subgraph) for number in wanted]
+
+    return step
+
+
+def _onnxruntime(runtime: ModuleType, model: bytes, wanted: Sequence[str]) -> Step:
+    onnx = importlib.import_module("onnx")
+    proto = onnx.load_model_from_string(model)
+    listed = {output.name for output in proto.graph.output}
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in set(wanted) - listed)
+    options = runtime.SessionOptions()  # Optimised uint8 kernels saturate on some processors.
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = runtime.InferenceSession(
+        proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+    names = [given.name for given in session.get_inputs()]
+    return lambda inputs: session.run(list(wanted), dict(zip(names, inputs, strict=True)))
+
+
+class Runtime(NamedTuple):
+    module: str
+    open: Callable[[ModuleType, bytes, list], Step]
+
+
+RUNTIMES = {
+    MICRO: Runtime("tflite_micro.python.tflite_micro.runtime", _micro),
+    LITERT: Runtime("ai_edge_litert.interpreter", _litert),
+    ONNXRUNTIME: Runtime("onnxruntime", _onnxruntime),
+}
