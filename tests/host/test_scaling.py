@@ -87,6 +87,19 @@ def test_outliers_and_faint_exact_values_are_let_in(tmp_path, values):
     np.testing.assert_array_equal(got, np.rint(values).clip(0, 255) - 128)
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["onnx_faint_channels_float_bias", "onnx_two_qs_of_unlike_type", "onnx_uint8_times_int8"],
+)
+def test_features_that_clip_in_part_run_with_no_flag(name):
+    folder = shared(f"cases/{name}")
+    got, wanted = (
+        outputs(folder / "model.onnx", folder / "input.npy"),
+        np.load(folder / "expected.npz"),
+    )
+    assert np.mean(np.isclose(got, wanted["output_0"], atol=1e-6)) > 0.999
+
+
 def test_the_advice_for_values_that_miss_works(command, tmp_path):
     np.save("x", PIXELS * 1.0)
     line = ["run", passing_on(tmp_path / "m", 1 / 255, -128), "--backend", "model", "-o", "y"]

@@ -58,17 +58,18 @@ def limits_of(dtype: str, scale: float, zero_point: int) -> tuple[float, float]:
     return scale * (codes.min - zero_point), scale * (codes.max - zero_point)
 
 
-def misfit(values: NDArray, limits: tuple[float, float]) -> str | None:
+def misfit(values: NDArray, limits: tuple[float, float], *, are_pictures: bool) -> str | None:
     """How quantising to ``limits`` would ruin these values, if it would.
 
-    They are ruined if most lie well outside, if a third are negative and the range is not, or if
-    rounding leaves a few levels of them all. Zeros are not counted, as they fit any range: a
-    sparse picture at the wrong scale is mostly zeros.
+    They are ruined if most lie well outside, or if rounding leaves a few levels of them all.
+    Pictures from -1 to 1 in a range from 0 to 1 lose only about half, so there a third is enough.
+    Zeros are not counted, as they fit any range: a sparse picture at any scale is mostly zeros.
     """
     (low, high), values = limits, values.astype(np.float64)
     step, margin = (high - low) / STEPS, (high - low) / 20
     below, above = int(np.sum(values < low - margin)), int(np.sum(values > high + margin))
-    if max(2 * (below + above), 3 * below * (low > -margin)) > np.count_nonzero(values):
+    negative = below * (are_pictures and low > -margin)
+    if max(2 * (below + above), 3 * negative) > np.count_nonzero(values):
         return f"{np.mean((values < low) | (values > high)):.0%} of them would be clipped"
     if values.size >= 64 and 0 < np.ptp(values) <= 3 * step:
         if np.std(values - step * np.rint(values / step)) > np.std(values) / 3:

@@ -58,7 +58,8 @@ class Stack:
         most = min(self.count, _PROBED_SAMPLES, -(-_PROBED_VALUES // np.prod(self.tensor.shape)))
         chosen = np.linspace(0, self.count - 1, most).astype(int).tolist()
         values = np.concatenate([self.values(number).ravel() for number in chosen])
-        if harm := misfit(values, limits):
+        are_pictures = len(self.tensor.sample_shape) == 3 and Layout.of(self.tensor.sample_shape)
+        if harm := misfit(values, limits, are_pictures=bool(are_pictures)):
             raise SystoliteError(
                 f"the values for input {self.tensor.name!r} run from {values.min():.4g} to "
                 f"{values.max():.4g}, but the model's range is {limits[0]:.4g} to {limits[1]:.4g}, "
