@@ -29,11 +29,11 @@ test: simulator .venv/with-fpga .venv/with-formal
 
 ## test-arithmetic: a million cases for each ieee format, on the RTL and in MPFR
 test-arithmetic: .venv/with-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m slow tests/sim/test_dot_product.py
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m slow tests/sim/golden/test_dot_product.py
 
 ## test-slow: the other tests that take too long for every change
 test-slow: simulator .venv/with-fpga .venv/with-formal
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m slow --ignore tests/sim/test_dot_product.py
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m slow --ignore tests/sim/golden/test_dot_product.py
 
 ## test-newest: the tests, on the newest Python and libraries that resolve; ARGS= goes to pytest
 test-newest: simulator
@@ -44,9 +44,9 @@ test-newest: simulator
 test-newest-quick: .venv/with-test
 	$(BIN)/python tools/newest_environment.py "$(QUICK)" ".[jax]" pytest pytest-xdist
 	"$(QUICK)/venv/bin/systolite" run $(EXAMPLE) --backend model
-	"$(QUICK)/venv/bin/python" -m pytest -n 2 tests/host/test_jax_*.py \
-		tests/host/test_jit.py::test_pytrees_keywords_static_arguments_and_nesting \
-		tests/host/test_jit.py::test_refusals tests/host/test_pmap.py::test_collectives_on_the_model
+	"$(QUICK)/venv/bin/python" -m pytest -n 2 tests/host/training/test_jax_*.py \
+		tests/host/training/test_jit.py::test_pytrees_keywords_static_arguments_and_nesting \
+		tests/host/training/test_jit.py::test_refusals tests/host/training/test_pmap.py::test_collectives_on_the_model
 
 ## soak: 10,000 random networks on the model, and thousands of runs on the RTL; SEED= repeats one
 soak: simulator

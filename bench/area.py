@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from systolite.files import write_files
-from systolite_hdl.common.multiplier import LutMultiplier
-from systolite_hdl.config import Config
 from systolite_hdl.inference.core import Core
-from systolite_synth.area import Area, estimate_area, parts, synthesise
-from systolite_synth.markdown import table
+from systolite_hdl.matrix.multiplier import LutMultiplier
+from systolite_hdl.spec.config import Config
+from systolite_synth.fpga.area import Area, estimate_area, parts, synthesise
+from systolite_synth.ip.markdown import table
 
 RUNS = Path(__file__).with_suffix(".csv")
 SETTINGS = ("rows", "cols", "buffer_bytes", "accumulator_rows", "bus_bytes")

@@ -3,15 +3,15 @@
 import numpy as np
 
 import systolite
-from systolite.profile.energy import read_prices
-from systolite_hdl.common.cells import Cell
-from systolite_hdl.common.matrix_unit import MatrixUnit
-from systolite_hdl.common.multiplier import LutMultiplier
-from systolite_hdl.common.output_stationary import OutputStationaryArray
-from systolite_hdl.common.tree_unit import TreeUnit
+from systolite.reports.profile.energy import read_prices
+from systolite_hdl.matrix.cells import Cell
+from systolite_hdl.matrix.matrix_unit import MatrixUnit
+from systolite_hdl.matrix.multiplier import LutMultiplier
+from systolite_hdl.matrix.variants.output_stationary import OutputStationaryArray
+from systolite_hdl.matrix.variants.tree_unit import TreeUnit
 from systolite_sim.arrays.drivers import Streaming, simulator
-from systolite_synth.area import synthesise
-from systolite_synth.markdown import table
+from systolite_synth.fpga.area import synthesise
+from systolite_synth.ip.markdown import table
 
 SIDE, WORK = 8, 32
 SIZE = {"rows": SIDE, "cols": SIDE}

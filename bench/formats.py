@@ -19,16 +19,16 @@ from numpy.typing import NDArray
 
 import systolite
 from systolite.files import write_files
-from systolite.numbers import DTYPES, convert
-from systolite_hdl.common.dot_element import DotElement
-from systolite_hdl.common.dot_product import dot_product_for
-from systolite_hdl.common.pipeline import delay
-from systolite_hdl.config import Config
+from systolite.products.operands import DTYPES, convert
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.formats import FP32, FP64, INT1, VARIANTS, Format, Variant, find_variant
+from systolite_hdl.lib.pipeline import delay
+from systolite_hdl.matrix.variants.dot_element import DotElement
+from systolite_hdl.matrix.variants.dot_product import dot_product_for
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.formats import FP32, FP64, INT1, VARIANTS, Format, Variant, find_variant
 from systolite_sim.golden.dot_product import dot, lane_dtype
-from systolite_synth.area import synthesise
-from systolite_synth.markdown import table
+from systolite_synth.fpga.area import synthesise
+from systolite_synth.ip.markdown import table
 
 PAGE = Path(__file__).parents[1] / "docs" / "formats.md"
 PLOT = PAGE.with_name("formats-error.svg")

@@ -10,16 +10,16 @@ import numpy as np
 
 import systolite
 from mlperf_tiny import MODELS, find_model, samples
-from systolite.backends import silent
-from systolite.board.link import Link
-from systolite.board.machine import Attached, BoardMachine
-from systolite.progress import showing_progress
-from systolite.runtime import Runner
-from systolite_hdl.board.protocol import BAUD
-from systolite_hdl.boards import BOARDS, KIB, Board, find_board
+from systolite.cli.progress import showing_progress
+from systolite.runtime.backends import silent
+from systolite.runtime.board.link import Link
+from systolite.runtime.board.machine import Attached, BoardMachine
+from systolite.runtime.runner import Runner
+from systolite_hdl.board.boards import BOARDS, KIB, Board, find_board
+from systolite_hdl.board.links.protocol import BAUD
 from systolite_sim.machine import Timing
 from systolite_sim.rtl.board import SimulatedBoard
-from systolite_synth.markdown import table
+from systolite_synth.ip.markdown import table
 
 EXAMPLE = Path(__file__).parent.parent / "examples/fashion/model.tflite"
 BYTE_MS = 10 * 1000 / BAUD

@@ -6,10 +6,10 @@ import numpy as np
 
 import systolite
 from systolite.compiler import compile_graph
-from systolite.matrices import dense_graph
-from systolite_hdl.boards import BOARDS
-from systolite_sim.estimator import estimate
-from systolite_synth.markdown import table
+from systolite.products import dense_graph
+from systolite_hdl.board.boards import BOARDS
+from systolite_sim.timing import estimate
+from systolite_synth.ip.markdown import table
 
 BOARD = BOARDS["ulx3s-85f-16x16"]
 LARGEST_SIMULATED = 100

@@ -19,9 +19,9 @@ from rich.table import Column, Table
 
 import systolite
 import vela
+from systolite.cli.progress import showing_progress
 from systolite.files import replacing
-from systolite.progress import showing_progress
-from systolite_hdl.tools import run_tool
+from systolite_hdl.emit.tools import run_tool
 from systolite_sim.rtl.build import default_simulator
 
 # Each model's file name in a clone of mlcommons/tiny.

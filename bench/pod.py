@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import systolite
-from systolite_synth.markdown import table
+from systolite_synth.ip.markdown import table
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "examples"))

@@ -10,11 +10,11 @@ import numpy as np
 import systolite
 from first_build import watch
 from mlperf_tiny import find_model, samples
-from systolite.progress import showing_progress
-from systolite_hdl import isa
-from systolite_hdl.tools import run_tool, yowasp
-from systolite_sim.estimator import estimate
-from systolite_synth.markdown import table
+from systolite.cli.progress import showing_progress
+from systolite_hdl.emit.tools import run_tool, yowasp
+from systolite_hdl.spec import isa
+from systolite_sim.timing import estimate
+from systolite_synth.ip.markdown import table
 
 TPU = systolite.Config.parse("tpuv1")
 CLOCK_HZ, WEIGHT_BYTES_A_SECOND = 700e6, 34e9

@@ -8,7 +8,7 @@ import numpy as np
 from scalesim.scale_sim import scalesim
 
 import systolite
-from systolite_synth.markdown import table
+from systolite_synth.ip.markdown import table
 
 SIDE = 16
 SHAPES = ((16, 16, 16), (1, 128, 128), (64, 64, 64), (256, 64, 32), (50, 100, 30))

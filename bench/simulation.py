@@ -13,14 +13,14 @@ import numpy as np
 
 import systolite
 from mlperf_tiny import find_model
-from systolite.runtime import Runner
-from systolite_hdl.common.array import SystolicArray
-from systolite_hdl.common.matrix_choice import cell_for
-from systolite_hdl.tools import installed_version
-from systolite_hdl.verilog import TOP, emit
+from systolite.runtime.runner import Runner
+from systolite_hdl.emit.tools import installed_version
+from systolite_hdl.emit.verilog import TOP, emit
+from systolite_hdl.matrix.array import SystolicArray
+from systolite_hdl.matrix.choice import cell_for
 from systolite_sim.rtl import build
 from systolite_sim.rtl.machine import RtlMachine
-from systolite_synth.markdown import table
+from systolite_synth.ip.markdown import table
 
 CONFIG = systolite.Config(rows=16, cols=16)
 ARRAY_CYCLES = 100_000

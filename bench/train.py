@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import systolite
-from systolite_synth.markdown import table
+from systolite_synth.ip.markdown import table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import train_on_core as example

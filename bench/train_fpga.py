@@ -4,10 +4,10 @@ import dataclasses
 import sys
 from pathlib import Path
 
-from systolite_hdl.boards import BOARDS
+from systolite_hdl.board.boards import BOARDS
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.training.config import PRESETS
-from systolite_synth import bitstream
+from systolite_hdl.spec.training.config import PRESETS
+from systolite_synth.fpga import bitstream
 
 CORE = PRESETS["train-4x4"]
 BOARD = dataclasses.replace(

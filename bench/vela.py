@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ai_edge_litert.tools import flatbuffer_utils
 
-from systolite.graph import HostLayer
 from systolite.importers import read_model
-from systolite_hdl.tools import run_tool
+from systolite.ir.graph import HostLayer
+from systolite_hdl.emit.tools import run_tool
 
 
 class Estimate(NamedTuple):

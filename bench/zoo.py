@@ -16,8 +16,8 @@ from matplotlib import pyplot
 
 import systolite
 import vela
-from systolite.progress import showing_progress
-from systolite_synth.markdown import table
+from systolite.cli.progress import showing_progress
+from systolite_synth.ip.markdown import table
 
 RUNS = (("8x8", "model"), ("16x16", "model"), ("16x16", "rtl"))
 

@@ -8,18 +8,19 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from systolite.importers import onnx_operators, tflite_operators
+from systolite.importers.onnx import operators as onnx_operators
+from systolite.importers.tflite import operators as tflite_operators
 from systolite.training.frontend import PRIMITIVES
-from systolite_hdl import operands
-from systolite_hdl.boards import BOARDS
-from systolite_hdl.config import Config
-from systolite_hdl.encoding import mnemonic, word_count
-from systolite_hdl.formats import choices
-from systolite_hdl.isa import INSTRUCTIONS, instructions_of
-from systolite_hdl.training import isa as training
-from systolite_hdl.training.config import TrainingConfig
-from systolite_synth.markdown import table
-from systolite_synth.register_files import register_map, training_differences
+from systolite_hdl.board.boards import BOARDS
+from systolite_hdl.spec import operands
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import mnemonic, word_count
+from systolite_hdl.spec.formats import choices
+from systolite_hdl.spec.isa import INSTRUCTIONS, instructions_of
+from systolite_hdl.spec.training import isa as training
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_synth.ip.markdown import table
+from systolite_synth.ip.register_files import register_map, training_differences
 
 
 def instructions() -> str:

@@ -10,11 +10,11 @@ from amaranth.back import verilog
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from systolite_hdl import registers
-from systolite_hdl.board.bridge import BYTE_BUS
-from systolite_hdl.board.memory import OnChipMemory
-from systolite_hdl.config import Config
+from systolite_hdl.board.links.bridge import BYTE_BUS
+from systolite_hdl.board.memories.on_chip import OnChipMemory
 from systolite_hdl.inference.core import Core
+from systolite_hdl.spec import registers
+from systolite_hdl.spec.config import Config
 
 MEMORY_BYTES = 4096
 

@@ -18,8 +18,8 @@ from litex.soc.interconnect.axi import AXIInterface, AXILiteInterface
 from migen import ClockSignal, Instance, ResetSignal, Signal
 
 import systolite
-from systolite_hdl.common import axi
-from systolite_hdl.registers import ADDRESS_BITS
+from systolite_hdl.bus import axi
+from systolite_hdl.spec.registers import ADDRESS_BITS
 
 REGISTERS_AT = 0x8000_0000
 PINS = [  # A ULX3S's.

@@ -22,13 +22,13 @@ from amaranth import Module, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from systolite_hdl.common.pe import ProcessingElement
-from systolite_hdl.config import Config
-from systolite_hdl.hierarchy import ports_of
-from systolite_hdl.operands import Unit
-from systolite_hdl.pod.network import Network
-from systolite_hdl.tools import run_tool, yowasp
-from systolite_hdl.verilog import emit
+from systolite_hdl.emit.hierarchy import ports_of
+from systolite_hdl.emit.tools import run_tool, yowasp
+from systolite_hdl.emit.verilog import emit
+from systolite_hdl.matrix.pe import ProcessingElement
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.operands import Unit
+from systolite_hdl.spec.pod.network import Network
 
 HERE = Path(__file__).parent
 SMALL = Config(rows=2, cols=2, address_bits=16)
@@ -64,14 +64,14 @@ class Product(wiring.Component):
 PROOFS = {
     "fifo": Proof(
         properties="fifo.sv",
-        module="common.fifo",
+        module="lib.fifo",
         design=lambda m: m.Fifo(2, depth=4),
         bug=("eq(~full)", "eq(1)"),
         parameters={"DEPTH": 4, "LATENCY": 2},
     ),
     "deep_fifo": Proof(
         properties="fifo.sv",
-        module="common.fifo",
+        module="lib.fifo",
         design=lambda m: m.Fifo(2, depth=32),
         bug=("taken.eq(~self.o.valid | self.o.ready)", "taken.eq(1)"),
         parameters={"DEPTH": 32, "LATENCY": 3},
@@ -79,14 +79,14 @@ PROOFS = {
     ),
     "pe": Proof(
         properties="pe.sv",
-        module="common.multiplier",
+        module="matrix.multiplier",
         design=lambda m: ProcessingElement(sum_bits=19, multiplier=m.Multiplier),
         bug=("a * stored", "a * stored.as_unsigned()"),
         steps=5,
     ),
     "pipelined_pe": Proof(
         properties="pe.sv",
-        module="common.pe",
+        module="matrix.pe",
         design=lambda m: m.ProcessingElement(sum_bits=19, product_cycles=2),
         bug=("delay(m, t,", "delay(m, t[:15].as_signed(),"),
         parameters={"PRODUCT_CYCLES": 2},
@@ -94,35 +94,35 @@ PROOFS = {
     ),
     "lut_multiplier": Proof(
         properties="multiplier.sv",
-        module="common.multiplier",
+        module="matrix.multiplier",
         design=lambda m: Product(m.LutMultiplier),
         bug=("carries[3].eq(negative)", "carries[3].eq(negative & odd)"),
         steps=1,
     ),
     "bursts": Proof(
         properties="bursts.sv",
-        module="common.bursts",
+        module="bus.bursts",
         design=lambda m: m.Bursts(SMALL),
         bug=("Mux(ends, final, -1)", "final"),
         steps=4,
     ),
     "axi_master": Proof(
         properties="axi_master.sv",
-        module="common.memory_port",
+        module="bus.memory_port",
         design=lambda m: m.MemoryPort(SMALL, readers=2),
         bug=('with m.Elif(signal("ready")):', 'with m.Elif(signal("ready") | self.abort):'),
         steps=6,
     ),
     "axi_slave": Proof(
         properties="axi_slave.sv",
-        module="common.control",
+        module="frame.control",
         design=lambda m: m.Control(SMALL),
         bug=("~bus.awready & ~bus.bvalid", "~bus.awready"),
         steps=6,
     ),
     "tokens": Proof(
         properties="tokens.sv",
-        module="common.queue",
+        module="queued.queue",
         design=lambda m: m.InstructionQueue(SMALL, Unit.WEIGHTS),
         bug=("fifo.o.valid & ~leaving", "fifo.o.valid"),
     ),

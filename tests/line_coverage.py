@@ -13,11 +13,11 @@ ROOT = Path(__file__).parents[1]
 LEAST_SHARE = 0.95
 CORES = {
     "inference, 2x2": [
-        "tests/sim/test_random_programs.py::test_rtl_and_model_leave_the_same_memory[2x2]",
-        "tests/host/test_networks.py::test_random_networks_on_the_rtl[2x2]",
-        "tests/sim/test_faults.py",
+        "tests/sim/rtl/test_random_programs.py::test_rtl_and_model_leave_the_same_memory[2x2]",
+        "tests/host/compiler/test_networks.py::test_random_networks_on_the_rtl[2x2]",
+        "tests/sim/rtl/test_faults.py",
     ],
-    "training, train": ["tests/sim/test_training_rtl.py"],
+    "training, train": ["tests/sim/rtl/test_training_rtl.py"],
 }
 """Tests that all run one configuration."""
 

@@ -26,7 +26,7 @@ from typing import NamedTuple
 import loky
 
 from support.mutants import PACKAGE, mutants
-from systolite_hdl import hierarchy
+from systolite_hdl.emit import hierarchy
 from systolite_sim.testbenches import runner
 
 HARMLESS = Path(__file__).with_name("harmless_faults.toml")

@@ -17,15 +17,15 @@ import typer
 
 import systolite
 from systolite import cli
-from systolite.host_kernels import KERNELS
-from systolite.program import HostStep
-from systolite_hdl import encoding, isa, registers
+from systolite.runtime.host_kernels import KERNELS
+from systolite.runtime.program import HostStep
 from systolite_hdl.cores import parse_any
-from systolite_hdl.hierarchy import ports_of
-from systolite_hdl.ip_core import IpCore
-from systolite_hdl.training import encoding as bundles
-from systolite_hdl.training import registers as training_registers
-from systolite_hdl.training.isa import SLOTS
+from systolite_hdl.emit.hierarchy import ports_of
+from systolite_hdl.emit.ip_core import IpCore
+from systolite_hdl.spec import encoding, isa, registers
+from systolite_hdl.spec.training import encoding as bundles
+from systolite_hdl.spec.training import registers as training_registers
+from systolite_hdl.spec.training.isa import SLOTS
 
 RELEASED = Path(__file__).with_name("released")
 INTERFACE = RELEASED / "interface.txt"

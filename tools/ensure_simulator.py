@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import conda_forge
+from systolite_hdl.emit.tools import installed_version
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.tools import installed_version
 from systolite_sim.rtl.build import OLDEST_VERILATOR
 from systolite_sim.testbenches.runner import find_simulator
 

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from systolite import TrainingConfig
-from systolite_hdl.training.assembly import assemble
+from systolite_hdl.spec.training.assembly import assemble
 from systolite_sim.rtl.training import TrainingRtl
 from systolite_sim.training.machine import TrainingModel
 

@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array, lax
 
 import systolite
-from systolite import graph
 from systolite.importers import read_model
+from systolite.ir import graph
 from systolite.references import open_reference
 from systolite.training.run import Run
 

@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 import systolite
-from systolite.profile.work import work_of
-from systolite_sim.estimator import estimate
+from systolite.reports.profile.work import work_of
+from systolite_sim.timing import estimate
 
 EXAMPLE = Path(__file__).parent.parent / "fashion/model.tflite"
 SAMPLES = 16

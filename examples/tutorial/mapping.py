@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import systolite
-from systolite_hdl import isa
+from systolite_hdl.spec import isa
 
 MODEL = Path(__file__).parent.parent / "fashion/model.tflite"
 

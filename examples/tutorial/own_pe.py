@@ -7,12 +7,12 @@ import numpy as np
 from amaranth import Module, Value
 
 import systolite
-from systolite.runtime import Runner
-from systolite_hdl.common.array import SystolicArray
-from systolite_hdl.common.cells import Cell
-from systolite_hdl.common.multiplier import LutMultiplier
+from systolite.runtime.runner import Runner
+from systolite_hdl.matrix.array import SystolicArray
+from systolite_hdl.matrix.cells import Cell
+from systolite_hdl.matrix.multiplier import LutMultiplier
 from systolite_sim.rtl.machine import RtlMachine
-from systolite_synth.area import synthesise
+from systolite_synth.fpga.area import synthesise
 
 EXAMPLE = Path(__file__).parent.parent / "fashion"
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from .common.frame import Frame
-from .common.multiplier import Multiplier
-from .config import Config
+from .frame.frame import Frame
 from .inference.core import Core
+from .matrix.multiplier import Multiplier
+from .spec.config import Config
+from .spec.training.config import TrainingConfig
 from .tensor.core import TensorCore
-from .training.config import TrainingConfig
 from .training.core import TrainingCore
 
 AnyConfig = Config | TrainingConfig

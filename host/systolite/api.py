@@ -10,20 +10,20 @@ from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
 
-from .backends import ConfigLike, CoreChoice, Progress, open_backend, silent
-from .board.machine import BoardMachine
-from .comparison import Check, compare
 from .compiler import compile_graph
-from .compiler.batch import batched
-from .crew import Crew
-from .data.expected import PixelScaling
+from .compiler.passes.batch import batched
 from .data.samples import Source, read_samples
 from .files import check_outputs, read_file
-from .graph import Graph
 from .importers import read_model
-from .program import MAGIC, MOST_MEMORY, Program, TensorInfo
-from .runtime import Result, Runner, layer_results
-from .waves import Waves
+from .ir.expected import PixelScaling
+from .ir.graph import Graph
+from .references.comparison import Check, compare
+from .reports.waves import Waves
+from .runtime.backends import ConfigLike, CoreChoice, Progress, open_backend, silent
+from .runtime.board.machine import BoardMachine
+from .runtime.program import MAGIC, MOST_MEMORY, Program, TensorInfo
+from .runtime.runner import Result, Runner, layer_results
+from .runtime.threads import Crew
 
 
 def compile(model: str | Path, *, config: ConfigLike = "8x8", batch: int = 1) -> Program:

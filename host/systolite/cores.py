@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from systolite_hdl import assembly
-from systolite_hdl.config import Config
 from systolite_hdl.cores import AnyConfig, parse_any
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.training import assembly as bundles
-from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.spec import assembly
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.training import assembly as bundles
+from systolite_hdl.spec.training.config import TrainingConfig
 
 __all__ = ["Config", "SystoliteError", "TrainingConfig", "assemble"]
 

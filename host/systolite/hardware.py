@@ -4,19 +4,20 @@ import dataclasses
 import re
 from pathlib import Path
 
-from systolite_hdl.board.protocol import HEADER, PAGE_BYTES
-from systolite_hdl.boards import BOARDS, find_board
-from systolite_hdl.config import Config
+from systolite_hdl.board.boards import BOARDS, find_board
+from systolite_hdl.board.links.protocol import HEADER, PAGE_BYTES
 from systolite_hdl.cores import AnyConfig, parse_any
 from systolite_hdl.errors import SystoliteError
-from systolite_synth import bitstream, ip
-from systolite_synth.bitstream import Bitstream
-from systolite_synth.register_files import HEADER_NAME
+from systolite_hdl.spec.config import Config
+from systolite_synth import ip
+from systolite_synth.fpga import bitstream
+from systolite_synth.fpga.bitstream import Bitstream
+from systolite_synth.ip.register_files import HEADER_NAME
 
-from .backends import ConfigLike, CoreChoice, Progress, silent
 from .files import write_files
-from .firmware import DRIVER, c_files
-from .program import Program
+from .runtime.backends import ConfigLike, CoreChoice, Progress, silent
+from .runtime.firmware import DRIVER, c_files
+from .runtime.program import Program
 
 _EXPORTED = re.compile(
     rb"^((// |description: )?The Systolite "

@@ -8,12 +8,12 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.assembly import format_instruction
-from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.isa import Fetch, Instruction
-from systolite_hdl.operands import Unit
-from systolite_hdl.registers import Fault
+from systolite_hdl.spec.assembly import format_instruction
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.isa import Fetch, Instruction
+from systolite_hdl.spec.operands import Unit
+from systolite_hdl.spec.registers import Fault
 
 MEMORY_LATENCY = 20
 """Cycles from a request to its first beat, and from a burst's last write to its reply."""

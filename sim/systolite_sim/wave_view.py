@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from vcd.gtkw import GTKWSave, make_translation_filter
 
-from systolite_hdl.isa import Opcode
-from systolite_hdl.operands import Unit
-from systolite_hdl.verilog import TOP
+from systolite_hdl.emit.verilog import TOP
+from systolite_hdl.spec.isa import Opcode
+from systolite_hdl.spec.operands import Unit
 
 
 def _queue(unit: Unit) -> dict[str, str]:

@@ -11,7 +11,7 @@ import numpy as np
 import tflite
 
 from support.evaluate import taps
-from systolite.graph import Window
+from systolite.ir.graph import Window
 from tflite_writer import Operator, Tensor, constant, write_tflite
 
 ACTIVATIONS = {

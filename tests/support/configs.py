@@ -1,7 +1,7 @@
 """The configurations whose RTL the tests simulate. Each one costs a build, so they are few."""
 
-from systolite_hdl.config import Config
-from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.training.config import TrainingConfig
 
 SQUARE = Config()
 LARGE = Config(rows=16, cols=16)

@@ -1,10 +1,10 @@
-"""A graph's meaning, spelt out in plain numpy from the docstrings of ``systolite.graph``."""
+"""A graph's meaning, spelt out in plain numpy from the docstrings of ``systolite.ir.graph``."""
 
 import numpy as np
 
-from systolite import graph as ir
-from systolite.fixed_point import rescale
-from systolite.host_kernels import KERNELS
+from systolite.ir import graph as ir
+from systolite.ir.fixed_point import rescale
+from systolite.runtime.host_kernels import KERNELS
 
 
 def evaluate(graph: ir.Graph, inputs: list[np.ndarray]) -> list[np.ndarray]:

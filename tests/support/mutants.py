@@ -36,7 +36,7 @@ class Mutant(NamedTuple):
 
 
 def mutants():
-    for path in sorted(PACKAGE.glob("*/*.py")):
+    for path in sorted(PACKAGE.glob("*/**/*.py")):
         for function in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(function, ast.FunctionDef) and _is_gateware(function):
                 for statement in function.body:

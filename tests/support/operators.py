@@ -3,7 +3,7 @@
 import numpy as np
 import tflite
 
-from systolite.importers.tflite_operators import READERS
+from systolite.importers.tflite.operators import READERS
 from tflite_writer import Operator, Tensor, constant, write_tflite
 
 

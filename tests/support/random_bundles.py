@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from systolite_hdl.encoding import IllegalInstruction
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.encoding import BUNDLE_BYTES, encode, place
-from systolite_hdl.training.isa import FLAGS, NUMBERS, REGISTERS, SLOTS, Form, Op, Register
-from systolite_hdl.training.timing import push_fifo_registers, result_fifo_registers
+from systolite_hdl.spec.encoding import IllegalInstruction
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.encoding import BUNDLE_BYTES, encode, place
+from systolite_hdl.spec.training.isa import FLAGS, NUMBERS, REGISTERS, SLOTS, Form, Op, Register
+from systolite_hdl.spec.training.timing import push_fifo_registers, result_fifo_registers
 from systolite_sim.machine import Machine, Timing
 
 T = TypeVar("T")

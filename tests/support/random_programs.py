@@ -5,8 +5,8 @@ import random
 import numpy as np
 
 from systolite.compiler.tokens import add_tokens
-from systolite_hdl import isa
-from systolite_hdl.encoding import encode
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.encoding import encode
 
 DATA_BYTES = 1 << 16
 """Memory below this is random data, which programs read as anything and may overwrite."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from systolite.profile.energy import read_prices
-from systolite.profile.page import page_data
-from systolite.profile.timeline import spans
-from systolite.profile.work import work_of
+from systolite.reports.profile.energy import read_prices
+from systolite.reports.profile.page import page_data
+from systolite.reports.profile.timeline import spans
+from systolite.reports.profile.work import work_of
 
 
 def assert_each_row_is_possible(result):

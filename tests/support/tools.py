@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from systolite_hdl.tools import run_tool, yowasp
+from systolite_hdl.emit.tools import run_tool, yowasp
 
 
 def needs(program):

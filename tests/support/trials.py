@@ -11,7 +11,7 @@ from support.networks import random_inputs, random_network
 from support.reference import reference_layers
 from systolite.compiler import compile_graph
 from systolite.importers.tflite import read_tflite
-from systolite.runtime import Runner
+from systolite.runtime.runner import Runner
 from systolite_sim.golden.machine import ModelMachine
 from systolite_sim.rtl.machine import RtlMachine
 from systolite_sim.rtl.training import TrainingRtl

@@ -6,12 +6,12 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.multiplier import Multiplier
-from ..common.pipeline import choose
 from ..cores import AnyConfig, core_for
-from .bridge import Bridge
-from .memory import OnChipMemory
-from .protocol import BAUD, FACTS, FACTS_PAGE
+from ..lib.pipeline import choose
+from ..matrix.multiplier import Multiplier
+from .links.bridge import Bridge
+from .links.protocol import BAUD, FACTS, FACTS_PAGE
+from .memories.on_chip import OnChipMemory
 
 
 class BoardTop(wiring.Component):

@@ -4,9 +4,9 @@ from amaranth import Cat, Module, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.fifo import Fifo, has_room
-from ..common.pipeline import delay, fires
-from ..common.sram import Sram
+from ..lib.fifo import Fifo, has_room
+from ..lib.pipeline import delay, fires
+from ..lib.sram import Sram
 from .pooling import Pool
 
 REUSE_CYCLES = 4

@@ -5,21 +5,21 @@ from typing import Any
 from amaranth import Module
 from amaranth.lib.wiring import connect
 
-from ..common.cells import sum_bits
-from ..common.dma import LoadDma, StoreDma
-from ..common.fetcher import Fetcher
-from ..common.frame import Datapath, Frame, matrix_activity
-from ..common.matrix_choice import matrix_latency, matrix_unit_for
-from ..common.pipeline import fires
-from ..common.sequencer import Sequencer
-from ..common.unified_buffer import UnifiedBuffer
-from ..common.weight_fetcher import WeightFetcher
-from ..config import Config
-from ..operands import Unit
+from ..bus.dma import LoadDma, StoreDma
+from ..bus.fetcher import Fetcher
+from ..frame.frame import Datapath, Frame, matrix_activity
+from ..lib.pipeline import fires
+from ..matrix.cells import sum_bits
+from ..matrix.choice import matrix_latency, matrix_unit_for
+from ..queued.sequencer import Sequencer
+from ..queued.unified_buffer import UnifiedBuffer
+from ..queued.weight_fetcher import WeightFetcher
+from ..spec.config import Config
+from ..spec.operands import Unit
 from .accumulators import Accumulators
-from .activation import Activation
+from .activation.unit import Activation
+from .compact.serial_activation import SerialActivation
 from .data_setup import DataSetup
-from .serial_activation import SerialActivation
 
 # Who shares the buffer's ports, most urgent first. Data setup yields: gaps only cost it time.
 BUFFER_READERS = (Unit.STORE, Unit.ACTIVATION, Unit.MATRIX)

@@ -6,15 +6,15 @@ from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.buffer_reader import BufferReader, buffer_reader
-from ..common.bursts import lane_mask
-from ..common.loops import Loops, loops_for
-from ..common.matrix_unit import vector
-from ..common.pipeline import Pipeline, buffered, fires, new_stream, registered
-from ..common.unified_buffer import buffer_read_port
-from ..config import Config
-from ..encoding import layout
-from ..isa import Matmul
+from ..bus.bursts import lane_mask
+from ..lib.loops import Loops, loops_for
+from ..lib.pipeline import Pipeline, buffered, fires, new_stream, registered
+from ..matrix.matrix_unit import vector
+from ..queued.buffer_reader import BufferReader, buffer_reader
+from ..queued.unified_buffer import buffer_read_port
+from ..spec.config import Config
+from ..spec.encoding import layout
+from ..spec.isa import Matmul
 from .accumulators import REUSE_CYCLES, booking
 
 INNER, OUTER, CHUNK, KERNEL_COL, KERNEL_ROW, GROUP = range(6)

@@ -4,7 +4,7 @@ from amaranth import Module, Mux, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.pipeline import delay
+from ..lib.pipeline import delay
 
 
 class Pool(wiring.Component):

@@ -4,9 +4,9 @@ from amaranth import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out, connect
 
-from .config import PodConfig
+from ..spec.pod.config import PodConfig
+from ..spec.pod.network import DIRECTIONS
 from .core import PodCore
-from .network import DIRECTIONS
 from .router import Router
 
 _CORE_PORTS = ("s_axi", "m_axi", "irq", "trace")

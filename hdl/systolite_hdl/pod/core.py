@@ -6,12 +6,12 @@ from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out, connect
 
-from ..common.fifo import Fifo
+from ..lib.fifo import Fifo
+from ..spec.pod.config import SENT, PodConfig
+from ..spec.training.timing import DMA_QUEUE
 from ..training.core import TrainingCore
 from ..training.slots import Slot
 from ..training.sync_flags import SyncFlags
-from ..training.timing import DMA_QUEUE
-from .config import SENT, PodConfig
 from .interface import LANDED, NetworkInterface, route_layout
 
 

@@ -7,11 +7,11 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..common.bursts import extra_beats, write_port
-from ..common.pipeline import fires, new_stream, piped
-from ..common.unified_buffer import buffer_write_port
-from ..training.isa import FLAGS
-from .config import PodConfig
+from ..bus.bursts import extra_beats, write_port
+from ..lib.pipeline import fires, new_stream, piped
+from ..queued.unified_buffer import buffer_write_port
+from ..spec.pod.config import PodConfig
+from ..spec.training.isa import FLAGS
 
 LANDED = data.StructLayout({"valid": 1, "flag": range(FLAGS)})
 

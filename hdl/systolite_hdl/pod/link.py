@@ -7,9 +7,9 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
-from ..common.fifo import Fifo
-from ..common.pipeline import choose, fires
-from .network import Network
+from ..lib.fifo import Fifo
+from ..lib.pipeline import choose, fires
+from ..spec.pod.network import Network
 
 
 class Kind(enum.IntEnum):

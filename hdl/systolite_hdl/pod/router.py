@@ -6,10 +6,10 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from ..common.fifo import Fifo, has_room
-from ..common.pipeline import buffered, fires, new_stream
+from ..lib.fifo import Fifo, has_room
+from ..lib.pipeline import buffered, fires, new_stream
+from ..spec.pod.network import DIRECTIONS, OPPOSITE, Network
 from .link import Link, link_cycles
-from .network import DIRECTIONS, OPPOSITE, Network
 
 EXIT_CYCLES = 1
 """From ``i`` taking a packet that has no hops to ``o`` offering it."""

@@ -5,16 +5,16 @@ from typing import Any
 from amaranth import Const, Module
 from amaranth.lib.wiring import connect
 
-from ..common.dma import LoadDma
-from ..common.fetcher import Fetcher
-from ..common.frame import Datapath, Frame, matrix_activity
-from ..common.matrix_choice import matrix_latency, matrix_unit_for
-from ..common.recirculator import Recirculator
-from ..common.sequencer import Sequencer
-from ..common.unified_buffer import UnifiedBuffer
-from ..common.weight_fetcher import WeightFetcher
-from ..config import Config
-from ..operands import Unit
+from ..bus.dma import LoadDma
+from ..bus.fetcher import Fetcher
+from ..frame.frame import Datapath, Frame, matrix_activity
+from ..matrix.choice import matrix_latency, matrix_unit_for
+from ..matrix.recirculator import Recirculator
+from ..queued.sequencer import Sequencer
+from ..queued.unified_buffer import UnifiedBuffer
+from ..queued.weight_fetcher import WeightFetcher
+from ..spec.config import Config
+from ..spec.operands import Unit
 from .data_setup import MatrixSetup
 from .sum_writer import SumWriter
 

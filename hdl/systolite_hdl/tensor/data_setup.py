@@ -6,14 +6,14 @@ from amaranth import Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.buffer_reader import BufferReader
-from ..common.loops import Loops
-from ..common.pipeline import fires
-from ..common.recirculator import BOOKING
-from ..common.unified_buffer import buffer_read_port
-from ..config import Config
-from ..encoding import layout
-from ..isa import Mma
+from ..lib.loops import Loops
+from ..lib.pipeline import fires
+from ..matrix.recirculator import BOOKING
+from ..queued.buffer_reader import BufferReader
+from ..queued.unified_buffer import buffer_read_port
+from ..spec.config import Config
+from ..spec.encoding import layout
+from ..spec.isa import Mma
 
 ROW, CHUNK, GROUP = range(3)
 

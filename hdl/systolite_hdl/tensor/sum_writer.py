@@ -7,11 +7,11 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..common.bursts import Bursts, extra_beats, write_port
-from ..common.pipeline import fires
-from ..config import Config
-from ..encoding import layout
-from ..isa import WriteSums
+from ..bus.bursts import Bursts, extra_beats, write_port
+from ..lib.pipeline import fires
+from ..spec.config import Config
+from ..spec.encoding import layout
+from ..spec.isa import WriteSums
 
 
 class SumWriter(wiring.Component):

@@ -6,11 +6,11 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.dot_product import FloatDotProduct
-from ..common.floats import leading_zeros
-from ..common.pipeline import delay, named
-from ..formats import FP32, find_variant
-from .isa import COMPARING, ROUNDED
+from ..lib.floats import leading_zeros
+from ..lib.pipeline import delay, named
+from ..matrix.variants.dot_product import FloatDotProduct
+from ..spec.formats import FP32, find_variant
+from ..spec.training.isa import COMPARING, ROUNDED
 
 ONE, SIGN = 0x3F80_0000, 1 << 31
 FUSED = find_variant("fp32")

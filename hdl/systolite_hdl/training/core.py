@@ -5,14 +5,14 @@ from typing import Any
 from amaranth import Cat, Const, Module
 from amaranth.lib.wiring import Member, connect
 
-from ..common.dma import LoadDma, StoreDma
-from ..common.frame import Datapath, Frame
-from ..operands import Unit
-from .config import TrainingConfig
+from ..bus.dma import LoadDma, StoreDma
+from ..frame.frame import Datapath, Frame
+from ..spec.operands import Unit
+from ..spec.training.config import TrainingConfig
+from ..spec.training.registers import description
 from .load_store import LoadStoreUnit
 from .matrix_port import MatrixPort
 from .misc_unit import MiscUnit
-from .registers import description
 from .scalar_unit import ScalarUnit
 from .sequencer import BundleSequencer
 from .slots import Slot

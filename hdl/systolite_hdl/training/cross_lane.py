@@ -5,9 +5,9 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..common.pipeline import delay, named
+from ..lib.pipeline import delay, named
+from ..spec.training.isa import REDUCTIONS
 from .alu import ROUNDING_CYCLES, Alu
-from .isa import REDUCTIONS
 
 
 class Reducer(wiring.Component):

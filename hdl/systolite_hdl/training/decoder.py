@@ -8,11 +8,11 @@ from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.pipeline import named, pairwise
-from . import timing
-from .config import TrainingConfig
-from .encoding import MARKER, SOURCES, bundle_layout
-from .isa import FUNCTIONS, NUMBERS, REGISTERS, SLOTS, Form, Op, Register
+from ..lib.pipeline import named, pairwise
+from ..spec.training import timing
+from ..spec.training.config import TrainingConfig
+from ..spec.training.encoding import MARKER, SOURCES, bundle_layout
+from ..spec.training.isa import FUNCTIONS, NUMBERS, REGISTERS, SLOTS, Form, Op, Register
 from .slots import Slot
 
 WRITE_PORTS = {

@@ -6,12 +6,21 @@ from amaranth import Cat, Const, Module, Mux, Signal, signed
 from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.floats import ROUNDING_CYCLES, leading_zeros, round_and_pack, shift_right, unpack
-from ..common.pipeline import Pipeline, delay, named
-from ..formats import FP32
-from .functions import CURVES, FRACTION_BITS, INDEX_BITS, LN_2, LOG2_E, POINT, REST_BITS, segments
-from .isa import FUNCTIONS
-from .timing import FUNCTION_STAGES
+from ..lib.floats import ROUNDING_CYCLES, leading_zeros, round_and_pack, shift_right, unpack
+from ..lib.pipeline import Pipeline, delay, named
+from ..spec.formats import FP32
+from ..spec.training.functions import (
+    CURVES,
+    FRACTION_BITS,
+    INDEX_BITS,
+    LN_2,
+    LOG2_E,
+    POINT,
+    REST_BITS,
+    segments,
+)
+from ..spec.training.isa import FUNCTIONS
+from ..spec.training.timing import FUNCTION_STAGES
 
 EXP, LOG, RECIP, RSQRT, ITOF, FTOI = map(
     list(FUNCTIONS).index, "exp log recip rsqrt itof ftoi".split()

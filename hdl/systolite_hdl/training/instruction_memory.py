@@ -7,11 +7,11 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..common.bursts import read_port
-from ..common.fetcher import Fetcher
-from ..common.sram import Sram
-from .config import TrainingConfig
-from .encoding import BUNDLE_BYTES, bundle_layout
+from ..bus.bursts import read_port
+from ..bus.fetcher import Fetcher
+from ..lib.sram import Sram
+from ..spec.training.config import TrainingConfig
+from ..spec.training.encoding import BUNDLE_BYTES, bundle_layout
 
 BYTE_BITS = exact_log2(BUNDLE_BYTES)
 

@@ -7,9 +7,9 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..common.bursts import lane_mask
-from ..common.pipeline import delay, named
-from .config import TrainingConfig
+from ..bus.bursts import lane_mask
+from ..lib.pipeline import delay, named
+from ..spec.training.config import TrainingConfig
 from .slots import Slot, issue_port
 from .vector_memory import READ_CYCLES, access
 

@@ -6,16 +6,16 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.counters import ACTIVITY
-from ..common.dot_element import DotCell
-from ..common.fifo import Fifo, has_room
-from ..common.matrix_unit import MatrixUnit
-from ..common.pipeline import delay, fires, named, new_stream
-from ..common.recirculator import Recirculator
-from ..formats import BF16, find_variant
-from .config import TrainingConfig
+from ..frame.counters import ACTIVITY
+from ..lib.fifo import Fifo, has_room
+from ..lib.pipeline import delay, fires, named, new_stream
+from ..matrix.matrix_unit import MatrixUnit
+from ..matrix.recirculator import Recirculator
+from ..matrix.variants.dot_element import DotCell
+from ..spec.formats import BF16, find_variant
+from ..spec.training.config import TrainingConfig
+from ..spec.training.timing import push_fifo_registers
 from .slots import Slot, issue_port
-from .timing import push_fifo_registers
 
 CELL = DotCell.of(find_variant("bf16"))
 

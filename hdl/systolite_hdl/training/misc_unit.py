@@ -6,13 +6,13 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.pipeline import delay
-from .config import TrainingConfig
+from ..lib.pipeline import delay
+from ..spec.training.config import TrainingConfig
+from ..spec.training.isa import FUNCTIONS
+from ..spec.training.timing import misc_cycles
 from .cross_lane import Permuter, Reducer, Transposer
 from .function_unit import FunctionLane
-from .isa import FUNCTIONS
 from .slots import Slot, issue_port
-from .timing import misc_cycles
 
 
 class MiscUnit(wiring.Component):

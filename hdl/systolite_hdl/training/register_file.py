@@ -6,9 +6,9 @@ from amaranth import Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.pipeline import choose, delay
-from ..common.sram import Sram
-from .isa import REGISTERS
+from ..lib.pipeline import choose, delay
+from ..lib.sram import Sram
+from ..spec.training.isa import REGISTERS
 
 WRITE = data.StructLayout({"enable": 1, "register": range(REGISTERS)})
 

@@ -6,10 +6,10 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.pipeline import delay, named
-from ..common.sram import Sram
+from ..lib.pipeline import delay, named
+from ..lib.sram import Sram
+from ..spec.training.config import TrainingConfig
 from .alu import exact_result
-from .config import TrainingConfig
 from .register_file import WRITE, RegisterFile
 from .slots import Slot, issue_port
 

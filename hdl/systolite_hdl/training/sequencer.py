@@ -6,18 +6,18 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.bursts import read_port
-from ..common.control import completed_layout
-from ..common.pipeline import named
-from ..operands import QUEUED_UNITS
-from .config import TrainingConfig
+from ..bus.bursts import read_port
+from ..frame.control import completed_layout
+from ..lib.pipeline import named
+from ..spec.operands import QUEUED_UNITS
+from ..spec.training.config import TrainingConfig
+from ..spec.training.encoding import bundle_layout
+from ..spec.training.isa import REGISTERS
+from ..spec.training.timing import LOAD_CYCLES
 from .decoder import WRITE_PORTS, Decoder, needs_layout
-from .encoding import bundle_layout
 from .instruction_memory import BYTE_BITS, InstructionMemory
-from .isa import REGISTERS
 from .register_file import WRITE
 from .slots import Slot
-from .timing import LOAD_CYCLES
 
 
 class BundleSequencer(wiring.Component):

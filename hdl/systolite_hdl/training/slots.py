@@ -7,9 +7,9 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from .config import TrainingConfig
-from .encoding import SOURCES, numbers_layout, slot_layout
-from .isa import SLOTS, Form
+from ..spec.training.config import TrainingConfig
+from ..spec.training.encoding import SOURCES, numbers_layout, slot_layout
+from ..spec.training.isa import SLOTS, Form
 
 
 def issue_port(config: TrainingConfig, *slots: str) -> wiring.Signature:

@@ -7,14 +7,14 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..common.fifo import Fifo, has_room
-from ..common.pipeline import choose, delay
-from ..encoding import layout
-from ..isa import Transfer
-from .config import TrainingConfig
-from .isa import FLAG_BITS, FLAGS
+from ..lib.fifo import Fifo, has_room
+from ..lib.pipeline import choose, delay
+from ..spec.encoding import layout
+from ..spec.isa import Transfer
+from ..spec.training.config import TrainingConfig
+from ..spec.training.isa import FLAG_BITS, FLAGS
+from ..spec.training.timing import DMA_QUEUE
 from .slots import Slot, issue_port
-from .timing import DMA_QUEUE
 
 DIRECTIONS = ("dma_in", "dma_out")
 

@@ -6,10 +6,10 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.pipeline import delay, named
+from ..lib.pipeline import delay, named
+from ..spec.training.config import TrainingConfig
+from ..spec.training.isa import SLOTS
 from .alu import Alu
-from .config import TrainingConfig
-from .isa import SLOTS
 from .register_file import WRITE, RegisterFile
 from .slots import Slot, issue_port
 

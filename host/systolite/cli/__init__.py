@@ -6,8 +6,8 @@ import warnings
 
 import typer
 
+from systolite_hdl.emit.tools import ending_cleanly
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.tools import ending_cleanly
 
 from . import hardware, learning, models, running
 

@@ -11,7 +11,6 @@ from typer import Option
 
 import systolite
 
-from ..progress import showing_progress
 from .options import (
     ArithmeticOption,
     ConfigOption,
@@ -20,6 +19,7 @@ from .options import (
     OptionalConfig,
     SumsOption,
 )
+from .progress import showing_progress
 
 commands = typer.Typer()
 
@@ -95,7 +95,7 @@ def build(
     json: JsonOption = False,
 ) -> None:
     """Build a bitstream for a board. It runs any model that fits its memory."""
-    from systolite_hdl.boards import find_board
+    from systolite_hdl.board.boards import find_board
 
     spec = find_board(board)
     with showing_progress() as progress:
@@ -127,7 +127,7 @@ def build(
 @commands.command(epilog="Example: systolite boards")
 def boards() -> None:
     """List the boards, and the core that each gets."""
-    from systolite_hdl.boards import BOARDS
+    from systolite_hdl.board.boards import BOARDS
 
     wide = max(map(len, BOARDS))
     print(f"{'Board':{wide}}{'Array':>6}{'Clock':>9}{'Memory':>9}{'Buffer':>9}")

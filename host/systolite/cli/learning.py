@@ -10,8 +10,8 @@ from typer import Argument, Option
 import systolite
 from systolite_hdl.errors import SystoliteError
 
-from ..progress import showing_progress
 from .options import DataflowOption
+from .progress import showing_progress
 
 commands = typer.Typer()
 _MATRIX_HELP = 'A .npy file, or rows typed as "1,2;3,4".'
@@ -36,8 +36,8 @@ def animate(
     dataflow: DataflowOption = None,
 ) -> None:
     """Show A @ B moving through the array's RTL, cycle by cycle."""
-    from ..animation import read_matrix
     from ..files import check_outputs
+    from ..reports.animation import read_matrix
 
     check_outputs([output], [a, b])
     animation = systolite.animate(read_matrix(a), read_matrix(b), dataflow=dataflow or "weight")
@@ -71,7 +71,7 @@ def explore(
     ] = None,
 ) -> None:
     """Estimate cycles and area for many cores, and list the best."""
-    from ..exploration.outputs import as_text
+    from ..reports.exploration.outputs import as_text
 
     texts = {"rows": rows, "cols": cols, "buffer_kib": buffer_kib, "bus_bytes": bus_bytes}
     texts["accumulator_rows"] = accumulator_rows

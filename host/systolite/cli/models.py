@@ -9,7 +9,6 @@ from typer import Argument, Option
 
 import systolite
 
-from ..progress import showing_progress
 from .options import (
     BatchOption,
     ConfigOption,
@@ -20,6 +19,7 @@ from .options import (
     StdOption,
     pixel_scaling,
 )
+from .progress import showing_progress
 
 commands = typer.Typer()
 ModelArgument = Annotated[
@@ -37,15 +37,15 @@ def inspect(
     """Say what runs where, and what memory it needs, with no simulation."""
     from rich.console import Console
 
-    from .. import report
     from ..api import load
-    from ..backends import CoreChoice
+    from ..reports import tables
+    from ..runtime.backends import CoreChoice
 
     program = load(model, CoreChoice.parse(config or None), batch)
     if json:
-        print(report.program_as_json(program))
+        print(tables.program_as_json(program))
     else:
-        report.show_program(program, Console())
+        tables.show_program(program, Console())
 
 
 @commands.command(

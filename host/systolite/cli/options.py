@@ -12,7 +12,7 @@ from systolite_hdl.errors import SystoliteError
 from ..data import PICTURE_SUFFIXES, RAW_SUFFIXES
 
 if TYPE_CHECKING:
-    from systolite import PixelScaling
+    from .. import PixelScaling
 
 _CONFIG_HELP = (
     "A size such as 16x16, tpuv1, a board's name, settings such as 16x16,bus_bytes=8, "

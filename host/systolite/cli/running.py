@@ -11,7 +11,6 @@ from typer import Argument, Option
 import systolite
 from systolite_hdl.errors import SystoliteError
 
-from ..progress import showing_progress
 from .options import (
     ArithmeticOption,
     BackendOption,
@@ -27,6 +26,7 @@ from .options import (
     SumsOption,
     pixel_scaling,
 )
+from .progress import showing_progress
 
 commands = typer.Typer()
 
@@ -101,12 +101,12 @@ def run(
     import numpy as np
     from rich.console import Console
 
-    from .. import report
     from ..api import load
-    from ..backends import open_backend
     from ..data.labels import LabelReader, check_alignment, count_classes, read_class_names
     from ..data.samples import read_samples
     from ..files import check_outputs, replacing
+    from ..reports import tables
+    from ..runtime.backends import open_backend
 
     if not waves and (waves_layer or waves_cycles):
         raise SystoliteError("--waves-layer and --waves-cycles need --waves FILE.vcd.")
@@ -116,7 +116,7 @@ def run(
         raise SystoliteError("--label-offset needs --labels FILE.")
     scaling = pixel_scaling(pixel_mean, pixel_std)
     if energy:
-        from ..profile.energy import read_prices
+        from ..reports.profile.energy import read_prices
 
         if not page:
             raise SystoliteError("--energy needs --report FILE.html.")
@@ -158,13 +158,13 @@ def run(
     if trace:
         systolite.write_trace(result, trace)
     if answers is not None and label_offset is None:  # Last, as the outputs are right either way.
-        check_alignment(report.classes(result), answers, classes)
+        check_alignment(tables.classes(result), answers, classes)
 
-    notes = report.Notes(samples.names, names, answers, checked)
+    notes = tables.Notes(samples.names, names, answers, checked)
     if json:
-        print(report.as_json(result, notes, random_input=not inputs))
+        print(tables.as_json(result, notes, random_input=not inputs))
     else:
-        report.show(result, notes, Console())
+        tables.show(result, notes, Console())
     unasked = "No --input was given, so this used a seeded random sample."
     if remark := samples.remark if inputs else unasked:
         print(remark, file=sys.stderr if json else sys.stdout)
@@ -204,9 +204,9 @@ def matmul(
     """Compute A @ B + C by numpy's shape rules."""
     import numpy as np
 
-    from .. import report
     from ..data.arrays import read_array
     from ..files import check_outputs, replacing
+    from ..reports import tables
 
     check_outputs([output], [a, b, add, config])
     with replacing(output) as file, showing_progress() as progress:
@@ -226,12 +226,12 @@ def matmul(
         np.save(file, product.value)
     for remark in product.remarks:
         print(remark)
-    where = f"{product.config}, {report.source_of_cycles(backend)}"
+    where = f"{product.config}, {tables.source_of_cycles(backend)}"
     if dataflow == "output":
         size = f"{product.config.rows}x{product.config.cols}"
         where = f"the RTL of a {size} output-stationary array, with no core or memory around it"
     print(
         f"Wrote {output}, of shape {product.value.shape}: {product.macs:,} MACs in "
         f"{product.cycles:,} cycles on {where}; "
-        f"utilisation {report.utilisation(product.macs, product.cycles, product.config)}."
+        f"utilisation {tables.utilisation(product.macs, product.cycles, product.config)}."
     )

@@ -6,27 +6,27 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from systolite_hdl import isa
-from systolite_hdl.config import Config
-from systolite_hdl.encoding import encode
 from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import encode
 
-from ..data.expected import Expected
-from ..graph import Graph, HostLayer, Reshape, Tensor
-from ..program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
+from ..ir.expected import Expected
+from ..ir.graph import Graph, HostLayer, Reshape, Tensor
+from ..runtime.program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
 from .allocate import Allocation, allocate
-from .cascade import cascade
-from .emitter import Emitter
-from .fold import fold
-from .fuse import fuse_padding
-from .lower_copy import lower_copy
-from .lower_elementwise import lower_elementwise
-from .lower_filter import lower_filter
-from .lower_product import lower_product
+from .emit.copies import lower_copy
+from .emit.elementwise import lower_elementwise
+from .emit.emitter import Emitter
+from .emit.filters import lower_filter
+from .emit.products import lower_product
+from .lower.layers import fold
+from .lower.windows import macs_after_cropping
 from .memory import MemoryMap
 from .operations import Copy, Elementwise, Filter, Image, Operation, Product
+from .passes.fuse import fuse_padding
+from .schedule.cascade import cascade
 from .tokens import add_tokens
-from .windows import macs_after_cropping
 
 _LOWERINGS: dict[type, Callable[[Any, Emitter], None]] = {
     Filter: lower_filter,

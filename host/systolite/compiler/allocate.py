@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from systolite_hdl.config import Config
+from systolite_hdl.spec.config import Config
 
-from ..graph import Tensor
+from ..ir.graph import Tensor
 from .operations import Operation
 
 

@@ -1,10 +1,10 @@
 """The program's memory: room for tensors, then the image of state, constants and code."""
 
-from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec.config import Config
 
-from ..graph import Tensor
-from ..program import MOST_MEMORY
+from ..ir.graph import Tensor
+from ..runtime.program import MOST_MEMORY
 
 
 class MemoryMap:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.config import Config
+from systolite_hdl.spec.config import Config
 
-from ..graph import Piece, Scale, Tensor, Window
+from ..ir.graph import Piece, Scale, Tensor, Window
 
 UNITY = Scale(multiplier=1 << 31, exponent=0)
 ADD_SHIFT = 19

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl import isa
-from systolite_hdl.config import Config
-from systolite_hdl.operands import Unit
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.operands import Unit
 
 
 class Access(NamedTuple):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from systolite_hdl.errors import SystoliteError
 
 from ..files import MOST_FILE_BYTES, read_file, read_start
-from ..program import TensorInfo
+from ..runtime.program import TensorInfo
 
 NPY_MAGIC = np.lib.format.MAGIC_PREFIX
 ZIP_MAGIC = b"PK"

@@ -11,10 +11,10 @@ from PIL import Image
 from systolite_hdl.errors import SystoliteError
 
 from ..files import read_start
-from ..program import TensorInfo
+from ..ir.expected import Expected, PixelScaling
+from ..runtime.program import TensorInfo
 from . import FORMS, RAW_SUFFIXES, pictures
 from .arrays import NPY_MAGIC, ZIP_MAGIC, read_archive, read_array, read_raw
-from .expected import Expected, PixelScaling
 from .pictures import Picture
 from .stacks import Stack, array_stack, picture_stack, random_stack
 

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
 
-from ..fixed_point import round_half_away
-from ..program import TensorInfo
+from ..ir.expected import STEPS, Expected, PixelScaling, misfit
+from ..ir.fixed_point import round_half_away
+from ..runtime.program import TensorInfo
 from . import pictures
-from .expected import STEPS, Expected, PixelScaling, misfit
 from .pictures import Layout, Picture
 
 USUAL_SCALINGS = (

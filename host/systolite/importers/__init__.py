@@ -5,8 +5,8 @@ import importlib.util
 
 from systolite_hdl.errors import SystoliteError
 
-from ..data.expected import Expected
-from ..graph import Graph
+from ..ir.expected import Expected
+from ..ir.graph import Graph
 from .expectations import expected_inputs, recorded_in_onnx, recorded_in_tflite
 from .tflite import read_tflite
 

@@ -14,9 +14,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from systolite_hdl.errors import SystoliteError
 
-from ..data.expected import Expected, PixelScaling, limits_of
-from ..graph import Graph, HostLayer, Rearrange, Reshape, Tensor
-from .tflite_file import metadata, reading
+from ..ir.expected import Expected, PixelScaling, limits_of
+from ..ir.graph import Graph, HostLayer, Rearrange, Reshape, Tensor
+from .tflite.file import metadata, reading
 
 KEY = "systolite.pixel_scaling"
 

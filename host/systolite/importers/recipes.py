@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from systolite import graph
-from systolite.graph import Layer, Piece, Tensor
+from ..ir import graph
+from ..ir.graph import Layer, Piece, Tensor
 
 EVERY_INT8 = np.arange(-128, 128)
 

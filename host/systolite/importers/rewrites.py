@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-from systolite import graph
-from systolite.graph import Graph, Layer, Tensor
-from systolite.host_kernels import run_kernel
+from ..ir import graph
+from ..ir.graph import Graph, Layer, Tensor
+from ..runtime.host_kernels import run_kernel
 
 
 def fold_constants(

@@ -8,9 +8,9 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite import graph
-from systolite.fixed_point import INT32_MAX
-from systolite.graph import Layer, Scale, Tensor
+from ..ir import graph
+from ..ir.fixed_point import INT32_MAX
+from ..ir.graph import Layer, Scale, Tensor
 
 Refuse = Callable[[str, str], NoReturn]
 """Takes the cause and the way out."""

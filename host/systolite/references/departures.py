@@ -7,11 +7,11 @@ runtime has a fault, it must not fail a result that is right.
 import importlib
 import math
 
-from .. import graph
-from ..graph import Graph, Layer, Tensor
 from ..importers.sums import shift_wraps
-from ..importers.tflite_file import unpack
-from ..importers.tflite_runtimes import needs_litert
+from ..importers.tflite.file import unpack
+from ..importers.tflite.runtimes import needs_litert
+from ..ir import graph
+from ..ir.graph import Graph, Layer, Tensor
 from .runtimes import LITERT
 
 _COARSE_SCALE = 2

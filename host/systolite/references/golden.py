@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from systolite_sim.golden import arithmetic
 
-from .. import graph
-from ..fixed_point import rescale, round_half_away
-from ..graph import Graph, Layer, Scale, Tensor, Window
-from ..host_kernels import run_kernel
+from ..ir import graph
+from ..ir.fixed_point import rescale, round_half_away
+from ..ir.graph import Graph, Layer, Scale, Tensor, Window
+from ..runtime.host_kernels import run_kernel
 from .runtimes import Step
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 
-from ..graph import Graph
+from ..ir.graph import Graph
 
 _PRODUCTS = {"QLinearConv": "Conv", "QLinearMatMul": "MatMul", "QGemm": "Gemm"}
 _ZERO_POINTS = {"QLinearAdd": (2, 5, 7), "QLinearMul": (2, 5, 7), "QLinearConcat": ()}

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..importers.tflite_file import unpack
-from ..importers.tflite_runtimes import needs_litert
+from ..importers.tflite.file import unpack
+from ..importers.tflite.runtimes import needs_litert
 
 Step = Callable[[Sequence[NDArray]], list[NDArray]]
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.pod.config import PodConfig
-from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.spec.pod.config import PodConfig
+from systolite_hdl.spec.training.config import TrainingConfig
 
-from ..backends import Progress, silent
+from ..runtime.backends import Progress, silent
 
 if TYPE_CHECKING:
     from .function import Jitted, Mapped

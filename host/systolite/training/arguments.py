@@ -12,7 +12,7 @@ from jax.extend.core import ClosedJaxpr
 from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.pod.config import PodConfig
+from systolite_hdl.spec.pod.config import PodConfig
 
 
 def static_places(function: Callable[..., Any], argnums: Any) -> set[int | str]:

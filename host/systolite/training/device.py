@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.pod.config import PodConfig
-from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.spec.pod.config import PodConfig
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_sim.pod.machine import PodModel
 from systolite_sim.rtl.pod import PodRtl
 from systolite_sim.rtl.training import TrainingRtl
 from systolite_sim.training.machine import TrainingModel
-from systolite_sim.training.pod import PodModel
 
-from ..backends import Progress
-from ..program import MOST_MEMORY
+from ..runtime.backends import Progress
+from ..runtime.program import MOST_MEMORY
 from .backend import Executable
 from .run import Run, describe
 from .words import to_words

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.pod.config import PodConfig
-from systolite_hdl.training.assembly import disassemble
+from systolite_hdl.spec.pod.config import PodConfig
+from systolite_hdl.spec.training.assembly import disassemble
 from systolite_sim.training.wave_view import TRAINING_VIEW
 
-from ..backends import Progress
-from ..waves import Waves
+from ..reports.waves import Waves
+from ..runtime.backends import Progress
 from .arguments import Arguments, static_places
 from .backend import Executable, compile_function
 from .device import Device, Target, device_for

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from systolite_hdl.operands import Unit
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.registers import COUNTERS
+from systolite_hdl.spec.operands import Unit
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.registers import COUNTERS
 from systolite_sim.machine import Timing
 
 from .backend import Executable, KernelInfo

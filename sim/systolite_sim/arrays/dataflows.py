@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from numpy.typing import NDArray
 
-from systolite_hdl.common.matrix_unit import MatrixUnit
-from systolite_hdl.common.output_stationary import OutputStationaryArray
-from systolite_hdl.common.tree_unit import TreeUnit
+from systolite_hdl.matrix.matrix_unit import MatrixUnit
+from systolite_hdl.matrix.variants.output_stationary import OutputStationaryArray
+from systolite_hdl.matrix.variants.tree_unit import TreeUnit
 
 from .drivers import Streaming, one_tile, sample
 from .scene import Box, Feeds, Register, Scene

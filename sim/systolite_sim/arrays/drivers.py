@@ -10,8 +10,8 @@ from amaranth.sim import Simulator
 from numpy.typing import NDArray
 from vcd.reader import TokenKind, tokenize
 
-from systolite_hdl.common.matrix_unit import MatrixUnit
-from systolite_hdl.common.output_stationary import OutputStationaryArray
+from systolite_hdl.matrix.matrix_unit import MatrixUnit
+from systolite_hdl.matrix.variants.output_stationary import OutputStationaryArray
 
 Driver = Callable[[Any], Awaitable[None]]
 Samples = Callable[[str], list[int]]

@@ -5,9 +5,9 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl import isa
-from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.config import Config
 
 from . import arithmetic, matrix, walks
 from .arithmetic import Integers

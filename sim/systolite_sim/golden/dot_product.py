@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.formats import Format, Variant
+from systolite_hdl.spec.formats import Format, Variant
 
 Bits = NDArray[np.unsignedinteger]
 _NOWHERE = -(1 << 20)

@@ -2,16 +2,16 @@
 
 from collections import deque
 
-from systolite_hdl import isa
-from systolite_hdl.assembly import format_instruction
-from systolite_hdl.config import Config
-from systolite_hdl.encoding import IllegalInstruction, decode
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.operands import QUEUED_UNITS, Unit
-from systolite_hdl.registers import Fault
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.assembly import format_instruction
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import IllegalInstruction, decode
+from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
+from systolite_hdl.spec.registers import Fault
 
-from ..estimator import estimate
 from ..machine import CoreFault, Hang, Machine, Numbered, Timing
+from ..timing import estimate
 from .datapath import Datapath, OutOfRange
 from .races import RaceDetector
 from .tensor_datapath import TensorDatapath

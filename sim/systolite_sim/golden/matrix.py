@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from systolite_hdl.isa import Matmul
+from systolite_hdl.spec.isa import Matmul
 
 from .arithmetic import Integers, wrap
 

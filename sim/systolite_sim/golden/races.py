@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.isa import Sync
-from systolite_hdl.operands import QUEUED_UNITS, Unit
+from systolite_hdl.spec.isa import Sync
+from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 
 from .arithmetic import Integers
 

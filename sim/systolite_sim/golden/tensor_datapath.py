@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from systolite_hdl import isa
 from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec import isa
 
 from . import walks
 from .datapath import Datapath, OutOfRange

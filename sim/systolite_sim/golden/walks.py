@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.config import Config
-from systolite_hdl.isa import Matmul, Requantize, Transfer
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.isa import Matmul, Requantize, Transfer
 
 from .arithmetic import Integers, wrap
 

@@ -13,11 +13,11 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from typing import Self
 
+from systolite_hdl.board.boards import Board, find_board
 from systolite_hdl.board.top import BoardTop
-from systolite_hdl.boards import Board, find_board
+from systolite_hdl.emit.tools import ending_cleanly
+from systolite_hdl.emit.verilog import TOP, emit
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.tools import ending_cleanly
-from systolite_hdl.verilog import TOP, emit
 
 from . import build
 

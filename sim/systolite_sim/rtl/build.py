@@ -19,13 +19,13 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 import systolite_hdl
-from systolite_hdl import checksums
-from systolite_hdl.common.multiplier import Multiplier
-from systolite_hdl.config import Config
 from systolite_hdl.cores import core_for
+from systolite_hdl.emit import checksums
+from systolite_hdl.emit.tools import installed_version, yowasp
+from systolite_hdl.emit.verilog import TOP, emit, without_initial_values
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.tools import installed_version, yowasp
-from systolite_hdl.verilog import TOP, emit, without_initial_values
+from systolite_hdl.matrix.multiplier import Multiplier
+from systolite_hdl.spec.config import Config
 
 from . import compilers
 
@@ -35,7 +35,8 @@ MOST_CELLS = 64 * 64
 COVERAGE = "SYSTOLITE_COVERAGE"
 """If this variable names a folder, each simulation leaves Verilator's line counts there."""
 _HERE = Path(__file__).parent
-_NO_GATEWARE = ("boards.py", "checksums.py", "tools.py")
+_HARNESS = _HERE / "harness"
+_NO_GATEWARE = ("board/boards.py", "emit/checksums.py", "emit/tools.py")
 
 Announce = Callable[[str], None]
 
@@ -49,7 +50,7 @@ class Design:
     """All that its Verilog depends on, the gateware's sources aside."""
     verilog: Callable[[], str]
     harness: str
-    """The C++ file, in this folder unless its path is absolute, that drives its pins."""
+    """The C++ file, in ``harness`` unless its path is absolute, that drives its pins."""
     unused: tuple[str, ...] = ("training", "pod")
     """The gateware's folders that it has nothing from, and so need not be rebuilt for."""
 
@@ -103,8 +104,8 @@ def fingerprint(design: Design) -> str:
     package = Path(systolite_hdl.__file__).parent
     gateware = sorted(set(package.rglob("*.py")) - {package / name for name in _NO_GATEWARE})
     gateware = [path for path in gateware if path.parent.name not in design.unused]
-    harness = [_HERE / name for name in (design.harness, "compilers.py", "cxxrtl_split.py")]
-    harness += sorted(_HERE.glob("*.h"))
+    harness = [_HERE / name for name in ("compilers.py", "cxxrtl_split.py")]
+    harness += [_HARNESS / design.harness, *sorted(_HARNESS.glob("*.h"))]
     for source in [*gateware, *harness, Path(__file__)]:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
@@ -165,8 +166,8 @@ def _build(design: Design, folder: Path, flavour: str, announce: Announce) -> No
     verilog = without_initial_values(design.verilog()) if verilated else design.verilog()
     (folder / "core.v").write_text(verilog, encoding="utf-8")
     (folder / "pin_list.h").write_text(_pin_list(verilog), encoding="utf-8")
-    shutil.copy(_HERE / design.harness, folder / "harness.cc")
-    for source in _HERE.glob("*.h"):
+    shutil.copy(_HARNESS / design.harness, folder / "harness.cc")
+    for source in _HARNESS.glob("*.h"):
         shutil.copy(source, folder)
     if verilated:
         step("compiling with Verilator")

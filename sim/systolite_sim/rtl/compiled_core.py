@@ -11,11 +11,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl import registers
-from systolite_hdl.config import Config
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.operands import QUEUED_UNITS, Unit
-from systolite_hdl.registers import Fault
+from systolite_hdl.spec import registers
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
+from systolite_hdl.spec.registers import Fault
 
 from ..machine import MEMORY_LATENCY, TRACE, CoreFault, Machine, Timing
 from . import build

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from systolite_hdl import checksums
+from systolite_hdl.emit import checksums
+from systolite_hdl.emit.tools import run_tool, yowasp
+from systolite_hdl.emit.verilog import TOP
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.tools import run_tool, yowasp
-from systolite_hdl.verilog import TOP
 
 from .cxxrtl_split import split
 

@@ -5,9 +5,9 @@ from ctypes import c_int64, c_void_p
 
 import numpy as np
 
-from systolite_hdl.common.dot_product import dot_product_for
-from systolite_hdl.formats import Variant
-from systolite_hdl.verilog import TOP, emit
+from systolite_hdl.emit.verilog import TOP, emit
+from systolite_hdl.matrix.variants.dot_product import dot_product_for
+from systolite_hdl.spec.formats import Variant
 
 from ..golden.dot_product import Bits, lane_dtype
 from . import build

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.pod.network import DIRECTIONS, OPPOSITE
+from systolite_hdl.spec.pod.network import DIRECTIONS, OPPOSITE
 
 
 def check_links(dead: Sequence[int], torus: tuple[int, int]) -> None:

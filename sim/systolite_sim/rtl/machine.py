@@ -3,14 +3,14 @@
 import contextlib
 from typing import Any
 
-from systolite_hdl.assembly import format_instruction
-from systolite_hdl.common.multiplier import Multiplier
-from systolite_hdl.config import Config
-from systolite_hdl.encoding import IllegalInstruction, decode
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.isa import Sync
-from systolite_hdl.operands import QUEUED_UNITS, Unit
-from systolite_hdl.registers import Fault
+from systolite_hdl.matrix.multiplier import Multiplier
+from systolite_hdl.spec.assembly import format_instruction
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import IllegalInstruction, decode
+from systolite_hdl.spec.isa import Sync
+from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
+from systolite_hdl.spec.registers import Fault
 
 from ..machine import CoreFault, Hang, Numbered
 from . import build

@@ -7,9 +7,9 @@ from ctypes import c_int64, c_void_p
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.common.output_stationary import OutputStationaryArray
-from systolite_hdl.config import Config
-from systolite_hdl.verilog import TOP, emit
+from systolite_hdl.emit.verilog import TOP, emit
+from systolite_hdl.matrix.variants.output_stationary import OutputStationaryArray
+from systolite_hdl.spec.config import Config
 
 from . import build
 

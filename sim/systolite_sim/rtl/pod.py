@@ -8,14 +8,14 @@ from ctypes import c_int, c_uint32, c_uint64, c_void_p
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl import registers
+from systolite_hdl.emit.verilog import TOP, emit
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.pod.chip import Chip
-from systolite_hdl.pod.config import PodConfig
-from systolite_hdl.pod.network import DIRECTIONS
-from systolite_hdl.registers import Fault
-from systolite_hdl.training.registers import COUNTERS
-from systolite_hdl.verilog import TOP, emit
+from systolite_hdl.spec import registers
+from systolite_hdl.spec.pod.config import PodConfig
+from systolite_hdl.spec.pod.network import DIRECTIONS
+from systolite_hdl.spec.registers import Fault
+from systolite_hdl.spec.training.registers import COUNTERS
 
 from ..machine import MEMORY_LATENCY, TRACE, Timing, TrainingFault
 from . import build

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from systolite_hdl.emit.verilog import TOP, emit
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.pod.network import DIRECTIONS, Network
 from systolite_hdl.pod.router import Router, hop_cycles
-from systolite_hdl.verilog import TOP, emit
+from systolite_hdl.spec.pod.network import DIRECTIONS, Network
 
 from . import build
 from .links import check_links

@@ -5,16 +5,16 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from systolite_hdl.encoding import IllegalInstruction
+from systolite_hdl.emit.verilog import TOP, emit
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.operands import Unit
-from systolite_hdl.registers import Fault
-from systolite_hdl.training.assembly import format_bundle
-from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.spec.encoding import IllegalInstruction
+from systolite_hdl.spec.operands import Unit
+from systolite_hdl.spec.registers import Fault
+from systolite_hdl.spec.training.assembly import format_bundle
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.encoding import BUNDLE_BYTES, decode
+from systolite_hdl.spec.training.registers import COUNTERS
 from systolite_hdl.training.core import TrainingCore
-from systolite_hdl.training.encoding import BUNDLE_BYTES, decode
-from systolite_hdl.training.registers import COUNTERS
-from systolite_hdl.verilog import TOP, emit
 
 from ..machine import Timing, TrainingFault
 from . import build

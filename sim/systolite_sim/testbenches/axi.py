@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiResp, AxiSlave
 
-from systolite_hdl.operands import Unit
-from systolite_hdl.registers import OFFSETS, STATUS, Fault
+from systolite_hdl.spec.operands import Unit
+from systolite_hdl.spec.registers import OFFSETS, STATUS, Fault
 
 from .bench import Agent, Bench
 from .reference import Bytes

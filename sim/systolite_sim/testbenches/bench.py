@@ -17,8 +17,8 @@ from cocotb.clock import Clock
 from cocotb.simtime import get_sim_time
 from cocotb.triggers import RisingEdge, Timer
 
-from systolite_hdl.config import Config
-from systolite_hdl.hierarchy import port_name
+from systolite_hdl.emit.hierarchy import port_name
+from systolite_hdl.spec.config import Config
 
 from .scoreboard import Codec, Mismatch, Sample
 from .stimulus import PATTERNS, Random

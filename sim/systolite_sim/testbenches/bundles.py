@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from cocotb.triggers import Timer
 
-from systolite_hdl.training import timing
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.encoding import (
+from systolite_hdl.spec.training import timing
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.encoding import (
     BUNDLE_BYTES,
     MARKER,
     SOURCES,
@@ -16,7 +16,7 @@ from systolite_hdl.training.encoding import (
     numbers_layout,
     slot_layout,
 )
-from systolite_hdl.training.isa import NUMBERS, REGISTERS, SLOTS, Op, Register
+from systolite_hdl.spec.training.isa import NUMBERS, REGISTERS, SLOTS, Op, Register
 
 from ..training.arithmetic import ONES, SIGN, Words
 from . import reference

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from systolite_hdl.common.unified_buffer import read_latency
-from systolite_hdl.config import Config
+from systolite_hdl.queued.unified_buffer import read_latency
+from systolite_hdl.spec.config import Config
 
 from . import reference
 from .bench import Bench

@@ -1,7 +1,7 @@
 """Listings for the whole core's testbench, and the memory that they work on."""
 
-from systolite_hdl.config import Config
-from systolite_hdl.isa import CHANNEL_ROWS, TABLE_BYTES
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.isa import CHANNEL_ROWS, TABLE_BYTES
 
 from .reference import Bytes
 from .stimulus import Random

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.config import Config
+from systolite_hdl.spec.config import Config
 
 Item = dict[str, Any]
 Bytes = NDArray[np.uint8]

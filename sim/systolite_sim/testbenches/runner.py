@@ -13,9 +13,9 @@ import cocotb_tools.config
 from amaranth.lib import wiring
 from cocotb_tools.runner import Icarus, Runner, Verilator
 
+from systolite_hdl.emit.tools import installed_version
+from systolite_hdl.emit.verilog import emit
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.tools import installed_version
-from systolite_hdl.verilog import emit
 
 from . import blocks
 

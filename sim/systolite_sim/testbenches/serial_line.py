@@ -3,7 +3,7 @@
 import binascii
 from collections import deque
 
-from systolite_hdl.board.protocol import END, ESCAPE, ESCAPED, header
+from systolite_hdl.board.links.protocol import END, ESCAPE, ESCAPED, header
 
 from .bench import Agent, Bench
 

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl import isa
-from systolite_hdl.config import Config
-from systolite_hdl.encoding import legal_values
-from systolite_hdl.operands import UNIT, Unit
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import legal_values
+from systolite_hdl.spec.operands import UNIT, Unit
 
 PATTERNS = ("never", "random", "bursty")
 """When a stream pauses: not at all, in half of the cycles, or for long stretches."""

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from systolite_hdl.operands import Unit
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.isa import Op
+from systolite_hdl.spec.operands import Unit
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.isa import Op
 
 from .arithmetic import ONES, Words
 from .dma import Dma

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.training import functions
-from systolite_hdl.training.functions import FRACTION_BITS, LN_2, LOG2_E, POINT, REST_BITS
+from systolite_hdl.spec.training import functions
+from systolite_hdl.spec.training.functions import FRACTION_BITS, LN_2, LOG2_E, POINT, REST_BITS
 
 Words = NDArray[np.uint32]
 Binary = Callable[[Words, Words], Words]

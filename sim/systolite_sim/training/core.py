@@ -6,21 +6,21 @@ from array import array
 from collections.abc import Callable
 from typing import NamedTuple
 
-from systolite_hdl.encoding import IllegalInstruction
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.operands import Unit
-from systolite_hdl.registers import Fault
-from systolite_hdl.training.assembly import format_bundle
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.encoding import BUNDLE_BYTES, decode
-from systolite_hdl.training.isa import Op
+from systolite_hdl.spec.encoding import IllegalInstruction
+from systolite_hdl.spec.operands import Unit
+from systolite_hdl.spec.registers import Fault
+from systolite_hdl.spec.training.assembly import format_bundle
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.encoding import BUNDLE_BYTES, decode
+from systolite_hdl.spec.training.isa import Op
 
 from ..golden.races import Race
 from ..machine import Timing, TrainingFault
-from .bus_timing import BusTiming
+from ..timing.training.bus import BusTiming
+from ..timing.training.estimate import Needs, estimate, needs_of
 from .datapath import NEXT, Datapath, Halted, Step
 from .errors import OutOfRange, Stuck, Undefined
-from .estimate import Needs, estimate, needs_of
 
 BUNDLE_LIMIT = 1 << 27
 """A core that executes more in one run is taken to be in an endless loop."""

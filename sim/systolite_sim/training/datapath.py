@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from systolite_hdl.operands import Unit
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.isa import REDUCTIONS, REGISTERS, SLOTS, Op, Register
+from systolite_hdl.spec.operands import Unit
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.isa import REDUCTIONS, REGISTERS, SLOTS, Op, Register
 
 from .access import Access
 from .arithmetic import ALU, FUNCTIONS, SCALAR, Words, reduce

@@ -8,9 +8,9 @@ from collections import deque
 
 import numpy as np
 
-from systolite_hdl.operands import Unit
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.isa import FLAG_BITS, FLAGS
+from systolite_hdl.spec.operands import Unit
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.isa import FLAG_BITS, FLAGS
 
 from .arithmetic import Words
 from .errors import OutOfRange, Short, Undefined

@@ -1,6 +1,6 @@
 """What the parts of the model raise. The machine adds which bundle it was."""
 
-from systolite_hdl.operands import Unit
+from systolite_hdl.spec.operands import Unit
 
 
 class OutOfRange(Exception):

@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.spec.training.config import TrainingConfig
 
 from ..machine import Machine, Timing
-from .bus_timing import BusTiming
+from ..timing.training.bus import BusTiming
 from .core import BUNDLE_LIMIT, Core, decoder
 from .datapath import Datapath
 from .dma import Dma

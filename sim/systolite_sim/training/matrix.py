@@ -5,9 +5,9 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.operands import Unit
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.timing import push_fifo_registers, result_fifo_registers
+from systolite_hdl.spec.operands import Unit
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.timing import push_fifo_registers, result_fifo_registers
 
 from .arithmetic import Words, float_bits, floats, round_bf16
 from .errors import OutOfRange, Stuck

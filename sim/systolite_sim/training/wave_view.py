@@ -1,6 +1,6 @@
 """The training core's signals that are worth watching, with each slot's operation by name."""
 
-from systolite_hdl.training.isa import SLOTS
+from systolite_hdl.spec.training.isa import SLOTS
 
 from ..wave_view import GROUPS, WaveView
 

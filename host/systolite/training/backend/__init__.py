@@ -1,13 +1,13 @@
 """The compiler's back half: from kernels to bundles."""
 
-from systolite_hdl.pod.config import PodConfig
-from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.spec.pod.config import PodConfig
+from systolite_hdl.spec.training.config import TrainingConfig
 
 from ..kernels import Function
+from .collectives.overlap import overlap
 from .emitter import emit
 from .executable import Executable, KernelInfo
 from .layout import lay_out
-from .overlap import overlap
 from .placement import Placement
 
 __all__ = ["Executable", "KernelInfo", "compile_function"]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.isa import FLAG_BITS, REGISTERS, Bundle, Op, Register
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.isa import FLAG_BITS, REGISTERS, Bundle, Op, Register
 
 from ..kernels import Counter, Index
 from .packing import allocate, pack

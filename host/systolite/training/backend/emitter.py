@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.pod.config import PodConfig
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.encoding import encode
+from systolite_hdl.spec.pod.config import PodConfig
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.encoding import encode
 
 from ..kernels import CORE_NUMBER, Contract, Exchange, Kernel, Loop, Step
-from .all_reduce import PLACE, AllReduce
 from .code import Code
+from .collectives.all_reduce import PLACE, AllReduce
+from .collectives.permutation import Permutation
 from .executable import Executable, KernelInfo, preamble
-from .permutation import Permutation
 from .placement import Placement
 from .staging import emit_staged
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from systolite_hdl.pod.config import PodConfig
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.encoding import encode
-from systolite_hdl.training.isa import Bundle, Op, Register
+from systolite_hdl.spec.pod.config import PodConfig
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.encoding import encode
+from systolite_hdl.spec.training.isa import Bundle, Op, Register
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.spec.training.config import TrainingConfig
 
 from ..kernels import (
     Contract,

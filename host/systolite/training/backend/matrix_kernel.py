@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.isa import Register
-from systolite_sim.training.array_timing import lap_cycles
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.isa import Register
+from systolite_sim.timing.training.array import lap_cycles
 
 from ..kernels import Contract, View
 from .axes import with_indices

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from systolite_hdl.training.isa import Register
+from systolite_hdl.spec.training.isa import Register
 
 from ..kernels import Index, Kernel, View, index_of, sources, targets
 from .code import Code, Pointer

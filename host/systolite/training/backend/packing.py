@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.training import timing
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.encoding import slots_for
-from systolite_hdl.training.isa import REGISTERS, Bundle, Op, Register
+from systolite_hdl.spec.training import timing
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.encoding import slots_for
+from systolite_hdl.spec.training.isa import REGISTERS, Bundle, Op, Register
 
 _IN_ORDER = {
     "matrix": ("weights", "push", "pop"),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.spec.training.config import TrainingConfig
 
 from ..kernels import (
     Buffer,

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
-from systolite_hdl.training.isa import Register
+from systolite_hdl.spec.training.isa import Register
 
 from ..kernels import (
     IDENTITIES,

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.training.config import TrainingConfig
-from systolite_sim.training.bus_timing import BURST_CYCLES
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_sim.timing.training.bus import BURST_CYCLES
 
 from ..kernels import (
     Buffer,

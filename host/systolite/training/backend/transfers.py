@@ -3,7 +3,7 @@
 from collections import Counter as Tally
 from dataclasses import replace
 
-from systolite_hdl.pod.config import SENT
+from systolite_hdl.spec.pod.config import SENT
 
 from ..kernels import Counter, Index, View
 from .code import Code

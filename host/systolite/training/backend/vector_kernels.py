@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 from typing import TypeVar
 
-from systolite_hdl.training.isa import REDUCTIONS, Register
+from systolite_hdl.spec.training.isa import REDUCTIONS, Register
 
 from ..kernels import IDENTITIES, Map, Reduce, View, nodes
 from .axes import with_indices

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from systolite_hdl.training import timing
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.isa import Op, Register
+from systolite_hdl.spec.training import timing
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.isa import Op, Register
 
 from ..kernels import (
     Apply,

@@ -10,7 +10,12 @@ import numpy as np
 from jax.extend import core
 
 from .. import kernels, words
-from . import (
+from .alu import ZERO
+from .builder import Builder, Rule
+from .graph import CALLS, Equation, Graph, Variable, flatten, shared, with_dots_ordered
+from .origins import calling_line
+from .refusals import unsupported
+from .rules import (
     collectives,
     elementwise,
     indexing,
@@ -21,11 +26,6 @@ from . import (
     stores,
     windows,
 )
-from .alu import ZERO
-from .builder import Builder, Rule
-from .graph import CALLS, Equation, Graph, Variable, flatten, shared, with_dots_ordered
-from .origins import calling_line
-from .refusals import unsupported
 from .values import Value
 
 _RULES: dict[str, Rule] = {

@@ -22,9 +22,9 @@ from . import floats
 from .alu import op, select
 from .builder import Builder
 from .dtypes import BFLOAT16, FLOAT16, FLOAT32, converted, kind
-from .elementwise import convert
 from .graph import Equation
 from .refusals import unsupported
+from .rules.elementwise import convert
 from .values import Value
 
 _MOST_PARTS = {BFLOAT16: 1, FLOAT16: 2}

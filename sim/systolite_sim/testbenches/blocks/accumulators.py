@@ -1,9 +1,9 @@
 """The accumulators: their totals, the interlock on a row in flight, and a full result FIFO."""
 
 from systolite_hdl.inference.accumulators import REUSE_CYCLES, Accumulators
+from systolite_sim.golden.arithmetic import Integers
+from systolite_sim.golden.matrix import join
 
-from ...golden.arithmetic import Integers
-from ...golden.matrix import join
 from ..bench import CROSSED, Agent, Bench, testbench
 from ..reference import Item
 from ..streams import Sink, Source

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from systolite_hdl import isa
-from systolite_hdl.encoding import encode
-from systolite_hdl.inference.activation import Activation
+from systolite_hdl.inference.activation.unit import Activation
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.encoding import encode
+from systolite_sim.golden import arithmetic, walks
+from systolite_sim.golden.datapath import Datapath
 
-from ...golden import arithmetic, walks
-from ...golden.datapath import Datapath
 from ..bench import CROSSED, CROSSED_BRIEFLY, Bench, testbench
 from ..peers import BufferReads, BufferWrites
 from ..reference import Bytes

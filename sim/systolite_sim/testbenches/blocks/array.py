@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from systolite_hdl.common.array import SystolicArray
-from systolite_hdl.common.cells import Cell
-from systolite_hdl.common.multiplier import LutMultiplier
+from systolite_hdl.matrix.array import SystolicArray
+from systolite_hdl.matrix.cells import Cell
+from systolite_hdl.matrix.multiplier import LutMultiplier
 
 from ..bench import Bench, testbench
 

@@ -1,12 +1,12 @@
 """A board's top at its UART pins, against the golden model. It also serves for a netlist."""
 
-from systolite_hdl import registers
-from systolite_hdl.assembly import assemble
-from systolite_hdl.board.protocol import BAUD, FACTS_PAGE, PAGE_BYTES
+from systolite_hdl.board.boards import BOARDS
+from systolite_hdl.board.links.protocol import BAUD, FACTS_PAGE, PAGE_BYTES
 from systolite_hdl.board.top import BoardTop
-from systolite_hdl.boards import BOARDS
+from systolite_hdl.spec import registers
+from systolite_hdl.spec.assembly import assemble
+from systolite_sim.golden.machine import ModelMachine
 
-from ...golden.machine import ModelMachine
 from ..bench import Bench, testbench
 from ..serial_line import Line
 

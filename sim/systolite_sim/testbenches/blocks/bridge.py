@@ -1,7 +1,7 @@
 """The bridge: sound packets reach the bus, and damaged ones do nothing."""
 
-from systolite_hdl.board.bridge import Bridge
-from systolite_hdl.board.protocol import END, ESCAPE, ESCAPED, PAGE_BYTES, header
+from systolite_hdl.board.links.bridge import Bridge
+from systolite_hdl.board.links.protocol import END, ESCAPE, ESCAPED, PAGE_BYTES, header
 
 from ..bench import CROSSED_BRIEFLY, Agent, Bench, testbench
 from ..serial_line import Line, on_the_line, with_crc

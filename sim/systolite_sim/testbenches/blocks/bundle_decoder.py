@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from systolite_hdl.encoding import IllegalInstruction
-from systolite_hdl.training import timing
-from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.spec.encoding import IllegalInstruction
+from systolite_hdl.spec.training import timing
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.encoding import bundle_layout, decode
+from systolite_hdl.spec.training.isa import REGISTERS, SLOTS, Register
 from systolite_hdl.training.decoder import Decoder
-from systolite_hdl.training.encoding import bundle_layout, decode
-from systolite_hdl.training.isa import REGISTERS, SLOTS, Register
 
 from ..bench import Bench, testbench
 from ..bundles import PORTS, Slots, bundle_bits, code, core, random_op, small_core, touched, units

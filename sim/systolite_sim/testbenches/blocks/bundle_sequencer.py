@@ -1,9 +1,9 @@
 """The training core's sequencer: each bundle issues in the very cycle that `timing` gives."""
 
-from systolite_hdl.training.encoding import BUNDLE_BYTES
-from systolite_hdl.training.isa import SLOTS, Op, Register
+from systolite_hdl.spec.training.encoding import BUNDLE_BYTES
+from systolite_hdl.spec.training.isa import SLOTS, Op, Register
+from systolite_hdl.spec.training.timing import BRANCH_BUBBLES, LOAD_CYCLES
 from systolite_hdl.training.sequencer import BundleSequencer
-from systolite_hdl.training.timing import BRANCH_BUBBLES, LOAD_CYCLES
 
 from ..bench import CROSSED_BRIEFLY, Bench, testbench
 from ..bundles import (

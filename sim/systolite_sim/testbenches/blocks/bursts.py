@@ -1,6 +1,6 @@
 """The cutting of runs into bursts."""
 
-from systolite_hdl.common.bursts import Bursts
+from systolite_hdl.bus.bursts import Bursts
 
 from .. import reference
 from ..bench import CROSSED, Bench, testbench

@@ -1,8 +1,8 @@
 """The registers and the life of a run, driven by cocotbext-axi's AXI4-Lite master."""
 
-from systolite_hdl.common.control import Control
-from systolite_hdl.operands import QUEUED_UNITS, Unit
-from systolite_hdl.registers import IDENTITY, OFFSETS, START, STOP, Fault, setting_values
+from systolite_hdl.frame.control import Control
+from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
+from systolite_hdl.spec.registers import IDENTITY, OFFSETS, START, STOP, Fault, setting_values
 
 from ..axi import Host
 from ..bench import CROSSED, CROSSED_BRIEFLY, Bench, testbench

@@ -1,12 +1,12 @@
 """The whole core, between cocotbext-axi's master and slave, against the golden model."""
 
-from systolite_hdl.assembly import assemble
 from systolite_hdl.inference.core import Core
-from systolite_hdl.isa import CHANNEL_ROWS
-from systolite_hdl.operands import QUEUED_UNITS, Unit
-from systolite_hdl.registers import CYCLE_KINDS, START, STOP, Fault
+from systolite_hdl.spec.assembly import assemble
+from systolite_hdl.spec.isa import CHANNEL_ROWS
+from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
+from systolite_hdl.spec.registers import CYCLE_KINDS, START, STOP, Fault
+from systolite_sim.golden.machine import ModelMachine
 
-from ...golden.machine import ModelMachine
 from .. import programs
 from ..axi import AxiMemory, Host
 from ..bench import CROSSED_BRIEFLY, Bench, testbench

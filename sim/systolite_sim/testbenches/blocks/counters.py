@@ -1,7 +1,7 @@
 """The performance counters."""
 
-from systolite_hdl.common.counters import ACTIVITY, Counters
-from systolite_hdl.registers import CYCLE_KINDS
+from systolite_hdl.frame.counters import ACTIVITY, Counters
+from systolite_hdl.spec.registers import CYCLE_KINDS
 
 from ..bench import Bench, testbench
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from systolite_hdl.config import Config
-from systolite_hdl.encoding import encode
 from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.inference.data_setup import DataSetup
-from systolite_hdl.isa import Matmul
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.isa import Matmul
+from systolite_sim.golden import walks
 
-from ...golden import walks
 from ..bench import CROSSED, Bench, testbench
 from ..peers import BufferReads
 from ..reference import Bytes, Item

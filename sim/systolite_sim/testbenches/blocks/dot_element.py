@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from systolite_hdl.common.dot_element import DotCell, DotElement
-from systolite_hdl.formats import VARIANTS as ALL
+from systolite_hdl.matrix.variants.dot_element import DotCell, DotElement
+from systolite_hdl.spec.formats import VARIANTS as ALL
+from systolite_sim.golden.dot_product import dot
+from systolite_sim.golden.float_cases import cases
 
-from ...float_cases import cases
-from ...golden.dot_product import dot
 from ..bench import Bench, testbench
 
 DESIGN = DotElement

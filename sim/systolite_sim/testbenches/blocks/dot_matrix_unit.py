@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from systolite_hdl.common.dot_element import DotCell
-from systolite_hdl.common.matrix_unit import MatrixUnit
-from systolite_hdl.formats import find_variant
+from systolite_hdl.matrix.matrix_unit import MatrixUnit
+from systolite_hdl.matrix.variants.dot_element import DotCell
+from systolite_hdl.spec.formats import find_variant
+from systolite_sim.golden.dot_product import dot
+from systolite_sim.golden.float_cases import cases
 
-from ...float_cases import cases
-from ...golden.dot_product import dot
 from ..bench import CROSSED_BRIEFLY, Bench, testbench
 from ..streams import Source
 

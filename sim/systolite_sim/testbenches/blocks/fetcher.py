@@ -1,6 +1,6 @@
 """The fetcher, with rows narrower than the bus, as wide, and wider."""
 
-from systolite_hdl.common.fetcher import Fetcher
+from systolite_hdl.bus.fetcher import Fetcher
 
 from ..bench import CROSSED, Bench, testbench
 from ..peers import FetchedMemory

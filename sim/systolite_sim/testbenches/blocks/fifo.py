@@ -1,6 +1,6 @@
 """The FIFO: order, capacity, latency and rate."""
 
-from systolite_hdl.common.fifo import Fifo
+from systolite_hdl.lib.fifo import Fifo
 
 from ..bench import CROSSED, Bench, testbench
 from ..streams import Sink, Source

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from systolite_hdl.training import isa
+from systolite_hdl.spec.training import isa
+from systolite_hdl.spec.training.timing import FUNCTION_STAGES
 from systolite_hdl.training.function_unit import FunctionLane
-from systolite_hdl.training.timing import FUNCTION_STAGES
+from systolite_sim.training.arithmetic import FUNCTIONS, SIGN, Words, float_bits
 
-from ...training.arithmetic import FUNCTIONS, SIGN, Words, float_bits
 from ..bench import Bench, testbench
 from ..bundles import SPECIALS
 from ..stimulus import Random

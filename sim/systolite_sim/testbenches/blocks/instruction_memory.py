@@ -1,6 +1,6 @@
 """The instruction memory: a window that moves over a long program, jumps, and the program's end."""
 
-from systolite_hdl.training.encoding import BUNDLE_BYTES, bundle_layout
+from systolite_hdl.spec.training.encoding import BUNDLE_BYTES, bundle_layout
 from systolite_hdl.training.instruction_memory import InstructionMemory
 
 from ..bench import CROSSED_BRIEFLY, Bench, testbench

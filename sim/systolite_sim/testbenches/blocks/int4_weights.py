@@ -1,7 +1,7 @@
 """The int4 matrix unit: packed tiles among plain ones, and what a packed one costs."""
 
-from systolite_hdl.common.int4_weights import Int4Cell, Int4MatrixUnit
-from systolite_hdl.common.multiplier import LutMultiplier
+from systolite_hdl.matrix.multiplier import LutMultiplier
+from systolite_hdl.matrix.variants.int4_weights import Int4Cell, Int4MatrixUnit
 
 from ..bench import CROSSED, Bench, testbench
 from .matrix_unit import Load, stream

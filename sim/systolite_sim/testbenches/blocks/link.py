@@ -3,7 +3,7 @@
 from collections import deque
 
 from systolite_hdl.pod.link import Kind, Link, link_cycles, patience, receive_packets
-from systolite_hdl.pod.network import Network
+from systolite_hdl.spec.pod.network import Network
 
 from ..bench import CROSSED, Agent, Bench, testbench
 from ..scoreboard import Sample

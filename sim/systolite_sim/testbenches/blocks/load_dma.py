@@ -1,10 +1,10 @@
 """``read_host_memory``, against the golden model's walk."""
 
-from systolite_hdl.common.dma import LoadDma
-from systolite_hdl.encoding import encode
-from systolite_hdl.isa import ReadHostMemory
+from systolite_hdl.bus.dma import LoadDma
+from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.isa import ReadHostMemory
+from systolite_sim.golden import walks
 
-from ...golden import walks
 from ..bench import CROSSED, Bench, testbench
 from ..peers import BufferWrites, MemoryReads
 from ..stimulus import COMPACT, small_config

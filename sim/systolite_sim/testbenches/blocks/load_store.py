@@ -4,12 +4,12 @@ from collections import defaultdict
 
 import numpy as np
 
-from systolite_hdl.training.isa import Op
+from systolite_hdl.spec.training.isa import Op
+from systolite_hdl.spec.training.timing import is_slow, latency
 from systolite_hdl.training.load_store import LoadStoreUnit
-from systolite_hdl.training.timing import is_slow, latency
 from systolite_hdl.training.vector_memory import READ_CYCLES
+from systolite_sim.training.arithmetic import ONES
 
-from ...training.arithmetic import ONES
 from ..bench import Agent, Bench, testbench
 from ..bundles import IDLING, Issuer, bits, core, places, random_op, small_core, words
 

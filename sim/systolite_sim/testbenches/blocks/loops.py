@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from amaranth import signed
 
-from systolite_hdl.common.loops import CompactLoops, Loops
+from systolite_hdl.lib.loops import CompactLoops, Loops
+from systolite_sim.golden.arithmetic import wrap
+from systolite_sim.golden.walks import nest
 
-from ...golden.arithmetic import wrap
-from ...golden.walks import nest
 from ..bench import CROSSED, Bench, testbench
 from ..reference import Item
 from ..streams import Sink, Source

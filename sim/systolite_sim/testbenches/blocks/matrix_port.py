@@ -1,13 +1,17 @@
 """The matrix port: sums that are held and resumed, its rate, and the room in each FIFO."""
 
-from systolite_hdl.common.fifo import Fifo
-from systolite_hdl.common.matrix_unit import MatrixUnit
-from systolite_hdl.training.config import TrainingConfig
-from systolite_hdl.training.isa import Op, Register
+from systolite_hdl.lib.fifo import Fifo
+from systolite_hdl.matrix.matrix_unit import MatrixUnit
+from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.spec.training.isa import Op, Register
+from systolite_hdl.spec.training.timing import (
+    POP_CYCLES,
+    push_fifo_registers,
+    result_fifo_registers,
+)
 from systolite_hdl.training.matrix_port import CELL, MatrixPort
-from systolite_hdl.training.timing import POP_CYCLES, push_fifo_registers, result_fifo_registers
+from systolite_sim.training.matrix import Matrix
 
-from ...training.matrix import Matrix
 from ..bench import Bench, testbench
 from ..bundles import IDLING, Issuer, bits, core, small_core, words
 from ..streams import Pulse, Recorder

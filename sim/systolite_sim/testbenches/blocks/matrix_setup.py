@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from systolite_hdl.encoding import encode
-from systolite_hdl.isa import Mma
+from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.isa import Mma
 from systolite_hdl.tensor.data_setup import MatrixSetup
 
 from ..bench import CROSSED, Bench, testbench

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from systolite_hdl.common.cells import Cell
-from systolite_hdl.common.matrix_unit import MatrixUnit
-from systolite_hdl.common.multiplier import LutMultiplier
-from systolite_hdl.common.tree_unit import TreeUnit
+from systolite_hdl.matrix.cells import Cell
+from systolite_hdl.matrix.matrix_unit import MatrixUnit
+from systolite_hdl.matrix.multiplier import LutMultiplier
+from systolite_hdl.matrix.variants.tree_unit import TreeUnit
 
 from ..bench import CROSSED, Bench, testbench
 from ..streams import Source

@@ -1,6 +1,6 @@
 """The AXI master, against cocotbext-axi's slave."""
 
-from systolite_hdl.common.memory_port import MemoryPort
+from systolite_hdl.bus.memory_port import MemoryPort
 
 from .. import reference
 from ..axi import AxiMemory

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from systolite_hdl.training.isa import REDUCTIONS, SLOTS
+from systolite_hdl.spec.training.isa import REDUCTIONS, SLOTS
+from systolite_hdl.spec.training.timing import latency
 from systolite_hdl.training.misc_unit import MiscUnit
-from systolite_hdl.training.timing import latency
+from systolite_sim.training.arithmetic import FUNCTIONS, reduce
 
-from ...training.arithmetic import FUNCTIONS, reduce
 from ..bench import Bench, testbench
 from ..bundles import IDLING, Issuer, bits, core, random_op, small_core, words
 from ..streams import Pulse

@@ -1,8 +1,8 @@
 """The network interface: beats to packets or to memory, and packets to the vector memory."""
 
-from systolite_hdl.pod.config import PodConfig
 from systolite_hdl.pod.interface import NetworkInterface
-from systolite_hdl.training.config import TrainingConfig
+from systolite_hdl.spec.pod.config import PodConfig
+from systolite_hdl.spec.training.config import TrainingConfig
 
 from .. import reference
 from ..bench import CROSSED, Bench, testbench

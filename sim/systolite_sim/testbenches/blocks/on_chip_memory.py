@@ -5,7 +5,7 @@ from typing import Any
 import cocotb
 from cocotbext.axi import AxiBus, AxiMaster
 
-from systolite_hdl.board.memory import BANK_WORDS, OnChipMemory
+from systolite_hdl.board.memories.on_chip import BANK_WORDS, OnChipMemory
 
 from ..axi import quieten, stall
 from ..bench import CROSSED_BRIEFLY, Bench, testbench

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from systolite_hdl.common.multiplier import LutMultiplier
-from systolite_hdl.common.output_stationary import OutputStationaryArray
+from systolite_hdl.matrix.multiplier import LutMultiplier
+from systolite_hdl.matrix.variants.output_stationary import OutputStationaryArray
+from systolite_sim.golden.arithmetic import wrap
 
-from ...golden.arithmetic import wrap
 from ..bench import Bench, testbench
 
 DESIGN = OutputStationaryArray

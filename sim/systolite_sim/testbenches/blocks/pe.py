@@ -1,8 +1,8 @@
 """The processing element, against a model of its registers."""
 
-from systolite_hdl.common.pe import ProcessingElement
+from systolite_hdl.matrix.pe import ProcessingElement
+from systolite_sim.golden.arithmetic import wrap
 
-from ...golden.arithmetic import wrap
 from ..bench import Bench, testbench
 
 DESIGN = ProcessingElement

@@ -1,8 +1,8 @@
 """The joining of a tile's result to those before it."""
 
 from systolite_hdl.inference.pooling import Pool
+from systolite_sim.golden.matrix import join
 
-from ...golden.matrix import join
 from ..bench import Bench, testbench
 
 DESIGN = Pool

@@ -1,10 +1,10 @@
 """An instruction queue: order, depth, and waiting at a ``sync``."""
 
-from systolite_hdl import isa
-from systolite_hdl.common.queue import InstructionQueue
-from systolite_hdl.config import QUEUE_DEPTH
-from systolite_hdl.encoding import encode
-from systolite_hdl.operands import QUEUED_UNITS, Unit
+from systolite_hdl.queued.queue import InstructionQueue
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.config import QUEUE_DEPTH
+from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 
 from ..bench import CROSSED, Bench, testbench
 from ..stimulus import small_config

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from systolite_hdl.common.recirculator import Recirculator
+from systolite_hdl.matrix.recirculator import Recirculator
 
 from ..bench import CROSSED, Agent, Bench, testbench
 from ..reference import Item

@@ -1,10 +1,10 @@
 """The reduction tree: a row every cycle, each joined in its own way."""
 
+from systolite_hdl.spec.training.isa import REDUCTIONS
+from systolite_hdl.spec.training.timing import ROUNDED_CYCLES
 from systolite_hdl.training.cross_lane import Reducer
-from systolite_hdl.training.isa import REDUCTIONS
-from systolite_hdl.training.timing import ROUNDED_CYCLES
+from systolite_sim.training.arithmetic import reduce
 
-from ...training.arithmetic import reduce
 from ..bench import Bench, testbench
 from ..bundles import bits, words
 

@@ -1,6 +1,6 @@
 """The register file: every read port sees the last write, whichever port made it."""
 
-from systolite_hdl.training.isa import REGISTERS
+from systolite_hdl.spec.training.isa import REGISTERS
 from systolite_hdl.training.register_file import RegisterFile
 
 from ..bench import Bench, testbench

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from systolite_hdl.inference.requantizer import Requantizer
+from systolite_hdl.inference.activation.requantizer import Requantizer
+from systolite_sim.golden import arithmetic
 
-from ...golden import arithmetic
 from ..bench import Bench, testbench
 from ..reference import Item
 

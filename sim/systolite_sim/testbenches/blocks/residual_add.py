@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from systolite_hdl.config import Config
-from systolite_hdl.encoding import encode
-from systolite_hdl.inference.residual_add import ResidualAdd
-from systolite_hdl.isa import Add
+from systolite_hdl.inference.activation.residual_add import ResidualAdd
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.isa import Add
+from systolite_sim.golden import arithmetic, walks
+from systolite_sim.golden.arithmetic import Integers
 
-from ...golden import arithmetic, walks
-from ...golden.arithmetic import Integers
 from ..bench import CROSSED, Bench, testbench
 from ..peers import BufferReads
 from ..reference import Bytes

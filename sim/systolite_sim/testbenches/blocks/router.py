@@ -4,8 +4,8 @@ from collections import defaultdict, deque
 from typing import Any
 
 from systolite_hdl.pod.link import Kind, patience, receive_packets
-from systolite_hdl.pod.network import DIRECTIONS, OPPOSITE, Network
 from systolite_hdl.pod.router import EXIT_CYCLES, Router, hop_cycles
+from systolite_hdl.spec.pod.network import DIRECTIONS, OPPOSITE, Network
 
 from ..bench import CROSSED_BRIEFLY, Agent, Bench, testbench
 from ..streams import Sink, Source

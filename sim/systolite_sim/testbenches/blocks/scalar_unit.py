@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from systolite_hdl.training.isa import REGISTERS, Op, Register
+from systolite_hdl.spec.training.isa import REGISTERS, Op, Register
 from systolite_hdl.training.scalar_unit import OPERANDS, ScalarUnit
+from systolite_sim.training.arithmetic import SCALAR
 
-from ...training.arithmetic import SCALAR
 from ..bench import Bench, testbench
 from ..bundles import IDLING, Issuer, Slots, core, is_legal, random_op, small_core, words
 from ..streams import Pulse

@@ -4,11 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from systolite_hdl import isa
-from systolite_hdl.common.sequencer import Sequencer
-from systolite_hdl.config import QUEUE_DEPTH
-from systolite_hdl.encoding import WORD_BITS, encode, layout, legal_values, mnemonic, word_count
-from systolite_hdl.operands import QUEUED_UNITS, Unit
+from systolite_hdl.queued.sequencer import Sequencer
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.config import QUEUE_DEPTH
+from systolite_hdl.spec.encoding import (
+    WORD_BITS,
+    encode,
+    layout,
+    legal_values,
+    mnemonic,
+    word_count,
+)
+from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 
 from ..bench import CROSSED, Agent, Bench, testbench
 from ..peers import MemoryReads

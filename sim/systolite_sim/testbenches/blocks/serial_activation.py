@@ -1,6 +1,6 @@
 """A compact core's activation unit, against the golden model's datapath."""
 
-from systolite_hdl.inference.serial_activation import SerialActivation
+from systolite_hdl.inference.compact.serial_activation import SerialActivation
 
 from ..bench import CROSSED_BRIEFLY, Bench, testbench
 from ..stimulus import COMPACT, small_config

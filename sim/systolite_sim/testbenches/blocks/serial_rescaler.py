@@ -1,8 +1,8 @@
 """The serial rescaler, stepped by hand, against the golden arithmetic."""
 
-from systolite_hdl.inference.serial_rescaler import SerialRescaler, Step
+from systolite_hdl.inference.compact.serial_rescaler import SerialRescaler, Step
+from systolite_sim.golden import arithmetic
 
-from ...golden import arithmetic
 from ..bench import Bench, testbench
 
 DESIGN = SerialRescaler

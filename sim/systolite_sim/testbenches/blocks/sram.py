@@ -1,6 +1,6 @@
 """The SRAM: one-cycle reads that hold, and partial writes."""
 
-from systolite_hdl.common.sram import Sram
+from systolite_hdl.lib.sram import Sram
 
 from ..bench import Bench, testbench
 

@@ -1,10 +1,10 @@
 """``write_host_memory``: its bursts, strobes and data."""
 
-from systolite_hdl.common.dma import StoreDma
-from systolite_hdl.encoding import encode
-from systolite_hdl.isa import WriteHostMemory
+from systolite_hdl.bus.dma import StoreDma
+from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.isa import WriteHostMemory
+from systolite_sim.golden import walks
 
-from ...golden import walks
 from .. import reference
 from ..bench import CROSSED, Bench, testbench
 from ..peers import BufferReads, skew_memory

@@ -1,7 +1,7 @@
 """``write_sums``: its bursts, and vectors cut into beats."""
 
-from systolite_hdl.encoding import encode
-from systolite_hdl.isa import WriteSums
+from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.isa import WriteSums
 from systolite_hdl.tensor.sum_writer import SumWriter
 
 from .. import reference

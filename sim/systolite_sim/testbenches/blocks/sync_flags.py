@@ -2,9 +2,9 @@
 
 from collections import deque
 
-from systolite_hdl.training.isa import FLAGS, Op
+from systolite_hdl.spec.training.isa import FLAGS, Op
+from systolite_hdl.spec.training.timing import DMA_QUEUE
 from systolite_hdl.training.sync_flags import DIRECTIONS, SyncFlags
-from systolite_hdl.training.timing import DMA_QUEUE
 
 from ..bench import CROSSED_BRIEFLY, Bench, testbench
 from ..bundles import Issuer, core, random_op, slot_bits, small_core

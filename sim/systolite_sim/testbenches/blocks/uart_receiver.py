@@ -1,6 +1,6 @@
 """The UART's receiver, with senders that are a little fast or slow, and with noise."""
 
-from systolite_hdl.board.uart import UartReceiver
+from systolite_hdl.board.links.uart import UartReceiver
 
 from ..bench import Agent, Bench, testbench
 from ..serial_line import LineDriver

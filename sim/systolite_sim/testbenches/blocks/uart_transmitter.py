@@ -1,6 +1,6 @@
 """The UART's transmitter."""
 
-from systolite_hdl.board.uart import UartTransmitter
+from systolite_hdl.board.links.uart import UartTransmitter
 
 from ..bench import Bench, testbench
 from ..serial_line import LineMonitor

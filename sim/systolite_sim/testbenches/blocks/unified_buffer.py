@@ -1,6 +1,6 @@
 """The unified buffer: any alignment, its clients' priorities, and accesses out of range."""
 
-from systolite_hdl.common.unified_buffer import UnifiedBuffer, read_latency
+from systolite_hdl.queued.unified_buffer import UnifiedBuffer, read_latency
 
 from .. import reference
 from ..bench import Bench, testbench

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from systolite_hdl.training.isa import REGISTERS, SLOTS, Op, Register
-from systolite_hdl.training.timing import latency
+from systolite_hdl.spec.training.isa import REGISTERS, SLOTS, Op, Register
+from systolite_hdl.spec.training.timing import latency
 from systolite_hdl.training.vector_unit import ALUS, VectorUnit
+from systolite_sim.training.arithmetic import ALU, Words
 
-from ...training.arithmetic import ALU, Words
 from ..bench import Bench, testbench
 from ..bundles import Issuer, Slots, bits, core, is_legal, random_op, small_core, words
 

@@ -1,9 +1,9 @@
 """The weight fetcher: rows in order, with the end of each tile marked, and packed ones too."""
 
-from systolite_hdl.common.weight_fetcher import WeightFetcher
-from systolite_hdl.config import QUEUE_DEPTH
-from systolite_hdl.encoding import encode
-from systolite_hdl.isa import ReadWeights
+from systolite_hdl.queued.weight_fetcher import WeightFetcher
+from systolite_hdl.spec.config import QUEUE_DEPTH
+from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.isa import ReadWeights
 
 from ..bench import CROSSED, Bench, testbench
 from ..peers import FetchedMemory

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from systolite_hdl.spec.training.isa import COMPARING, ROUNDED, SLOTS
+from systolite_hdl.spec.training.timing import INTEGER_CYCLES, ROUNDED_CYCLES
 from systolite_hdl.training.alu import Alu
-from systolite_hdl.training.isa import COMPARING, ROUNDED, SLOTS
-from systolite_hdl.training.timing import INTEGER_CYCLES, ROUNDED_CYCLES
+from systolite_sim.training.arithmetic import ALU, SIGN
 
-from ...training.arithmetic import ALU, SIGN
 from ..bench import Bench, testbench
 from ..bundles import words
 

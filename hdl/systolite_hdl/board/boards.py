@@ -1,0 +1,157 @@
+"""The boards that Systolite builds for. To add one, add an entry here."""
+
+from dataclasses import dataclass
+
+from ..errors import SystoliteError
+from ..spec.config import Config
+from .links.protocol import BAUD
+
+KIB = 1024
+
+# What each chip holds, as it is sold. It has a flip-flop for each LUT, unless it says fewer.
+LFE5U_12F = {"luts": 12_144, "dsps": 28, "brams": 32}
+LFE5U_25F = {"luts": 24_288, "dsps": 28, "brams": 56}
+LFE5U_45F = {"luts": 43_848, "dsps": 72, "brams": 108}
+LFE5U_85F = {"luts": 83_640, "dsps": 156, "brams": 208}
+GW2A_18 = {"luts": 20_736, "flip_flops": 15_552, "dsps": 48, "brams": 46}
+ICE40_UP5K = {"luts": 5_280, "dsps": 8, "brams": 30}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Board:
+    name: str
+    platform: str
+    """Its class in amaranth-boards, as ``module:Class``. It needs a ``uart`` resource."""
+    holds: dict[str, int]
+    """Its chip, from the list above."""
+    clock_mhz: float
+    """What its PLL makes on an ECP5, and the oscillator's frequency on other chips."""
+    config: Config
+    memory_bytes: int
+    """On chip, for a program with its weights and tensors."""
+    baud: int = BAUD
+    seed: int = 1
+    """For placement."""
+    lut_ram_bits: int = 0
+    """Memories up to this size are built from LUTs, to leave the block RAMs to larger ones."""
+    block_ram_bits: int | None = None
+    """Memories from this size up are block RAM, however little of one they fill."""
+    lut_multipliers: bool = False
+    """Even if the DSP blocks would do. They stretch an array over the chip, which costs clock."""
+    for_area: bool = False
+    """Maps an ECP5's logic to fewer LUTs, at a lower clock."""
+
+    @property
+    def clock_hz(self) -> int:
+        return round(self.clock_mhz * 1e6)
+
+
+def _small(rows: int, cols: int, **settings: int) -> Config:
+    narrow = {"address_bits": 20, "count_bits": 10, "accumulator_rows": 128}
+    return Config(rows=rows, cols=cols, **narrow | settings)  # pyright: ignore[reportArgumentType]
+
+
+_FOR_KWS = {
+    "buffer_bytes": 16 * KIB,
+    "result_fifo_rows": 16,
+    "weight_fifo_rows": 32,
+    "address_bits": 16,
+    "count_bits": 8,
+}
+_FOR_UP5K = Config(
+    rows=2,
+    cols=2,
+    bus_bytes=2,
+    buffer_bytes=2 * KIB,
+    accumulator_rows=64,
+    result_fifo_rows=16,
+    weight_fifo_rows=16,
+    burst_beats=1,
+    address_bits=17,
+    count_bits=6,
+    compact=True,
+)
+_BOARDS = (
+    Board(
+        name="ulx3s-85f",
+        platform="ulx3s:ULX3S_85F_Platform",
+        holds=LFE5U_85F,
+        clock_mhz=100,
+        config=Config(rows=8, cols=8),
+        memory_bytes=288 * KIB,
+        lut_ram_bits=2048,
+        lut_multipliers=True,
+    ),
+    Board(
+        name="ulx3s-85f-16x16",
+        platform="ulx3s:ULX3S_85F_Platform",
+        holds=LFE5U_85F,
+        clock_mhz=80,
+        config=Config(rows=16, cols=16),
+        memory_bytes=280 * KIB,
+        lut_ram_bits=10_000,
+    ),
+    Board(
+        name="ulx3s-45f",
+        platform="ulx3s:ULX3S_45F_Platform",
+        holds=LFE5U_45F,
+        clock_mhz=62.5,
+        config=_small(4, 8, lanes=2, buffer_bytes=48 * KIB),
+        memory_bytes=112 * KIB,
+    ),
+    Board(
+        name="ulx3s-25f",
+        platform="ulx3s:ULX3S_25F_Platform",
+        holds=LFE5U_25F,
+        clock_mhz=50,
+        config=_small(8, 8, lanes=2, buffer_bytes=16 * KIB, address_bits=16, count_bits=8),
+        memory_bytes=40 * KIB,
+    ),
+    Board(
+        name="ulx3s-12f",
+        platform="ulx3s:ULX3S_12F_Platform",
+        holds=LFE5U_12F,
+        clock_mhz=62.5,
+        config=_small(4, 4, lanes=1, accumulator_rows=32, **_FOR_KWS),
+        memory_bytes=40 * KIB,
+    ),
+    Board(
+        name="tang-primer-20k",
+        platform="tang_primer_20k:TangPrimer20kDockPlatform",
+        holds=GW2A_18,
+        clock_mhz=27,
+        config=_small(4, 4, compact=True, **_FOR_KWS),  # The full core needs 16,000 flip-flops.
+        memory_bytes=40 * KIB,
+    ),
+    Board(
+        name="tang-primer-20k-8x8",
+        platform="tang_primer_20k:TangPrimer20kDockPlatform",
+        holds=GW2A_18,
+        clock_mhz=27,
+        config=_small(8, 8, compact=True, **_FOR_KWS),
+        memory_bytes=40 * KIB,
+    ),
+    Board(
+        name="icebreaker",
+        platform="icebreaker:ICEBreakerPlatform",
+        holds=ICE40_UP5K,
+        clock_mhz=12,
+        config=_FOR_UP5K,
+        memory_bytes=128 * KIB,
+    ),
+    Board(
+        name="icesugar",
+        platform="icesugar:ICESugarPlatform",
+        holds=ICE40_UP5K,
+        clock_mhz=12,
+        config=_FOR_UP5K,
+        memory_bytes=128 * KIB,
+    ),
+)
+BOARDS = {board.name: board for board in _BOARDS}
+
+
+def find_board(name: str) -> Board:
+    if (board := BOARDS.get(name.strip().lower())) is None:
+        raise SystoliteError(f"there is no board {name!r}. The boards are {', '.join(BOARDS)}.")
+    return board

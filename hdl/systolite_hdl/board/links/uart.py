@@ -1,0 +1,71 @@
+"""A serial port of 8 data bits, no parity and one stop bit. A bit lasts ``divisor`` cycles."""
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from systolite_hdl.lib.pipeline import fires
+
+FRAME_BITS = 10
+
+
+class UartReceiver(wiring.Component):
+    """Samples each bit in its middle. ``valid`` pulses for each byte that has its stop bit.
+
+    ``rx`` may come straight from a pin.
+    """
+
+    rx: Signal
+    data: Signal
+    valid: Signal
+
+    def __init__(self, *, divisor: int) -> None:
+        self._divisor = divisor
+        super().__init__({"rx": In(1, init=1), "data": Out(8), "valid": Out(1)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        history = Signal(3, init=0b111)  # Two registers to settle, and one to see an edge.
+        level, before = history[1], history[2]
+        timer = Signal(range(self._divisor))
+        left = Signal(range(FRAME_BITS + 1))
+        m.d.sync += [history.eq(Cat(self.rx, history)), self.valid.eq(0), timer.eq(timer - 1)]
+        with m.If(left == 0):
+            m.d.sync += timer.eq(self._divisor // 2 - 1)
+            with m.If(before & ~level):
+                m.d.sync += left.eq(FRAME_BITS)
+        with m.Elif(timer == 0):
+            m.d.sync += [timer.eq(self._divisor - 1), left.eq(left - 1)]
+            with m.If(left == 1):
+                m.d.sync += self.valid.eq(level)
+            with m.Elif((left == FRAME_BITS) & level):
+                m.d.sync += left.eq(0)  # A glitch, and no start bit.
+            with m.Else():
+                m.d.sync += self.data.eq(Cat(self.data[1:], level))
+        return m
+
+
+class UartTransmitter(wiring.Component):
+    """Sends bytes, with one cycle between them beyond the stop bit."""
+
+    i: stream.Interface
+    tx: Signal
+
+    def __init__(self, *, divisor: int) -> None:
+        self._divisor = divisor
+        super().__init__({"i": In(stream.Signature(8)), "tx": Out(1, init=1)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        timer = Signal(range(self._divisor))
+        left = Signal(range(FRAME_BITS + 1))
+        bits = Signal(8)
+        m.d.comb += self.i.ready.eq(left == 0)
+        m.d.sync += timer.eq(timer - 1)
+        with m.If(fires(self.i)):
+            m.d.sync += [Cat(self.tx, bits).eq(self.i.payload << 1), left.eq(FRAME_BITS)]
+            m.d.sync += timer.eq(self._divisor - 1)
+        with m.Elif((timer == 0) & (left != 0)):
+            m.d.sync += [Cat(self.tx, bits).eq(Cat(bits, 1)), left.eq(left - 1)]
+            m.d.sync += timer.eq(self._divisor - 1)
+        return m

@@ -1,0 +1,1 @@
+"""The memories that a board can give its core."""

@@ -1,0 +1,168 @@
+"""On-chip memory, which stands in for an SoC's DRAM."""
+
+from typing import Any
+
+from amaranth import Const, Module, Mux, Signal
+from amaranth.lib import data, memory, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from systolite_hdl.bus.axi import axi4
+from systolite_hdl.lib.fifo import Fifo, has_room
+from systolite_hdl.lib.pipeline import choose, delay
+from systolite_hdl.spec.config import Config
+
+from ..links.bridge import BYTE_BUS
+
+BANK_WORDS = 16384
+"""As deep as one block RAM or SPRAM can be. Banks are powers of two, so none needs a mux."""
+
+
+class Bank(wiring.Component):
+    """A single-port memory. ``read`` follows ``address`` by a cycle, if ``write`` was zero.
+
+    With ``rests``, it does not read during a write, which is how an iCE40's SPRAM works.
+    """
+
+    address: Signal
+    write: Signal
+    written: Signal
+    read: Signal
+
+    def __init__(self, *, lanes: int, depth: int, rests: bool) -> None:
+        self._depth, self._rests = depth, rests
+        inputs = {"address": In(range(depth)), "write": In(lanes), "written": In(8 * lanes)}
+        super().__init__(inputs | {"read": Out(8 * lanes)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.words = words = memory.Memory(shape=len(self.read), depth=self._depth, init=[])
+        read, write = words.read_port(), words.write_port(granularity=8)
+        m.d.comb += [
+            read.addr.eq(self.address),
+            read.en.eq(self.write == 0 if self._rests else 1),
+            self.read.eq(read.data),
+            write.addr.eq(self.address),
+            write.en.eq(self.write),
+            write.data.eq(self.written),
+        ]
+        return m
+
+
+class OnChipMemory(wiring.Component):
+    """An AXI4 slave for the core's bursts, with a second port for the bridge.
+
+    It serves one burst at a time, a beat a cycle, and the bridge between bursts. It always answers
+    with ID 0 and no error: the core's ``size`` register keeps a program inside. Unless the core is
+    compact, registers on both sides of the banks leave a whole cycle for crossing the chip.
+    """
+
+    axi: Any
+    host: Any
+
+    def __init__(self, config: Config, *, size: int) -> None:
+        self._config, self._words = config, size // config.bus_bytes
+        super().__init__({"axi": In(axi4(config)), "host": In(BYTE_BUS)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        bus, host, lanes = self.axi, self.host, self._config.bus_bytes
+        lane_bits = exact_log2(lanes)
+        stages, depth = (0, 1) if self._config.compact else (1, 8)
+        beat = data.StructLayout({"data": 8 * lanes, "last": 1})
+        m.submodules.beats = beats = Fifo(beat, depth=depth)
+
+        word = Signal(range(self._words), reset_less=True)
+        left = Signal(range(self._config.burst_beats), reset_less=True)
+        write = Signal(lanes)
+        written = Signal(8 * lanes)
+        fetching = Signal()
+        serving_host = Signal()
+        room = has_room(m, beats, depth=depth, reserve=fetching)
+        m.d.comb += written.eq(Mux(serving_host, host.written.replicate(lanes), bus.wdata))
+
+        def begin_read() -> None:
+            m.d.comb += bus.arready.eq(1)
+            m.d.sync += [word.eq(bus.araddr[lane_bits:]), left.eq(bus.arlen)]
+            m.next = "READ"
+
+        with m.FSM():
+            with m.State("IDLE"):
+                with m.If(host.valid):
+                    m.d.sync += word.eq(host.address[lane_bits:])
+                    m.next = "HOST"
+                with m.Elif(bus.awvalid):
+                    m.d.comb += bus.awready.eq(1)
+                    m.d.sync += word.eq(bus.awaddr[lane_bits:])
+                    m.next = "WRITE"
+                with m.Elif(bus.arvalid):
+                    begin_read()
+
+            with m.State("READ"), m.If(room):
+                m.d.comb += fetching.eq(1)
+                with m.If(left != 0):
+                    m.d.sync += [word.eq(word + 1), left.eq(left - 1)]
+                with m.Elif(bus.arvalid & ~bus.awvalid & ~host.valid):
+                    begin_read()
+                with m.Else():
+                    m.next = "IDLE"
+
+            with m.State("WRITE"):
+                m.d.comb += bus.wready.eq(1)
+                with m.If(bus.wvalid):
+                    m.d.comb += write.eq(bus.wstrb)
+                    with m.If(bus.wlast | (self._config.burst_beats == 1)):
+                        m.next = "REPLY"
+                    with m.Else():
+                        m.d.sync += word.eq(word + 1)
+
+            with m.State("REPLY"):
+                m.d.comb += bus.bvalid.eq(1)
+                with m.If(bus.bready):
+                    m.next = "IDLE"
+
+            with m.State("HOST"):
+                m.d.comb += [serving_host.eq(1), write.eq(host.write << host.address[:lane_bits])]
+                m.next = "HOST_WAIT"
+
+            with m.State("HOST_WAIT"), m.If(host.done):
+                m.next = "IDLE"
+
+        read = self._banks(m, word, write, written, stages)
+        byte = choose(host.address, [read[8 * n : 8 * n + 8] for n in range(lanes)])
+        latency = 1 + 3 * stages
+        m.d.comb += [
+            beats.i.valid.eq(delay(m, fetching, latency, name="fetched", reset=True)),
+            beats.i.p.last.eq(delay(m, left == 0, latency, name="last")),
+            beats.i.p.data.eq(read),
+            bus.rvalid.eq(beats.o.valid),
+            bus.rdata.eq(beats.o.p.data),
+            bus.rlast.eq(beats.o.p.last),
+            beats.o.ready.eq(bus.rready),
+            host.done.eq(delay(m, serving_host, latency + stages, name="served", reset=True)),
+            host.read.eq(delay(m, byte, stages, name="byte")),
+        ]
+        return m
+
+    def _banks(self, m: Module, word: Signal, write: Signal, written: Signal, stages: int) -> Any:
+        """Gives the word that was read ``1 + 3 * stages`` cycles ago."""
+        address = delay(m, word[: exact_log2(BANK_WORDS)], stages, name="address")
+        data_in = delay(m, written, stages, name="written")
+        outputs, start, chosen = [], 0, Const(0, 1)
+        while start < self._words:
+            bits = min(BANK_WORDS, self._words - start).bit_length() - 1
+            bank = Bank(lanes=len(write), depth=1 << bits, rests=self._config.compact)
+            number = len(outputs)
+            m.submodules[f"bank{number}"] = bank
+            mine = word[bits:] == start >> bits
+            m.d.comb += [
+                bank.address.eq(address),
+                bank.write.eq(
+                    delay(m, Mux(mine, write, 0), stages, name=f"write{number}", reset=True)
+                ),
+                bank.written.eq(data_in),
+            ]
+            outputs.append(delay(m, bank.read, stages, name=f"read{number}"))
+            start, chosen = start + (1 << bits), Mux(mine, number, chosen)
+        chosen = delay(m, chosen, 1 + 2 * stages, name="bank")
+        return delay(m, choose(chosen, outputs), stages, name="read")

@@ -1,1 +1,0 @@
-"""What the cores share: memories, the bus, the arrays, and the units that feed them."""

@@ -1,0 +1,1 @@
+"""From Amaranth to Verilog, and the outside tools that take it further."""

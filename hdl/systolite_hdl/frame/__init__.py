@@ -1,0 +1,1 @@
+"""What every core sits in: its registers, counters, memory port and faults."""

@@ -1,0 +1,168 @@
+"""What surrounds a datapath: registers, memory port, sequencer, faults and trace."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from amaranth import Cat, Module, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out, connect
+
+from ..bus.axi import axi4, axi4_lite
+from ..bus.memory_port import MemoryPort
+from ..lib.held_in_reset import HeldInReset
+from ..lib.pipeline import fires
+from ..matrix.matrix_unit import MatrixUnit
+from ..matrix.multiplier import Multiplier
+from ..spec.config import Config
+from ..spec.operands import QUEUED_UNITS, Unit
+from ..spec.registers import ADDRESS_BITS, Fault
+from .control import Control
+from .counters import ACTIVITY, cycle_kind
+
+TRACE = data.StructLayout(
+    {"running": 1, "kind": 2, "moving": len(Unit), "retired": len(QUEUED_UNITS)}
+)
+
+
+def matrix_activity(vectors: stream.Interface, matrix: MatrixUnit) -> list[Value]:
+    """For vectors that are on their way into a matrix unit."""
+    return [fires(vectors), vectors.valid & ~matrix.i.ready, matrix.weights.valid]
+
+
+class Datapath(NamedTuple):
+    """What the frame watches."""
+
+    activity: Sequence[Any]
+    """The fields of ``ACTIVITY``, in order."""
+    done: Sequence[Any]
+    """A pulse for each unit with a queue."""
+    activation_moves: Any
+    overflow: Any
+    """Of the accumulators."""
+    out_of_range: Sequence[tuple[Value, Unit]]
+    """For each client of the unified buffer."""
+
+
+class Frame(wiring.Component):
+    """The ports of a core, and all of it but the units that a subclass adds."""
+
+    MEMORY_READERS: ClassVar[tuple[Unit, ...]]
+    """Who shares the memory port, most urgent first."""
+
+    s_axi: Any
+    m_axi: Any
+    m_axi_weights: Any
+    irq: Signal
+    trace: Any
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        multiplier: type[Multiplier] = Multiplier,
+        more: dict[str, wiring.Member] | None = None,
+    ) -> None:
+        self._config = self.config = config
+        self._multiplier = multiplier
+        own = {"m_axi_weights": Out(axi4(config, channels="ar r"))} if config.weight_port else {}
+        super().__init__(
+            {
+                "s_axi": In(axi4_lite(address_bits=ADDRESS_BITS)),
+                "m_axi": Out(axi4(config)),
+                **own,
+                **(more or {}),
+                "irq": Out(1),
+                "trace": Out(wiring.Signature({k: Out(v) for k, v in TRACE.members.items()})),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config = self._config
+        m.submodules.control = control = Control(config, self._description())
+        shared = [u for u in self.MEMORY_READERS if u is not Unit.WEIGHTS or not config.weight_port]
+        m.submodules.memory_port = port = MemoryPort(config, readers=len(shared))
+        ports = {port: (*shared, Unit.STORE)}
+        if config.weight_port:
+            m.submodules.weight_port = second = MemoryPort(config, readers=1)
+            ports[second] = (Unit.WEIGHTS,)
+            for name, member in self.m_axi_weights.signature.members.items():
+                outer, inner = getattr(self.m_axi_weights, name), getattr(second.axi, name)
+                m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+        readers = {
+            client: reader
+            for each, clients in ports.items()
+            for client, reader in zip(clients, each.readers, strict=False)
+        }
+
+        def unit(name: str, component: Any) -> Any:
+            m.submodules[name] = HeldInReset(component, when=~control.running)
+            return component
+
+        sequencer = unit("sequencer", self._sequencer())
+        connect(m, wiring.flipped(self.s_axi), control.axi)
+        connect(m, wiring.flipped(self.m_axi), port.axi)
+        connect(m, sequencer.memory, readers[Unit.SEQUENCER])
+        path = self._datapath(m, unit, sequencer, readers | {Unit.STORE: port.writer})
+
+        m.d.comb += [
+            self.irq.eq(control.irq),
+            *(each.base.eq(control.setup.base) for each in ports),
+            *(each.size.eq(control.setup.size) for each in ports),
+            *(each.abort.eq(~control.running) for each in ports),
+            sequencer.start.eq(control.setup.program_start),
+            sequencer.end.eq(control.setup.program_end),
+            sequencer.retired.eq(self.trace.retired),
+            control.bus_idle.eq(Cat(each.idle for each in ports).all()),
+            control.progress.eq(Cat(sequencer.pc, sequencer.tag, sequencer.completed)),
+            self.trace.running.eq(control.running),
+            self.trace.kind.eq(cycle_kind(control.activity)),
+        ]
+        done = Cat(path.done)
+        moving = {client: fires(reader.response) for client, reader in readers.items()}
+        moving |= {
+            Unit.MATRIX: path.activity[0],
+            Unit.ACTIVATION: path.activation_moves,
+            Unit.STORE: fires(port.writer.request),
+        }
+        m.d.sync += [
+            self.trace.retired.eq(done & control.running.replicate(len(done))),
+            self.trace.moving.eq(Cat(moving.get(each, 0) for each in Unit)),
+            *(
+                control.activity[f].eq(v)
+                for f, v in zip(ACTIVITY.members, path.activity, strict=True)
+            ),
+        ]
+
+        faults: list[tuple[Value, Fault, Unit]] = [
+            (sequencer.illegal, Fault.ILLEGAL_INSTRUCTION, Unit.SEQUENCER),
+            (sequencer.overrun, Fault.ADDRESS_OUT_OF_RANGE, Unit.SEQUENCER),
+            (path.overflow, Fault.ADDRESS_OUT_OF_RANGE, Unit.MATRIX),
+        ]
+        for each, clients in ports.items():
+            for n, client in enumerate(clients):
+                faults.append((each.out_of_range[n], Fault.ADDRESS_OUT_OF_RANGE, client))
+                faults.append((each.bus_error[n], Fault.BUS_ERROR, client))
+        faults += [(wrong, Fault.ADDRESS_OUT_OF_RANGE, who) for wrong, who in path.out_of_range]
+        events = control.events
+        m.d.sync += events.eq(0)
+        with m.If(control.running):
+            m.d.sync += [
+                events.halted.eq(sequencer.halted),
+                events.interrupt.eq(sequencer.interrupt),
+            ]
+            for happened, fault, culprit in faults:
+                with m.If(happened):
+                    m.d.sync += [events.fault.eq(fault), events.unit.eq(culprit)]
+        return m
+
+    def _description(self) -> dict[int, int] | None:
+        """The constant registers, unless they are those of ``config``."""
+        return None
+
+    def _sequencer(self) -> wiring.Component:
+        raise NotImplementedError
+
+    def _datapath(self, m: Module, unit: Any, sequencer: Any, memory: dict[Unit, Any]) -> Datapath:
+        """``unit(name, component)`` adds a block that is held in reset between runs."""
+        raise NotImplementedError

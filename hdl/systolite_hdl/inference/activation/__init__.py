@@ -1,0 +1,1 @@
+"""The activation unit, and its lanes."""

@@ -1,0 +1,126 @@
+"""One lane of the activation unit: int32 in, int8 out."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from systolite_hdl.lib.pipeline import Pipeline
+from systolite_hdl.lib.sram import Sram
+from systolite_hdl.spec.isa import TABLE_BYTES
+
+CHANNEL = data.StructLayout({"bias": signed(32), "multiplier": 32, "exponent": signed(6)})
+SETTINGS = data.StructLayout(
+    {"round_once": 1, "zero_point": signed(8), "low": signed(8), "high": signed(8), "table": 1}
+)
+TABLE_WRITE = data.StructLayout({"enable": 1, "index": 8, "value": signed(8)})
+
+
+def shift_right_rounding(p: Any, name: str, *, ties_away: Any) -> None:
+    """Three stages that shift a value of the pipeline right by its ``right``, to nearest.
+
+    The stage before must have registered :func:`rounding`. Ties go up, or else away from 0.
+    """
+    value = getattr(p, name)
+    p.stage(**{name: value + p.below_half + (p.rounds & ~((value < 0) & ties_away))})
+    p.stage(**{name: getattr(p, name) >> p.right[:3]})
+    p.stage(**{name: getattr(p, name) >> Cat(0, 0, 0, p.right[3:])})
+
+
+def rounding(right: Value) -> dict[str, Value]:
+    """One less than half of what a right shift by up to 32 divides by, and whether it is any."""
+    dropped = ~(Const(2**32 - 1, 32) << right)[:32]
+    return {"below_half": dropped[1:], "rounds": right.any()}
+
+
+class Requantizer(wiring.Component):
+    """Adds the bias, scales, offsets, clamps and looks up, with TensorFlow Lite's roundings.
+
+    A positive exponent shifts left before the multiply, and a negative one right after it. The
+    product's low 31 bits are rounded off with ties up, and the right shift rounds again with
+    ties away from zero. ``round_once`` rounds only at the end, with ties up.
+
+    ReLU and ReLU6 are the clamp; sigmoid and tanh are the table. ``word`` is the scaled value
+    before any of that. Both outputs follow their inputs by ``LATENCY`` cycles with ``advance``
+    high. The 32×32 multiply is four 16×16 ones, which every FPGA's DSP block can do.
+    """
+
+    LATENCY = 17
+
+    advance: Signal
+    value: Signal
+    channel: data.View
+    settings: data.View
+    table_write: data.View
+    byte: Signal
+    word: Signal
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "advance": In(1),
+                "value": In(signed(32)),
+                "channel": In(CHANNEL),
+                "settings": In(SETTINGS),
+                "table_write": In(TABLE_WRITE),
+                "byte": Out(signed(8)),
+                "word": Out(signed(32)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        settings = {name: self.settings[name] for name in SETTINGS.members}
+        channel = {name: self.channel[name] for name in CHANNEL.members}
+        p = Pipeline(m, self.advance, value=self.value, **channel, **settings)
+        p.stage()
+        self._scale(p)
+
+        # Anything beyond ten bits clamps the same way whatever the zero point.
+        overflows = p.word[9:].any() & ~p.word[9:].all()
+        saturated = Mux(overflows, Mux(p.word < 0, -512, 511), p.word[:10].as_signed())
+        p.stage(offset=saturated)
+        p.stage(offset=p.offset + p.zero_point)
+        p.stage(too_high=(p.offset > p.high) | (p.low > p.high), too_low=p.offset < p.low)
+        p.stage(byte=Mux(p.too_high, p.high, Mux(p.too_low, p.low, p.offset))[:8])
+
+        m.submodules.table = table = Sram(width=8, depth=TABLE_BYTES)
+        m.d.comb += [
+            table.write.enable.eq(self.table_write.enable),
+            table.write.address.eq(self.table_write.index),
+            table.write.data.eq(self.table_write.value),
+            table.read.enable.eq(self.advance),
+            table.read.address.eq(p.byte ^ 0x80),
+        ]
+        p.stage()
+        p.stage(byte=Mux(p.table, table.read.data, p.byte))
+        assert p.depth == self.LATENCY
+        m.d.comb += [self.byte.eq(p.byte), self.word.eq(p.word)]
+        return m
+
+    def _scale(self, p: Any) -> None:
+        exponent = p.exponent
+        p.stage(
+            total=(p.value + p.bias)[:32],
+            left=Mux(exponent < 0, 0, exponent[:5]),
+            right=Mux(exponent < 0, (-exponent)[:6], 0),
+        )
+        p.stage(total=(p.total << p.left[:3])[:32])
+        p.stage(total=(p.total << Cat(0, 0, 0, p.left[3:]))[:32])
+        p.stage()  # To reach the DSP blocks, which may lie far away.
+        x_low, x_high = p.total[:16], p.total[16:].as_signed()
+        m_low, m_high = p.multiplier[:16], p.multiplier[16:]
+        p.stage(
+            low_low=x_low * m_low,
+            low_high=x_low * m_high,
+            high_low=x_high * m_low,
+            high_high=x_high * m_high,
+            nudge=~p.round_once | (p.right == 0),
+        )
+        p.stage(
+            middle=p.low_high + p.high_low + (p.nudge << 14),
+            outer=Cat(p.low_low[16:], p.high_high).as_signed(),
+        )
+        p.stage(word=(p.outer + p.middle)[15:48].as_signed(), **rounding(p.right))
+        shift_right_rounding(p, "word", ties_away=~p.round_once)

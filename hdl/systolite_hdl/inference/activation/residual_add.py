@@ -1,0 +1,150 @@
+"""The front of the activation unit for ``add``: reads two tensors and sums them to scale."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from systolite_hdl.lib.loops import Loops
+from systolite_hdl.lib.pipeline import Pipeline, choose, fires
+from systolite_hdl.queued.buffer_reader import BufferReader
+from systolite_hdl.queued.unified_buffer import buffer_read_port
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import layout
+from systolite_hdl.spec.isa import Add
+
+from .requantizer import rounding, shift_right_rounding
+from .tensor_walk import tensor_walk
+
+SECOND_SCALE = data.StructLayout({"zero_point": signed(8), "multiplier": 31, "shift": 5})
+
+
+class AddLane(wiring.Component):
+    """Brings two int8 values to a common scale, 20 bits up, and adds them.
+
+    TensorFlow Lite scales the input with the larger step by exactly one half, so ``a`` is only
+    shifted, and its zero point is left to the bias. ``b`` needs a 9×31 multiply and the usual
+    two roundings.
+    """
+
+    LATENCY = 8
+
+    advance: Signal
+    a: Signal
+    b: Signal
+    scale: data.View
+    o: Signal
+
+    def __init__(self) -> None:
+        ports = {"advance": In(1), "a": In(signed(8)), "b": In(signed(8))}
+        super().__init__(ports | {"scale": In(SECOND_SCALE), "o": Out(signed(32))})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        scale = self.scale
+        p = Pipeline(m, self.advance, a=self.a, multiplier=scale.multiplier, right=scale.shift)
+        p.stage(b=self.b - scale.zero_point)
+        p.stage()  # To reach the DSP blocks.
+        p.stage(low=p.b * p.multiplier[:16], high=p.b * p.multiplier[16:])
+        # Twenty bits up and 31 down is 11 down.
+        p.stage(b=((p.high << 16) + p.low + (1 << 10))[11:40].as_signed(), **rounding(p.right))
+        shift_right_rounding(p, "b", ties_away=1)
+        p.stage(total=(p.a << 19) + p.b)
+        assert p.depth == self.LATENCY
+        m.d.comb += self.o.eq(p.total)
+        return m
+
+
+class ResidualAdd(wiring.Component):
+    """Gives an ``add``'s sums, ``lanes`` at a time, in the order in which they are stored.
+
+    The two operands take turns on one read port, so a vector takes two cycles or more. An
+    instruction must not be offered until the last sums of the one before have been taken.
+    """
+
+    LATENCY = Loops.LATENCY + BufferReader.LATENCY + 2 + AddLane.LATENCY
+    """Cycles from taking an instruction to offering its first sums."""
+
+    i: stream.Interface
+    o: stream.Interface
+    buffer: Any
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "i": In(stream.Signature(layout(Add, config))),
+                "o": Out(stream.Signature(data.ArrayLayout(signed(32), config.lanes))),
+                "buffer": Out(buffer_read_port(config)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config, job = self._config, self.i.p
+        tag = data.StructLayout({"second": 1, "final_slice": range(config.cols // config.lanes)})
+        m.submodules.reader = reader = BufferReader(config, lanes=config.cols, tag=tag)
+        wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
+
+        tracks = [
+            (job.a, [job.a_inner_step, job.a_outer_step, config.cols]),
+            (job.b, [job.b_inner_step, job.b_outer_step, config.cols]),
+        ]
+        walk, final_channel = tensor_walk(m, config, job, tracks)
+        second = Signal()
+        m.d.comb += [
+            walk.i.valid.eq(self.i.valid),
+            self.i.ready.eq(walk.i.ready),
+            reader.i.valid.eq(walk.o.valid),
+            reader.i.p.address.eq(Mux(second, walk.o.p.at[1], walk.o.p.at[0])),
+            reader.i.p.stop.eq(final_channel + 1),
+            reader.i.p.tag.second.eq(second),
+            reader.i.p.tag.final_slice.eq(final_channel >> exact_log2(config.lanes)),
+            walk.o.ready.eq(reader.i.ready & second),
+        ]
+        with m.If(fires(reader.i)):
+            m.d.sync += second.eq(~second)
+
+        held = walk.o.p.tag
+        self._add(m, reader.o, Cat(held.b_zero_point, held.b_multiplier, held.b_shift))
+        return m
+
+    def _add(self, m: Module, words: stream.Interface, scale: Any) -> None:
+        config = self._config
+        advance = Signal()
+        paired = Signal()
+        finishing = Signal()
+        first, a, b = (
+            Signal.like(words.p.data, name=name, reset_less=True) for name in ("first", "a", "b")
+        )
+        index = Signal.like(words.p.tag.final_slice)
+        final_slice = Signal.like(index, reset_less=True)
+        m.d.comb += [
+            advance.eq(~self.o.valid | self.o.ready),
+            finishing.eq(advance & (index == final_slice)),
+            words.ready.eq(~words.p.tag.second | ~paired | finishing),
+        ]
+        with m.If(paired & advance):
+            m.d.sync += [index.eq(Mux(finishing, 0, index + 1)), paired.eq(~finishing)]
+        with m.If(fires(words) & ~words.p.tag.second):
+            m.d.sync += first.eq(words.p.data)
+        with m.Elif(fires(words)):
+            m.d.sync += [a.eq(first), b.eq(words.p.data), paired.eq(1)]
+            m.d.sync += final_slice.eq(words.p.tag.final_slice)
+
+        for number in range(config.lanes):
+            m.submodules[f"lane{number}"] = lane = AddLane()
+            columns = range(number, config.cols, config.lanes)
+            m.d.comb += [
+                lane.advance.eq(advance),
+                lane.a.eq(choose(index, [a[col] for col in columns])),
+                lane.b.eq(choose(index, [b[col] for col in columns])),
+                lane.scale.eq(scale),
+                self.o.payload[number].eq(lane.o),
+            ]
+        p = Pipeline(m, advance, valid=paired)
+        for _ in range(AddLane.LATENCY):
+            p.stage()
+        m.d.comb += self.o.valid.eq(p.valid)

@@ -1,0 +1,1 @@
+"""The blocks with which a compact core trades speed for area."""

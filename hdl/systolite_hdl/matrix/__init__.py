@@ -1,0 +1,1 @@
+"""The matrix unit: the processing element, the array, and what loads and feeds it."""

@@ -1,0 +1,1 @@
+"""Other cells and arrays: int4 weights, any number format, trees, and stationary sums."""

@@ -1,0 +1,1 @@
+"""What the inference and tensor cores share: units that take instructions from queues."""

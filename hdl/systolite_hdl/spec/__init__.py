@@ -1,0 +1,1 @@
+"""What a core is, with no gateware: configurations, formats, instructions and registers."""

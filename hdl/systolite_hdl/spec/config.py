@@ -1,0 +1,245 @@
+"""The description of a core that gateware, compiler and models all work from."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from amaranth.utils import ceil_log2
+
+from ..errors import SystoliteError
+from .formats import VARIANTS, Variant, find_variant
+from .settings import Settings
+
+AXI_PAGE_BYTES = 4096
+"""No AXI burst may cross a multiple of this."""
+QUEUE_DEPTH = 16
+"""Instructions that each unit's queue holds."""
+SWITCHES = ("compact", "weight_port", "adder_tree", "int4_weights")
+NAMES = ("format", "arithmetic", "sums")
+"""The settings that choose a tensor core's variant."""
+
+_DERIVED: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Settings):
+    """One core. A program runs on the configuration that it was compiled for, and no other."""
+
+    SIZE = ("rows", "cols")
+
+    rows: int = 8
+    """Array rows: the products summed into each result, each cycle."""
+    cols: int = 8
+    """Array columns: the output channels computed at once."""
+    lanes: int = _DERIVED
+    """Requantisers in the activation unit. Half of ``cols`` unless given; one if compact."""
+    bus_bytes: int = _DERIVED
+    """Width of the AXI master. A row of weights, held within 4 to 128, unless given."""
+    buffer_bytes: int = 65536
+    """Size of the unified buffer."""
+    accumulator_rows: int = 256
+    """Vectors that can be summed at once, and so the most that share one load of a tile."""
+    result_fifo_rows: int = 256
+    weight_fifo_rows: int = 512
+    burst_beats: int = 16
+    """The longest AXI burst."""
+    address_bits: int = 32
+    """Width of the AXI master's addresses."""
+    memory_bits: int = _DERIVED
+    """Width of an offset into a program's memory. ``address_bits``, 32 at most, unless given."""
+    count_bits: int = 16
+    """Width of a loop's count in an instruction."""
+    compact: bool = False
+    """Gives up speed to fit a tiny FPGA: no queues, one value at a time, one counter."""
+    weight_port: bool = False
+    """Gives the weights a second AXI master, which only reads."""
+    adder_tree: bool = False
+    """Makes each column multipliers and a tree of adders, in place of a chain of cells."""
+    int4_weights: bool = False
+    """Lets the array also take int4 weights, packed two to a byte."""
+    format: str | None = None
+    """Makes a tensor core, which multiplies matrices of this format and runs no models."""
+    arithmetic: str | None = None
+    """How a tensor core sums its products. If that is in blocks, ``rows`` is raised to one."""
+    sums: str | None = None
+    """The format of a tensor core's sums."""
+
+    def __post_init__(self) -> None:
+        self._require_power_of_two("rows", 2, 256)
+        self._require_power_of_two("cols", 2, 256)
+        if any(getattr(self, name) is not None for name in NAMES):
+            variant = find_variant(self.format, self.arithmetic, self.sums)
+            for name, value in zip(NAMES, variant.names, strict=True):
+                object.__setattr__(self, name, value)
+            object.__setattr__(self, "rows", max(self.rows, variant.block))
+        if self.lanes is None:
+            object.__setattr__(self, "lanes", 1 if self.compact else self.cols // 2)
+        if self.bus_bytes is None:
+            object.__setattr__(self, "bus_bytes", min(max(self.row_bytes, 4), 128))
+        for name in SWITCHES:
+            if type(value := getattr(self, name)) is not bool:
+                raise SystoliteError(f"{name} is {value!r}, but must be true or false.")
+            if value and self.format and name != "weight_port":
+                raise SystoliteError(f"a core for {self.format} cannot have {name}.")
+        if self.int4_weights and self.adder_tree:
+            raise SystoliteError("a core cannot have both int4_weights and adder_tree.")
+        self._require_power_of_two("lanes", 1, 1 if self.compact else self.cols)
+        self._require_power_of_two(
+            "bus_bytes", 2, min(self.sums_bytes, 128) if self.format else 128
+        )
+        self._require_power_of_two("burst_beats", 1, min(256, AXI_PAGE_BYTES // self.bus_bytes))
+        self._require_within("address_bits", 16, 64)
+        if self.memory_bits is None:
+            object.__setattr__(self, "memory_bits", min(self.address_bits, 32))
+        self._require_within("memory_bits", 16, min(self.address_bits, 32))
+        self._require_within("count_bits", 6, 16)
+        self._require_power_of_two("accumulator_rows", 2, 8192)
+        self._require_power_of_two("result_fifo_rows", 2, 8192)
+        self._require_power_of_two("weight_fifo_rows", 2, 8192)
+        size, step = self.buffer_bytes, 2 * self.word_bytes
+        if type(size) is not int or size % step or not 16 * step <= size <= 2**25:
+            raise SystoliteError(
+                f"buffer_bytes is {size!r}, but must be a multiple of {step} "
+                f"from {16 * step} to {2**25}."
+            )
+
+    @classmethod
+    def presets(cls) -> "dict[str, Config]":
+        from ..board.boards import (
+            BOARDS,  # Each board holds a Config, so that module imports this one.
+        )
+
+        return PRESETS | {board.name: board.config for board in BOARDS.values()}
+
+    @classmethod
+    def size_settings(cls, rows: int, cols: int) -> dict[str, int]:
+        return {"rows": rows, "cols": cols}
+
+    def with_format(self, format: str | None, arithmetic: str | None, sums: str | None) -> "Config":
+        """This core in another variant. A bus of the usual width stays a row of weights wide."""
+        if format is None:
+            format, arithmetic, sums = self.format, arithmetic or self.arithmetic, sums or self.sums
+        usual = self.bus_bytes == dataclasses.replace(self, bus_bytes=_DERIVED).bus_bytes
+        bus_bytes = _DERIVED if usual else self.bus_bytes
+        return dataclasses.replace(
+            self, format=format, arithmetic=arithmetic, sums=sums, bus_bytes=bus_bytes
+        )
+
+    def __str__(self) -> str:
+        name = next((name for name, preset in self.presets().items() if preset == self), None)
+        usual = self == Config(rows=self.rows, cols=self.cols)
+        return f"{self.rows}x{self.cols} ({name})" if name and not usual else self.spelled_out()
+
+    def spelled_out(self) -> str:
+        """The size, and each setting that differs from that size's usual one."""
+        other = self._unusual()
+        return f"{self.rows}x{self.cols}" + (f" ({', '.join(other)})" if other else "")
+
+    def inline(self) -> str:
+        """What ``--config`` takes for exactly this core. A shell needs no quotes around it.
+
+        It is never a bare size, which a model or a board may fill in with settings of its own.
+        """
+        if other := self._unusual():
+            return ",".join([f"{self.rows}x{self.cols}", *other])
+        return f"rows={self.rows},cols={self.cols}"
+
+    def _unusual(self) -> list[str]:
+        names: Any = {name: getattr(self, name) for name in NAMES}
+        usual = dataclasses.asdict(Config(rows=self.rows, cols=self.cols, **names))
+        usual |= dict.fromkeys(NAMES)
+        return [f"{k}={v}".lower() for k, v in dataclasses.asdict(self).items() if v != usual[k]]
+
+    @property
+    def variant(self) -> Variant:
+        """The arithmetic of the array."""
+        return find_variant(self.format, self.arithmetic, self.sums) if self.format else VARIANTS[0]
+
+    @property
+    def products(self) -> int:
+        """Those that the array forms each cycle."""
+        return self.rows * self.cols * self.variant.operands.packing
+
+    @property
+    def row_bytes(self) -> int:
+        """Bytes in a row of weights."""
+        return self.cols * self.variant.operands.lane_bytes
+
+    @property
+    def sums_bytes(self) -> int:
+        """Bytes in a vector of sums."""
+        return self.cols * self.variant.sums.bits // 8
+
+    @property
+    def vector_bytes(self) -> int:
+        """Bytes that enter the array each cycle: one a row, or in depthwise mode one a column."""
+        if self.format:
+            return self.rows * self.variant.operands.lane_bytes
+        return max(self.rows, self.cols)
+
+    @property
+    def word_bytes(self) -> int:
+        """Bytes in one access to the unified buffer."""
+        return max(self.vector_bytes, self.bus_bytes)
+
+    @property
+    def taps(self) -> int:
+        """Depthwise taps that each column applies at once."""
+        return 0 if self.format else min(3, self.rows)
+
+    @property
+    def product_cycles(self) -> int:
+        """Registers around each cell's multiplier: one on each side, as DSPs lie far apart."""
+        return 0 if self.compact else 2
+
+    @property
+    def size_bits(self) -> int:
+        """Bits that hold any address or length in the unified buffer."""
+        return ceil_log2(self.buffer_bytes) + 1
+
+    @property
+    def offset_bits(self) -> int:
+        """Bits of a signed buffer offset, which reaches well outside, where padding lies."""
+        return self.size_bits + (1 if self.compact else 3)
+
+    @property
+    def burst_bytes(self) -> int:
+        return self.burst_beats * self.bus_bytes
+
+    @property
+    def alignment(self) -> int:
+        """A program's memory starts at a multiple of this, and so does everything in it."""
+        return max(self.sums_bytes if self.format else self.cols, self.bus_bytes, 8)
+
+    @property
+    def most_turns(self) -> int:
+        """The largest count that a loop can have."""
+        return (1 << self.count_bits) - 1
+
+    @property
+    def tally_bits(self) -> int:
+        """Bits that count a program's instructions, each of which takes 8 bytes or more."""
+        return min(self.memory_bits - 3, 24)
+
+    @property
+    def prefetch_rows(self) -> int:
+        """Depth of the parameter FIFO and of the instruction FIFO."""
+        return 16 if self.compact else 64
+
+    @property
+    def bursts_in_flight(self) -> int:
+        """Depth of the lists of open bursts; each holds one more. Four hide 50 cycles."""
+        return 1 if self.compact else 4
+
+
+PRESETS = {
+    "tpuv1": Config(
+        rows=256,
+        cols=256,
+        buffer_bytes=24 << 20,
+        accumulator_rows=4096,
+        result_fifo_rows=4096,
+        weight_fifo_rows=1024,
+        weight_port=True,
+    ),
+}

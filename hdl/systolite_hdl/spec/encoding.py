@@ -1,0 +1,132 @@
+"""Instructions as bits.
+
+An instruction is its opcode byte, then its operands in order, each just wide enough for this
+configuration, then zeros up to a whole number of little-endian 64-bit words.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from amaranth import Cat, Shape, Value
+from amaranth.lib import data
+
+from ..errors import SystoliteError
+from .config import Config
+from .isa import Instruction, Matmul, Opcode, instructions_of
+from .operands import UNIT, Unit
+
+WORD_BYTES = 8
+WORD_BITS = 8 * WORD_BYTES
+
+
+class IllegalInstruction(SystoliteError):
+    """Bits that the core would refuse, or operands that have no encoding."""
+
+
+def mnemonic(form: type[Instruction] | Instruction) -> str:
+    return form.opcode.name.lower()
+
+
+@cache
+def legal_values(form: type[Instruction], config: Config) -> dict[str, range]:
+    return {f.name: f.metadata["kind"].values(config) for f in dataclasses.fields(form)}
+
+
+@cache
+def layout(form: type[Instruction], config: Config) -> data.StructLayout:
+    shapes = {name: Shape.cast(values) for name, values in legal_values(form, config).items()}
+    return data.StructLayout({"opcode": Opcode, **shapes})
+
+
+@cache
+def _fields(form: type[Instruction], config: Config) -> list[tuple[str, range, int, int]]:
+    """Each operand's name, legal values, offset and width."""
+    places = layout(form, config)
+    legal = legal_values(form, config).items()
+    return [(name, values, places[name].offset, places[name].width) for name, values in legal]
+
+
+@cache
+def word_count(form: type[Instruction], config: Config) -> int:
+    return -(-layout(form, config).size // WORD_BITS)
+
+
+def encode(instructions: Iterable[Instruction], config: Config) -> bytes:
+    code = bytearray()
+    for instruction in instructions:
+        form = type(instruction)
+        if form not in instructions_of(config):
+            raise IllegalInstruction(f"the {config} core has no instruction {mnemonic(form)}.")
+        bits = form.opcode.value
+        for name, values, offset, width in _fields(form, config):
+            value = getattr(instruction, name)
+            number = value.value if isinstance(value, Unit) else int(value)
+            _check(form, name, number, values)
+            bits |= (number & (1 << width) - 1) << offset
+        _check_taps(instruction, config)
+        code += bits.to_bytes(word_count(form, config) * WORD_BYTES, "little")
+    return bytes(code)
+
+
+def decode(code: bytes, config: Config) -> Iterator[Instruction]:
+    """Yields each instruction in turn, and raises on reaching one that is illegal."""
+    start, forms = 0, {form.opcode.value: form for form in instructions_of(config)}
+    while start < len(code):
+        form = forms.get(code[start])
+        if form is None:
+            raise IllegalInstruction(f"{code[start]:#04x} is not an opcode.")
+        stop = start + word_count(form, config) * WORD_BYTES
+        bits = int.from_bytes(code[start:stop], "little")
+        operands: dict[str, Any] = {}
+        fields, spare = _fields(form, config), bits >> 8
+        for name, values, _, width in fields:
+            number, spare = spare & (1 << width) - 1, spare >> width
+            operands[name] = number - (2 * number & 1 << width) * (values[0] < 0)
+        if stop > len(code) or spare:
+            raise IllegalInstruction(f"{mnemonic(form)} is cut short, or has spare bits set.")
+        for (name, values, _, _), field in zip(fields, dataclasses.fields(form), strict=True):
+            _check(form, name, operands[name], values)
+            if field.metadata["kind"] is UNIT:
+                operands[name] = Unit(operands[name])
+        instruction = form(**operands)
+        _check_taps(instruction, config)
+        yield instruction
+        start = stop
+
+
+def _check(form: type[Instruction], name: str, number: int, values: range) -> None:
+    if number not in values:
+        step = f" in steps of {values.step}" if values.step > 1 else ""
+        raise IllegalInstruction(
+            f"{mnemonic(form)} has {name}={number}, but it must be "
+            f"from {values[0]} to {values[-1]}{step}."
+        )
+
+
+def _check_taps(instruction: Instruction, config: Config) -> None:
+    if isinstance(instruction, Matmul) and instruction.depthwise:
+        _check(Matmul, "depth", instruction.depth, range(1, config.taps + 1))
+
+
+def view(form: type[Instruction], config: Config, bits: Value) -> Any:
+    """The low end of ``bits``, seen as an instruction."""
+    return data.View(layout(form, config), bits[: layout(form, config).size])
+
+
+def is_legal(form: type[Instruction], config: Config, bits: Value) -> Value:
+    """The checks of :func:`decode`, as logic."""
+    wrong = [bits[layout(form, config).size : word_count(form, config) * WORD_BITS].any()]
+    for name, values in legal_values(form, config).items():
+        value = view(form, config, bits)[name]
+        if values[0] > 0:
+            wrong.append(value == 0)
+        if values.step > 1:
+            wrong.append(value[: values.step.bit_length() - 1].any())
+        if values[0] >= 0 and values.stop < 1 << len(value):
+            wrong.append(value >= values.stop)
+    if form is Matmul:
+        matmul = view(form, config, bits)
+        wrong.append(matmul.depthwise & (matmul.depth > config.taps))
+    return ~Cat(wrong).any()

@@ -1,0 +1,1 @@
+"""A pod's configuration, and the packets that its links carry."""

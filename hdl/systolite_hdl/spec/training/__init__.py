@@ -1,0 +1,1 @@
+"""The training core's configuration, bundles, registers and latencies."""

@@ -1,0 +1,1 @@
+"""Turns operations into instructions."""

@@ -1,0 +1,288 @@
+"""Turns a filter into ``read_weights``, ``matmul`` and ``activate`` for each of its blocks."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.config import Config
+
+from ..operations import Arithmetic, Filter
+from ..schedule import tiling
+from ..schedule.mappings import mappings
+from ..schedule.tiling import ceil_div
+from ..schedule.wide_weights import int8_parts, leftover_parts
+from .emitter import Box, Emitter, View, split
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """One axis of a block's convolution, in pixels."""
+
+    start: int
+    """Where the first output's first tap lies. Negative is in the padding."""
+    outputs: int
+    stride: int
+    taps: int
+    dilation: int
+
+    def needs(self, size: int) -> range:
+        """The part of an image that is read, or one pixel of it if all is padding."""
+        last = self.start + (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation
+        first = min(max(self.start, 0), size - 1)
+        return range(first, max(min(last, size - 1), first) + 1)
+
+
+def lower_filter(op: Filter, emitter: Emitter) -> None:
+    options = [
+        [(each, tiling.choose(each, emitter)) for each in mapping]
+        for mapping in mappings(op, emitter.config)
+    ]
+    for each, plan in min(options, key=lambda option: sum(plan.cycles for _, plan in option)):
+        if math.isinf(plan.cycles):
+            raise SystoliteError(
+                "even its smallest block overflows the buffer. Raise buffer_bytes."
+            )
+        _Lowering(each, emitter, plan).emit()
+
+
+class _Lowering:
+    """A block is what passes through the buffer at once, and a piece what one ``activate`` makes.
+
+    Both are boxes of the output. A part is a box of the kernel.
+    """
+
+    def __init__(self, op: Filter, emitter: Emitter, plan: tiling.Tiling) -> None:
+        self._op, self._emitter, self._plan = op, emitter, plan
+        self._passes = int8_parts(op.weights)
+        self._packed = op.is_packed_on(emitter.config)
+        tall, wide, depth, _ = op.weights.shape
+        self._parts = list(
+            itertools.product(
+                split(range(tall), plan.kernel_rows),
+                split(range(wide), plan.kernel_cols),
+                split(range(depth), plan.depth),
+            )
+        )
+        # Every block of pixels takes the same tiles, so they are found and laid out only once.
+        self._fetches: dict[tuple[object, ...], list[isa.ReadWeights]] = {}
+        self._turns = functools.cache(self._find_turns)
+
+    def emit(self) -> None:
+        op, emitter, plan = self._op, self._emitter, self._plan
+        *earlier, final = self._parts
+        for block in itertools.product(
+            split(op.rows, plan.rows),
+            split(op.cols, plan.cols),
+            split(range(op.weights.shape[3]), plan.channels),
+        ):
+            for part in earlier:
+                self._multiply(self._read(block, part), block, part)
+            source = self._read(block, final)
+            with emitter.write(op.target, self._in_target(block)) as target:
+                for piece in [block] if earlier else self._pieces(block):
+                    self._multiply(source, piece, final)
+                    _records(op, emitter, piece)
+                    box = self._in_target(piece)
+                    emit_activate(op, emitter, box, target, downward=plan.downward)
+
+    def _in_target(self, block: Box) -> Box:
+        return block[0], block[1], _moved(block[2], self._op.first_channels[1])
+
+    def _read(self, block: Box, part: Box) -> View:
+        source, (down, across, channels) = self._op.sources[0], _reach(self._op, block, part)
+        self._emitter.begin_block()
+        box = (down.needs(source.shape[0]), across.needs(source.shape[1]), channels)
+        return self._emitter.read(source, box)
+
+    def _pieces(self, block: Box) -> Iterator[Box]:
+        """Each phase of a dilation is a piece, and so is each group that needs more passes."""
+        axis = 0 if self._plan.downward else 1
+        phases = tiling.phases(self._op, self._emitter.config, axis)
+        groups, runs = split(block[2], self._emitter.config.cols), []
+        for plain, some in itertools.groupby(
+            groups, lambda group: len(self._turns(self._parts[0], group)) == 1
+        ):
+            members = list(some)
+            runs += [range(members[0].start, members[-1].stop)] if plain else members
+        for phase, channels in itertools.product(range(min(phases, len(block[axis]))), runs):
+            line = block[axis][phase::phases]
+            yield (line, block[1], channels) if axis == 0 else (block[0], line, channels)
+
+    def _find_turns(self, part: Box, channels: range) -> list[tuple[int, Box]]:
+        """The passes that a part takes, each with the box of the kernel that it covers."""
+        turns, chunk = [(0, part)], self._emitter.config.rows
+        for turn, left in enumerate(self._passes[1:], start=1):
+            within = _cut(left, (*part, channels))
+            for box in leftover_parts(within, chunk=chunk, downward=self._plan.downward):
+                rows, cols, depth = (_moved(r, p.start) for r, p in zip(box, part, strict=True))
+                turns.append((turn, (rows, cols, depth)))
+        return turns
+
+    def _multiply(self, source: View, piece: Box, part: Box) -> None:
+        emitter, turns = self._emitter, self._turns(part, piece[2])
+        for number, (turn, box) in enumerate(turns):
+            matmul = isa.Matmul(
+                **_walk(self._op, emitter.config, source, piece, box, self._plan.downward),
+                resume=number > 0 or part != self._parts[0],
+                hold=number < len(turns) - 1 or part != self._parts[-1],
+            )
+            if (key := (turn, box, piece[2], matmul.depth, matmul.tiles)) not in self._fetches:
+                weights = _cut(self._passes[turn], (*box, piece[2]))
+                self._fetches[key] = self._store(_tiles(weights, matmul, emitter.config.cols))
+            for instruction in (*self._fetches[key], matmul):
+                emitter.emit(instruction)
+
+    def _store(self, tiles: NDArray[np.int8]) -> list[isa.ReadWeights]:
+        """Puts tiles in memory, in pairs if they can be packed, and gives what fetches them.
+
+        An odd tile goes first, so that it waits in the array. A compact core has no queue, and
+        would never reach the ``matmul`` if a second fetch had to wait behind a long one.
+        """
+        plain = len(tiles) % 2 if self._packed else len(tiles)
+        pairs = tiles[plain::2] & 15 | tiles[plain + 1 :: 2] << 4
+        return [
+            isa.ReadWeights(
+                memory=self._emitter.memory.constant(some.tobytes()),
+                length=some.size,
+                depth=tiles.shape[1],
+                packed=packed,
+            )
+            for packed, some in enumerate((tiles[:plain], pairs))
+            if some.size
+        ]
+
+
+def _cut(weights: NDArray[np.int8], box: tuple[range, ...]) -> NDArray[np.int8]:
+    return weights[tuple(slice(axis.start, axis.stop) for axis in box)]
+
+
+def _moved(channels: range, by: int) -> range:
+    return range(channels.start + by, channels.stop + by)
+
+
+def _reach(op: Filter, block: Box, part: Box) -> tuple[_Axis, _Axis, range]:
+    """What a block reads of the source: down, across, and which channels."""
+    window = op.window
+    down, across = (
+        _Axis(
+            block[n].start * window.stride[n]
+            - window.padding[n]
+            + part[n].start * window.dilation[n],
+            len(block[n]),
+            window.stride[n] * block[n].step,
+            len(part[n]),
+            window.dilation[n],
+        )
+        for n in range(2)
+    )
+    return down, across, _moved(block[2] if op.depthwise else part[2], op.first_channels[0])
+
+
+def _walk(
+    op: Filter, config: Config, view: View, block: Box, part: Box, downward: bool
+) -> dict[str, Any]:
+    """The ``matmul`` operands that walk a block's input."""
+    *axes, channels = _reach(op, block, part)
+    y, x, channel = view.offsets(axes[0].start, axes[1].start, channels.start)
+    operands = {
+        "address": view.address,
+        "width": view.steps[0],
+        "height": view.nbytes,
+        "x": x + channel,
+        "y": y,
+        "pad": op.pad,
+        "groups": ceil_div(len(block[2]), config.cols),
+        "downward": downward,
+        "depthwise": op.depthwise,
+        "maximum": op.maximum,
+    }
+
+    # Each loop is a count and a step in pixels.
+    kernel = [(axis.taps, axis.dilation) for axis in axes]
+    sweep = [(axis.outputs, axis.stride) for axis in axes]
+    if op.depthwise:
+        inner = 0 if downward else 1
+        axis = axes[inner]
+        slides = axis.stride in (axis.dilation, 2 * axis.dilation) and not op.maximum
+        passes = ceil_div(axis.taps, config.taps if slides else 1)
+        taps = operands["depth"] = ceil_div(axis.taps, passes)
+        if taps > 1:
+            hop = axis.stride // axis.dilation
+            kernel[inner] = (passes, taps * axis.dilation)
+            sweep[inner] = ((axis.outputs - 1) * hop + taps, axis.dilation)
+            operands["skip"] = hop == 2
+    else:
+        # A kernel row is one run of bytes, so few channels still fill the array's rows.
+        run = len(channels)
+        if axes[1].dilation == 1 and channels == view.box[2]:
+            run, kernel[1] = run * axes[1].taps, (1, 0)
+        operands["chunks"] = ceil_div(run, config.rows)
+        operands["depth"] = ceil_div(run, operands["chunks"])
+
+    for prefix, loops in (("kernel_", kernel), ("", sweep)):
+        for name, (count, step), pixel in zip(("row", "col"), loops, view.steps, strict=False):
+            operands[f"{prefix}{name}s"] = count
+            operands[f"{prefix}{name}_step"] = step * pixel if count > 1 else 0
+    return operands
+
+
+def _tiles(weights: NDArray[np.int8], job: isa.Matmul, cols: int) -> NDArray[np.int8]:
+    """Weights in the order that ``job`` takes them: tile, row, column."""
+
+    def padded(array: NDArray[np.int8], axis: int, size: int) -> NDArray[np.int8]:
+        widths = [(0, size - length if n == axis else 0) for n, length in enumerate(array.shape)]
+        return np.pad(array, widths)
+
+    weights = padded(weights, 3, job.groups * cols)
+    if not job.depthwise:
+        runs = weights.reshape(job.kernel_rows, job.kernel_cols, -1, job.groups * cols)
+        tiles = padded(runs, 2, job.chunks * job.depth).reshape(job.tiles, job.depth, -1)[:, ::-1]
+    elif job.downward:
+        taps = padded(weights, 0, job.kernel_rows * job.depth)
+        tiles = taps.reshape(job.kernel_rows, job.depth, job.kernel_cols, -1).swapaxes(1, 2)
+    else:
+        tiles = padded(weights, 1, job.kernel_cols * job.depth)
+    return tiles.reshape(-1, job.groups, cols).swapaxes(0, 1).reshape(-1, job.depth, cols)
+
+
+def _records(op: Filter, emitter: Emitter, block: Box) -> None:
+    rows, _, channels = block
+    bias = np.asarray(op.bias)[rows.start : rows.stop] if np.ndim(op.bias) == 2 else op.bias
+    emitter.records(
+        *(
+            np.broadcast_to(values, (*np.shape(values)[:-1], op.weights.shape[3]))[
+                ..., channels.start : channels.stop
+            ]
+            for values in (bias, op.scale.multiplier, op.scale.exponent)
+        )
+    )
+
+
+def emit_activate(
+    op: Arithmetic, emitter: Emitter, block: Box, view: View, *, downward: bool
+) -> None:
+    outer, inner = (1, 0) if downward else (0, 1)
+    emitter.emit(
+        isa.Activate(
+            address=view.corner(block),
+            channels=len(block[2]),
+            outer=len(block[outer]),
+            outer_step=view.steps[outer] * block[outer].step if len(block[outer]) > 1 else 0,
+            inner=len(block[inner]),
+            inner_step=view.steps[inner] * block[inner].step if len(block[inner]) > 1 else 0,
+            zero_point=op.zero_point,
+            low=op.clamp[0],
+            high=op.clamp[1],
+            round_once=op.scale.round_once,
+            wide=op.target.value_bytes == 4,
+            each_vector=np.ndim(op.bias) == 2,
+        )
+    )

@@ -1,0 +1,1 @@
+"""Turns layers into the core's operations."""

@@ -1,0 +1,198 @@
+"""Folds each layer into the core's operations, and zero points into biases."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolite.ir import graph
+from systolite.ir.graph import Tensor, Window
+from systolite_hdl.spec.config import Config
+
+from ..operations import ADD_SHIFT, UNITY, Elementwise, Filter, Image, Operation, copy, table_lookup
+from .pools import fold_pool, fold_reduction
+from .products import fold_matrix_product, fold_multiply
+from .windows import crop
+
+
+def fold(number: int, layer: graph.Layer, config: Config) -> Iterator[Operation]:
+    """The operations for a layer that runs on the core. A reshape needs none."""
+    match layer:
+        case graph.Dense():
+            depth, channels = layer.weights.shape
+            rows = layer.inputs[0].size // depth
+            source = Image(layer.inputs[0], (rows, 1, depth))
+            target = Image(layer.output, (rows, 1, channels))
+            yield _weighted(number, layer, source, target, layer.weights[None, None], Window())
+        case graph.Conv():
+            pointwise = (
+                layer.window == Window() and layer.inputs[0].shape[:-1] == layer.output.shape[:-1]
+            )
+            for source, target in _images(layer.inputs[0], layer.output, flatten=pointwise):
+                yield from _groups(
+                    _weighted(number, layer, source, target, layer.weights, layer.window)
+                )
+        case graph.Depthwise() if layer.inputs[0].shape[-1] == 1:  # An ordinary convolution.
+            for source, target in _images(layer.inputs[0], layer.output):
+                whole = _weighted(
+                    number, layer, source, target, layer.weights[:, :, None], layer.window
+                )
+                yield dataclasses.replace(whole, depthwise=False)
+        case graph.Depthwise():
+            tensor = layer.inputs[0]
+            if tensor.shape[-1] != layer.output.shape[-1]:
+                tensor, spread = _repeat_channels(number, tensor, layer.output.shape[-1])
+                yield spread
+            for source, target in _images(tensor, layer.output):
+                weights = layer.weights[:, :, None]
+                yield _weighted(number, layer, source, target, weights, layer.window)
+        case graph.MaxPool() | graph.AveragePool():
+            for source, target in _images(layer.inputs[0], layer.output):
+                yield from fold_pool(number, layer, source, target)
+        case graph.Add():
+            yield from _add(number, layer)
+        case graph.Multiply():
+            yield from fold_multiply(number, layer, config)
+        case graph.MatrixProduct():
+            yield from fold_matrix_product(number, layer, config)
+        case graph.Reduction():
+            yield fold_reduction(number, layer)
+        case graph.Lookup():
+            yield table_lookup(number, layer.inputs[0], layer.output, layer.table)
+        case graph.Rearrange():
+            yield copy(number, layer.inputs, layer.output, layer.pieces)
+        case _:
+            assert isinstance(layer, graph.Reshape | graph.Folded), f"no way to fold {layer.op}"
+
+
+def _groups(whole: Filter) -> Iterator[Filter]:
+    """A grouped convolution as one filter for each group."""
+    depth, channels = whole.weights.shape[2:]
+    groups = whole.sources[0].shape[2] // depth
+    for group, part in enumerate(np.split(np.arange(channels), groups)):
+        bias, multiplier, exponent = (
+            np.broadcast_to(values, channels)[part]
+            for values in (whole.bias, whole.scale.multiplier, whole.scale.exponent)
+        )
+        yield dataclasses.replace(
+            whole,
+            weights=whole.weights[..., part[0] : part[-1] + 1],
+            bias=bias,
+            scale=dataclasses.replace(whole.scale, multiplier=multiplier, exponent=exponent),
+            first_channels=(group * depth, int(part[0])),
+        )
+
+
+def _images(*tensors: Tensor, flatten: bool = False) -> Iterator[tuple[Image, ...]]:
+    """The tensors' images for each item of the batch, or all their pixels as one column."""
+    if flatten:
+        yield tuple(Image(t, (t.size // t.shape[-1], 1, t.shape[-1])) for t in tensors)
+        return
+    for item in range(math.prod(tensors[0].shape[:-3])):
+        yield tuple(
+            Image(t, (t.shape[-3], t.shape[-2], t.shape[-1]), item * math.prod(t.shape[-3:]))
+            for t in tensors
+        )
+
+
+def _weighted(
+    number: int,
+    layer: graph.Weighted,
+    source: Image,
+    target: Image,
+    weights: NDArray[np.signedinteger],
+    window: Window,
+) -> Filter:
+    """Padding is the input's zero point, so taking that from every tap is a change of bias."""
+    rows, cols = range(target.shape[0]), range(target.shape[1])
+    window, taps = crop(window, source, rows, cols)
+    zero_point = layer.inputs[0].zero_point
+    return Filter(
+        layer=number,
+        sources=(source,),
+        target=target,
+        weights=weights[taps],
+        window=window,
+        rows=rows,
+        cols=cols,
+        pad=zero_point,
+        depthwise=isinstance(layer, graph.Depthwise),
+        bias=layer.bias - zero_point * weights[taps].sum(axis=(0, 1, 2), dtype=np.int64),
+        scale=layer.scale,
+        zero_point=layer.output.zero_point,
+        clamp=layer.clamp,
+    )
+
+
+def _repeat_channels(number: int, tensor: Tensor, channels: int) -> tuple[Tensor, Filter]:
+    """Lanes cannot read each other's bytes, so the array copies each channel side by side."""
+    depth = tensor.shape[-1]
+    wider = dataclasses.replace(tensor, shape=(*tensor.shape[:-1], channels), data=None)
+    pixels = tensor.size // depth
+    return wider, Filter(
+        layer=number,
+        sources=(Image(tensor, (pixels, 1, depth)),),
+        target=Image(wider, (pixels, 1, channels)),
+        weights=np.eye(depth, dtype=np.int8).repeat(channels // depth, axis=1)[None, None],
+        window=Window(),
+        rows=range(pixels),
+        cols=range(1),
+        bias=0,
+        scale=UNITY,
+    )
+
+
+def _add(number: int, layer: graph.Add) -> Iterator[Operation]:
+    shape, *shapes = _merge_axes(layer.output.shape, *(tensor.shape for tensor in layer.inputs))
+    tensors = list(layer.inputs)
+    if layer.negate is not None:  # ~q - ~z is -(q - z), and stays in int8.
+        plain = tensors[layer.negate]
+        data = None if plain.data is None else ~plain.data
+        tensors[layer.negate] = dataclasses.replace(
+            plain, zero_point=~plain.zero_point, data=data, initial=None
+        )
+        if data is None:
+            yield table_lookup(
+                number, plain, tensors[layer.negate], ~np.arange(-128, 128, dtype=np.int8)
+            )
+    for n, (tensor, own) in enumerate(zip(tuple(tensors), shapes, strict=True)):
+        if own[-1] == shape[-1]:
+            continue
+        shapes[n] = (*own[:-1], shape[-1])
+        if tensor.data is not None:
+            data = np.broadcast_to(tensor.data.reshape(own), shapes[n])
+            tensors[n] = dataclasses.replace(tensor, shape=shapes[n], data=data)
+        else:
+            column = dataclasses.replace(tensor, shape=own)
+            tensors[n], spread = _repeat_channels(number, column, shape[-1])
+            yield dataclasses.replace(spread, sources=(Image(tensor, (tensor.size, 1, 1)),))
+
+    def image(tensor: Tensor, own: Any, index: tuple[int, ...]) -> Image:
+        place = np.ravel_multi_index(index, own[:-3], mode="clip") if index else 0
+        return Image(tensor, own[-3:], int(place) * math.prod(own[-3:]))
+
+    for index in np.ndindex(shape[:-3]):
+        yield Elementwise(
+            layer=number,
+            sources=tuple(image(t, own, index) for t, own in zip(tensors, shapes, strict=True)),
+            target=image(layer.output, shape, index),
+            bias=-tensors[0].zero_point << ADD_SHIFT,
+            scale=layer.scale,
+            second_scale=layer.second_scale,
+            second_zero_point=tensors[1].zero_point,
+            zero_point=layer.output.zero_point,
+            clamp=layer.clamp,
+        )
+
+
+def _merge_axes(*shapes: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Joins neighbouring axes along which the same shapes broadcast. At least three remain."""
+    rank = max(map(len, shapes))
+    axes = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    groups = itertools.groupby((a for a in axes if a[0] > 1), lambda a: [size > 1 for size in a])
+    merged = [tuple(map(math.prod, zip(*group, strict=True))) for _, group in groups]
+    return list(zip(*[(1,) * len(shapes)] * (3 - len(merged)), *merged, strict=True))

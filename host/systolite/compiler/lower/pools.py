@@ -1,0 +1,139 @@
+"""Folds pools and reductions into depthwise filters."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from systolite.ir import graph
+from systolite.ir.graph import Scale, Tensor, Window
+
+from ..operations import UNITY, Filter, Image, Operation, table_lookup
+from .windows import crop, real_taps
+
+_MAXIMUM: dict[str, Any] = {"maximum": True, "pad": -128, "bias": 0, "scale": UNITY}
+
+
+def fold_reduction(number: int, layer: graph.Reduction) -> Filter:
+    """A depthwise filter of ones, as wide as the image."""
+    outer, arithmetic = layer.output.size // layer.inner, _MAXIMUM
+    if isinstance(layer, graph.Sum):
+        arithmetic = {
+            "bias": -layer.count * layer.inputs[0].zero_point,
+            "scale": layer.scale,
+            "zero_point": layer.output.zero_point,
+        }
+    return Filter(
+        layer=number,
+        sources=(Image(layer.inputs[0], (outer, layer.count, layer.inner)),),
+        target=Image(layer.output, (outer, 1, layer.inner)),
+        weights=np.ones((1, layer.count, 1, layer.inner), np.int8),
+        window=Window(kernel=(1, layer.count)),
+        rows=range(outer),
+        cols=range(1),
+        depthwise=True,
+        clamp=layer.clamp,
+        **arithmetic,
+    )
+
+
+def fold_pool(
+    number: int, layer: graph.MaxPool | graph.AveragePool, source: Image, target: Image
+) -> Iterator[Operation]:
+    """An ONNX average that keeps its scale has many exact ties, so it rounds those to even."""
+    if not isinstance(layer, graph.AveragePool) or not _plain(layer):
+        yield from _pool(number, layer, source, target)
+        return
+
+    # Round ties down, and round them up and then down to even. The larger of the two is right.
+    size, zero = math.prod(target.shape), layer.output.zero_point
+    up, both = (Tensor(name=layer.name, shape=(rows, size)) for rows in (1, 2))
+    for ties, image in ((0, Image(up, target.shape)), (-1, Image(both, target.shape, size))):
+        yield from _pool(number, dataclasses.replace(layer, clamp=(-128, 127)), source, image, ties)
+    steps = np.arange(-128, 128)
+    evened = table_lookup(number, up, up, (steps - (steps - zero) % 2).clip(-128).astype(np.int8))
+    yield dataclasses.replace(evened, target=Image(both, (1, 1, size)))
+    larger = graph.MaxPool(
+        name=layer.name,
+        op=layer.op,
+        inputs=(both,),
+        output=layer.output,
+        clamp=layer.clamp,
+        window=Window(kernel=(2, 1)),
+    )
+    yield from _pool(
+        number, larger, Image(both, (2, 1, size)), dataclasses.replace(target, shape=(1, 1, size))
+    )
+
+
+def _plain(layer: graph.AveragePool) -> bool:
+    return layer.gain == 1 and layer.inputs[0].zero_point == layer.output.zero_point
+
+
+def _pool(
+    number: int,
+    layer: graph.MaxPool | graph.AveragePool,
+    source: Image,
+    target: Image,
+    ties: int = 0,
+) -> Iterator[Filter]:
+    """A depthwise filter of ones. An average is split into rectangles that share a divisor."""
+    maximum = isinstance(layer, graph.MaxPool)
+
+    def runs(axis: int) -> Iterator[tuple[range, int]]:
+        outputs = range(target.shape[axis])
+        taps = real_taps(layer.window, axis, source.shape[axis], outputs).sum(axis=1)
+        for count, group in itertools.groupby(outputs, lambda n: 1 if maximum else int(taps[n])):
+            members = list(group)
+            yield range(members[0], members[-1] + 1), count
+
+    for (rows, tall), (cols, wide) in itertools.product(runs(0), runs(1)):
+        window, _ = crop(layer.window, source, rows, cols)
+        yield Filter(
+            layer=number,
+            sources=(source,),
+            target=target,
+            weights=np.ones((*window.kernel, 1, target.shape[2]), np.int8),
+            window=window,
+            rows=rows,
+            cols=cols,
+            depthwise=True,
+            clamp=layer.clamp,
+            **_pool_arithmetic(layer, tall * wide, ties),
+        )
+
+
+def _pool_arithmetic(
+    layer: graph.MaxPool | graph.AveragePool, taps: int, ties: int
+) -> dict[str, Any]:
+    if isinstance(layer, graph.MaxPool):
+        return _MAXIMUM
+    if layer.gain is None:
+        raised = 128 if layer.output.unsigned else 0
+        return {"bias": raised * taps, "scale": reciprocal(taps), "zero_point": -raised}
+    divisor = math.prod(layer.window.kernel) if layer.counts_padding else taps
+    if _plain(layer):  # Raised by 128, no sum is negative, so ties go up; from one less, down.
+        bias = (
+            128 * divisor
+            + (divisor - taps) * layer.inputs[0].zero_point
+            + ties * (divisor % 2 == 0)
+        )
+        return {"bias": bias, "scale": reciprocal(divisor), "zero_point": -128}
+    return {
+        "bias": -taps * layer.inputs[0].zero_point,
+        "scale": Scale.of(layer.gain / divisor, round_once=True),
+        "zero_point": layer.output.zero_point,
+    }
+
+
+def reciprocal(divisor: int) -> Scale:
+    """A little over ``1 / divisor``, so that one rounding sends ties away from zero.
+
+    For a sum of 8-bit values the excess moves the quotient by at most 2**-23, which is less than
+    any quotient's distance from a tie while the divisor is under 2**22.
+    """
+    shift = (divisor - 1).bit_length()
+    return Scale(multiplier=(1 << 31 + shift) // divisor + 1, exponent=-shift, round_once=True)

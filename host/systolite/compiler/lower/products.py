@@ -1,0 +1,124 @@
+"""Folds the layers that multiply two tensors. The second is laid out in memory as weights."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from systolite.ir.graph import MatrixProduct, Multiply, Piece, Tensor, Window
+from systolite_hdl.spec.config import Config
+
+from ..operations import Filter, Image, Operation, Product, copy
+from ..schedule.tiling import ceil_div
+
+
+def _product(
+    number: int,
+    layer: Multiply | MatrixProduct,
+    source: Image,
+    target: Image,
+    weights: Tensor,
+    offset: int,
+) -> Product:
+    a, b = (tensor.zero_point for tensor in layer.inputs)
+    depthwise = isinstance(layer, Multiply)
+    return Product(
+        layer=number,
+        sources=(source,),
+        target=target,
+        from_memory=(weights,),
+        offset=offset,
+        zero_points=(a, b),
+        depthwise=depthwise,
+        bias=a * b * (1 if depthwise else source.shape[2]),
+        scale=layer.scale,
+        zero_point=layer.output.zero_point,
+        clamp=layer.clamp,
+    )
+
+
+def fold_multiply(number: int, layer: Multiply, config: Config) -> Iterator[Operation]:
+    """Sees the output as items × pixels × channels, where ``b`` is the same for every pixel."""
+    (a, b), shape = layer.inputs, layer.output.shape
+    own = (1,) * (len(shape) - len(b.shape)) + b.shape
+    shared = [axis for axis in range(len(shape) - 1) if own[axis] < shape[axis]]
+    stop = shared[-1] + 1 if shared else 0
+    start = stop
+    while start and own[start - 1] == 1:
+        start -= 1
+    items, pixels, channels = map(math.prod, (shape[:start], shape[start:stop], shape[stop:]))
+    spread = (*shape[:start], *[1] * (stop - start), *shape[stop:])
+
+    def images(item: int) -> list[Image]:
+        return [
+            Image(t, (pixels, 1, channels), item * pixels * channels) for t in (a, layer.output)
+        ]
+
+    if b.data is not None:
+        weights = np.broadcast_to(b.data.astype(np.int16) - b.zero_point, spread).reshape(items, -1)
+        for item, row in enumerate(weights):
+            source, target = images(item)
+            yield Filter(
+                layer=number,
+                sources=(source,),
+                target=target,
+                weights=row.reshape(1, 1, 1, -1),
+                window=Window(),
+                rows=range(pixels),
+                cols=range(1),
+                depthwise=True,
+                bias=-a.zero_point * row.astype(np.int64),
+                scale=layer.scale,
+                zero_point=layer.output.zero_point,
+                clamp=layer.clamp,
+            )
+        return
+
+    pitch = ceil_div(channels, config.cols) * config.cols
+    if own != spread or (items > 1 and pitch != channels):
+        tiles = Tensor(name=b.name, shape=(items, pitch))
+        piece = Piece.between(b, tiles, put=lambda y: y[:, :channels].reshape(spread))
+        yield copy(number, [b], tiles, [piece])
+        b = tiles
+    for item in range(items):
+        source, target = images(item)
+        yield _product(number, layer, source, target, b, item * pitch)
+
+
+def fold_matrix_product(number: int, layer: MatrixProduct, config: Config) -> Iterator[Operation]:
+    (a, b), cols = layer.inputs, config.cols
+    rows, inner, channels = a.shape[-2], *b.shape[-2:]
+    depth = min(inner, config.rows)
+    matrices = b.size // (inner * channels)
+    tiles = Tensor(
+        name=b.name, shape=(matrices, ceil_div(channels, cols), ceil_div(inner, depth), depth, cols)
+    )
+    stack = dataclasses.replace(b, shape=(matrices, inner, channels))
+
+    def piece(row: int, group: int) -> Piece:
+        """One row of each of a group's tiles. A tile's rows are stored last first."""
+        first, count = group * cols, len(range(row, inner, depth))
+        width = min(cols, channels - first)
+        return Piece.between(
+            stack,
+            tiles,
+            lambda x: x[:, row::depth, first : first + width],
+            lambda y: y[:, group, :count, depth - 1 - row, :width],
+        )
+
+    pieces = [piece(row, group) for group in range(tiles.shape[1]) for row in range(depth)]
+    zeros = Tensor(name="zeros", shape=(cols,), data=np.zeros(cols, np.int8))
+    if spare := -inner % depth:
+        pieces.append(Piece.between(zeros, tiles, put=lambda y: y[:, :, -1, :spare], number=1))
+    yield copy(number, [b, zeros], tiles, pieces)
+
+    places = np.broadcast_arrays(
+        *(np.arange(math.prod(t.shape[:-2])).reshape(t.shape[:-2]) for t in (a, b))
+    )
+    for item, (left, right) in enumerate(
+        zip(*(each.ravel().tolist() for each in places), strict=True)
+    ):
+        source = Image(a, (rows, 1, inner), left * rows * inner)
+        target = Image(layer.output, (rows, 1, channels), item * rows * channels)
+        yield _product(number, layer, source, target, tiles, right * tiles.size // matrices)

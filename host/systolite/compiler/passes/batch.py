@@ -1,0 +1,84 @@
+"""Turns a graph for one sample into a graph for several, which can then share weight tiles."""
+
+import dataclasses
+import functools
+from numbers import Integral
+
+import numpy as np
+
+from systolite.ir.graph import (
+    Add,
+    Graph,
+    Layer,
+    MatrixProduct,
+    Multiply,
+    Rearrange,
+    Reshape,
+    Tensor,
+)
+from systolite.runtime.program import MOST_MEMORY
+from systolite_hdl.errors import SystoliteError
+
+MOST_BATCH = 1024
+"""The code, and the time to compile it, grow with the batch."""
+
+
+def batched(graph: Graph, batch: int) -> Graph:
+    """Gives every computed tensor a leading axis."""
+    tensors = {t for layer in graph.layers for t in (*layer.inputs, layer.output)}
+    most = min(MOST_BATCH, MOST_MEMORY // max(tensor.nbytes for tensor in tensors))
+    if not isinstance(batch, Integral) or not 1 <= batch <= most:
+        reason = f", to keep each tensor within {MOST_MEMORY >> 20} MiB" * (most < MOST_BATCH)
+        raise SystoliteError(f"the batch is {batch!r}, but must be from 1 to {most:,}{reason}.")
+    if batch == 1:
+        return graph
+    if any(tensor.initial is not None for tensor in tensors):
+        raise SystoliteError("the model has state, so its samples cannot run in a batch.")
+
+    @functools.cache
+    def stacked(tensor: Tensor) -> Tensor:
+        shape = (batch, *tensor.shape)
+        data = None if tensor.data is None else np.broadcast_to(tensor.data, shape)
+        return dataclasses.replace(tensor, shape=shape, data=data)
+
+    layers: list[Layer] = []
+    for layer in graph.layers:
+        shares_constants = isinstance(layer, Add | Multiply | Rearrange)
+        inputs = [
+            t if t.data is not None and shares_constants else stacked(t) for t in layer.inputs
+        ]
+        changes = {}
+        if isinstance(layer, Rearrange):
+            changes["pieces"] = tuple(
+                dataclasses.replace(
+                    piece,
+                    shape=(batch, *piece.shape),
+                    steps=(
+                        (source.size if source.data is None else 0, *piece.steps[0]),
+                        (layer.output.size, *piece.steps[1]),
+                    ),
+                )
+                for piece in layer.pieces
+                for source in [layer.inputs[piece.source]]
+            )
+        elif isinstance(layer, Add | Multiply | MatrixProduct):
+            for n, tensor in enumerate(inputs):  # Broadcasting must keep the samples' axes in line.
+                missing = len(layer.output.shape) + 1 - len(tensor.shape)
+                if missing and (tensor.data is None or not shares_constants):
+                    shape = (batch, *[1] * missing, *tensor.shape[1:])
+                    inputs[n] = dataclasses.replace(tensor, shape=shape)
+                    layers.append(
+                        Reshape(name=layer.name, op=layer.op, inputs=(tensor,), output=inputs[n])
+                    )
+        layers.append(
+            dataclasses.replace(
+                layer, inputs=tuple(inputs), output=stacked(layer.output), **changes
+            )
+        )
+    return Graph(
+        inputs=tuple(map(stacked, graph.inputs)),
+        outputs=tuple(map(stacked, graph.outputs)),
+        layers=tuple(layers),
+        batch=batch,
+        expected={stacked(tensor): each for tensor, each in graph.expected.items()},
+    )

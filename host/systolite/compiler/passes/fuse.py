@@ -1,0 +1,31 @@
+"""Lets convolutions do the padding that a layer before them would."""
+
+import dataclasses
+from collections import defaultdict
+
+from systolite.ir.graph import Conv, Depthwise, Folded, Graph, Layer, Pad, Tensor
+
+
+def fuse_padding(graph: Graph) -> Graph:
+    readers: dict[Tensor, list[Layer]] = defaultdict(list)
+    for layer in graph.layers:
+        for tensor in layer.inputs:
+            readers[tensor].append(layer)
+
+    fused: dict[Tensor, Pad] = {}
+    layers: list[Layer] = []
+    for layer in graph.layers:
+        if (
+            isinstance(layer, Pad)
+            and layer.output not in graph.outputs
+            and all(isinstance(reader, Conv | Depthwise) for reader in readers[layer.output])
+        ):
+            fused[layer.output] = layer
+            layer = Folded(name=layer.name, op=layer.op, inputs=(), output=layer.output)
+        elif isinstance(layer, Conv | Depthwise) and (pad := fused.get(layer.inputs[0])):
+            top, left = layer.window.padding
+            padding = top + pad.padding[0], left + pad.padding[1]
+            window = dataclasses.replace(layer.window, padding=padding)
+            layer = dataclasses.replace(layer, inputs=pad.inputs[:1], window=window)
+        layers.append(layer)
+    return dataclasses.replace(graph, layers=tuple(layers))

@@ -1,0 +1,1 @@
+"""Decides how each operation is cut up."""

@@ -1,0 +1,104 @@
+"""Other ways to lay the same filter on the array. The cost model chooses among them."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from systolite.ir.graph import Scale, Window
+from systolite_hdl.spec.config import Config
+
+from ..operations import Filter, Image
+
+
+def mappings(op: Filter, config: Config) -> Iterator[list[Filter]]:
+    """Each is a list of filters that together give the same output. The first is ``op`` itself."""
+    yield [op]
+    if not op.is_whole or np.ndim(op.bias) == 2:
+        return
+    if op.depthwise:
+        yield from _groups_as_pixels(op, config)
+    elif op.weights.shape[3] % config.cols and op.weights.shape[2] == op.sources[0].shape[2]:
+        most = config.cols // math.gcd(op.weights.shape[3], config.cols)
+        for count in (2, 4, 8)[: most.bit_length() - 1]:
+            yield from _pixels_as_channels(op, count)
+
+
+def _groups_as_pixels(op: Filter, config: Config) -> Iterator[list[Filter]]:
+    """A pool over a whole image has one sum a tile, and so waits for its accumulator row.
+
+    All channels have the same weights, so their groups can stand side by side as pixels.
+    """
+    (height, width, channels), scale = op.sources[0].shape, op.scale
+    if (
+        op.target.shape == (1, 1, channels)
+        and op.window.kernel == (height, width)
+        and (op.window.dilation, op.window.padding) == ((1, 1), (0, 0))
+        and not any(map(np.ndim, (op.bias, scale.multiplier, scale.exponent)))
+        and (op.weights == 1).all()
+    ):
+        lanes = max(n for n in range(1, config.cols + 1) if channels % n == 0)
+        groups, pixels = channels // lanes, height * width
+        yield [
+            dataclasses.replace(
+                op,
+                sources=(dataclasses.replace(op.sources[0], shape=(pixels, groups, lanes)),),
+                target=dataclasses.replace(op.target, shape=(1, groups, lanes)),
+                weights=np.ones((pixels, 1, 1, lanes), np.int8),
+                window=Window(kernel=(pixels, 1)),
+                cols=range(groups),
+            )
+        ]
+
+
+def _pixels_as_channels(op: Filter, count: int) -> Iterator[list[Filter]]:
+    """Few output channels leave columns idle, so each sum makes ``count`` pixels of a row."""
+    source, target, rest = op.sources[0], op.target, []
+    if op.window == Window() and source.shape[:2] == (len(op.rows), 1) == target.shape[:2]:
+        rows, left = divmod(len(op.rows), count)  # A column of pixels can be folded into rows.
+        if left:
+            ends = [_rows(image, rows * count, (left, 1)) for image in (source, target)]
+            rest = [dataclasses.replace(op, sources=(ends[0],), target=ends[1], rows=range(left))]
+        source, target = (_rows(image, 0, (rows, count)) for image in (source, target))
+    height, width, channels = target.shape
+    if width % count or not height:
+        return
+
+    window, (tall, wide, depth, _) = op.window, op.weights.shape
+    stride, dilation = window.stride[1], window.dilation[1]
+    span = (wide - 1) * dilation + 1
+    if max(stride, dilation) > wide:  # The wider kernel would be mostly zeros.
+        return
+    weights = np.zeros(
+        (tall, span + (count - 1) * stride, depth, count, channels), op.weights.dtype
+    )
+    for n in range(count):
+        weights[:, n * stride : n * stride + span : dilation, :, n] = op.weights
+    bias, multiplier, exponent = (
+        np.tile(np.broadcast_to(values, channels), count)
+        for values in (op.bias, op.scale.multiplier, op.scale.exponent)
+    )
+    wider = dataclasses.replace(
+        op,
+        sources=(source,),
+        target=dataclasses.replace(target, shape=(height, width // count, count * channels)),
+        weights=weights.reshape(*weights.shape[:3], -1),
+        window=Window(
+            kernel=(tall, weights.shape[1]),
+            stride=(window.stride[0], count * stride),
+            dilation=(window.dilation[0], 1),
+            padding=window.padding,
+        ),
+        rows=range(height),
+        cols=range(width // count),
+        bias=bias,
+        scale=Scale(multiplier=multiplier, exponent=exponent, round_once=op.scale.round_once),
+    )
+    yield [wider, *rest]
+
+
+def _rows(column: Image, first: int, size: tuple[int, int]) -> Image:
+    channels = column.shape[2]
+    offset = column.offset + first * channels * column.value_bytes
+    return Image(column.tensor, (*size, channels), offset)

@@ -1,0 +1,1 @@
+"""The compiler's description of a model: typed tensors, views of them, and layers."""

@@ -1,0 +1,145 @@
+"""Compares each layer with the reference runtime."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolite_hdl.errors import SystoliteError
+
+from ..data.samples import Samples
+from ..importers import is_onnx
+from ..ir.graph import Graph, Tensor
+from ..names import quoted
+from . import Reference, open_reference
+from .departures import departures, is_beyond_onnxruntime
+from .golden import open_golden
+
+Execute = Callable[[Graph], Callable[[Sequence[NDArray]], list[NDArray]]]
+"""Makes a graph ready, and gives the function that runs one sample."""
+
+
+@dataclass(kw_only=True)
+class LayerCheck:
+    number: int
+    name: str
+    op: str
+    values: int = 0
+    differing: int = 0
+    largest: float = 0
+    """The largest difference: in steps, unless the tensor is of floats."""
+    excused: int = 0
+    """Values on which the runtime departs in a known way, so that the golden model's counted."""
+
+    def excuse(self, theirs: NDArray, golden: NDArray, allowance: float) -> NDArray:
+        """The golden model's values where the runtime's are within ``allowance`` of them."""
+        gaps = _gaps(golden, theirs)
+        self.excused += int(np.count_nonzero((gaps > 0) & (gaps <= allowance)))
+        return np.where(gaps <= allowance, golden, theirs)
+
+    def count(self, got: NDArray, wanted: NDArray) -> None:
+        gaps = _gaps(got, wanted)
+        self.values += got.size
+        self.differing += int(np.count_nonzero(gaps))
+        self.largest = max(self.largest, float(gaps.max()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    reference: str
+    exact: bool
+    """Whether every bit must match. If not, each layer may be a step off, on the same input."""
+    layers: list[LayerCheck]
+
+    @property
+    def first_difference(self) -> LayerCheck | None:
+        allowed = 0 if self.exact else 1
+        return next(
+            (each for each in self.layers if each.differing and not 0 < each.largest <= allowed),
+            None,
+        )
+
+    @property
+    def remark(self) -> str:
+        """A sentence on the layers where the golden model stood in, or nothing."""
+        ops = ", ".join(sorted({each.op for each in self.layers if each.excused}))
+        return ops and (
+            f"That runtime is known to compute {ops} otherwise, so the golden model decided "
+            f"{sum(each.excused for each in self.layers):,} of those values."
+        )
+
+
+def compare(model: bytes, graph: Graph, samples: Samples, ours: Execute) -> Check:
+    """The golden model stands in for a runtime that is absent, or departs on a layer."""
+    makers = {
+        layer.output: n for n, layer in enumerate(graph.layers) if layer.output in graph.sources
+    }
+    tensors = list(makers)
+    watched = dataclasses.replace(graph, outputs=tuple(tensors))
+    runtime = _runtime(model, watched)
+    allowances = departures(runtime.name, model, graph) if runtime else {}
+    # A step's difference would spread through later layers, and onnxruntime rounds in float32.
+    isolated = is_onnx(model) or bool(allowances)
+    network = _isolate(watched) if isolated else watched
+    step, golden = ours(network), open_golden(network)
+    reference = runtime.step if runtime else open_golden(watched)
+
+    layers = {
+        tensor: LayerCheck(number=n, name=graph.layers[n].name, op=graph.layers[n].op)
+        for tensor, n in makers.items()
+    }
+    for sample in samples:
+        values = zip(tensors, reference(sample), strict=True)
+        expected = {t: _as_stored(graph, t, value) if runtime else value for t, value in values}
+        inputs = [*sample, *expected.values()] if isolated else sample
+        for tensor, own in zip(tensors, golden(inputs), strict=True) if allowances else ():
+            if tensor in allowances:
+                expected[tensor] = layers[tensor].excuse(expected[tensor], own, allowances[tensor])
+        for tensor, got in zip(tensors, step(inputs), strict=True):
+            layers[tensor].count(got, expected[tensor])
+    stand_in = "the golden model, as no reference runtime that is installed takes the model"
+    name = runtime.name if runtime else stand_in
+    return Check(reference=name, exact=not is_onnx(model), layers=list(layers.values()))
+
+
+def _runtime(model: bytes, graph: Graph) -> Reference | None:
+    if is_beyond_onnxruntime(graph):
+        return None
+    if is_onnx(model):
+        from .onnx_restated import restated
+
+        model = restated(model, graph)
+    return open_reference(model, [graph.sources[tensor].key for tensor in graph.outputs])
+
+
+def _gaps(got: NDArray, wanted: NDArray) -> NDArray[np.float64]:
+    """0 where they are equal or both NaN, and infinity where only one is NaN."""
+    same = (got == wanted) | ((got != got) & (wanted != wanted))
+    with np.errstate(invalid="ignore"):
+        gaps = np.abs(got.astype(float) - wanted)
+    return np.where(same, 0, np.where(gaps > 0, gaps, np.inf))
+
+
+def _as_stored(graph: Graph, tensor: Tensor, value: NDArray) -> NDArray:
+    if value.size != tensor.size:
+        raise SystoliteError(
+            f"{quoted(tensor.name)} cannot be compared: the reference runtime gives it "
+            f"{value.size:,} values, and the format's specification {tensor.size:,}."
+        )
+    if axes := graph.sources[tensor].axes:
+        value = value.transpose(axes)
+    if places := graph.sources[tensor].places:
+        value = value[:, np.argsort(places)]
+    return ((value ^ 0x80).view(np.int8) if tensor.unsigned else value).reshape(tensor.shape)
+
+
+def _isolate(graph: Graph) -> Graph:
+    """Whatever reads one of the outputs reads a new input instead."""
+    twins = {tensor: dataclasses.replace(tensor) for tensor in graph.outputs}
+    layers = [
+        dataclasses.replace(layer, inputs=tuple(twins.get(t, t) for t in layer.inputs))
+        for layer in graph.layers
+    ]
+    return dataclasses.replace(graph, inputs=(*graph.inputs, *twins.values()), layers=tuple(layers))

@@ -1,0 +1,108 @@
+"""Which core to build: estimates cycles and area over many configurations."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from systolite.api import model_bytes
+from systolite.files import write_files
+from systolite.importers import read_model
+from systolite.runtime.backends import Progress, silent
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec.config import Config
+from systolite_sim.rtl.build import MOST_CELLS
+from systolite_synth.fpga.area import Area, estimate_area
+
+from .outputs import Design, as_csv, as_page
+from .trials import Notebook, Trial, workers
+
+MOST_CONFIGS = 100_000
+VERIFIED = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    """Every combination of these values. ``bus_bytes`` is the memory's bandwidth, each cycle."""
+
+    rows: Sequence[int] = (4, 8, 16, 32)
+    cols: Sequence[int] = (4, 8, 16, 32)
+    buffer_kib: Sequence[int] = (16, 64)
+    accumulator_rows: Sequence[int] = (256,)
+    bus_bytes: Sequence[int] = (4, 8, 16)
+
+    def configs(self) -> list[Config]:
+        axes = {name: list(dict.fromkeys(values)) for name, values in vars(self).items()}
+        if empty := [name for name, values in axes.items() if not values]:
+            raise SystoliteError(f"the sweep is empty, as it has no {empty[0]}. Give one or more.")
+        if (count := math.prod(map(len, axes.values()))) > MOST_CONFIGS:
+            raise SystoliteError(f"the sweep has {count:,} cores; the limit is {MOST_CONFIGS:,}.")
+        return [
+            Config(rows=r, cols=c, buffer_bytes=1024 * kib, accumulator_rows=sums, bus_bytes=bus)
+            for r, c, kib, sums, bus in itertools.product(*axes.values())
+        ]
+
+
+def explore(
+    models: str | Path | Sequence[str | Path],
+    folder: str | Path,
+    *,
+    sweep: Sweep | None = None,
+    verify: bool = False,
+    scheduler: str | None = None,
+    progress: Progress = silent,
+) -> list[Design]:
+    """Writes designs.csv and pareto.html, and gives the designs, smallest first.
+
+    Each finished trial is kept in the folder, and is not run again. ``verify`` runs the three
+    designs on the front with the least cycles × area on the RTL. ``scheduler`` is the address of a
+    Dask cluster, to use in place of this machine's cores. If a model has int4 weights, every core
+    gets ``int4_weights``.
+    """
+    names = [str(m) for m in ([models] if isinstance(models, str | Path) else models)]
+    if not names:
+        raise SystoliteError("the sweep is empty, as it has no model.")
+    configs = (sweep or Sweep()).configs()
+    files = {name: model_bytes(name) for name in names}
+    graphs = [read_model(data, name) for name, data in files.items()]
+    if any(graph.has_int4_weights for graph in graphs):
+        configs = [dataclasses.replace(config, int4_weights=True) for config in configs]
+    notebook = Notebook(Path(folder) / "trials")
+
+    with workers(scheduler) as pool:
+        trials = [Trial(data, config) for config in configs for data in files.values()]
+        found = notebook.run(trials, pool, progress)
+    designs = []
+    for config in configs:
+        outcomes = {name: found[Trial(data, config)] for name, data in files.items()}
+        problems = [f"{name}: {o}" for name, o in outcomes.items() if isinstance(o, str)]
+        cycles = {name: o for name, o in outcomes.items() if isinstance(o, int)}
+        designs.append(Design(config, estimate_area(config), cycles, " ".join(problems)))
+    if all(design.problem for design in designs):
+        raise SystoliteError(f"no core of this sweep runs every model. {designs[-1].problem}")
+    designs = _with_front(designs)
+
+    if verify:
+        able = [d for d in designs if d.on_front and d.config.rows * d.config.cols <= MOST_CELLS]
+        for design in sorted(able, key=lambda d: d.total * d.area.share)[:VERIFIED]:
+            counted = (notebook.verify(Trial(f, design.config), progress) for f in files.values())
+            designs[designs.index(design)] = dataclasses.replace(design, rtl_cycles=sum(counted))
+    texts = {"designs.csv": as_csv(designs, list(files)), "pareto.html": as_page(designs, names)}
+    write_files(Path(folder), texts)
+    return designs
+
+
+def _with_front(designs: list[Design]) -> list[Design]:
+    """A design is on the Pareto front if each one that is no larger is slower."""
+
+    def order(design: Design) -> tuple[float, int, Area]:
+        return design.area.share, design.total, design.area
+
+    marked, fastest = [], math.inf
+    for design in sorted(designs, key=order):
+        better = not design.problem and design.total < fastest
+        fastest = design.total if better else fastest
+        marked.append(dataclasses.replace(design, on_front=better))
+    return marked

@@ -1,0 +1,121 @@
+"""Gathers what the report page shows."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from systolite.names import shortened
+from systolite.runtime.attribution import layer_turns
+from systolite.runtime.runner import Result
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.operands import QUEUED_UNITS
+from systolite_hdl.spec.registers import CYCLE_KINDS
+
+from ..pages.plot import Plot, Point
+from .energy import Prices
+from .timeline import cycle_kinds, occupancy, spans
+from .work import Work, bus_cycles, limit, work_of
+
+NAME_LETTERS = 80
+NAMED_POINTS = 12
+"""The roofline numbers this many layers: the slowest."""
+
+
+def page_data(result: Result, prices: Prices, name: str) -> dict[str, Any]:
+    program, timings, config = result.program, result.timings, result.config
+    ran, kinds = spans(program, timings), cycle_kinds(timings)
+    turns = list(layer_turns(program, timings))
+    works: list[Work] = [Counter() for _ in program.layers]
+    packed = False
+    for job, layer, _ in ran:
+        if isinstance(job, isa.ReadWeights):
+            packed = bool(job.packed)
+        works[layer].update(work_of(job, config, packed=packed))
+    cycles, split = [0] * len(works), np.zeros((len(works), len(CYCLE_KINDS)), np.int64)
+    for layer, turn in turns:
+        cycles[layer] += len(turn)
+        if kinds is not None:
+            split[layer] += np.bincount(kinds[turn.start : turn.stop], minlength=len(CYCLE_KINDS))
+
+    layers = [
+        vars(layer)
+        | {
+            "number": n,
+            "cycles": cycles[n],
+            "short_name": shortened(layer.name, NAME_LETTERS),
+            "work": works[n],
+            "split": split[n].tolist(),
+            "limit": limit(works[n], layer.macs, cycles[n], config)
+            if layer.where == "device"
+            else "It runs on the host, and is not counted.",
+        }
+        for n, layer in enumerate(program.layers)
+    ]
+    opcodes = sorted({span.job.opcode.name.lower() for span in ran})
+    tracks = {"layers": [(turn.start, turn.stop, layer) for layer, turn in turns if turn]} | {
+        unit.name.lower(): [
+            (at.start, at.stop, layer, opcodes.index(job.opcode.name.lower()))
+            for job, layer, at in ran
+            if job.runs_on is unit
+        ]
+        for unit in QUEUED_UNITS
+    }
+    held, counted = occupancy(ran, config), result.backend == "rtl"
+    work, macs = sum(works, Counter()), sum(layer.macs for layer in program.layers)
+    return {
+        "title": f"Where the cycles go in {name}" + ", estimated" * (not counted),
+        "config": config,
+        "batch": result.batch,
+        "counted": counted,
+        "kinds": [kind.replace("_", " ") for kind in CYCLE_KINDS],
+        "split": split.sum(axis=0).tolist(),
+        "layers": layers,
+        "cycles": sum(cycles),
+        "roofline": _roofline(layers, config, counted=counted),
+        "prices": prices,
+        "work": work,
+        "macs": macs,
+        "events": _events(work, macs, prices),
+        "fullest": max((size for _, size in held), default=0),
+        "timeline": {
+            "cycles": max(sum(cycles), 1),
+            "counted": counted,
+            "names": [layer["short_name"] for layer in layers],
+            "opcodes": opcodes,
+            "tracks": tracks,
+            "held": held,
+            "capacity": config.buffer_bytes,
+        },
+    }
+
+
+def _events(work: Work, macs: int, prices: Prices) -> list[tuple[str, int, float]]:
+    """The energy table's rows. The array also multiplies where the layers count no MAC."""
+    each = prices.picojoules
+    return [
+        ("mac: the layers' MACs", macs, each["mac"]),
+        ("mac: filling up tiles, starting filters, and pooling", work["mac"] - macs, each["mac"]),
+        *((event, work[event], price) for event, price in each.items() if event != "mac"),
+    ]
+
+
+def _roofline(layers: list[dict[str, Any]], config: Config, *, counted: bool) -> Plot:
+    working = [each for each in layers if each["macs"] and each["cycles"]]
+    points = [
+        Point(
+            x=each["macs"] / each["work"]["memory_byte"],
+            y=each["macs"] / max(each["cycles"], bus_cycles(each["work"], config)),
+            about=f"{each['number']}: {each['short_name']}",
+            label=str(each["number"]) * (rank < NAMED_POINTS),
+            strong=rank < NAMED_POINTS,
+        )
+        for rank, each in enumerate(sorted(working, key=lambda each: -each["cycles"]))
+    ]
+    peak, bandwidth = config.rows * config.cols, config.bus_bytes * (1 + config.weight_port)
+    ridge, xs = peak / bandwidth, [point.x for point in points]
+    line = [(x, min(peak, x * bandwidth)) for x in (min(ridge / 4, *xs, ridge), ridge)]
+    line.append((max(4 * ridge, *xs, ridge), peak))
+    speed = "MACs a cycle" if counted else "Estimated MACs a cycle"
+    return Plot("MACs a byte of memory traffic", speed, points, line)

@@ -1,0 +1,108 @@
+"""The machines that a program can run on."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.settings import array_size
+from systolite_sim.golden.machine import ModelMachine
+from systolite_sim.machine import Machine
+from systolite_sim.rtl.machine import RtlMachine
+
+from .board.link import Link
+from .board.machine import Attached, BoardMachine
+
+ConfigLike = Config | str | Path
+Progress = Callable[[str], None]
+"""Is told, in a few words, what a long job is doing now."""
+
+
+def silent(text: str) -> None:
+    """The progress that shows nothing."""
+
+
+class Needs(Protocol):
+    """What any program asks of a machine."""
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def memory_bytes(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class CoreChoice:
+    """The core that was asked for. A bare size, or nothing, leaves ``int4_weights`` open."""
+
+    config: Config | None
+    is_literal: bool
+
+    @classmethod
+    def parse(cls, config: ConfigLike | None) -> "CoreChoice":
+        if config is None:
+            return cls(None, is_literal=False)
+        is_size = isinstance(config, str) and array_size(config)
+        return cls(Config.parse(config), is_literal=not is_size)
+
+    def core(self, *, int4_weights: bool) -> Config:
+        """The one for a model that has such weights, or has none."""
+        config = self.config or Config()
+        return config if self.is_literal else dataclasses.replace(config, int4_weights=int4_weights)
+
+    def allows(self, config: Config) -> bool:
+        return self.config is None or config == self.core(int4_weights=config.int4_weights)
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    choice: CoreChoice
+    board: Attached | None = None
+
+    @property
+    def config(self) -> Config | None:
+        """The user's choice or the board's own, if there is either."""
+        return self.choice.config
+
+    def machine(
+        self, program: Needs, *, building: Progress, running: Progress, waves: bool = False
+    ) -> Machine:
+        if self.board:
+            return BoardMachine(self.board, program.memory_bytes, running)
+        if self.name == "model":
+            return ModelMachine(program.config, program.memory_bytes)
+        return RtlMachine(
+            program.config,
+            program.memory_bytes,
+            waves=waves,
+            announce=building,
+            on_cycle=lambda cycle: running(f"cycle {cycle:,}"),
+        )
+
+
+@contextlib.contextmanager
+def open_backend(name: str, config: ConfigLike | None, port: str | None) -> Iterator[Backend]:
+    if name not in ("rtl", "model", "board"):
+        raise SystoliteError(f"there is no backend {name!r}. Use rtl, model or board.")
+    if (name == "board") != (port is not None):
+        raise SystoliteError(
+            "the board backend and a port go together, as in: --backend board --port /dev/ttyUSB0"
+        )
+    wanted = CoreChoice.parse(config)
+    if port is None:
+        yield Backend(name, wanted)
+        return
+    with contextlib.closing(Link(port)) as link:
+        board = Attached(link)
+        if not wanted.allows(board.config):
+            raise SystoliteError(
+                f"the board on {port} is {board.config}, not {wanted.config}. "
+                "Leave the configuration out."
+            )
+        yield Backend(name, CoreChoice.parse(board.config), board)

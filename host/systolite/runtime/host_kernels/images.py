@@ -1,0 +1,68 @@
+"""Bilinear resizing and local response normalisation, in the reference's order of operations."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolite.ir.fixed_point import round_half_away
+
+_ONE = 1 << 10
+"""The int8 resize's positions have ten bits after the point."""
+
+
+def resize_bilinear(
+    x: NDArray, *, size: list[int], align_corners: bool, half_pixel: bool, kind: str
+) -> NDArray:
+    """``kind`` is the model's type. int8 is resized in fixed point, and the others in float32."""
+    axes = [
+        (_fixed_axis if kind == "int8" else _float_axis)(old, new, align_corners, half_pixel)
+        for old, new in zip(x.shape[1:3], size, strict=True)
+    ]
+    values = (
+        x.astype(np.int64) if kind == "int8" else x.astype(np.float32) + 128 * (kind == "uint8")
+    )
+    total = 0
+    for columns, across in axes[1]:
+        for rows, down in axes[0]:
+            total = total + values[:, rows][:, :, columns] * down[:, None, None] * across[:, None]
+    total = np.asarray(total)
+    if kind == "int8":
+        return round_half_away(total / _ONE**2)
+    return np.floor(total + np.float32(0.5)) - 128 if kind == "uint8" else total
+
+
+def _float_axis(
+    old: int, new: int, align_corners: bool, half_pixel: bool
+) -> list[tuple[NDArray, NDArray]]:
+    """The two neighbours of each output, with their weights."""
+    corners = align_corners and new > 1
+    scale, half = np.float32(old - corners) / np.float32(new - corners), np.float32(half_pixel / 2)
+    place = (np.arange(new, dtype=np.float32) + half) * scale - half
+    low, high = np.maximum(np.floor(place), 0), np.minimum(np.ceil(place), old - 1)
+    return [(low.astype(int), 1 - (place - low)), (high.astype(int), place - low)]
+
+
+def _fixed_axis(
+    old: int, new: int, align_corners: bool, half_pixel: bool
+) -> list[tuple[NDArray, NDArray]]:
+    corners = align_corners and new > 1
+    scale = (_ONE * (old - corners) + (new - corners) // 2) // (new - corners)
+    place = np.arange(new) * scale + half_pixel * (scale // 2 - _ONE // 2)
+    low = np.maximum(place // _ONE, 0)
+    high = np.minimum((place + _ONE - 1) // _ONE, old - 1)
+    fraction = place - _ONE * low
+    return [(np.minimum(low, old - 1), _ONE - fraction), (high, fraction)]
+
+
+def local_response(
+    x: NDArray, *, before: int, after: int, bias: float, alpha: float, beta: float
+) -> NDArray:
+    """The window takes in that many channels ``before`` and ``after`` each one."""
+    channels = x.shape[-1]
+    total = np.zeros_like(x)
+    for offset in range(-min(before, channels - 1), min(after, channels - 1) + 1):
+        near = x[..., max(offset, 0) : channels + min(offset, 0)]
+        total[..., max(-offset, 0) : channels - max(offset, 0)] += near * near
+    return x * ((bias + alpha * total.astype(np.float64)) ** -beta).astype(np.float32)
+
+
+KERNELS = (resize_bilinear, local_response)

@@ -1,0 +1,28 @@
+"""Brings the header of a program file from each older format to the next."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..ir.expected import limits_of
+
+Header = dict[str, Any]
+
+
+def _add_expected(header: Header) -> Header:
+    """Format 2 says what each input expects. In format 1, the steps show where it is quantised."""
+
+    def limits(tensor: Header) -> tuple[float, float] | None:
+        for step in header["steps"]:
+            moves = step.get("kernel") in ("quantize", "transpose")
+            if tensor["dtype"] == "float32" and moves:
+                if step["inputs"][0]["address"] == tensor["address"]:
+                    tensor = step["output"]
+        if tensor["dtype"] not in ("int8", "uint8"):
+            return None
+        return limits_of(tensor["dtype"], tensor["scale"], tensor["zero_point"])
+
+    return header | {"expected": [{"limits": limits(tensor)} for tensor in header["inputs"]]}
+
+
+MIGRATIONS: dict[int, Callable[[Header], Header]] = {1: _add_expected}
+"""By the version that each starts from."""

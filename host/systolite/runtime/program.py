@@ -1,0 +1,223 @@
+"""A compiled model, and the file that holds one.
+
+The file is a zip archive of ``program.json``, which has a ``version`` and every field of
+:class:`Program` but one, and ``image.bin``, which is that one.
+"""
+
+import dataclasses
+import inspect
+import io
+import json
+import math
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt, TypeAdapter
+
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.assembly import format_instruction
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import decode
+
+from ..files import read_file, replacing
+from ..ir.expected import Expected
+from ..ir.graph import Tensor
+from .host_kernels import KERNELS
+from .migrations import MIGRATIONS
+
+VERSION = 2
+MOST_MEMORY = 1 << 30
+DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32")
+MAGIC = b"PK\x03\x04"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorInfo:
+    """A tensor in the program's memory. Element ``q`` stands for ``scale * (q - zero_point)``."""
+
+    name: str
+    shape: tuple[PositiveInt, ...]
+    dtype: str
+    scale: float
+    zero_point: int
+    address: NonNegativeInt
+
+    @classmethod
+    def of(cls, tensor: Tensor, address: int) -> "TensorInfo":
+        fields = {
+            key: getattr(tensor, key) for key in ("name", "shape", "dtype", "scale", "zero_point")
+        }
+        return cls(address=address, **fields)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        """The shape without the model's batch axis, if it has one of length 1."""
+        return self.shape[1:] if len(self.shape) > 1 and self.shape[0] == 1 else self.shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerInfo:
+    name: str
+    op: str
+    where: Literal["device", "host"]
+    macs: NonNegativeInt
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceStep:
+    """One run of the core, over the code between two addresses."""
+
+    start: NonNegativeInt
+    end: NonNegativeInt
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostStep:
+    op: str
+    kernel: str
+    inputs: tuple[TensorInfo, ...]
+    output: TensorInfo
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    """Everything needed to run a model on one configuration.
+
+    Memory holds tensors below ``image_address``, and from there ``image``: weights, parameters
+    and code. For each sample, write the inputs, take the steps in order and read the outputs.
+    """
+
+    config: Config
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    layers: tuple[LayerInfo, ...]
+    steps: tuple[DeviceStep | HostStep, ...]
+    batch: PositiveInt
+    """Samples that run together. If over 1, every tensor has a leading axis of them."""
+    state_bytes: NonNegativeInt
+    """The image starts with this much state, which is kept from one sample to the next."""
+    image_address: NonNegativeInt
+    image: bytes = field(repr=False)
+    expected: tuple[Expected, ...]
+    """For each input, what the model says of its values."""
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.image_address + len(self.image)
+
+    @property
+    def device_steps(self) -> list[DeviceStep]:
+        return [step for step in self.steps if isinstance(step, DeviceStep)]
+
+    def for_one_sample(self, tensors: tuple[TensorInfo, ...]) -> list[TensorInfo]:
+        """As the model has them, without the axis that ``batch`` adds."""
+        return [dataclasses.replace(t, shape=t.shape[self.batch > 1 :]) for t in tensors]
+
+    def instructions(self, step: DeviceStep) -> list[isa.Instruction]:
+        code = self.image[step.start - self.image_address : step.end - self.image_address]
+        return list(decode(code, self.config))
+
+    def tagged_layers(self) -> list[int]:
+        """The numbers of the layers for which the core does any work."""
+        steps = self.device_steps
+        return [
+            i.value for step in steps for i in self.instructions(step) if isinstance(i, isa.Tag)
+        ]
+
+    def disassemble(self) -> str:
+        """A listing that :func:`systolite.assemble` turns back into the same code."""
+        lines = [f"; {self.config}, {self.memory_bytes:,} bytes of memory"]
+        for role, tensors in (("input", self.inputs), ("output", self.outputs)):
+            lines += [f"; {role} {t.name!r}: {t.dtype} {t.shape} at {t.address}" for t in tensors]
+        for step in self.steps:
+            if isinstance(step, HostStep):
+                lines += ["", f"; on the host: {step.op} to {step.output.name!r}"]
+                continue
+            for instruction in self.instructions(step):
+                if isinstance(instruction, isa.Tag) and instruction.value < len(self.layers):
+                    layer = self.layers[instruction.value]
+                    lines += ["", f"; {layer.op!r} {layer.name!r}"]
+                lines.append(format_instruction(instruction))
+        return "\n".join(lines) + "\n"
+
+    def save(self, path: str | Path) -> None:
+        header = dataclasses.asdict(dataclasses.replace(self, image=b""))
+        del header["image"]
+        members = {"program.json": json.dumps({"version": VERSION} | header, indent=1)}
+        with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, data in (members | {"image.bin": self.image}).items():
+                archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Program":
+        return cls.from_bytes(read_file(Path(path)), str(path))
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str) -> "Program":
+        try:
+            with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MOST_MEMORY:
+                    raise SystoliteError(f"it unpacks to over {MOST_MEMORY >> 20} MiB.")
+                header = json.loads(archive.read("program.json"))
+                if header["version"] not in (*MIGRATIONS, VERSION):
+                    raise SystoliteError(
+                        f"it has format version {header['version']!r}, and this Systolite reads "
+                        f"up to {VERSION}. Upgrade Systolite, or compile the model again."
+                    )
+                for version in range(header["version"], VERSION):
+                    header = MIGRATIONS[version](header)
+                program = TypeAdapter(cls).validate_python(
+                    header | {"image": archive.read("image.bin")}
+                )
+            program._check()
+        except SystoliteError as error:
+            raise SystoliteError(f"{name}: {error}") from None
+        except Exception:  # A damaged archive fails in zipfile, zlib, json or pydantic.
+            raise SystoliteError(
+                f"{name} is cut short, damaged or no Systolite program. "
+                "Make one with: systolite compile MODEL -o PROGRAM"
+            ) from None
+        return program
+
+    def _check(self) -> None:
+        tensors = [*self.inputs, *self.outputs]
+        sound = self.memory_bytes <= MOST_MEMORY and bool(self.inputs and self.outputs)
+        sound &= len(self.expected) == len(self.inputs)
+        for low, high in (each.limits for each in self.expected if each.limits):
+            sound &= -math.inf < low < high < math.inf
+        for step in self.steps:
+            if isinstance(step, HostStep):
+                tensors += [*step.inputs, step.output]
+                inspect.signature(KERNELS[step.kernel]).bind(*step.inputs, **step.arguments)
+            else:
+                sound &= self.image_address <= step.start < step.end <= self.memory_bytes
+                sound &= all(_is_bounded(job, self.config) for job in self.instructions(step))
+        sound &= self.batch == 1 or all(t.shape[:1] == (self.batch,) for t in tensors)
+        sound &= all(
+            0 < tensor.scale < math.inf and abs(tensor.zero_point) < 1 << 16 for tensor in tensors
+        )
+        sound &= all(tensor.dtype in DTYPES for tensor in tensors)
+        if not sound or any(t.address + t.nbytes > self.memory_bytes for t in tensors):
+            raise ValueError("a step or a tensor lies outside the program")
+
+
+def _is_bounded(job: isa.Instruction, config: Config) -> bool:
+    """Whether its loops fill the core's storage at most once, as a compiled instruction's do."""
+    match job:
+        case isa.Transfer():
+            return job.rows * job.length <= config.buffer_bytes
+        case isa.Requantize():
+            return job.outer * job.inner * job.channels <= config.buffer_bytes
+        case isa.Matmul():
+            return job.rows * job.cols <= config.taps * config.accumulator_rows
+        case _:
+            return True

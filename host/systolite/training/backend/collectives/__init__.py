@@ -1,0 +1,1 @@
+"""The code by which the cores of a pod exchange arrays."""

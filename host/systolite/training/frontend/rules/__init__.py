@@ -1,0 +1,1 @@
+"""How each family of JAX's primitives is lowered."""

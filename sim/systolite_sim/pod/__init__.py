@@ -1,0 +1,1 @@
+"""What a pod of training cores computes, and whether its flags leave a race."""

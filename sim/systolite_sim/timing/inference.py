@@ -1,0 +1,301 @@
+"""The units as concurrent processes that step by burst, tile and run of vectors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import simpy
+from numpy.typing import NDArray
+
+from systolite_hdl.inference.accumulators import REUSE_CYCLES
+from systolite_hdl.inference.activation.residual_add import ResidualAdd
+from systolite_hdl.inference.activation.slices import wide_bytes
+from systolite_hdl.inference.activation.unit import Activation
+from systolite_hdl.inference.compact.serial_activation import SerialActivation
+from systolite_hdl.inference.core import BUFFER_READERS
+from systolite_hdl.inference.data_setup import DataSetup
+from systolite_hdl.lib.fifo import Fifo
+from systolite_hdl.lib.loops import Loops
+from systolite_hdl.matrix.choice import matrix_latency
+from systolite_hdl.queued.buffer_reader import BufferReader, CompactBufferReader
+from systolite_hdl.queued.queue import InstructionQueue
+from systolite_hdl.queued.sequencer import Sequencer, piece_bytes
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.config import QUEUE_DEPTH, Config
+from systolite_hdl.spec.encoding import WORD_BYTES, word_count
+from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
+
+from ..machine import Hang, Timing
+from .memory import Fetcher, Process, ReadBus, after, bursts
+
+Memory = NDArray[np.uint8]
+
+RUN = 16
+"""Vectors that move from one unit to the next as one event."""
+COUNT_CYCLES = 2
+"""From a unit's `done` pulse to the count that `sync` sees."""
+HALT_CYCLES = 3
+"""From the last count to the `done` bit."""
+
+
+def _cycle_of(time: float) -> int:
+    """Times are sums of fractions, so one may fall just short of a whole number."""
+    return int(time + 1e-4)
+
+
+class CoreTiming:
+    SETUP_CYCLES = DataSetup.LATENCY
+
+    def __init__(
+        self, config: Config, latency: int, weight_bandwidth: float, memory: Memory | None
+    ) -> None:
+        self.config, self.latency, self.memory = config, latency, memory
+        self.parameter_bytes = bytearray()
+        """Those that a compact core has asked for, and not used yet."""
+        self.matmul_spans: list[range] = []
+        self.env = env = simpy.Environment()
+        self.bus = bus = ReadBus(env, config, latency)
+        self.code = Fetcher(
+            env, bus, config, Unit.SEQUENCER, piece_bytes(config), config.prefetch_rows
+        )
+        own = ReadBus(env, config, latency, weight_bandwidth) if config.weight_port else bus
+        self.weights = Fetcher(
+            env, own, config, Unit.WEIGHTS, config.row_bytes, config.weight_fifo_rows
+        )
+        self.parameters = Fetcher(
+            env, bus, config, Unit.PARAMETERS, config.cols, config.prefetch_rows
+        )
+        self.queues = {unit: simpy.Store(env, QUEUE_DEPTH) for unit in QUEUED_UNITS}
+        self.retired: dict[Unit, list[int]] = {unit: [] for unit in QUEUED_UNITS}
+        self.retirement = env.event()
+        self.unfinished: dict[int, isa.Instruction] = {}
+        self.tile_runs, self.matmuls = (
+            simpy.Store(env, QUEUE_DEPTH),
+            simpy.Store(env, 1 if config.compact else 2),
+        )
+        self.loaded, self.swapped = simpy.Container(env), simpy.Container(env)
+        self.results = simpy.Container(env)
+        self.result_room = simpy.Container(env, init=config.result_fifo_rows)
+        self.read_cycles = CompactBufferReader.CYCLES if config.compact else 1
+        self.buffer_reads = dict.fromkeys(BUFFER_READERS, 0)
+
+    def run(self, program: Sequence[isa.Instruction]) -> Timing:
+        sequencer = self.env.process(self.sequencer(program))
+        for process in (*map(self.unit, QUEUED_UNITS), self.weight_loader(), self.array()):
+            self.env.process(process)
+        self.env.run()
+        if not sequencer.triggered or sequencer.value is None:
+            raise Hang(self.unfinished.items())
+        return Timing(
+            cycles=round(sequencer.value),
+            retired=self.retired,
+            counters={},
+            matmuls=self.matmul_spans,
+        )
+
+    def sequencer(self, program: Sequence[isa.Instruction]) -> Process:
+        env = self.env
+        lengths = [WORD_BYTES * word_count(type(each), self.config) for each in program]
+        env.process(self.code.fetch(0, sum(lengths)))
+        dealt = dict.fromkeys(QUEUED_UNITS, 0)
+        for number, (job, length) in enumerate(zip(program, lengths, strict=True)):
+            yield from self.code.take(length)
+            yield env.timeout(Sequencer.DECODE_CYCLES)
+            if job.queue in dealt:
+                yield self.queues[job.queue].put((number, job, env.now + 2))
+                if self.config.compact:
+                    yield from self.until_taken(job, dealt)
+                dealt[job.queue] += not isinstance(job, isa.Sync)
+            elif isinstance(job, isa.Halt | isa.Interrupt):
+                for unit, count in dealt.items():
+                    yield from self.until(unit, count)
+        return env.now + HALT_CYCLES
+
+    def until_taken(self, job: isa.Instruction, dealt: dict[Unit, int]) -> Process:
+        """With no queues, an instruction stays in the sequencer while its unit needs it."""
+        if isinstance(job, isa.Sync):
+            yield from self.until(job.on, job.count)
+        else:
+            copied = isinstance(job, isa.Matmul | isa.Fetch)
+            yield from self.until(job.queue, dealt[job.queue] + (not copied))
+
+    def until(self, unit: Unit, count: int) -> Process:
+        while len(self.retired[unit]) < count:
+            yield self.retirement
+
+    def retire(self, unit: Unit, cycles: float) -> None:
+        def count() -> None:
+            self.retired[unit].append(round(self.env.now) - 1)
+            self.retirement.succeed()
+            self.retirement = self.env.event()
+
+        after(self.env, cycles + COUNT_CYCLES, count)
+
+    def unit(self, unit: Unit) -> Process:
+        env, cleared_at = self.env, 0
+        while True:
+            number, job, visible_at = yield self.queues[unit].get()
+            self.unfinished[number] = job
+            if isinstance(job, isa.Transfer):  # Its loops start while the last one's bursts go out.
+                start = env.now if self.config.compact else cleared_at
+                visible_at = max(visible_at, start) + Loops.LATENCY + 1
+            yield env.timeout(max(visible_at - env.now, 0))
+            if isinstance(job, isa.Sync):
+                yield from self.until(job.on, job.count)
+                yield env.timeout(InstructionQueue.SYNC_CYCLES + 1)
+                cleared_at = env.now
+            elif unit is Unit.MATRIX:
+                yield self.matmuls.put((number, job, env.now + self.SETUP_CYCLES))
+                continue
+            else:
+                self.retire(unit, (yield from self.issue(job)))
+            del self.unfinished[number]
+
+    def issue(self, job: isa.Instruction) -> Process:
+        """Lasts until the unit is free, and returns the cycles from then until ``job`` is done."""
+        match job:
+            case isa.ReadWeights():
+                yield self.tile_runs.put(job)
+                return (yield from self.weights.fetch(job.memory, job.length))
+            case isa.ReadParameters():
+                if self.config.compact and self.memory is not None:
+                    self.parameter_bytes += bytes(self.memory[job.memory : job.memory + job.length])
+                return (yield from self.parameters.fetch(job.memory, job.length))
+            case isa.Transfer():
+                return (yield from self.transfer(job))
+            case isa.Requantize() if self.config.compact:
+                yield from self.requantize_serially(job)
+                return 0
+            case isa.Requantize():
+                yield from self.requantize(job)
+                return Activation.LATENCY - 1
+            case _:
+                yield self.env.timeout(Activation.LATENCY)
+                for _ in range(isa.TABLE_BYTES // self.config.cols):
+                    yield from self.parameters.take(self.config.cols)
+                    yield self.env.timeout(self.config.cols - 1)
+                del self.parameter_bytes[: isa.TABLE_BYTES]
+                return 0
+
+    def transfer(self, job: isa.Transfer) -> Process:
+        end = 0
+        for row in range(job.rows):
+            for _, beats in bursts(self.config, job.memory + row * job.memory_step, job.length):
+                if isinstance(job, isa.ReadHostMemory):
+                    end = beats + (yield from self.bus.request(Unit.LOAD, beats))
+                else:
+                    self.buffer_reads[Unit.STORE] += beats
+                    yield self.env.timeout(max(beats * self.read_cycles + 1, self.latency // 5))
+                    end = BufferReader.LATENCY + self.latency + 2
+        return end
+
+    def weight_loader(self) -> Process:
+        """A packed tile is two, and frees the shadow registers when its first goes to work."""
+        set_aside = 0
+        while True:
+            job = yield self.tile_runs.get()
+            tile = job.depth * self.config.row_bytes
+            for start in range(0, job.length, tile):
+                yield from self.weights.take(min(tile, job.length - start))
+                yield self.loaded.put(1 + job.packed)
+                yield self.swapped.get(set_aside + 1)
+                set_aside = job.packed
+
+    def array(self) -> Process:
+        env, config = self.env, self.config
+        lead = matrix_latency(config) + (1 if config.compact else 2)
+        to_results = lead + Fifo.latency_at(config.result_fifo_rows)
+        run = max(1, min(RUN, config.result_fifo_rows // 8))
+        landed_at = 0.0  # After a short tile: when its rows can be read again.
+        while True:
+            number, job, first_at = yield self.matmuls.get()
+            yield env.timeout(max(first_at - env.now, 0))
+            reads, sums = job.rows * job.cols * self.read_cycles, job.sums
+            entered_at = 0.0
+            warm_up = (job.depth - 1) * job.depthwise
+            for tile in range(job.groups * job.tiles):
+                if landed_at > env.now and (job.resume or tile % job.tiles):
+                    yield env.timeout(max(landed_at - env.now - warm_up, 0))
+                yield self.loaded.get(1)
+                self.swapped.put(1)
+                entered_at = entered_at if tile else env.now
+                landed_at = env.now + reads + REUSE_CYCLES - 1 if sums < REUSE_CYCLES else 0
+                if job.hold or (tile + 1) % job.tiles or not sums:
+                    yield from self.stream(Unit.MATRIX, reads)
+                    continue
+                for start in range(0, sums, run):
+                    count = min(run, sums - start)
+                    yield self.result_room.get(count)
+                    yield from self.stream(Unit.MATRIX, count * reads / sums)
+                    # As if the run had come at full rate, to end when it really did.
+                    wait = max(to_results - count, 0)
+                    after(env, wait, lambda count=count: self.results.put(count))
+            self.matmul_spans.append(range(_cycle_of(entered_at), _cycle_of(env.now)))
+            self.retire(Unit.MATRIX, -1)
+            del self.unfinished[number]
+
+    def stream(self, unit: Unit, cycles: float, spare: int = 0) -> Process:
+        """A unit's reads of the buffer, and then those it lost to more urgent units meanwhile.
+
+        It does not need the port in ``spare`` of the cycles.
+        """
+        urgent = BUFFER_READERS[: BUFFER_READERS.index(unit)]
+        while cycles > 0:
+            before = sum(self.buffer_reads[other] for other in urgent) + spare
+            yield self.env.timeout(cycles)
+            cycles, spare = sum(self.buffer_reads[other] for other in urgent) - before, 0
+
+    def requantize(self, job: isa.Requantize) -> Process:
+        env, config = self.env, self.config
+        record = isa.CHANNEL_ROWS * config.cols
+        activate = job if isinstance(job, isa.Activate) else None
+        if not activate:
+            yield from self.parameters.take(record)
+            yield env.timeout(ResidualAdd.LATENCY + 1)
+        for first in range(0, job.channels, config.cols):
+            channels = min(config.cols, job.channels - first)
+            wide = activate and activate.wide
+            steps = -(-4 * channels // wide_bytes(config)) if wide else -(-channels // config.lanes)
+            left = job.outer * job.inner
+            while left:
+                count = min(left, RUN)
+                if activate:
+                    if activate.each_vector or left == job.outer * job.inner:
+                        yield from self.parameters.take(record)
+                    count = 1 if activate.each_vector else min(count, int(self.results.level) or 1)
+                    yield self.results.get(count)
+                    yield env.timeout(count * steps)
+                    self.result_room.put(count)
+                else:
+                    self.buffer_reads[Unit.ACTIVATION] += 2 * count
+                    cycles = count * max(steps, 2)
+                    yield from self.stream(Unit.ACTIVATION, cycles, spare=cycles - 2 * count)
+                left -= count
+
+    def requantize_serially(self, job: isa.Requantize) -> Process:
+        cols, positions = self.config.cols, job.outer * job.inner
+        activate = job if isinstance(job, isa.Activate) else None
+        cycles, shifts = SerialActivation.VALUE_CYCLES, [0] * cols
+        if isinstance(job, isa.Add):
+            cycles += SerialActivation.ADD_CYCLES + job.b_shift
+        elif activate:
+            cycles += 3 * activate.wide
+        for first in range(0, job.channels, cols):
+            channels = min(cols, job.channels - first)
+            for position in range(positions):
+                if (activate and (activate.each_vector or not position)) or not first + position:
+                    shifts = yield from self.load_record()
+                if activate:
+                    yield self.results.get(1)
+                yield self.env.timeout(cycles * channels + sum(shifts[:channels]))
+                if activate:
+                    self.result_room.put(1)
+
+    def load_record(self) -> Process:
+        """Returns the cycles that a compact core shifts each column for: one a bit of exponent."""
+        cols = self.config.cols
+        size = isa.CHANNEL_ROWS * cols
+        yield from self.parameters.take(size)
+        yield self.env.timeout(size - isa.CHANNEL_ROWS)
+        exponents = np.frombuffer(self.parameter_bytes[size - cols : size], np.int8)
+        del self.parameter_bytes[:size]
+        return [abs(exponent) for exponent in exponents.tolist()]

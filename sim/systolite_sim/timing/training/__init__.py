@@ -1,0 +1,1 @@
+"""When a training core issues each bundle, alone or in a pod."""

@@ -1,0 +1,118 @@
+"""A core's area on an ECP5: estimated at once, or synthesised in minutes.
+
+The array multiplies in LUTs, as on the large boards.
+"""
+
+import json
+import math
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from amaranth.lib import wiring
+
+from systolite_hdl.board.boards import LFE5U_85F
+from systolite_hdl.bus.fetcher import fifo_beats
+from systolite_hdl.emit.tools import run_tool
+from systolite_hdl.emit.verilog import emit
+from systolite_hdl.queued.sequencer import piece_bytes
+from systolite_hdl.spec.config import Config
+
+from .families import Ecp5
+from .fit import LANE_DSPS
+from .toolchain import find_tool
+
+LUTS_EACH = {
+    "core": 8485,
+    "cell": 98,
+    "column": 746,
+    "buffer_byte": 33,
+    "bus_byte": 94,
+    "int4_cell": 22,
+}
+"""Fitted by bench/area.py, with other settings than those of a sweep left as usual."""
+_CELLS = {
+    "luts": {"LUT4": 1, "CCU2C": 2, "TRELLIS_DPR16X4": 6},
+    "flip_flops": {"TRELLIS_FF": 1},
+    "dsps": {"MULT18X18D": 1},
+    "brams": {"DP16KD": 1},
+}
+_DEEPEST_IN_LUTS = 32
+"""Yosys makes a FIFO of no more words than this from LUTs."""
+_RAM_SHAPES = ((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1))
+
+
+class Area(NamedTuple):
+    luts: int
+    dsps: int
+    brams: int
+
+    @property
+    def share(self) -> float:
+        """Of an ECP5-85F, by the resource that runs out first."""
+        return max(count / LFE5U_85F[name] for name, count in self._asdict().items())
+
+
+def parts(config: Config) -> dict[str, float]:
+    """How many there are of each thing in ``LUTS_EACH``. A word's rotators have log₂ levels."""
+    return {
+        "core": 1,
+        "cell": config.rows * config.cols,
+        "column": config.cols,
+        "buffer_byte": config.word_bytes * math.log2(config.word_bytes),
+        "bus_byte": config.bus_bytes,
+        "int4_cell": config.rows * config.cols * config.int4_weights,
+    }
+
+
+def _block_rams(depth: int, width: int, shapes: tuple[tuple[int, int], ...] = _RAM_SHAPES) -> int:
+    return min(math.ceil(depth / deep) * math.ceil(width / wide) for deep, wide in shapes)
+
+
+def estimate_area(config: Config) -> Area:
+    words = config.buffer_bytes // (2 * config.word_bytes)
+    brams = 2 * _block_rams(words, 9 * config.word_bytes, _RAM_SHAPES[:3])
+    brams += _block_rams(config.accumulator_rows, 32 * config.cols)
+    brams += _block_rams(config.result_fifo_rows, 32 * config.cols)
+    brams += config.lanes
+    for row_bytes, rows in (
+        (config.cols, config.weight_fifo_rows),
+        (config.cols, config.prefetch_rows),  # Parameters
+        (piece_bytes(config), config.prefetch_rows),  # Instructions
+    ):
+        if (beats := fifo_beats(config, row_bytes=row_bytes, rows=rows)) > _DEEPEST_IN_LUTS:
+            brams += _block_rams(beats, 8 * config.bus_bytes)
+    luts = sum(LUTS_EACH[name] * count for name, count in parts(config).items())
+    return Area(round(luts), LANE_DSPS * config.lanes, brams)
+
+
+def synthesise(design: wiring.Component, *, route: bool = False) -> dict[str, float]:
+    """Counts ``luts``, ``flip_flops``, ``dsps`` and ``brams``.
+
+    With ``route``, also gives ``fmax_mhz`` between the block's own registers, on a 45F. It fails
+    if nextpnr would leave a multiplier out of that.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+
+        def run(tool: str, *arguments: str) -> Any:
+            run_tool(tool, [*find_tool(tool, native=False), "-q", *arguments], folder=folder)
+            return json.loads((folder / "report.json").read_text(encoding="utf-8"))
+
+        (folder / "top.v").write_text(emit(design, name="top"), encoding="utf-8")
+        ending = "; write_json top.json" if route else " -run :check"
+        script = (
+            f"read_verilog top.v; {Ecp5(None).synthesis()}{ending}; tee -o report.json stat -json"
+        )
+        cells = run("yosys", "-p", script)["design"]["num_cells_by_type"]
+        found: dict[str, float] = {
+            resource: sum(size * cells.get(cell, 0) for cell, size in sizes.items())
+            for resource, sizes in _CELLS.items()
+        }
+        if route:
+            netlist = json.loads((folder / "top.json").read_text(encoding="utf-8"))
+            Ecp5(None).untimed_path(netlist["modules"]["top"]["cells"], folder)
+            options = "--45k --out-of-context --json top.json --report report.json --seed 1"
+            clocks = run("nextpnr-ecp5", *options.split())["fmax"].values()
+            found["fmax_mhz"] = min(clock["achieved"] for clock in clocks)
+    return found

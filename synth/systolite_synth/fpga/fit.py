@@ -1,0 +1,77 @@
+"""Refuses a design that its board cannot hold, and says what would fit."""
+
+import math
+from typing import Any
+
+from systolite_hdl.board.boards import BOARDS, Board
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.matrix.multiplier import LutMultiplier, Multiplier
+
+from .families import Family
+
+RESOURCES = {"luts": "LUTs", "flip_flops": "flip-flops", "dsps": "DSPs", "brams": "block RAMs"}
+LANE_DSPS = 6
+"""Four in a requantiser and two in its adder."""
+SERIAL_DSPS = 2
+CELL_LUTS = 100
+"""Fewer than a cell takes with a multiplier of LUTs."""
+
+
+def _dsps(board: Board, family: Family) -> tuple[int, int]:
+    """Those that the array would take, and those that the activation unit takes."""
+    config = board.config
+    cells = config.rows * config.cols // family.cells_per_dsp
+    return cells, SERIAL_DSPS if config.compact else LANE_DSPS * config.lanes
+
+
+def multiplier_for(board: Board, family: Family) -> type[Multiplier]:
+    crowded = sum(_dsps(board, family)) > family.most_dsp_share * board.holds["dsps"]
+    return LutMultiplier if crowded or board.lut_multipliers else Multiplier
+
+
+def least_needs(board: Board, family: Family) -> dict[str, int]:
+    """Lower bounds, which catch most hopeless designs with no synthesis."""
+    config, (cells, dsps) = board.config, _dsps(board, family)
+    stored = config.buffer_bytes + max(board.memory_bytes - family.large_ram_bytes, 0)
+    needs = {"dsps": dsps, "brams": stored // family.ram_bytes}
+    if multiplier_for(board, family) is LutMultiplier:
+        return {"luts": config.rows * config.cols * CELL_LUTS} | needs
+    return needs | {"dsps": cells + dsps}
+
+
+def check_fit(board: Board, needs: dict[str, int], chip: dict[str, int] | None = None) -> None:
+    """What ``board.holds`` does not limit is held to what nextpnr says that the chip has."""
+    holds = {"flip_flops": board.holds["luts"]} | (chip or {}) | board.holds
+    over = [
+        f"at least {count:,} {RESOURCES.get(name, name)} where the chip has {holds[name]:,}"
+        for name, count in needs.items()
+        if count > holds[name]
+    ]
+    if over:
+        usual = BOARDS[board.name]
+        raise SystoliteError(
+            f"{board.config} with {board.memory_bytes >> 10} KiB of memory does not fit the "
+            f"{board.name}: it needs {', and '.join(over)}.\n"
+            f"What fits is {usual.config.spelled_out()} with {usual.memory_bytes >> 10} KiB. "
+            "Leave the configuration out to get that, or start a TOML file from those settings."
+        )
+
+
+def check_packed(board: Board, family: Family, report: dict[str, Any]) -> None:
+    """Covers every kind of cell, as nextpnr can try for hours to place one that has run out."""
+    named = {next(iter(cells)) for cells in family.cells.values()}
+    # Kinds of which the chip has none are the packer's own, and take no place.
+    others = {k: n for k, n in report["utilization"].items() if n["available"] and k not in named}
+    needs = resources_used(family, report) | {cell: n["used"] for cell, n in others.items()}
+    check_fit(board, needs, {cell: n["available"] for cell, n in others.items()})
+
+
+def resources_used(family: Family, report: dict[str, Any]) -> dict[str, int]:
+    """From nextpnr's report."""
+    counts = report["utilization"]
+    return {
+        resource: math.ceil(
+            sum(counts[k]["used"] * size for k, size in sizes.items() if k in counts)
+        )
+        for resource, sizes in family.cells.items()
+    }

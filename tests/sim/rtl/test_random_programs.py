@@ -1,0 +1,55 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from support import trials
+from support.configs import AWKWARD, TINY
+from support.random_programs import random_program, run
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import decode, encode
+from systolite_hdl.spec.isa import Sync, instructions_of
+from systolite_sim.golden.machine import ModelMachine
+from systolite_sim.golden.races import Race
+from systolite_sim.rtl.machine import RtlMachine
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_rtl_and_model_leave_the_same_memory(name):
+    tally = sum((trials.program(AWKWARD[name], seed) for seed in range(80)), Counter())
+    assert tally["resets in mid-run"] > 30
+
+
+def test_timing_does_not_depend_on_data():
+    image, start, end = random_program(TINY, 1)
+    blank = bytes(start) + image[start:]
+    first, second = (run(RtlMachine(TINY, len(image)), data, start, end) for data in (image, blank))
+    assert first == second
+
+
+def test_the_programs_use_every_instruction():
+    used = set()
+    for seed in range(10):
+        image, start, end = random_program(TINY, seed)
+        used |= set(map(type, decode(image[start:end], TINY)))
+    assert used == set(instructions_of(Config()))
+
+
+def test_a_missing_token_is_a_race_or_changes_nothing():
+    """The model must refuse every program whose result on the RTL would depend on timing."""
+    races = 0
+    for seed in range(4):
+        image, start, end = random_program(TINY, seed, length=6)
+        program = list(decode(image[start:end], TINY))
+        for gone in (n for n, each in enumerate(program) if isinstance(each, Sync)):
+            broken = image[:start] + encode(program[:gone] + program[gone + 1 :], TINY)
+            model = ModelMachine(TINY, len(broken))
+            try:
+                run(model, broken, start, len(broken))
+            except Race:
+                races += 1
+                continue
+            rtl = RtlMachine(TINY, len(broken), stall_percent=50, seed=gone)
+            run(rtl, broken, start, len(broken))
+            np.testing.assert_array_equal(rtl.memory, model.memory, f"seed {seed}, sync {gone}")
+    assert races > 10

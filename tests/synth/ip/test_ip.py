@@ -1,0 +1,143 @@
+"""The exported folder, in the hands of other people's tools."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+import systolite
+from support.configs import NARROW
+from support.tools import needs, yosys
+from systolite_hdl.emit.tools import python_script, run_tool
+from systolite_hdl.spec.config import Config
+from systolite_synth.ip import ip_files
+from systolite_synth.ip.blocks import blocks_of
+
+SMALL = Config(rows=2, cols=4, lanes=1, bus_bytes=8)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ip")
+    systolite.export_verilog(folder, config=SMALL, top="my_npu")
+    return folder
+
+
+def test_names(folder):
+    text = (folder / "my_npu.v").read_text()
+    modules = re.findall(r"^module (\S+?) ?\(", text, re.M)
+    assert all(re.fullmatch(r"my_npu[a-z0-9_]*", name) for name in modules)
+    assert [name for name in modules if "processing" in name] == ["my_npu_processing_element"]
+    assert text.count("  my_npu_processing_element pe_") == 2 * 4
+    ports = re.search(r"module my_npu\((.*?)\);", text, re.S)[1].replace(",", " ").split()
+    assert {p for p in ports if not re.match("[sm]_axi_", p)} == {"aclk", "aresetn", "irq"}
+    assert ".py" not in text
+    assert all(f"`{port}`" in (folder / "my_npu.md").read_text() for port in ports)
+
+
+def test_two_exports_are_the_same_bytes(tmp_path):
+    for seed in "12":
+        command = [sys.executable, "-m", "systolite", "verilog", "--config", "2x2", "-o", seed]
+        subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
+    first, second = ({p.name: p.read_bytes() for p in (tmp_path / s).iterdir()} for s in "12")
+    assert len(first) == 4
+    assert first == second
+
+
+@needs("iverilog")
+def test_icarus_reads_the_identity_through_the_ports(folder, tmp_path):
+    (tmp_path / "tb.v").write_text("""
+        module tb;
+          reg clk = 0, resetn = 0, asking = 0;
+          wire [31:0] data;
+          wire valid;
+          my_npu npu(.aclk(clk), .aresetn(resetn), .s_axi_araddr(8'h0), .s_axi_arvalid(asking),
+                     .s_axi_rdata(data), .s_axi_rvalid(valid), .s_axi_rready(1'b0));
+          always #1 clk = !clk;
+          initial begin
+            #4 resetn = 1; asking = 1;
+            #4 $display("%s %b", data, valid);
+            resetn = 0;
+            #4 $display("%b", valid);
+            $finish(0);
+          end
+        endmodule
+    """)
+    run_tool("iverilog", ["iverilog", "-g2005", "tb.v", str(folder / "my_npu.v")], folder=tmp_path)
+    assert run_tool("vvp", ["vvp", "a.out"], folder=tmp_path).split() == ["SYST", "1", "0"]
+
+
+def fusesoc(folder, work, *words):
+    command = [*python_script("fusesoc"), "--cores-root", str(folder), *words]
+    return run_tool("fusesoc", command, folder=work)
+
+
+def test_fusesoc_reads_the_core_file(folder, tmp_path):
+    assert "lint" in fusesoc(folder, tmp_path, "core", "show", "my_npu")
+
+
+@needs("verilator")
+def test_verilator_s_lint_through_fusesoc(folder, tmp_path):
+    log = fusesoc(folder, tmp_path, "run", "--target", "lint", "my_npu")
+    assert "verilator" in log
+    assert "%Warning" not in log
+
+
+@needs("verilator")
+@pytest.mark.parametrize("config", [Config(rows=2, cols=2, format="e5m2"), NARROW])
+def test_verilator_s_lint_on_the_other_cores(config, tmp_path):
+    verilog = systolite.export_verilog(tmp_path, config=config)[0]
+    log = run_tool("verilator", ["verilator", "--lint-only", "-Wall", verilog], folder=tmp_path)
+    assert "%Warning" not in log
+
+
+@pytest.mark.slow
+def test_xilinx_gets_dsps_and_block_ram(folder):
+    multipliers = 2 * 4 + 6
+    script = "read_verilog my_npu.v; synth_xilinx -top my_npu -flatten -run :map_ffram; "
+    script += f"select -assert-min {multipliers} t:DSP48E1; select -assert-min 16 t:RAMB36E1; "
+    yosys(script + "select -assert-none t:$mul t:$mem_v2 r:SIZE>=256 %i", folder)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        SMALL,
+        systolite.Config(rows=2, cols=2, format="e5m2"),
+        pytest.param(NARROW, marks=pytest.mark.slow),
+    ],
+)
+def test_each_block_stands_alone(config, tmp_path):
+    script = []
+    for block in blocks_of(config):
+        verilog, _, guide = systolite.export_verilog(tmp_path, config=config, block=block)
+        assert "## Ports" in guide.read_text()
+        script.append(f"design -reset; read_verilog {verilog.name}")
+        script.append(f"hierarchy -check -top systolite_{block}; proc; check -assert")
+    yosys("; ".join(script), tmp_path)
+
+
+@pytest.mark.slow
+def test_the_largest_training_core_exports(tmp_path):
+    text = systolite.export_verilog(tmp_path, config="tpuv2")[0].read_text()
+    defined = set(re.findall(r"^module (\w+)", text, re.M))
+    assert set(re.findall(r"^  (systolite_\w+) ", text, re.M)) == defined - {"systolite"}
+    assert text.count("  systolite_memory_lane ") == 128
+
+
+@pytest.mark.parametrize("top", ["module", "logic"])
+def test_a_keyword_is_no_name(top):
+    with pytest.raises(systolite.SystoliteError, match="keyword"):
+        ip_files(SMALL, top=top, block="pe")
+
+
+@pytest.mark.parametrize("name", ["top.v", "top.core", "top.md"])
+def test_an_export_replaces_an_earlier_one_but_not_the_user_s_own_file(tmp_path, name):
+    for _ in range(2):
+        systolite.export_verilog(tmp_path, top="top", block="pe")
+    (tmp_path / name).write_text(own := "// My wrapper for the Systolite core\n")
+    with pytest.raises(systolite.SystoliteError, match=f"{name} is there already"):
+        systolite.export_verilog(tmp_path, top="top", block="pe")
+    assert (tmp_path / name).read_text() == own
