@@ -80,7 +80,7 @@ def apply(layer: Any, parameters: Any, x: Array, other: Array | None = None) -> 
             x = x.reshape(layer.output.shape)
         case _:
             raise NotImplementedError(layer.op)
-    return jnp.clip(x, layer.clamp[0] - zero, layer.clamp[1] - zero)
+    return jnp.clip(x, layer.limits[0] - zero, layer.limits[1] - zero)
 
 
 def parameters_of(layer: graph.Layer) -> list[np.ndarray]:

@@ -14,7 +14,7 @@ def evaluate(graph: ir.Graph, inputs: list[np.ndarray]) -> list[np.ndarray]:
         operands = [
             values[tensor] if tensor.data is None else tensor.data for tensor in layer.inputs
         ]
-        result = np.clip(_compute(layer, operands), *layer.clamp)
+        result = np.clip(_compute(layer, operands), *layer.limits)
         values[layer.output] = result.astype(np.int8).reshape(layer.output.shape)
     return [values[layer.output] for layer in graph.layers]
 

@@ -1,50 +1,111 @@
-"""Decides which tensors stay in the unified buffer, and where."""
+"""Gives tensors their addresses. Two whose lives do not overlap may share bytes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from systolite_hdl.spec.config import Config
 
-from ..ir.graph import Tensor
-from .operations import Operation
+from ..ir.graph import HostLayer
+from ..ir.tensors import Tensor
+from .image import MemoryImage
+from .plan import Plan, Segment, lives
+
+_TRIES = 12
 
 
-@dataclass(frozen=True)
-class Allocation:
-    addresses: dict[Tensor, int]
-    """Tensors that are not listed stay in memory, and pass through ``staging`` in pieces."""
-    staging: range
+class Fragmented(Exception):
+    """The residents' bytes would fit the buffer, but the gaps between them do not."""
+
+    def __init__(self, excess_bytes: int) -> None:
+        self.excess_bytes = excess_bytes
 
 
-def allocate(operations: Sequence[Operation], config: Config) -> Allocation:
-    """Keeps everything in the buffer if it fits; else half the buffer is set aside for staging."""
-    lives: dict[Tensor, range] = {}
-    for time, operation in enumerate(operations):
-        for image in (*operation.sources, operation.target):
-            birth = lives[image.tensor].start if image.tensor in lives else time
-            lives[image.tensor] = range(birth, time + 1)
-
-    size = config.buffer_bytes
-    addresses = _first_fit(lives, size)
-    if len(addresses) == len(lives):
-        return Allocation(addresses, range(size, size))
-    addresses = _first_fit(lives, size // 2)
-    top = max((address + tensor.nbytes for tensor, address in addresses.items()), default=0)
-    return Allocation(addresses, range(top, size))
+def allocate_tensors(plan: Plan) -> Plan:
+    in_memory = memory_lives(plan)
+    computed = {t: life for t, life in in_memory.items() if not (t.is_constant or t.is_state)}
+    memory = MemoryImage(
+        plan.config,
+        pack(computed, alignment=plan.config.alignment),
+        state=[tensor for tensor in in_memory if tensor.is_state],
+    )
+    placed = plan.with_segments(lambda segment: _in_buffer(segment, plan.config))
+    return dataclasses.replace(placed, memory=memory)
 
 
-def _first_fit(lives: dict[Tensor, range], size: int) -> dict[Tensor, int]:
-    """Largest first, each at the lowest address that is free for all of its life."""
+def _in_buffer(segment: Segment, config: Config) -> Segment:
+    assert segment.residents is not None
+    room = config.buffer_bytes - 2 * segment.staging_bytes
+    residents = {t: life for t, life in segment.lives().items() if t in segment.residents}
+    addresses = pack(residents, room=room)
+    if (excess := _top(addresses) - room) > 0:
+        raise Fragmented(excess)
+    return dataclasses.replace(segment, addresses=addresses)
+
+
+def memory_lives(plan: Plan) -> dict[Tensor, range]:
+    """The tensors that need a place in memory, each with the moments in which it does.
+
+    Those are the ones that the host sees, that the buffer has no room for, that are fetched
+    straight from memory, and that outlast a run of the core. The model's inputs are never
+    overwritten, so that a sample can be run again.
+    """
+    needed = plan.seen_by_host()
+    for segment in plan.segments:
+        made = {op.target.tensor for op in segment.operations}
+        for op in segment.operations:
+            needed.update(view.tensor for view in op.fetched)
+            needed.update(
+                view.tensor
+                for view in (*op.sources, op.target)
+                if segment.is_staged(view) or view.tensor not in made or view.tensor.is_state
+            )
+    return {tensor: life for tensor, life in lives(_moments(plan)).items() if tensor in needed}
+
+
+def _moments(plan: Plan) -> Iterator[list[Tensor]]:
+    yield list(plan.graph.inputs)
+    for stage in plan.stages:
+        if isinstance(stage, HostLayer):
+            yield [plan.owner(tensor) for tensor in (*stage.inputs, stage.output)]
+        else:
+            yield from ([view.tensor for view in op.views] for op in stage.operations)
+    yield [plan.owner(tensor) for tensor in (*plan.graph.inputs, *plan.graph.outputs)]
+
+
+def pack(
+    lives: Mapping[Tensor, range], *, alignment: int = 1, room: int | None = None
+) -> dict[Tensor, int]:
+    """An address for each tensor, at which it meets no other during its life.
+
+    The largest are placed first. While some end beyond ``room``, it tries again with those first.
+    """
+    order, tries = sorted(lives, key=lambda tensor: -tensor.nbytes), []
+    for _ in range(_TRIES):
+        tries.append(addresses := _first_fit(order, lives, alignment))
+        if room is None or _top(addresses) <= room:
+            break
+        order.sort(key=lambda tensor: addresses[tensor] + tensor.nbytes <= room)
+    return min(tries, key=_top)
+
+
+def _first_fit(
+    order: Sequence[Tensor], lives: Mapping[Tensor, range], alignment: int
+) -> dict[Tensor, int]:
+    """Puts each at the lowest address that is free for all of its life."""
     addresses: dict[Tensor, int] = {}
-    taken: dict[int, list[tuple[int, int]]] = {}  # For each moment, the spans in use.
-    for tensor in sorted(lives, key=lambda tensor: -tensor.nbytes):
-        address = 0
-        for start, stop in sorted({span for time in lives[tensor] for span in taken.get(time, ())}):
-            if address + tensor.nbytes <= start:
+    taken: dict[int, list[tuple[int, int]]] = defaultdict(list)  # The spans in use at each moment.
+    for tensor in order:
+        address, size = 0, tensor.nbytes + -tensor.nbytes % alignment
+        for start, stop in sorted({span for time in lives[tensor] for span in taken[time]}):
+            if address + size <= start:
                 break
             address = max(address, stop)
-        if address + tensor.nbytes <= size:
-            addresses[tensor] = address
-            for time in lives[tensor]:
-                taken.setdefault(time, []).append((address, address + tensor.nbytes))
+        addresses[tensor] = address
+        for time in lives[tensor]:
+            taken[time].append((address, address + size))
     return addresses
+
+
+def _top(addresses: Mapping[Tensor, int]) -> int:
+    return max((address + tensor.nbytes for tensor, address in addresses.items()), default=0)

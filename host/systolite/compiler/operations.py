@@ -1,48 +1,78 @@
-"""The things that the core can do to whole tensors. Every layer is folded into these."""
+"""The things that the core can do to views of tensors. Every layer is lowered to these."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from systolite_hdl.spec.config import Config
 
-from ..ir.graph import Piece, Scale, Tensor, Window
+from ..ir.graph import Scale, Window
+from ..ir.tensors import Tensor
+from ..ir.views import Piece, Strides, View
 
 UNITY = Scale(multiplier=1 << 31, exponent=0)
 ADD_SHIFT = 19
 """How far up the `add` instruction shifts its first operand."""
 
 
-@dataclass(frozen=True)
-class Image:
-    """Part of a tensor's bytes, seen as height × width × channels."""
+def as_image(view: View) -> View | None:
+    """The view as the core's loops walk it, or None if they cannot.
 
-    tensor: Tensor
-    shape: tuple[int, int, int]
-    offset: int = 0
-
-    @property
-    def value_bytes(self) -> int:
-        return np.dtype(self.tensor.dtype).itemsize
+    An image is height × width × channels. Its channels are neighbours, but there may be gaps
+    between its pixels and between its rows. An axis of length 1 gets the step that leaves no gap.
+    """
+    if len(view.shape) != 3:
+        return None
+    steps, reach = [], 1
+    for count, step in zip(reversed(view.shape), reversed(view.strides.steps), strict=True):
+        step = step if count > 1 else reach
+        if step < reach or (not steps and step != 1):
+            return None
+        steps.append(step)
+        reach += (count - 1) * step
+    return View(view.tensor, Strides(view.shape, tuple(reversed(steps)), view.strides.offset))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Operation:
     layer: int
     """The number of the layer that this is all or part of."""
-    sources: tuple[Image, ...]
-    target: Image
-    from_memory: tuple[Tensor, ...] = ()
-    """Inputs that are read from memory, wherever else they may be."""
+    sources: tuple[View, ...] = ()
+    """Images that are read through the unified buffer."""
+    fetched: tuple[View, ...] = ()
+    """What is read straight from memory, wherever else it may be."""
+    target: View
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return (*self.sources, *self.fetched, self.target)
+
+    def moved(self, tensor: Tensor, home: View) -> Self | None:
+        """The same work on ``tensor``'s elements at ``home``, or None if it cannot reach them."""
+        views = [self._moved(view, home) if view.tensor is tensor else view for view in self.views]
+        reached = [view for view in views if view is not None]
+        if len(reached) < len(views):
+            return None
+        *inputs, target = reached
+        sources, fetched = inputs[: len(self.sources)], inputs[len(self.sources) :]
+        return replace(self, sources=tuple(sources), fetched=tuple(fetched), target=target)
+
+    def _moved(self, view: View, home: View) -> View | None:
+        found = view.within(home)
+        if view in self.fetched:  # Tiles of weights start at an aligned address, and have no gaps.
+            return found if home.is_whole else None
+        return found and as_image(found)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Copy(Operation):
-    """Strided transfers from ``from_memory`` to the target."""
+    """Strided transfers from the one fetched view to the target. Both may have any strides."""
 
-    pieces: tuple[Piece, ...]
+    def _moved(self, view: View, home: View) -> View | None:
+        return view.within(home)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,7 +80,12 @@ class Arithmetic(Operation):
     bias: NDArray[np.int64] | int = field(repr=False)
     scale: Scale
     zero_point: int = 0
-    clamp: tuple[int, int] = (-128, 127)
+    clamp: tuple[int, int] | None = None
+    """By default, all that the target's type holds."""
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        return self.clamp or self.target.tensor.dtype.limits
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,13 +103,13 @@ class Filter(Arithmetic):
     pad: int = 0
     depthwise: bool = False
     maximum: bool = False
-    first_channels: tuple[int, int] = (0, 0)
-    """The channels of the source and of the target at which those of the weights start."""
 
     @property
-    def is_whole(self) -> bool:
-        """Whether it makes all of its target."""
-        return (len(self.rows), len(self.cols), self.weights.shape[3]) == self.target.shape
+    def is_plain(self) -> bool:
+        """Whether it makes all of its target, has one bias a channel, and walks no gaps."""
+        is_dense = all(view.strides.is_dense for view in self.views)
+        makes_all = (len(self.rows), len(self.cols)) == self.target.shape[:2]
+        return is_dense and makes_all and np.ndim(self.bias) < 2
 
     def is_packed_on(self, config: Config) -> bool:
         """Whether its weights go two to a byte, as any that fit do if the core can take them."""
@@ -83,16 +118,19 @@ class Filter(Arithmetic):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Product(Arithmetic):
-    """A pass through the array whose weights were computed, and lie in memory as tiles.
+    """A pass through the array whose weights were computed. They are fetched, and lie as tiles.
 
     Source and target are single columns of pixels. If ``depthwise``, each channel has one weight.
     """
 
-    offset: int
-    """Of the first tile, in the one tensor of ``from_memory``."""
     zero_points: tuple[int, int]
     """Of the source and of the weights."""
     depthwise: bool
+
+    def tiles(self, config: Config) -> tuple[int, int]:
+        """How many tiles of weights each sum takes, and the rows in each."""
+        inner = 1 if self.depthwise else self.sources[0].shape[2]
+        return -(-inner // config.rows), min(inner, config.rows)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -107,22 +145,22 @@ class Elementwise(Arithmetic):
     table: NDArray[np.int8] | None = field(default=None, repr=False)
 
 
-def copy(layer: int, inputs: Sequence[Tensor], output: Tensor, pieces: Iterable[Piece]) -> Copy:
-    target = Image(output, (1, 1, output.size))
-    return Copy(
-        layer=layer, sources=(), from_memory=tuple(inputs), target=target, pieces=tuple(pieces)
-    )
+def copies(
+    layer: int, inputs: Sequence[Tensor], output: Tensor, pieces: Iterable[Piece]
+) -> Iterator[Copy]:
+    for piece in pieces:
+        if piece.put.size:
+            source = View(inputs[piece.source], piece.taken)
+            yield Copy(layer=layer, fetched=(source,), target=View(output, piece.put))
 
 
-def table_lookup(
-    number: int, source: Tensor, target: Tensor, table: NDArray[np.int8]
-) -> Elementwise:
+def table_lookup(layer: int, source: Tensor, target: Tensor, table: NDArray) -> Elementwise:
     flat = (1, 1, target.size)
     return Elementwise(
-        layer=number,
-        sources=(Image(source, flat),),
-        target=Image(target, flat),
+        layer=layer,
+        sources=(View.of(source, flat),),
+        target=View.of(target, flat),
         bias=0,
         scale=replace(UNITY, exponent=-ADD_SHIFT),
-        table=table,
+        table=table.astype(target.dtype),
     )

@@ -1,5 +1,6 @@
 """Adds the ``sync`` instructions that make overlapped units give a serial program's result."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -11,12 +12,25 @@ from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Unit
 
+from .plan import Plan, Segment
+
 
 class Access(NamedTuple):
     space: str
     span: slice
     """From the first byte touched to the last, gaps and all."""
     writes: bool
+
+
+def synchronise(plan: Plan) -> Plan:
+    assert plan.memory is not None
+    writable = plan.memory.start + plan.memory.state_bytes
+
+    def with_tokens(segment: Segment) -> Segment:
+        instructions = tuple(add_tokens(segment.instructions, plan.config, writable))
+        return dataclasses.replace(segment, instructions=instructions)
+
+    return plan.with_segments(with_tokens)
 
 
 def add_tokens(

@@ -5,7 +5,6 @@ Images are NHWC, with any number of leading axes.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,36 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from .expected import Expected
 from .fixed_point import split_multiplier
+from .tensors import Tensor
+from .views import Piece
 
 LARGEST_TENSOR_MIB = 256
 MOST_AXES = 6
 LARGEST_EXPONENT = 30
 """Of a :class:`Scale`. An importer refuses what is beyond any of these."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Tensor:
-    """An array whose element ``q`` stands for ``scale * (q - zero_point)``."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str = "int8"
-    scale: float = 1.0
-    zero_point: int = 0
-    data: NDArray | None = field(default=None, repr=False)
-    """The value, if the tensor is a constant."""
-    initial: NDArray | None = field(default=None, repr=False)
-    """The value after a reset, if the tensor is state, which layers may write many times."""
-    unsigned: bool = False
-    """The model has this as uint8. Here its values and its zero point are 128 less, in int8."""
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,10 +59,15 @@ class Layer:
     """The operator's name in the model's own format, such as ``CONV_2D``."""
     inputs: tuple[Tensor, ...]
     output: Tensor
-    clamp: tuple[int, int] = (-128, 127)
+    clamp: tuple[int, int] | None = None
     """The lowest and highest output, which is how ReLU and its kin are applied."""
     disputed: bool = False
     """The reference runtime may get it wrong, by an overflow or against its own specification."""
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The clamp, or else all that the output's type holds."""
+        return self.clamp or self.output.dtype.limits
 
     @property
     def macs(self) -> int:
@@ -219,53 +200,16 @@ class Largest(Reduction):
     """The largest value."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Piece:
-    """A strided copy. Offsets and steps are in elements."""
-
-    source: int
-    """Which of the layer's inputs it comes from."""
-    shape: tuple[int, ...]
-    offsets: tuple[int, int]
-    """In the source and in the target, as are ``steps``."""
-    steps: tuple[tuple[int, ...], tuple[int, ...]]
-
-    @classmethod
-    def between(
-        cls,
-        source: Tensor,
-        target: Tensor,
-        take: Callable[[NDArray], NDArray] = lambda x: x,
-        put: Callable[[NDArray], NDArray] = lambda y: y,
-        *,
-        number: int = 0,
-    ) -> "Piece":
-        """The copy ``put(target)[...] = take(source)``. Both functions must give views."""
-        bases = [np.empty(tensor.shape, np.int8) for tensor in (source, target)]  # Never touched.
-        into = put(bases[1])
-        views = np.broadcast_to(take(bases[0]), into.shape), into
-        first, second = (v.ctypes.data - b.ctypes.data for v, b in zip(views, bases, strict=True))
-        steps = views[0].strides, views[1].strides
-        return cls(source=number, shape=into.shape, offsets=(first, second), steps=steps)
-
-    def view(self, side: int, array: NDArray) -> NDArray:
-        """The piece within a contiguous source (side 0) or target (side 1)."""
-        steps = [step * array.itemsize for step in self.steps[side]]
-        return np.ndarray(
-            self.shape, array.dtype, array, self.offsets[side] * array.itemsize, steps
-        )
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rearrange(Layer):
-    """Copies pieces of its inputs, of any type, in order. Together they fill the output."""
+    """Copies pieces of its inputs, of any type. Together they fill the output, each place once."""
 
     pieces: tuple[Piece, ...]
 
     def apply(self, *inputs: NDArray) -> NDArray:
         result = np.empty(self.output.shape, self.output.dtype)
         for piece in self.pieces:
-            piece.view(1, result)[...] = piece.view(0, np.ascontiguousarray(inputs[piece.source]))
+            piece.put.of(result)[...] = piece.taken.of(np.ascontiguousarray(inputs[piece.source]))
         return result
 
 

@@ -18,6 +18,7 @@ from ..compiler import compile_graph
 from ..compiler.operations import UNITY
 from ..ir.fixed_point import INT32_MAX, INT32_MIN
 from ..ir.graph import Dense, Graph, Tensor
+from ..ir.tensors import DType
 from ..runtime.backends import Backend, ConfigLike, Progress, open_backend, silent
 from ..runtime.runner import Runner
 from .operands import check_size, convert
@@ -189,7 +190,7 @@ def stack_shape(a: NDArray, b: NDArray) -> tuple[int, ...]:
 
 def dense_graph(a: NDArray[np.int8], b: NDArray[np.int8], addend: NDArray[np.int32]) -> Graph:
     source = Tensor(name="A", shape=a.shape)
-    target = Tensor(name="D", shape=addend.shape, dtype="int32")
+    target = Tensor(name="D", shape=addend.shape, dtype=DType.INT32)
     # A row that repeats is an ordinary bias, which is far cheaper than a record for each vector.
     bias = addend[0] if (addend == addend[0]).all() else addend
     layer = Dense(

@@ -18,9 +18,10 @@ from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import encode
 from systolite_sim.machine import Machine, Timing
 
-from ..compiler.emit.emitter import split
-from ..compiler.memory import MemoryMap
-from ..compiler.schedule.tiling import BLOCK_CYCLES, ceil_div
+from ..compiler.allocate import pack
+from ..compiler.blocks import ceil_div, split
+from ..compiler.image import MemoryImage
+from ..compiler.schedule.pricing import BLOCK_CYCLES
 from ..compiler.tokens import add_tokens
 from ..ir.graph import Tensor
 from .operands import DTYPES, lanes
@@ -44,19 +45,19 @@ class TensorProduct:
         rows, chunks = min(self._block_sizes(), key=lambda size: self._price(*size))
         self._blocks = split(range(len(a)), rows)
         self._passes = split(range(self._tiles.shape[1]), chunks)
-        self._memory = memory = MemoryMap(config)
         self._sums_bytes = len(a) * self._groups * config.sums_bytes
         sums = [Tensor(name=f"sums{n}", shape=(self._sums_bytes,)) for n in range(2)]
-        for tensor in (sums := sums[: len(self._passes)]):
-            memory.reserve(tensor)
+        sums = sums[: len(self._passes)]
+        addresses = pack(dict.fromkeys(sums, range(1)), alignment=config.alignment)
+        self._memory = memory = MemoryImage(config, addresses)
         self._sums = [memory.address(tensor) for tensor in sums]
-        code = encode(add_tokens(self._instructions(), config, memory.image_address), config)
+        code = encode(add_tokens(self._instructions(), config, memory.start), config)
         self._start = memory.constant(code)
         self._end = self._start + len(code)
         self.memory_bytes = memory.size
 
     def run(self, machine: Machine) -> tuple[NDArray, Timing]:
-        machine.write(self._memory.image_address, bytes(self._memory.image))
+        machine.write(self._memory.start, bytes(self._memory.data))
         machine.start(self._start, self._end)
         timing = machine.wait()
         data = machine.read(self._sums[(len(self._passes) - 1) % 2], self._sums_bytes)

@@ -50,19 +50,19 @@ def _result(layer: Layer, inputs: list[NDArray]) -> NDArray:
         case graph.Lookup():
             return layer.table[inputs[0].astype(int) + 128]
         case graph.Largest():
-            return inputs[0].reshape(-1, layer.count, layer.inner).max(axis=1).clip(*layer.clamp)
+            return inputs[0].reshape(-1, layer.count, layer.inner).max(axis=1).clip(*layer.limits)
         case graph.MaxPool():
             taps = _taps(inputs[0], layer.window, layer.output, fill=-128)
-            return np.max(list(taps), axis=0).clip(*layer.clamp)
+            return np.max(list(taps), axis=0).clip(*layer.limits)
         case graph.AveragePool():
-            return _average(layer, inputs[0]).clip(*layer.clamp)
+            return _average(layer, inputs[0]).clip(*layer.limits)
     centred = [x.astype(float) - t.zero_point for x, t in zip(inputs, layer.inputs, strict=True)]
     sums, scale = _sums(layer, *centred)
     channels = arithmetic.Channels(0, scale.multiplier, scale.exponent)
     scaled = arithmetic.scale(sums, channels, round_once=scale.round_once)
     if layer.output.dtype == "int32":
         return scaled
-    return (scaled + layer.output.zero_point).clip(*layer.clamp)
+    return (scaled + layer.output.zero_point).clip(*layer.limits)
 
 
 def _sums(layer: Layer, x: NDArray, *others: NDArray) -> tuple[NDArray, Scale]:

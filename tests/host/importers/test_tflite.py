@@ -86,7 +86,7 @@ def test_clamps_are_rounded_from_a_float32_quotient(activation, limit):
     for scale in scales:
         net.max_pool(net.input((1, 1, 1, 256), scale=scale), 1, activation=activation)
     graph = assert_matches(net.to_bytes(), [EVERY_INT8[None, None]] * len(scales))
-    highest = [layer.clamp[1] - layer.output.zero_point for layer in graph.layers]
+    highest = [layer.limits[1] - layer.output.zero_point for layer in graph.layers]
     assert highest != [int(limit / scale + 0.5) for scale in scales]
 
 

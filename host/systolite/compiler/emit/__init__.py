@@ -1,1 +1,50 @@
-"""Turns operations into instructions."""
+"""Turns each operation into instructions, block by block, as the schedule has cut it."""
+
+import dataclasses
+import itertools
+
+from systolite_hdl.spec import isa
+
+from ..operations import Copy, Elementwise, Filter, Operation, Product
+from ..plan import FilterTiling, Plan, Segment, Tiling
+from .copies import emit_copy
+from .elementwise import emit_elementwise
+from .emitter import Emitter
+from .filters import emit_filter
+from .products import emit_product
+
+
+def emit_instructions(plan: Plan) -> Plan:
+    return plan.with_segments(lambda segment: _emitted(segment, plan))
+
+
+def _emitted(segment: Segment, plan: Plan) -> Segment:
+    assert plan.memory is not None and segment.tilings is not None
+    emitter = Emitter(plan.config, plan.memory, segment)
+    # A resident that memory needs too is stored once it is whole, and state whenever it changes.
+    last_writers = {op.target.tensor: op for op in segment.operations}
+    for layer, run in itertools.groupby(segment.operations, lambda op: op.layer):
+        emitter.emit(isa.Tag(value=layer))
+        operations = list(run)
+        writers_here = {op.target.tensor: op for op in operations}
+        for op in operations:
+            with plan.blaming(op):
+                _emit_operation(op, segment.tilings.get(op), emitter)
+            tensor = op.target.tensor
+            if op is (writers_here if tensor.is_state else last_writers)[tensor]:
+                emitter.store(tensor)
+    return dataclasses.replace(segment, instructions=(*emitter.instructions, isa.Halt()))
+
+
+def _emit_operation(op: Operation, tiling: Tiling | None, emitter: Emitter) -> None:
+    match op, tiling:
+        case Filter() as op, FilterTiling() as tiling:
+            emit_filter(op, tiling, emitter)
+        case Product() as op, Tiling() as tiling:
+            emit_product(op, tiling, emitter)
+        case Elementwise() as op, Tiling() as tiling:
+            emit_elementwise(op, tiling, emitter)
+        case Copy() as op, None:
+            emit_copy(op, emitter)
+        case _:
+            raise TypeError(f"no way to emit {op} in blocks of {tiling}")

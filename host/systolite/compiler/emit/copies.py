@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from systolite.ir.graph import Piece
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
 
+from ..blocks import split
 from ..operations import Copy
-from .emitter import Emitter, split
+from .emitter import Emitter
 
 MOST_TRANSFERS = 1 << 20
 
@@ -23,43 +23,33 @@ class _Loop(NamedTuple):
     target_step: int
 
 
-def lower_copy(op: Copy, emitter: Emitter) -> None:
+def emit_copy(op: Copy, emitter: Emitter) -> None:
     config, tensor = emitter.config, op.target.tensor
-    staged = emitter.is_staged(op.target)
+    staged = emitter.segment.is_staged(op.target)
     home = emitter.memory.address(tensor) if staged else emitter.resident(tensor)
-    room = emitter.staging_bytes if staged else config.buffer_bytes
-    for piece in op.pieces:
-        origin = emitter.memory.address(op.from_memory[piece.source])
-        for source, target, length, rows in _runs(
-            piece, op.target.value_bytes, room, config.most_turns
-        ):
-            size = {"length": length, "rows": rows.turns}
-            load = {"memory": origin + source, "memory_step": rows.source_step, **size}
-            if not staged:
-                emitter.emit(
-                    isa.ReadHostMemory(**load, buffer=home + target, buffer_step=rows.target_step)
-                )
-                continue
-            stage = {"buffer": emitter.begin_block(), "buffer_step": length}
-            emitter.emit(isa.ReadHostMemory(**load, **stage))
+    room = emitter.segment.staging_bytes if staged else config.buffer_bytes
+    origin = emitter.memory.address(op.fetched[0].tensor)
+    for source, target, length, rows in _runs(op, room, config.most_turns):
+        size = {"length": length, "rows": rows.turns}
+        load = {"memory": origin + source, "memory_step": rows.source_step, **size}
+        if not staged:
             emitter.emit(
-                isa.WriteHostMemory(
-                    memory=home + target, memory_step=rows.target_step, **size, **stage
-                )
+                isa.ReadHostMemory(**load, buffer=home + target, buffer_step=rows.target_step)
             )
+            continue
+        stage = {"buffer": emitter.begin_block(), "buffer_step": length}
+        emitter.emit(isa.ReadHostMemory(**load, **stage))
+        emitter.emit(
+            isa.WriteHostMemory(memory=home + target, memory_step=rows.target_step, **size, **stage)
+        )
 
 
-def _runs(
-    piece: Piece, value_bytes: int, room: int, most_rows: int
-) -> Iterator[tuple[int, int, int, _Loop]]:
+def _runs(op: Copy, room: int, most_rows: int) -> Iterator[tuple[int, int, int, _Loop]]:
     """Each transfer's offsets, its bytes in a row and its one loop, within ``room`` bytes."""
-    if not math.prod(piece.shape):
-        return
-    loops = [
-        _Loop(value_bytes, 1, 1)
-    ]  # Innermost first, and merged where they continue each other.
-    for turns, *steps in reversed(list(zip(piece.shape, *piece.steps, strict=True))):
-        inner, steps = loops[-1], [step * value_bytes for step in steps]
+    # Innermost first, and merged where they continue each other.
+    loops, axes = [_Loop(op.target.value_bytes, 1, 1)], [view.byte_steps for view in op.views]
+    for turns, *steps in reversed(list(zip(op.target.shape, *axes, strict=True))):
+        inner = loops[-1]
         if steps == [inner.turns * inner.source_step, inner.turns * inner.target_step]:
             loops[-1] = inner._replace(turns=inner.turns * turns)
         elif turns > 1:
@@ -78,7 +68,7 @@ def _runs(
     )
     for (columns, some), turns in itertools.product(parts, np.ndindex(*(n for n, *_ in loops))):
         source, target = (
-            piece.offsets[side] * value_bytes
+            op.views[side].byte_offset
             + columns.start
             + sum(
                 turn * loop[1 + side]

@@ -1,62 +1,65 @@
 """Turns an elementwise operation into an ``add`` for each of its blocks."""
 
-import itertools
-from typing import Any
-
 import numpy as np
 
+from systolite.ir.graph import Scale
+from systolite.ir.views import View
 from systolite_hdl.spec import isa
 
+from ..blocks import Box, blocks, box_of
 from ..operations import Elementwise
-from .emitter import Emitter, split
+from ..plan import Tiling
+from .emitter import Emitter, Placed
+
+_LEFT_OUT = Scale(multiplier=0, exponent=0)
 
 
-def lower_elementwise(op: Elementwise, emitter: Emitter) -> None:
+def emit_elementwise(op: Elementwise, tiling: Tiling, emitter: Emitter) -> None:
     if op.table is not None:
         emitter.parameters(op.table.tobytes())
         emitter.emit(isa.LoadTable())
 
-    staged = sum(map(emitter.is_staged, (*op.sources, op.target)))
-    room = emitter.staging_bytes // staged if staged else emitter.config.buffer_bytes
-    height, width, channels = op.target.shape
-    run = min(channels, room)
-    cols = min(width, room // run, emitter.config.most_turns)
-    rows = min(height, room // (run * cols), emitter.config.most_turns)
-
-    for block in itertools.product(
-        split(range(height), rows), split(range(width), cols), split(range(channels), run)
-    ):
+    second = op.second_scale or _LEFT_OUT
+    for block in blocks(box_of(op.target.shape), tiling.rows, tiling.cols, tiling.channels):
         emitter.begin_block()
         walks = []
         for source in op.sources:
             tall, wide = (size > 1 for size in source.shape[:2])
             box = (block[0] if tall else range(1), block[1] if wide else range(1), block[2])
-            view = emitter.read(source, box)
-            walks.append((view.corner(box), view.steps[0] * tall, view.steps[1] * wide))
-        operands: dict[str, Any] = {}
-        for name, walk in (("a", walks[0]), ("b", walks[-1])):
-            operands |= zip((name, f"{name}_outer_step", f"{name}_inner_step"), walk, strict=True)
-        if op.second_scale is not None:
-            operands["b_zero_point"] = op.second_zero_point
-            operands["b_multiplier"] = int(op.second_scale.multiplier)
-            operands["b_shift"] = -int(op.second_scale.exponent)
+            walks.append(_walk(source, emitter.read(source, box), box))
+        (a, a_outer_step, a_inner_step), (b, b_outer_step, b_inner_step) = walks[0], walks[-1]
 
         emitter.records(
             np.full(emitter.config.cols, op.bias), op.scale.multiplier, op.scale.exponent
         )
-        with emitter.write(op.target, block) as view:
+        with emitter.write(op.target, block) as target:
+            address, outer_step, inner_step = _walk(op.target, target, block)
             emitter.emit(
                 isa.Add(
-                    address=view.corner(block),
+                    address=address,
                     channels=len(block[2]),
                     outer=len(block[0]),
-                    outer_step=view.steps[0] * (height > 1),
+                    outer_step=outer_step,
                     inner=len(block[1]),
-                    inner_step=view.steps[1] * (width > 1),
+                    inner_step=inner_step,
                     zero_point=op.zero_point,
-                    low=op.clamp[0],
-                    high=op.clamp[1],
+                    low=op.limits[0],
+                    high=op.limits[1],
                     table=op.table is not None,
-                    **operands,
+                    a=a,
+                    a_outer_step=a_outer_step,
+                    a_inner_step=a_inner_step,
+                    b=b,
+                    b_outer_step=b_outer_step,
+                    b_inner_step=b_inner_step,
+                    b_zero_point=op.second_zero_point,
+                    b_multiplier=int(second.multiplier),
+                    b_shift=-int(second.exponent),
                 )
             )
+
+
+def _walk(image: View, placed: Placed, box: Box) -> tuple[int, int, int]:
+    """A box's address, and its steps down and across. An axis of length 1 stands still."""
+    tall, wide = (size > 1 for size in image.shape[:2])
+    return placed.corner(box), placed.steps[0] * tall, placed.steps[1] * wide

@@ -1,4 +1,4 @@
-"""Collects instructions, and moves pieces of tensors to and from the buffer as they are needed."""
+"""Collects instructions, and moves blocks of tensors to and from the buffer as they are needed."""
 
 import math
 from collections.abc import Iterator
@@ -8,107 +8,103 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from systolite.ir.graph import Tensor
+from systolite.ir.tensors import DType, Tensor
+from systolite.ir.views import Strides, View
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 
-from ..allocate import Allocation
-from ..memory import MemoryMap
-from ..operations import Image
-
-Box = tuple[range, range, range]
-"""Rows, columns and channels of an image."""
+from ..blocks import Box, box_of, ceil_div, split
+from ..image import MemoryImage
+from ..operations import Arithmetic
+from ..plan import Segment
 
 
 @dataclass(frozen=True)
-class View:
-    """A box of an image, laid out densely from ``address``."""
+class Placed:
+    """A box of an image, with the address of its first value."""
 
     address: int
     box: Box
-    value_bytes: int
+    steps: tuple[int, ...]
+    """Bytes to the next row, column and channel."""
+
+    @classmethod
+    def whole(cls, image: View, tensor_address: int) -> "Placed":
+        return cls(tensor_address + image.byte_offset, box_of(image.shape), image.byte_steps)
 
     @property
-    def steps(self) -> tuple[int, int, int]:
-        """Bytes to the next row, column and channel."""
-        pixel = len(self.box[2]) * self.value_bytes
-        return len(self.box[1]) * pixel, pixel, self.value_bytes
+    def pixel_bytes(self) -> int:
+        return len(self.box[2]) * self.steps[2]
+
+    @property
+    def row_bytes(self) -> int:
+        """From a row's first byte to its last, with any gaps between its pixels."""
+        return (len(self.box[1]) - 1) * self.steps[1] + self.pixel_bytes
 
     @property
     def nbytes(self) -> int:
-        return len(self.box[0]) * self.steps[0]
+        return (len(self.box[0]) - 1) * self.steps[0] + self.row_bytes
 
     def offsets(self, *place: int) -> list[int]:
-        """How many bytes along each axis a place in the image is from the view's corner."""
+        """How many bytes along each axis a place in the image is from the box's corner."""
         return [(n - r.start) * s for n, r, s in zip(place, self.box, self.steps, strict=True)]
 
     def corner(self, box: Box) -> int:
         return self.address + sum(self.offsets(*(axis.start for axis in box)))
 
 
-def split(whole: range, size: int) -> list[range]:
-    return [whole[start : start + size] for start in range(0, len(whole), size)]
-
-
-def whole(image: Image, address: int) -> View:
-    rows, cols, channels = map(range, image.shape)
-    return View(address + image.offset, (rows, cols, channels), image.value_bytes)
-
-
 class Emitter:
     """Instructions are emitted as if each ran alone; a later pass adds the tokens.
 
-    The staging area has two halves that blocks use in turn, so that one block's transfers
-    overlap another's arithmetic.
+    Blocks use the two staging areas in turn, so that one block's transfers overlap another's
+    arithmetic.
     """
 
-    def __init__(self, config: Config, memory: MemoryMap, allocation: Allocation) -> None:
-        self.config, self.memory = config, memory
+    def __init__(self, config: Config, memory: MemoryImage, segment: Segment) -> None:
+        assert segment.addresses is not None
+        self.config, self.memory, self.segment = config, memory, segment
         self.instructions: list[isa.Instruction] = []
-        self._addresses = allocation.addresses
-        self.staging_bytes = len(allocation.staging) // 2
-        self._halves = [allocation.staging.start + n * self.staging_bytes for n in range(2)]
-        self._free = self._halves[0]
+        self._addresses = segment.addresses
+        self._areas = [config.buffer_bytes - n * segment.staging_bytes for n in (2, 1)]
+        self._free = self._areas[0]
         self._loaded: dict[Tensor, int] = {}  # Leading bytes of a resident tensor that are there.
 
     def emit(self, instruction: isa.Instruction) -> None:
         self.instructions.append(instruction)
 
-    def is_staged(self, image: Image) -> bool:
-        return image.tensor not in self._addresses
-
     def begin_block(self) -> int:
-        """Turns to the other half of the staging area, and gives its address."""
-        self._halves.reverse()
-        self._free = self._halves[0]
+        """Turns to the other staging area, and gives its address."""
+        self._areas.reverse()
+        self._free = self._areas[0]
         return self._free
 
-    def read(self, image: Image, box: Box) -> View:
-        """A view that holds at least ``box``."""
-        if self.is_staged(image):
-            view = self._stage(image, box)
-            self._copy(isa.ReadHostMemory, image, view)
-            return view
+    def read(self, image: View, box: Box) -> Placed:
+        """Brings at least ``box`` into the buffer."""
+        if self.segment.is_staged(image):
+            staged = self._stage(image, box)
+            self._copy(isa.ReadHostMemory, image, staged)
+            return staged
         # An input arrives a few rows at a time, so that work starts before all of it is there.
-        address = self._addresses[image.tensor]
-        view = whole(image, address)
-        have = self._loaded.get(image.tensor, 0)
-        need = image.offset + box[0].stop * view.steps[0]
+        tensor, address = image.tensor, self._addresses[image.tensor]
+        have = self._loaded.get(tensor, 0)
+        need = image.sliced(0, box[0]).strides.span.stop * image.value_bytes
+        if not image.strides.is_dense:  # Other views will want the gaps.
+            need = min(ceil_div(need, image.byte_steps[0]) * image.byte_steps[0], tensor.nbytes)
         if need > have:
-            memory = self.memory.address(image.tensor) + have
+            memory = self.memory.address(tensor) + have
             self.emit(isa.ReadHostMemory(memory=memory, buffer=address + have, length=need - have))
-            self._loaded[image.tensor] = need
-        return view
+            self._loaded[tensor] = need
+        return Placed.whole(image, address)
 
     @contextmanager
-    def write(self, image: Image, box: Box) -> Iterator[View]:
-        """A view with room for ``box``, which the caller then emits instructions to fill."""
-        if self.is_staged(image):
-            view = self._stage(image, box)
-            yield view
-            self._copy(isa.WriteHostMemory, image, view)
+    def write(self, image: View, box: Box) -> Iterator[Placed]:
+        """Gives room for ``box``, which the caller then emits instructions to fill."""
+        if self.segment.is_staged(image):
+            staged = self._stage(image, box)
+            yield staged
+            self._copy(isa.WriteHostMemory, image, staged)
         else:
-            yield whole(image, self.resident(image.tensor))
+            yield Placed.whole(image, self.resident(image.tensor))
 
     def resident(self, tensor: Tensor) -> int:
         """Where a tensor lies in the buffer. The caller emits instructions that fill it."""
@@ -116,8 +112,8 @@ class Emitter:
         return self._addresses[tensor]
 
     def store(self, tensor: Tensor) -> None:
-        """Makes sure that a finished tensor is in memory."""
-        if tensor in self._addresses:
+        """Copies a finished resident to memory, if it has a place there too."""
+        if tensor in self._addresses and tensor in self.memory.addresses:
             memory, buffer = self.memory.address(tensor), self._addresses[tensor]
             self.emit(isa.WriteHostMemory(memory=memory, buffer=buffer, length=tensor.nbytes))
 
@@ -134,17 +130,40 @@ class Emitter:
         grouped = planes.reshape(len(planes), -1, cols, isa.CHANNEL_ROWS)
         self.parameters(grouped.transpose(1, 0, 3, 2).tobytes())
 
-    def _stage(self, image: Image, box: Box) -> View:
-        view = View(self._free, box, image.value_bytes)
-        self._free += view.nbytes
-        assert self._free <= self._halves[0] + self.staging_bytes
-        return view
+    def activate(self, op: Arithmetic, block: Box, target: Placed, *, downward: bool) -> None:
+        """Requantises a block's sums. A target as wide as the sums takes them unclamped."""
+        outer, inner = (1, 0) if downward else (0, 1)
+        wide = op.target.tensor.dtype is DType.INT32
+        low, high = DType.INT8.limits if wide else op.limits
+        self.emit(
+            isa.Activate(
+                address=target.corner(block),
+                channels=len(block[2]),
+                outer=len(block[outer]),
+                outer_step=target.steps[outer] * block[outer].step * (len(block[outer]) > 1),
+                inner=len(block[inner]),
+                inner_step=target.steps[inner] * block[inner].step * (len(block[inner]) > 1),
+                zero_point=op.zero_point,
+                low=low,
+                high=high,
+                round_once=op.scale.round_once,
+                wide=wide,
+                each_vector=np.ndim(op.bias) == 2,
+            )
+        )
 
-    def _copy(self, form: type[isa.Transfer], image: Image, view: View) -> None:
+    def _stage(self, image: View, box: Box) -> Placed:
+        steps = Strides.dense([len(axis) for axis in box]).steps
+        staged = Placed(self._free, box, tuple(step * image.value_bytes for step in steps))
+        self._free += staged.nbytes
+        assert self._free <= self._areas[0] + self.segment.staging_bytes
+        return staged
+
+    def _copy(self, form: type[isa.Transfer], image: View, staged: Placed) -> None:
         """Moves a box in as few transfers as it takes; each has one loop around a run of bytes."""
-        home = whole(image, self.memory.address(image.tensor))
-        length = view.steps[1]
-        loops = [(len(view.box[n]), home.steps[n], view.steps[n]) for n in range(2)]
+        home = Placed.whole(image, self.memory.address(image.tensor))
+        length = staged.pixel_bytes
+        loops = [(len(staged.box[n]), home.steps[n], staged.steps[n]) for n in range(2)]
         loops = [loop for loop in loops if loop[0] > 1]
         while loops and loops[-1][1] == length:
             length *= loops.pop()[0]
@@ -156,8 +175,8 @@ class Emitter:
         for n in range(count):
             for part in split(range(rows), self.config.most_turns):
                 transfer = form(
-                    memory=home.corner(view.box) + n * memory_jump + part.start * memory_step,
-                    buffer=view.address + n * buffer_jump + part.start * buffer_step,
+                    memory=home.corner(staged.box) + n * memory_jump + part.start * memory_step,
+                    buffer=staged.address + n * buffer_jump + part.start * buffer_step,
                     length=length,
                     rows=len(part),
                     memory_step=memory_step,

@@ -2,24 +2,20 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 
-from ..operations import Arithmetic, Filter
-from ..schedule import tiling
-from ..schedule.mappings import mappings
-from ..schedule.tiling import ceil_div
+from ..blocks import Box, blocks, box_of, ceil_div, split
+from ..operations import Filter
+from ..plan import FilterTiling
 from ..schedule.wide_weights import int8_parts, leftover_parts
-from .emitter import Box, Emitter, View, split
+from .emitter import Emitter, Placed
 
 
 @dataclass(frozen=True)
@@ -40,63 +36,41 @@ class _Axis:
         return range(first, max(min(last, size - 1), first) + 1)
 
 
-def lower_filter(op: Filter, emitter: Emitter) -> None:
-    options = [
-        [(each, tiling.choose(each, emitter)) for each in mapping]
-        for mapping in mappings(op, emitter.config)
-    ]
-    for each, plan in min(options, key=lambda option: sum(plan.cycles for _, plan in option)):
-        if math.isinf(plan.cycles):
-            raise SystoliteError(
-                "even its smallest block overflows the buffer. Raise buffer_bytes."
-            )
-        _Lowering(each, emitter, plan).emit()
+def emit_filter(op: Filter, tiling: FilterTiling, emitter: Emitter) -> None:
+    _Blocks(op, tiling, emitter).emit()
 
 
-class _Lowering:
+class _Blocks:
     """A block is what passes through the buffer at once, and a piece what one ``activate`` makes.
 
     Both are boxes of the output. A part is a box of the kernel.
     """
 
-    def __init__(self, op: Filter, emitter: Emitter, plan: tiling.Tiling) -> None:
-        self._op, self._emitter, self._plan = op, emitter, plan
+    def __init__(self, op: Filter, tiling: FilterTiling, emitter: Emitter) -> None:
+        self._op, self._emitter, self._tiling = op, emitter, tiling
         self._passes = int8_parts(op.weights)
         self._packed = op.is_packed_on(emitter.config)
-        tall, wide, depth, _ = op.weights.shape
-        self._parts = list(
-            itertools.product(
-                split(range(tall), plan.kernel_rows),
-                split(range(wide), plan.kernel_cols),
-                split(range(depth), plan.depth),
-            )
-        )
+        kernel = box_of(op.weights.shape[:3])
+        self._parts = list(blocks(kernel, tiling.kernel_rows, tiling.kernel_cols, tiling.depth))
         # Every block of pixels takes the same tiles, so they are found and laid out only once.
         self._fetches: dict[tuple[object, ...], list[isa.ReadWeights]] = {}
         self._turns = functools.cache(self._find_turns)
 
     def emit(self) -> None:
-        op, emitter, plan = self._op, self._emitter, self._plan
+        op, emitter, tiling = self._op, self._emitter, self._tiling
         *earlier, final = self._parts
-        for block in itertools.product(
-            split(op.rows, plan.rows),
-            split(op.cols, plan.cols),
-            split(range(op.weights.shape[3]), plan.channels),
-        ):
+        whole = op.rows, op.cols, range(op.weights.shape[3])
+        for block in blocks(whole, tiling.rows, tiling.cols, tiling.channels):
             for part in earlier:
                 self._multiply(self._read(block, part), block, part)
             source = self._read(block, final)
-            with emitter.write(op.target, self._in_target(block)) as target:
+            with emitter.write(op.target, block) as target:
                 for piece in [block] if earlier else self._pieces(block):
                     self._multiply(source, piece, final)
                     _records(op, emitter, piece)
-                    box = self._in_target(piece)
-                    emit_activate(op, emitter, box, target, downward=plan.downward)
+                    emitter.activate(op, piece, target, downward=tiling.downward)
 
-    def _in_target(self, block: Box) -> Box:
-        return block[0], block[1], _moved(block[2], self._op.first_channels[1])
-
-    def _read(self, block: Box, part: Box) -> View:
+    def _read(self, block: Box, part: Box) -> Placed:
         source, (down, across, channels) = self._op.sources[0], _reach(self._op, block, part)
         self._emitter.begin_block()
         box = (down.needs(source.shape[0]), across.needs(source.shape[1]), channels)
@@ -104,8 +78,7 @@ class _Lowering:
 
     def _pieces(self, block: Box) -> Iterator[Box]:
         """Each phase of a dilation is a piece, and so is each group that needs more passes."""
-        axis = 0 if self._plan.downward else 1
-        phases = tiling.phases(self._op, self._emitter.config, axis)
+        axis, phases = 0 if self._tiling.downward else 1, self._tiling.phases
         groups, runs = split(block[2], self._emitter.config.cols), []
         for plain, some in itertools.groupby(
             groups, lambda group: len(self._turns(self._parts[0], group)) == 1
@@ -121,16 +94,16 @@ class _Lowering:
         turns, chunk = [(0, part)], self._emitter.config.rows
         for turn, left in enumerate(self._passes[1:], start=1):
             within = _cut(left, (*part, channels))
-            for box in leftover_parts(within, chunk=chunk, downward=self._plan.downward):
+            for box in leftover_parts(within, chunk=chunk, downward=self._tiling.downward):
                 rows, cols, depth = (_moved(r, p.start) for r, p in zip(box, part, strict=True))
                 turns.append((turn, (rows, cols, depth)))
         return turns
 
-    def _multiply(self, source: View, piece: Box, part: Box) -> None:
+    def _multiply(self, source: Placed, piece: Box, part: Box) -> None:
         emitter, turns = self._emitter, self._turns(part, piece[2])
         for number, (turn, box) in enumerate(turns):
             matmul = isa.Matmul(
-                **_walk(self._op, emitter.config, source, piece, box, self._plan.downward),
+                **_walk(self._op, self._tiling, emitter.config, source, piece, box),
                 resume=number > 0 or part != self._parts[0],
                 hold=number < len(turns) - 1 or part != self._parts[-1],
             )
@@ -164,8 +137,8 @@ def _cut(weights: NDArray[np.int8], box: tuple[range, ...]) -> NDArray[np.int8]:
     return weights[tuple(slice(axis.start, axis.stop) for axis in box)]
 
 
-def _moved(channels: range, by: int) -> range:
-    return range(channels.start + by, channels.stop + by)
+def _moved(axis: range, by: int) -> range:
+    return range(axis.start + by, axis.stop + by)
 
 
 def _reach(op: Filter, block: Box, part: Box) -> tuple[_Axis, _Axis, range]:
@@ -183,24 +156,24 @@ def _reach(op: Filter, block: Box, part: Box) -> tuple[_Axis, _Axis, range]:
         )
         for n in range(2)
     )
-    return down, across, _moved(block[2] if op.depthwise else part[2], op.first_channels[0])
+    return down, across, block[2] if op.depthwise else part[2]
 
 
 def _walk(
-    op: Filter, config: Config, view: View, block: Box, part: Box, downward: bool
-) -> dict[str, Any]:
+    op: Filter, tiling: FilterTiling, config: Config, view: Placed, block: Box, part: Box
+) -> dict[str, int]:
     """The ``matmul`` operands that walk a block's input."""
     *axes, channels = _reach(op, block, part)
     y, x, channel = view.offsets(axes[0].start, axes[1].start, channels.start)
     operands = {
         "address": view.address,
-        "width": view.steps[0],
+        "width": view.row_bytes,
         "height": view.nbytes,
         "x": x + channel,
         "y": y,
         "pad": op.pad,
         "groups": ceil_div(len(block[2]), config.cols),
-        "downward": downward,
+        "downward": tiling.downward,
         "depthwise": op.depthwise,
         "maximum": op.maximum,
     }
@@ -209,20 +182,18 @@ def _walk(
     kernel = [(axis.taps, axis.dilation) for axis in axes]
     sweep = [(axis.outputs, axis.stride) for axis in axes]
     if op.depthwise:
-        inner = 0 if downward else 1
+        inner = 0 if tiling.downward else 1
         axis = axes[inner]
-        slides = axis.stride in (axis.dilation, 2 * axis.dilation) and not op.maximum
-        passes = ceil_div(axis.taps, config.taps if slides else 1)
+        passes = ceil_div(axis.taps, config.taps if tiling.hop else 1)
         taps = operands["depth"] = ceil_div(axis.taps, passes)
         if taps > 1:
-            hop = axis.stride // axis.dilation
             kernel[inner] = (passes, taps * axis.dilation)
-            sweep[inner] = ((axis.outputs - 1) * hop + taps, axis.dilation)
-            operands["skip"] = hop == 2
+            sweep[inner] = ((axis.outputs - 1) * tiling.hop + taps, axis.dilation)
+            operands["skip"] = tiling.hop == 2
     else:
         # A kernel row is one run of bytes, so few channels still fill the array's rows.
         run = len(channels)
-        if axes[1].dilation == 1 and channels == view.box[2]:
+        if axes[1].dilation == 1 and run * view.steps[2] == view.steps[1]:
             run, kernel[1] = run * axes[1].taps, (1, 0)
         operands["chunks"] = ceil_div(run, config.rows)
         operands["depth"] = ceil_div(run, operands["chunks"])
@@ -262,27 +233,5 @@ def _records(op: Filter, emitter: Emitter, block: Box) -> None:
                 ..., channels.start : channels.stop
             ]
             for values in (bias, op.scale.multiplier, op.scale.exponent)
-        )
-    )
-
-
-def emit_activate(
-    op: Arithmetic, emitter: Emitter, block: Box, view: View, *, downward: bool
-) -> None:
-    outer, inner = (1, 0) if downward else (0, 1)
-    emitter.emit(
-        isa.Activate(
-            address=view.corner(block),
-            channels=len(block[2]),
-            outer=len(block[outer]),
-            outer_step=view.steps[outer] * block[outer].step if len(block[outer]) > 1 else 0,
-            inner=len(block[inner]),
-            inner_step=view.steps[inner] * block[inner].step if len(block[inner]) > 1 else 0,
-            zero_point=op.zero_point,
-            low=op.clamp[0],
-            high=op.clamp[1],
-            round_once=op.scale.round_once,
-            wide=op.target.value_bytes == 4,
-            each_vector=np.ndim(op.bias) == 2,
         )
     )

@@ -1,32 +1,43 @@
-"""Folds each layer into the core's operations, and zero points into biases."""
+"""Turns each kind of layer into the core's operations, and folds zero points into biases."""
 
 import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from systolite.ir import graph
-from systolite.ir.graph import Tensor, Window
+from systolite.ir.graph import Window
+from systolite.ir.tensors import Tensor
+from systolite.ir.views import View
 from systolite_hdl.spec.config import Config
 
-from ..operations import ADD_SHIFT, UNITY, Elementwise, Filter, Image, Operation, copy, table_lookup
-from .pools import fold_pool, fold_reduction
-from .products import fold_matrix_product, fold_multiply
+from ..blocks import split
+from ..operations import (
+    ADD_SHIFT,
+    UNITY,
+    Elementwise,
+    Filter,
+    Operation,
+    as_image,
+    copies,
+    table_lookup,
+)
+from .pools import lower_pool, lower_reduction
+from .products import lower_matrix_product, lower_multiply
 from .windows import crop
 
 
-def fold(number: int, layer: graph.Layer, config: Config) -> Iterator[Operation]:
-    """The operations for a layer that runs on the core. A reshape needs none."""
+def lower_layer(number: int, layer: graph.Layer, config: Config) -> Iterator[Operation]:
+    """The operations for a layer that runs on the core."""
     match layer:
         case graph.Dense():
             depth, channels = layer.weights.shape
             rows = layer.inputs[0].size // depth
-            source = Image(layer.inputs[0], (rows, 1, depth))
-            target = Image(layer.output, (rows, 1, channels))
+            source = View.of(layer.inputs[0], (rows, 1, depth))
+            target = View.of(layer.output, (rows, 1, channels))
             yield _weighted(number, layer, source, target, layer.weights[None, None], Window())
         case graph.Conv():
             pointwise = (
@@ -52,49 +63,53 @@ def fold(number: int, layer: graph.Layer, config: Config) -> Iterator[Operation]
                 yield _weighted(number, layer, source, target, weights, layer.window)
         case graph.MaxPool() | graph.AveragePool():
             for source, target in _images(layer.inputs[0], layer.output):
-                yield from fold_pool(number, layer, source, target)
+                yield from lower_pool(number, layer, source, target)
         case graph.Add():
             yield from _add(number, layer)
         case graph.Multiply():
-            yield from fold_multiply(number, layer, config)
+            yield from lower_multiply(number, layer, config)
         case graph.MatrixProduct():
-            yield from fold_matrix_product(number, layer, config)
+            yield from lower_matrix_product(number, layer, config)
         case graph.Reduction():
-            yield fold_reduction(number, layer)
+            yield lower_reduction(number, layer)
         case graph.Lookup():
             yield table_lookup(number, layer.inputs[0], layer.output, layer.table)
         case graph.Rearrange():
-            yield copy(number, layer.inputs, layer.output, layer.pieces)
+            yield from copies(number, layer.inputs, layer.output, layer.pieces)
+        case graph.Folded():
+            pass
         case _:
-            assert isinstance(layer, graph.Reshape | graph.Folded), f"no way to fold {layer.op}"
+            raise TypeError(f"no way to lower a {type(layer).__name__}")
 
 
 def _groups(whole: Filter) -> Iterator[Filter]:
-    """A grouped convolution as one filter for each group."""
-    depth, channels = whole.weights.shape[2:]
-    groups = whole.sources[0].shape[2] // depth
-    for group, part in enumerate(np.split(np.arange(channels), groups)):
+    """A grouped convolution as one filter for each group, between slices of the channels."""
+    [source], (depth, channels) = whole.sources, whole.weights.shape[2:]
+    inputs = split(range(source.shape[2]), depth)
+    for taken, made in zip(inputs, split(range(channels), channels // len(inputs)), strict=True):
+        part = slice(made.start, made.stop)
         bias, multiplier, exponent = (
             np.broadcast_to(values, channels)[part]
             for values in (whole.bias, whole.scale.multiplier, whole.scale.exponent)
         )
         yield dataclasses.replace(
             whole,
-            weights=whole.weights[..., part[0] : part[-1] + 1],
+            sources=(as_image(source.sliced(2, taken)),),
+            target=as_image(whole.target.sliced(2, made)),
+            weights=whole.weights[..., part],
             bias=bias,
             scale=dataclasses.replace(whole.scale, multiplier=multiplier, exponent=exponent),
-            first_channels=(group * depth, int(part[0])),
         )
 
 
-def _images(*tensors: Tensor, flatten: bool = False) -> Iterator[tuple[Image, ...]]:
+def _images(*tensors: Tensor, flatten: bool = False) -> Iterator[tuple[View, ...]]:
     """The tensors' images for each item of the batch, or all their pixels as one column."""
     if flatten:
-        yield tuple(Image(t, (t.size // t.shape[-1], 1, t.shape[-1])) for t in tensors)
+        yield tuple(View.of(t, (t.size // t.shape[-1], 1, t.shape[-1])) for t in tensors)
         return
     for item in range(math.prod(tensors[0].shape[:-3])):
         yield tuple(
-            Image(t, (t.shape[-3], t.shape[-2], t.shape[-1]), item * math.prod(t.shape[-3:]))
+            View.of(t, (t.shape[-3], t.shape[-2], t.shape[-1]), item * math.prod(t.shape[-3:]))
             for t in tensors
         )
 
@@ -102,8 +117,8 @@ def _images(*tensors: Tensor, flatten: bool = False) -> Iterator[tuple[Image, ..
 def _weighted(
     number: int,
     layer: graph.Weighted,
-    source: Image,
-    target: Image,
+    source: View,
+    target: View,
     weights: NDArray[np.signedinteger],
     window: Window,
 ) -> Filter:
@@ -135,8 +150,8 @@ def _repeat_channels(number: int, tensor: Tensor, channels: int) -> tuple[Tensor
     pixels = tensor.size // depth
     return wider, Filter(
         layer=number,
-        sources=(Image(tensor, (pixels, 1, depth)),),
-        target=Image(wider, (pixels, 1, channels)),
+        sources=(View.of(tensor, (pixels, 1, depth)),),
+        target=View.of(wider, (pixels, 1, channels)),
         weights=np.eye(depth, dtype=np.int8).repeat(channels // depth, axis=1)[None, None],
         window=Window(),
         rows=range(pixels),
@@ -149,16 +164,14 @@ def _repeat_channels(number: int, tensor: Tensor, channels: int) -> tuple[Tensor
 def _add(number: int, layer: graph.Add) -> Iterator[Operation]:
     shape, *shapes = _merge_axes(layer.output.shape, *(tensor.shape for tensor in layer.inputs))
     tensors = list(layer.inputs)
-    if layer.negate is not None:  # ~q - ~z is -(q - z), and stays in int8.
+    if layer.negate is not None:  # ~q - ~z is -(q - z), and stays in its type.
         plain = tensors[layer.negate]
         data = None if plain.data is None else ~plain.data
         tensors[layer.negate] = dataclasses.replace(
             plain, zero_point=~plain.zero_point, data=data, initial=None
         )
         if data is None:
-            yield table_lookup(
-                number, plain, tensors[layer.negate], ~np.arange(-128, 128, dtype=np.int8)
-            )
+            yield table_lookup(number, plain, tensors[layer.negate], ~plain.dtype.codes())
     for n, (tensor, own) in enumerate(zip(tuple(tensors), shapes, strict=True)):
         if own[-1] == shape[-1]:
             continue
@@ -169,11 +182,11 @@ def _add(number: int, layer: graph.Add) -> Iterator[Operation]:
         else:
             column = dataclasses.replace(tensor, shape=own)
             tensors[n], spread = _repeat_channels(number, column, shape[-1])
-            yield dataclasses.replace(spread, sources=(Image(tensor, (tensor.size, 1, 1)),))
+            yield dataclasses.replace(spread, sources=(View.of(tensor, (tensor.size, 1, 1)),))
 
-    def image(tensor: Tensor, own: Any, index: tuple[int, ...]) -> Image:
+    def image(tensor: Tensor, own: tuple[int, ...], index: tuple[int, ...]) -> View:
         place = np.ravel_multi_index(index, own[:-3], mode="clip") if index else 0
-        return Image(tensor, own[-3:], int(place) * math.prod(own[-3:]))
+        return View.of(tensor, own[-3:], int(place) * math.prod(own[-3:]))
 
     for index in np.ndindex(shape[:-3]):
         yield Elementwise(

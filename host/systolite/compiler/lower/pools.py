@@ -1,25 +1,40 @@
-"""Folds pools and reductions into depthwise filters."""
+"""Turns pools and reductions into depthwise filters."""
 
 import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from systolite.ir import graph
-from systolite.ir.graph import Scale, Tensor, Window
+from systolite.ir.graph import Scale, Window
+from systolite.ir.tensors import DType, Tensor
+from systolite.ir.views import View
 
-from ..operations import UNITY, Filter, Image, Operation, table_lookup
+from ..operations import UNITY, Filter, Operation, table_lookup
 from .windows import crop, real_taps
 
-_MAXIMUM: dict[str, Any] = {"maximum": True, "pad": -128, "bias": 0, "scale": UNITY}
+
+class _Arithmetic(TypedDict):
+    """The fields in which one pool's filter differs from another's."""
+
+    bias: int
+    scale: Scale
+    zero_point: NotRequired[int]
+    maximum: NotRequired[bool]
+    pad: NotRequired[int]
 
 
-def fold_reduction(number: int, layer: graph.Reduction) -> Filter:
+def _maximum(dtype: DType) -> _Arithmetic:
+    return {"maximum": True, "pad": dtype.limits[0], "bias": 0, "scale": UNITY}
+
+
+def lower_reduction(number: int, layer: graph.Reduction) -> Filter:
     """A depthwise filter of ones, as wide as the image."""
-    outer, arithmetic = layer.output.size // layer.inner, _MAXIMUM
+    outer = layer.output.size // layer.inner
+    arithmetic: _Arithmetic = _maximum(layer.output.dtype)
     if isinstance(layer, graph.Sum):
         arithmetic = {
             "bias": -layer.count * layer.inputs[0].zero_point,
@@ -28,8 +43,8 @@ def fold_reduction(number: int, layer: graph.Reduction) -> Filter:
         }
     return Filter(
         layer=number,
-        sources=(Image(layer.inputs[0], (outer, layer.count, layer.inner)),),
-        target=Image(layer.output, (outer, 1, layer.inner)),
+        sources=(View.of(layer.inputs[0], (outer, layer.count, layer.inner)),),
+        target=View.of(layer.output, (outer, 1, layer.inner)),
         weights=np.ones((1, layer.count, 1, layer.inner), np.int8),
         window=Window(kernel=(1, layer.count)),
         rows=range(outer),
@@ -40,8 +55,8 @@ def fold_reduction(number: int, layer: graph.Reduction) -> Filter:
     )
 
 
-def fold_pool(
-    number: int, layer: graph.MaxPool | graph.AveragePool, source: Image, target: Image
+def lower_pool(
+    number: int, layer: graph.MaxPool | graph.AveragePool, source: View, target: View
 ) -> Iterator[Operation]:
     """An ONNX average that keeps its scale has many exact ties, so it rounds those to even."""
     if not isinstance(layer, graph.AveragePool) or not _plain(layer):
@@ -49,13 +64,13 @@ def fold_pool(
         return
 
     # Round ties down, and round them up and then down to even. The larger of the two is right.
-    size, zero = math.prod(target.shape), layer.output.zero_point
-    up, both = (Tensor(name=layer.name, shape=(rows, size)) for rows in (1, 2))
-    for ties, image in ((0, Image(up, target.shape)), (-1, Image(both, target.shape, size))):
-        yield from _pool(number, dataclasses.replace(layer, clamp=(-128, 127)), source, image, ties)
-    steps = np.arange(-128, 128)
-    evened = table_lookup(number, up, up, (steps - (steps - zero) % 2).clip(-128).astype(np.int8))
-    yield dataclasses.replace(evened, target=Image(both, (1, 1, size)))
+    size, zero, dtype = math.prod(target.shape), layer.output.zero_point, layer.output.dtype
+    up, both = (Tensor(name=layer.name, shape=(rows, size), dtype=dtype) for rows in (1, 2))
+    for ties, image in ((0, View.of(up, target.shape)), (-1, View.of(both, target.shape, size))):
+        yield from _pool(number, dataclasses.replace(layer, clamp=None), source, image, ties)
+    steps = dtype.codes()
+    evened = table_lookup(number, up, up, (steps - (steps - zero) % 2).clip(steps[0]))
+    yield dataclasses.replace(evened, target=View.of(both, (1, 1, size)))
     larger = graph.MaxPool(
         name=layer.name,
         op=layer.op,
@@ -64,9 +79,7 @@ def fold_pool(
         clamp=layer.clamp,
         window=Window(kernel=(2, 1)),
     )
-    yield from _pool(
-        number, larger, Image(both, (2, 1, size)), dataclasses.replace(target, shape=(1, 1, size))
-    )
+    yield from _pool(number, larger, View.of(both, (2, 1, size)), target.reshaped((1, 1, size)))
 
 
 def _plain(layer: graph.AveragePool) -> bool:
@@ -76,8 +89,8 @@ def _plain(layer: graph.AveragePool) -> bool:
 def _pool(
     number: int,
     layer: graph.MaxPool | graph.AveragePool,
-    source: Image,
-    target: Image,
+    source: View,
+    target: View,
     ties: int = 0,
 ) -> Iterator[Filter]:
     """A depthwise filter of ones. An average is split into rectangles that share a divisor."""
@@ -106,22 +119,21 @@ def _pool(
         )
 
 
-def _pool_arithmetic(
-    layer: graph.MaxPool | graph.AveragePool, taps: int, ties: int
-) -> dict[str, Any]:
+def _pool_arithmetic(layer: graph.MaxPool | graph.AveragePool, taps: int, ties: int) -> _Arithmetic:
     if isinstance(layer, graph.MaxPool):
-        return _MAXIMUM
+        return _maximum(layer.output.dtype)
+    half = -layer.output.dtype.limits[0]
     if layer.gain is None:
-        raised = 128 if layer.output.unsigned else 0
+        raised = half if layer.output.unsigned else 0
         return {"bias": raised * taps, "scale": reciprocal(taps), "zero_point": -raised}
     divisor = math.prod(layer.window.kernel) if layer.counts_padding else taps
-    if _plain(layer):  # Raised by 128, no sum is negative, so ties go up; from one less, down.
+    if _plain(layer):  # Raised by half, no sum is negative, so ties go up; from one less, down.
         bias = (
-            128 * divisor
+            half * divisor
             + (divisor - taps) * layer.inputs[0].zero_point
             + ties * (divisor % 2 == 0)
         )
-        return {"bias": bias, "scale": reciprocal(divisor), "zero_point": -128}
+        return {"bias": bias, "scale": reciprocal(divisor), "zero_point": -half}
     return {
         "bias": -taps * layer.inputs[0].zero_point,
         "scale": Scale.of(layer.gain / divisor, round_once=True),

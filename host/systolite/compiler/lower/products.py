@@ -1,4 +1,4 @@
-"""Folds the layers that multiply two tensors. The second is laid out in memory as weights."""
+"""Lowers the layers that multiply two tensors. The second is laid out in memory as weights."""
 
 import dataclasses
 import math
@@ -6,20 +6,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from systolite.ir.graph import MatrixProduct, Multiply, Piece, Tensor, Window
+from systolite.ir.graph import MatrixProduct, Multiply, Window
+from systolite.ir.tensors import Tensor
+from systolite.ir.views import Piece, View
 from systolite_hdl.spec.config import Config
 
-from ..operations import Filter, Image, Operation, Product, copy
-from ..schedule.tiling import ceil_div
+from ..blocks import ceil_div
+from ..operations import Filter, Operation, Product, copies
 
 
 def _product(
     number: int,
     layer: Multiply | MatrixProduct,
-    source: Image,
-    target: Image,
-    weights: Tensor,
-    offset: int,
+    source: View,
+    target: View,
+    weights: View,
 ) -> Product:
     a, b = (tensor.zero_point for tensor in layer.inputs)
     depthwise = isinstance(layer, Multiply)
@@ -27,8 +28,7 @@ def _product(
         layer=number,
         sources=(source,),
         target=target,
-        from_memory=(weights,),
-        offset=offset,
+        fetched=(weights,),
         zero_points=(a, b),
         depthwise=depthwise,
         bias=a * b * (1 if depthwise else source.shape[2]),
@@ -38,7 +38,7 @@ def _product(
     )
 
 
-def fold_multiply(number: int, layer: Multiply, config: Config) -> Iterator[Operation]:
+def lower_multiply(number: int, layer: Multiply, config: Config) -> Iterator[Operation]:
     """Sees the output as items × pixels × channels, where ``b`` is the same for every pixel."""
     (a, b), shape = layer.inputs, layer.output.shape
     own = (1,) * (len(shape) - len(b.shape)) + b.shape
@@ -50,9 +50,9 @@ def fold_multiply(number: int, layer: Multiply, config: Config) -> Iterator[Oper
     items, pixels, channels = map(math.prod, (shape[:start], shape[start:stop], shape[stop:]))
     spread = (*shape[:start], *[1] * (stop - start), *shape[stop:])
 
-    def images(item: int) -> list[Image]:
+    def images(item: int) -> list[View]:
         return [
-            Image(t, (pixels, 1, channels), item * pixels * channels) for t in (a, layer.output)
+            View.of(t, (pixels, 1, channels), item * pixels * channels) for t in (a, layer.output)
         ]
 
     if b.data is not None:
@@ -77,23 +77,22 @@ def fold_multiply(number: int, layer: Multiply, config: Config) -> Iterator[Oper
 
     pitch = ceil_div(channels, config.cols) * config.cols
     if own != spread or (items > 1 and pitch != channels):
-        tiles = Tensor(name=b.name, shape=(items, pitch))
+        tiles = Tensor(name=b.name, shape=(items, pitch), dtype=b.dtype)
         piece = Piece.between(b, tiles, put=lambda y: y[:, :channels].reshape(spread))
-        yield copy(number, [b], tiles, [piece])
+        yield from copies(number, [b], tiles, [piece])
         b = tiles
     for item in range(items):
         source, target = images(item)
-        yield _product(number, layer, source, target, b, item * pitch)
+        yield _product(number, layer, source, target, View.of(b, (channels,), item * pitch))
 
 
-def fold_matrix_product(number: int, layer: MatrixProduct, config: Config) -> Iterator[Operation]:
+def lower_matrix_product(number: int, layer: MatrixProduct, config: Config) -> Iterator[Operation]:
     (a, b), cols = layer.inputs, config.cols
     rows, inner, channels = a.shape[-2], *b.shape[-2:]
     depth = min(inner, config.rows)
     matrices = b.size // (inner * channels)
-    tiles = Tensor(
-        name=b.name, shape=(matrices, ceil_div(channels, cols), ceil_div(inner, depth), depth, cols)
-    )
+    shape = (matrices, ceil_div(channels, cols), ceil_div(inner, depth), depth, cols)
+    tiles = Tensor(name=b.name, shape=shape, dtype=b.dtype)
     stack = dataclasses.replace(b, shape=(matrices, inner, channels))
 
     def piece(row: int, group: int) -> Piece:
@@ -108,10 +107,10 @@ def fold_matrix_product(number: int, layer: MatrixProduct, config: Config) -> It
         )
 
     pieces = [piece(row, group) for group in range(tiles.shape[1]) for row in range(depth)]
-    zeros = Tensor(name="zeros", shape=(cols,), data=np.zeros(cols, np.int8))
+    zeros = Tensor(name="zeros", shape=(cols,), dtype=b.dtype, data=np.zeros(cols, b.dtype))
     if spare := -inner % depth:
         pieces.append(Piece.between(zeros, tiles, put=lambda y: y[:, :, -1, :spare], number=1))
-    yield copy(number, [b, zeros], tiles, pieces)
+    yield from copies(number, [b, zeros], tiles, pieces)
 
     places = np.broadcast_arrays(
         *(np.arange(math.prod(t.shape[:-2])).reshape(t.shape[:-2]) for t in (a, b))
@@ -119,6 +118,7 @@ def fold_matrix_product(number: int, layer: MatrixProduct, config: Config) -> It
     for item, (left, right) in enumerate(
         zip(*(each.ravel().tolist() for each in places), strict=True)
     ):
-        source = Image(a, (rows, 1, inner), left * rows * inner)
-        target = Image(layer.output, (rows, 1, channels), item * rows * channels)
-        yield _product(number, layer, source, target, tiles, right * tiles.size // matrices)
+        source = View.of(a, (rows, 1, inner), left * rows * inner)
+        target = View.of(layer.output, (rows, 1, channels), item * rows * channels)
+        weights = View.of(tiles).sliced(0, range(right, right + 1))
+        yield _product(number, layer, source, target, weights)

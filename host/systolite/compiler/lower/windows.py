@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite.ir.graph import Conv, Depthwise, Layer, Window
-
-from ..operations import Image
+from systolite.ir.views import View
 
 
 def real_taps(window: Window, axis: int, size: int, outputs: range) -> NDArray[np.bool_]:
@@ -18,7 +17,7 @@ def real_taps(window: Window, axis: int, size: int, outputs: range) -> NDArray[n
     return (places >= 0) & (places < size)
 
 
-def crop(window: Window, source: Image, *outputs: range) -> tuple[Window, tuple[slice, slice]]:
+def crop(window: Window, source: View, *outputs: range) -> tuple[Window, tuple[slice, slice]]:
     """Drops the outer taps that only ever see padding, and says which remain."""
     kept, padding = [], []
     for axis in range(2):
@@ -35,6 +34,6 @@ def macs_after_cropping(layer: Layer) -> int:
     if not isinstance(layer, Conv | Depthwise) or layer.window.kernel == (1, 1):
         return layer.macs
     image, (rows, cols) = layer.inputs[0], layer.output.shape[-3:-1]
-    source = Image(image, (image.shape[-3], image.shape[-2], image.shape[-1]))
+    source = View.of(image, image.shape[-3:])
     window, _ = crop(layer.window, source, range(rows), range(cols))
     return layer.macs * math.prod(window.kernel) // math.prod(layer.window.kernel)

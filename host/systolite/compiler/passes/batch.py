@@ -16,6 +16,7 @@ from systolite.ir.graph import (
     Reshape,
     Tensor,
 )
+from systolite.ir.views import Piece, Strides
 from systolite.runtime.program import MOST_MEMORY
 from systolite_hdl.errors import SystoliteError
 
@@ -49,18 +50,7 @@ def batched(graph: Graph, batch: int) -> Graph:
         ]
         changes = {}
         if isinstance(layer, Rearrange):
-            changes["pieces"] = tuple(
-                dataclasses.replace(
-                    piece,
-                    shape=(batch, *piece.shape),
-                    steps=(
-                        (source.size if source.data is None else 0, *piece.steps[0]),
-                        (layer.output.size, *piece.steps[1]),
-                    ),
-                )
-                for piece in layer.pieces
-                for source in [layer.inputs[piece.source]]
-            )
+            changes["pieces"] = tuple(_for_each_sample(p, layer, batch) for p in layer.pieces)
         elif isinstance(layer, Add | Multiply | MatrixProduct):
             for n, tensor in enumerate(inputs):  # Broadcasting must keep the samples' axes in line.
                 missing = len(layer.output.shape) + 1 - len(tensor.shape)
@@ -82,3 +72,12 @@ def batched(graph: Graph, batch: int) -> Graph:
         batch=batch,
         expected={stacked(tensor): each for tensor, each in graph.expected.items()},
     )
+
+
+def _for_each_sample(piece: Piece, layer: Rearrange, batch: int) -> Piece:
+    def stacked(strides: Strides, tensor: Tensor) -> Strides:
+        step = 0 if tensor.is_constant else tensor.size
+        return Strides((batch, *strides.shape), (step, *strides.steps), strides.offset)
+
+    taken, put = stacked(piece.taken, layer.inputs[piece.source]), stacked(piece.put, layer.output)
+    return Piece(source=piece.source, taken=taken, put=put)

@@ -4,9 +4,10 @@ import dataclasses
 from collections import defaultdict
 
 from systolite.ir.graph import Conv, Depthwise, Folded, Graph, Layer, Pad, Tensor
+from systolite_hdl.spec.config import Config
 
 
-def fuse_padding(graph: Graph) -> Graph:
+def fuse_padding(graph: Graph, config: Config) -> Graph:
     readers: dict[Tensor, list[Layer]] = defaultdict(list)
     for layer in graph.layers:
         for tensor in layer.inputs:

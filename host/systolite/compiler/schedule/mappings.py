@@ -7,19 +7,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from systolite.ir.graph import Scale, Window
+from systolite.ir.views import View
 from systolite_hdl.spec.config import Config
 
-from ..operations import Filter, Image
+from ..operations import Filter
 
 
 def mappings(op: Filter, config: Config) -> Iterator[list[Filter]]:
     """Each is a list of filters that together give the same output. The first is ``op`` itself."""
     yield [op]
-    if not op.is_whole or np.ndim(op.bias) == 2:
+    if not op.is_plain:
         return
     if op.depthwise:
         yield from _groups_as_pixels(op, config)
-    elif op.weights.shape[3] % config.cols and op.weights.shape[2] == op.sources[0].shape[2]:
+    elif op.weights.shape[3] % config.cols:
         most = config.cols // math.gcd(op.weights.shape[3], config.cols)
         for count in (2, 4, 8)[: most.bit_length() - 1]:
             yield from _pixels_as_channels(op, count)
@@ -43,8 +44,8 @@ def _groups_as_pixels(op: Filter, config: Config) -> Iterator[list[Filter]]:
         yield [
             dataclasses.replace(
                 op,
-                sources=(dataclasses.replace(op.sources[0], shape=(pixels, groups, lanes)),),
-                target=dataclasses.replace(op.target, shape=(1, groups, lanes)),
+                sources=(op.sources[0].reshaped((pixels, groups, lanes)),),
+                target=op.target.reshaped((1, groups, lanes)),
                 weights=np.ones((pixels, 1, 1, lanes), np.int8),
                 window=Window(kernel=(pixels, 1)),
                 cols=range(groups),
@@ -82,7 +83,7 @@ def _pixels_as_channels(op: Filter, count: int) -> Iterator[list[Filter]]:
     wider = dataclasses.replace(
         op,
         sources=(source,),
-        target=dataclasses.replace(target, shape=(height, width // count, count * channels)),
+        target=target.reshaped((height, width // count, count * channels)),
         weights=weights.reshape(*weights.shape[:3], -1),
         window=Window(
             kernel=(tall, weights.shape[1]),
@@ -98,7 +99,7 @@ def _pixels_as_channels(op: Filter, count: int) -> Iterator[list[Filter]]:
     yield [wider, *rest]
 
 
-def _rows(column: Image, first: int, size: tuple[int, int]) -> Image:
+def _rows(column: View, first: int, size: tuple[int, int]) -> View:
+    """Some of a column's pixels, folded into rows and columns."""
     channels = column.shape[2]
-    offset = column.offset + first * channels * column.value_bytes
-    return Image(column.tensor, (*size, channels), offset)
+    return View.of(column.tensor, (*size, channels), column.strides.offset + first * channels)

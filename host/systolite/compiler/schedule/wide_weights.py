@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..emit.emitter import Box
+from ..blocks import Box
 
 
 def int8_parts(values: ArrayLike) -> list[NDArray[np.int8]]:

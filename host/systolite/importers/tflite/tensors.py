@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite.ir.graph import LARGEST_TENSOR_MIB, MOST_AXES, Tensor
+from systolite.ir.tensors import DType
 from systolite.names import quoted
 from systolite.runtime.program import DTYPES
 from systolite_hdl.errors import SystoliteError
@@ -54,7 +55,7 @@ class Operand:
         shape = self._shape(dtype)
         data = self._values(dtype) if self.tensor.is_constant else None
         if dtype not in _EIGHT_BITS:
-            return Tensor(name=name_of(self.tensor), shape=shape, dtype=dtype, data=data)
+            return Tensor(name=name_of(self.tensor), shape=shape, dtype=DType(dtype), data=data)
 
         unsigned = dtype == "uint8"  # Only that type also serves for plain numbers.
         scale, zero_point = (
@@ -79,7 +80,7 @@ class Operand:
         return Tensor(
             name=name_of(self.tensor),
             shape=shape,
-            dtype=dtype,
+            dtype=DType(dtype),
             scale=scale,
             zero_point=zero_point,
             initial=np.full(shape, zero_point, dtype),

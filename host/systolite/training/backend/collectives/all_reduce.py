@@ -12,7 +12,7 @@ from collections import Counter as Tally
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from systolite.compiler.emit.emitter import split
+from systolite.compiler.blocks import split
 from systolite.training.kernels import Counter, Index, Map, apply
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.pod.config import SENT, PodConfig

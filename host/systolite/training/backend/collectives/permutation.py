@@ -1,6 +1,6 @@
 """The code of a ``ppermute``, in rounds of as many words as the vector memory has room for."""
 
-from systolite.compiler.emit.emitter import split
+from systolite.compiler.blocks import split
 from systolite.training.kernels import CORE_NUMBER, Counter, Index
 
 from .rounds import Rounds

@@ -1,0 +1,59 @@
+"""A program's memory: room for tensors, and then the image of state, constants and code."""
+
+from collections.abc import Iterable, Mapping
+
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec.config import Config
+
+from ..ir.tensors import Tensor
+from ..runtime.program import MOST_MEMORY
+
+
+class MemoryImage:
+    """Collects the image. State starts it, so that writing that part again resets it."""
+
+    def __init__(
+        self, config: Config, addresses: Mapping[Tensor, int], state: Iterable[Tensor] = ()
+    ) -> None:
+        self._config = config
+        self._constants: dict[bytes, int] = {}
+        self.addresses = dict(addresses)
+        self.data = bytearray()
+        top = max((address + tensor.nbytes for tensor, address in addresses.items()), default=0)
+        self.start = self._aligned(top)
+        for tensor in state:
+            assert tensor.initial is not None
+            self.addresses[tensor] = self._append(tensor.initial.tobytes())
+        self.state_bytes = len(self.data)
+
+    @property
+    def size(self) -> int:
+        return self.start + len(self.data)
+
+    def address(self, tensor: Tensor) -> int:
+        """A constant joins the image when it is first asked for."""
+        if tensor not in self.addresses and tensor.data is not None:
+            self.addresses[tensor] = self.constant(tensor.data.tobytes())
+        return self.addresses[tensor]
+
+    def constant(self, data: bytes) -> int:
+        """The address of a copy of ``data``. Equal constants share one."""
+        if data not in self._constants:
+            self._constants[data] = self._append(data)
+        return self._constants[data]
+
+    def _append(self, data: bytes) -> int:
+        address = self.size
+        self.data += data.ljust(self._aligned(address + len(data)) - address, b"\0")
+        return address
+
+    def _aligned(self, end: int) -> int:
+        if end > MOST_MEMORY:
+            raise SystoliteError(f"the program needs over {MOST_MEMORY >> 20} MiB of memory.")
+        end += -end % self._config.alignment
+        if end >> self._config.memory_bits:
+            raise SystoliteError(
+                f"the program needs over {1 << self._config.memory_bits:,} bytes of memory, which "
+                f"is all that memory_bits = {self._config.memory_bits} can address."
+            )
+        return end

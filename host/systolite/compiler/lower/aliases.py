@@ -1,0 +1,60 @@
+"""Removes copies, by keeping a tensor inside the one that it is copied from or to.
+
+A slice's reader can read the tensor that it was cut from. The maker of one input of a
+concatenation can write straight into the result. Each is done only if the copy is all that stands
+between two layers: with more readers, one dense copy may cost less than their strided reads.
+"""
+
+import dataclasses
+from collections import defaultdict
+
+from systolite.ir.tensors import Tensor
+from systolite.ir.views import View
+
+from ..operations import Copy, Operation
+from ..plan import Plan, Segment
+
+
+def alias_copies(plan: Plan) -> Plan:
+    segments_of: dict[Tensor, set[int]] = defaultdict(set)
+    for number, segment in enumerate(plan.segments):
+        for view in (view for op in segment.operations for view in op.views):
+            segments_of[view.tensor].add(number)
+    pinned = plan.seen_by_host() | {t for t, found in segments_of.items() if len(found) > 1}
+    return plan.with_segments(lambda segment: _without_copies(segment, pinned))
+
+
+def _without_copies(segment: Segment, pinned: set[Tensor]) -> Segment:
+    operations = dict(enumerate(segment.operations))
+    users: dict[Tensor, set[int]] = defaultdict(set)
+    for number, op in operations.items():
+        for view in op.views:
+            users[view.tensor].add(number)
+
+    for number in range(len(operations)):
+        copy = operations[number]
+        if not isinstance(copy, Copy):
+            continue
+        [source], target = copy.fetched, copy.target
+        if any(view.tensor.is_state or view.tensor.is_constant for view in copy.views):
+            continue
+        for guest, home in ((target, source), (source, target)):
+            others = {n: operations[n] for n in users[guest.tensor] if n in operations}
+            del others[number]
+            if guest.is_whole and guest.tensor not in pinned and _is_link(guest, copy, others):
+                moved = {n: op.moved(guest.tensor, home) for n, op in others.items()}
+                if all(moved.values()):
+                    operations.update((n, op) for n, op in moved.items() if op)
+                    users[home.tensor] |= set(moved)
+                    del operations[number]
+                    break
+    return dataclasses.replace(segment, operations=tuple(operations.values()))
+
+
+def _is_link(guest: View, copy: Copy, others: dict[int, Operation]) -> bool:
+    """Whether the tensor only passes from the copy to one layer, or from its makers to the copy."""
+    writes = [op.target.tensor is guest.tensor for op in others.values()]
+    if guest is copy.target:
+        return not any(writes) and len({op.layer for op in others.values()}) == 1
+    reads = (view.tensor is guest.tensor for op in others.values() for view in op.views[:-1])
+    return all(writes) and not any(reads)

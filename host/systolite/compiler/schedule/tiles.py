@@ -1,0 +1,81 @@
+"""Gives each operation its mapping onto the array, and the size of its blocks."""
+
+import dataclasses
+import math
+
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec.config import Config
+
+from ..operations import Copy, Elementwise, Filter, Operation, Product
+from ..plan import Plan, Segment, Tiling
+from .mappings import mappings
+from .pricing import cheapest_tiling
+
+
+def tile(plan: Plan) -> Plan:
+    def tiled(segment: Segment) -> Segment:
+        chosen: list[tuple[Operation, Tiling | None]] = []
+        for op in segment.operations:
+            with plan.blaming(op):
+                chosen += _choose(op, segment, plan.config)
+        operations = tuple(op for op, _ in chosen)
+        tilings = {op: tiling for op, tiling in chosen if tiling}
+        return dataclasses.replace(segment, operations=operations, tilings=tilings)
+
+    return plan.with_segments(tiled)
+
+
+def _choose(
+    op: Operation, segment: Segment, config: Config
+) -> list[tuple[Operation, Tiling | None]]:
+    match op:
+        case Filter():
+            options = [
+                [(each, cheapest_tiling(each, segment, config)) for each in mapping]
+                for mapping in mappings(op, config)
+            ]
+            best = min(options, key=lambda option: sum(tiling.cycles for _, tiling in option))
+            if any(math.isinf(tiling.cycles) for _, tiling in best):
+                raise SystoliteError(
+                    "even its smallest block overflows the buffer. Raise buffer_bytes."
+                )
+            return list(best)
+        case Product():
+            return [(op, _tile_product(op, segment, config))]
+        case Elementwise():
+            return [(op, _tile_elementwise(op, segment, config))]
+        case Copy():
+            return [(op, None)]  # Each transfer is as long as its room allows.
+        case _:
+            raise TypeError(f"no way to tile {op}")
+
+
+def _tile_product(op: Product, segment: Segment, config: Config) -> Tiling:
+    """As many pixels as fit, and then as many column groups."""
+    [source], room = op.sources, segment.staging_bytes
+    reads, writes = segment.is_staged(source), segment.is_staged(op.target)
+    pixel_bytes = source.shape[2] * source.value_bytes if reads and not op.depthwise else 0
+    group_bytes = writes * op.target.value_bytes + (reads and op.depthwise) * source.value_bytes
+    group_bytes *= config.cols
+    pixels = min(op.target.shape[0], config.accumulator_rows, config.most_turns)
+    if pixel_bytes + group_bytes:
+        pixels = min(pixels, room // (pixel_bytes + group_bytes))
+    if not pixels or op.tiles(config)[0] > config.most_turns:
+        raise SystoliteError(
+            "its rows are too long for this core. Raise buffer_bytes or count_bits."
+        )
+    groups = min(config.accumulator_rows // pixels, config.most_turns)
+    if group_bytes:
+        groups = min(groups, (room // pixels - pixel_bytes) // group_bytes)
+    return Tiling(rows=pixels, cols=1, channels=groups * config.cols)
+
+
+def _tile_elementwise(op: Elementwise, segment: Segment, config: Config) -> Tiling:
+    """As many channels as fit, then as many columns, and then as many rows."""
+    staged = sum(view.value_bytes for view in op.views if segment.is_staged(view))
+    values = segment.staging_bytes // staged if staged else config.buffer_bytes
+    height, width, channels = op.target.shape
+    channels = min(channels, values)
+    cols = min(width, values // channels, config.most_turns)
+    rows = min(height, values // (channels * cols), config.most_turns)
+    return Tiling(rows=rows, cols=cols, channels=channels)

@@ -1,0 +1,87 @@
+"""Checks whatever a plan holds so far. The compiler does so between its passes."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from ..ir.graph import HostLayer
+from ..ir.tensors import DType, Tensor
+from ..ir.verify import InvalidIR
+from .allocate import memory_lives
+from .operations import Copy, Filter, Operation, as_image
+from .plan import Plan, Segment
+from .schedule.residents import peak_bytes
+
+
+def verify_plan(plan: Plan) -> None:
+    """Raises :class:`InvalidIR` at the first fault."""
+    made = set(plan.graph.inputs)
+    for stage in plan.stages:
+        if isinstance(stage, HostLayer):
+            _require_made([plan.owner(tensor) for tensor in stage.inputs], made)
+            made.add(stage.output)
+            continue
+        for op in stage.operations:
+            with plan.blaming(op):
+                _require_made([view.tensor for view in (*op.sources, *op.fetched)], made)
+                if fault := next(_faults(op), None):
+                    raise InvalidIR(fault)
+            made.add(op.target.tensor)
+        _verify_schedule(stage, plan.config.buffer_bytes)
+    _require_made([plan.owner(tensor) for tensor in plan.graph.outputs], made)
+    if plan.memory:
+        lives = {t: life for t, life in memory_lives(plan).items() if not t.is_constant}
+        _require_apart(plan.memory.addresses, lives, plan.memory.size, "memory")
+
+
+def _require_made(tensors: list[Tensor], made: set[Tensor]) -> None:
+    for tensor in tensors:
+        if not (tensor in made or tensor.is_constant or tensor.is_state):
+            raise InvalidIR(f"{tensor.name!r} is read before it is made.")
+
+
+def _faults(op: Operation) -> Iterator[str]:
+    for view in op.views:
+        if not 0 <= view.strides.span.start < view.strides.span.stop <= view.tensor.size:
+            yield f"{view.strides} leaves {view.tensor.name!r}, of shape {view.tensor.shape}."
+    if isinstance(op, Copy):
+        if len({(view.shape, view.tensor.dtype) for view in op.views}) > 1:
+            yield "a copy changes the shape or the type of its values."
+        return
+    for view in (*op.sources, op.target):
+        if as_image(view) != view:
+            yield f"the core's loops cannot walk {view.strides} of {view.tensor.name!r}."
+    results = (DType.INT8, DType.INT32) if isinstance(op, Filter) else (DType.INT8,)
+    for view, types in [(op.target, results), *((v, (DType.INT8,)) for v in op.views[:-1])]:
+        if view.tensor.dtype not in types:
+            yield f"the core has no arithmetic for {view.tensor.name!r}, of {view.tensor.dtype}."
+
+
+def _verify_schedule(segment: Segment, buffer_bytes: int) -> None:
+    if segment.residents is None:
+        return
+    lives = {t: life for t, life in segment.lives().items() if t in segment.residents}
+    room = buffer_bytes - 2 * segment.staging_bytes
+    if peak_bytes(lives) > room:
+        raise InvalidIR("the residents and the staging areas overflow the buffer.")
+    if segment.tilings is not None:
+        if any(op not in segment.tilings for op in segment.operations if not isinstance(op, Copy)):
+            raise InvalidIR("an operation has no tiling.")
+    if segment.addresses is not None:
+        _require_apart(segment.addresses, lives, room, "the buffer")
+
+
+def _require_apart(
+    addresses: Mapping[Tensor, int], lives: Mapping[Tensor, range], room: int, space: str
+) -> None:
+    born: dict[int, list[Tensor]] = defaultdict(list)
+    for tensor, life in lives.items():
+        if not 0 <= addresses.get(tensor, -1) <= room - tensor.nbytes:
+            raise InvalidIR(f"{tensor.name!r} has no place in {space}.")
+        born[life.start].append(tensor)
+    live: list[Tensor] = []
+    for time in sorted(born):
+        live = [tensor for tensor in live if time in lives[tensor]] + born[time]
+        for low, high in itertools.pairwise(sorted(live, key=addresses.__getitem__)):
+            if addresses[low] + low.nbytes > addresses[high]:
+                raise InvalidIR(f"{low.name!r} and {high.name!r} share bytes of {space}.")

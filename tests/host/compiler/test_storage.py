@@ -1,0 +1,107 @@
+"""Where tensors lie: inside each other, and in bytes that others have finished with."""
+
+import numpy as np
+import pytest
+
+import systolite
+from support.configs import SQUARE, TALL, WIDE
+from support.networks import Network, random_inputs
+from systolite.compiler import allocate
+from systolite.ir.tensors import Tensor
+from systolite_hdl.spec import isa
+from tflite_writer import constant
+
+CRAMPED = systolite.Config(rows=4, cols=8, buffer_bytes=1024, accumulator_rows=16)
+
+
+def concatenated(net, parts, axis):
+    for part in parts:
+        part.scale, part.zero_point = 0.1, 3
+    values = np.concatenate([net._values[part] for part in parts], axis + 1)
+    return net._layer("CONCATENATION", parts, values, (0.1, 3), {"Axis": axis})
+
+
+def sliced(net, x, axis, start, stop, step):
+    index = [slice(0, n, 1) for n in x.shape]
+    index[axis] = slice(start, stop, step)
+    operands = [
+        constant(f"{name}_{len(net.operators)}", np.int32([getattr(s, name) for s in index]))
+        for name in ("start", "stop", "step")
+    ]
+    values, same = net._values[x][:, *index], (x.scale, x.zero_point)
+    return net._layer("STRIDED_SLICE", [x, *operands], values, same, {"BeginMask": 0})
+
+
+def checked(net, path, config, backend="model"):
+    """The bytes that the program stores, once its outputs have matched the reference's."""
+    micro = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    path.write_bytes(model := net.to_bytes())
+    [x], reference = random_inputs(model), micro.Interpreter.from_bytes(model, arena_size=1 << 20)
+    reference.set_input(x, 0)
+    reference.invoke()
+    result = systolite.run(path, x, config=config, backend=backend)
+    np.testing.assert_array_equal(result.outputs[0], reference.get_output(0))
+    assert len(np.unique(result.outputs[0])) > 20
+    code = result.program.instructions(*result.program.steps)
+    return sum(i.rows * i.length for i in code if isinstance(i, isa.WriteHostMemory))
+
+
+def check_costs_no_copy(net, path):
+    for config in (CRAMPED, TALL, WIDE):
+        checked(net, path, config)
+    assert checked(net, path, SQUARE, "rtl") == np.prod(net.operators[-1].outputs[0].shape)
+
+
+@pytest.mark.parametrize("axis", [1, 2, 3])
+def test_a_concatenation_costs_no_copy(tmp_path, axis):
+    net = Network(axis)
+    x = net.input((1, 7, 6, 5), zero_point=-9)
+    first = concatenated(net, [net.conv(x, 5, kernel=3), net.depthwise(x)], axis)
+    net.conv(concatenated(net, [net.conv(x, 5, kernel=2), first], axis), 6, kernel=3)
+    check_costs_no_copy(net, tmp_path / "m")
+
+
+@pytest.mark.parametrize("reader", ["conv", "depthwise", "max_pool"])
+@pytest.mark.parametrize(
+    "cut", [(1, 2, 8, 1), (1, 1, 9, 2), (2, 1, 6, 1), (2, 0, 7, 3), (3, 3, 12, 1)]
+)
+def test_a_slice_costs_no_copy(tmp_path, cut, reader):
+    net = Network(0)
+    part = sliced(net, net.conv(net.input((1, 9, 8, 3)), 13, kernel=3), *cut)
+    getattr(net, reader)(part, *[4] * (reader == "conv"), kernel=3, stride=1, padding="SAME")
+    check_costs_no_copy(net, tmp_path / "m")
+
+
+def test_memory_that_a_tensor_has_finished_with_is_reused(tmp_path):
+    net = Network(0)
+    x = net.input((1, 12, 12, 8))
+    for _ in range(7):
+        x = net.depthwise(x)
+    size = np.prod(x.shape)
+    assert checked(net, tmp_path / "m", CRAMPED) == 7 * size
+    # The input is kept, and the other seven take turns in two places.
+    assert systolite.compile(tmp_path / "m", config=CRAMPED).image_address == 3 * size
+
+
+def test_packing_tries_again_to_close_a_gap():
+    sizes = {range(2): 5, range(1, 3): 3, range(2, 4): 3, range(3, 5): 5}
+    lives = {Tensor(name="t", shape=(size,)): life for life, size in sizes.items()}
+
+    def top(**options):
+        return max(at + t.nbytes for t, at in allocate.pack(lives, **options).items())
+
+    assert (top(), top(room=8)) == (11, 8)
+
+
+def test_a_schedule_that_cannot_be_packed_is_made_again_with_slack(tmp_path, monkeypatch):
+    pack, rooms = allocate.pack, []
+
+    def with_a_gap(lives, *, room=None, **options):
+        rooms.append(room)
+        return {t: at + 300 * bool(room) for t, at in pack(lives, room=room, **options).items()}
+
+    monkeypatch.setattr(allocate, "pack", with_a_gap)
+    net = Network(0)
+    net.conv(net.conv(net.conv(net.input((1, 20, 20, 3)), 4, 3, stride=2), 4, 3), 30, 3)
+    checked(net, tmp_path / "m", systolite.Config(buffer_bytes=2048))
+    assert len(list(filter(None, rooms))) == 2
