@@ -13,7 +13,8 @@ import systolite
 from support.onnx_models import MODELS, float_model, save_text
 from support.operators import CASES, Maker, model, operator_model, samples_for
 from support.shared import shared
-from systolite import compiler, references
+from systolite import references
+from systolite.compiler import lower
 from systolite.references.runtimes import LITERT, MICRO, RUNTIMES
 from tflite_writer import Operator, constant, write_tflite
 
@@ -70,12 +71,12 @@ def test_where_litert_departs_the_golden_model_decides(name, op, hide, saved):
 def test_a_rounding_that_the_compiler_gets_wrong_fails(name, hidden, hide, saved, monkeypatch):
     """For a dense layer, that is LiteRT's own rounding."""
 
-    def faulty(number, layer, config, fold=compiler.fold):
+    def faulty(number, layer, config, right=lower.lower_layer):
         scale = dataclasses.replace(layer.scale, round_once=True)
-        return fold(number, dataclasses.replace(layer, scale=scale), config)
+        return right(number, dataclasses.replace(layer, scale=scale), config)
 
     hide(*hidden)
-    monkeypatch.setattr(compiler, "fold", faulty)
+    monkeypatch.setattr(lower, "lower_layer", faulty)
     assert check(saved(operator_model(name, "int8", 1)), 30).first_difference.largest == 1
 
 
