@@ -37,6 +37,14 @@ def test_an_unknown_block_is_refused_with_the_list(capsys):
     assert re.search("no block is called alu.*fifo", capsys.readouterr().err)
 
 
+def test_two_testbenches_cannot_share_a_name(tmp_path):
+    for folder in ("queued", "training"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "sequencer.py").touch()
+    with pytest.raises(SystoliteError, match="queued/ and training/ both have"):
+        runner.find_blocks(tmp_path)
+
+
 def test_simulators_that_are_too_old_are_passed_over(tmp_path, monkeypatch):
     for name, banner in (("iverilog", "Icarus Verilog version 10.3"), ("verilator", "5.020")):
         (tmp_path / name).write_text(f"#!/bin/sh\necho '{banner}'\n")

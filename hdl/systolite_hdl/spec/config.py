@@ -105,9 +105,7 @@ class Config(Settings):
 
     @classmethod
     def presets(cls) -> "dict[str, Config]":
-        from ..board.boards import (
-            BOARDS,  # Each board holds a Config, so that module imports this one.
-        )
+        from ..board.boards import BOARDS
 
         return PRESETS | {board.name: board.config for board in BOARDS.values()}
 

@@ -1,7 +1,6 @@
 """Builds a block's Verilog with Icarus or Verilator, and runs its testbench."""
 
 import importlib
-import pkgutil
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -17,11 +16,24 @@ from systolite_hdl.emit.tools import installed_version
 from systolite_hdl.emit.verilog import emit
 from systolite_hdl.errors import SystoliteError
 
-from . import blocks
-
-BLOCKS = tuple(module.name for module in pkgutil.iter_modules(blocks.__path__))
 OLDEST_ICARUS = (11, 0)
 OLDEST_VERILATOR = (5, 36)
+
+
+def find_blocks(root: Path) -> dict[str, str]:
+    """The name of each block that has a testbench under ``root``, and its folder."""
+    folders: dict[str, str] = {}
+    for path in sorted(root.glob("*/[a-z]*.py")):
+        block, folder = path.stem, path.parent.name
+        if folder != "kit" and folders.setdefault(block, folder) != folder:
+            raise SystoliteError(
+                f"{folders[block]}/ and {folder}/ both have a testbench called {path.name}. "
+                "A block is chosen by that name alone, so rename one."
+            )
+    return folders
+
+
+BLOCKS = find_blocks(Path(__file__).parent)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +68,7 @@ def find_simulator() -> type[Runner]:
 
 
 def module_of(block: str) -> ModuleType:
-    return importlib.import_module(f"{blocks.__name__}.{block}")
+    return importlib.import_module(f"{__package__}.{BLOCKS[block]}.{block}")
 
 
 def variants(block: str) -> list[str]:

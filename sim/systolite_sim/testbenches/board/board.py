@@ -1,0 +1,71 @@
+"""A board's top at its UART pins, against the golden model. It also serves for a netlist."""
+
+from systolite_hdl.board.boards import BOARDS
+from systolite_hdl.board.links.protocol import BAUD, FACTS_PAGE, PAGE_BYTES
+from systolite_hdl.board.top import BoardTop
+from systolite_hdl.spec import registers
+from systolite_hdl.spec.assembly import assemble
+from systolite_sim.golden.machine import ModelMachine
+
+from ..kit.bench import Bench, testbench
+from ..kit.serial_line import Line
+
+DIVISOR = 4
+SMALLEST = BOARDS["icebreaker"]
+DESIGN = BoardTop
+VARIANTS = {
+    "icebreaker": {
+        "config": SMALLEST.config,
+        "memory_bytes": SMALLEST.memory_bytes,
+        "clock_hz": DIVISOR * BAUD,
+    }
+}
+CODE, OUTPUT = 64, 256
+LISTING = f"""
+    read_host_memory memory=1 buffer=0 length=12
+    read_weights memory=16 length=8 depth=2
+    sync unit=matrix on=load count=1
+    matmul address=0 width=12 x=-1 pad=-3 depth=2 chunks=2 cols=3 col_step=4
+    read_parameters memory=24 length=36
+    activate address=13 channels=2 inner=3 inner_step=2 zero_point=5
+    sync unit=activation on=load count=1
+    sync unit=activation on=activation count=1
+    add address=19 channels=6 a=2 b=13 b_zero_point=7 b_multiplier=1234567890 b_shift=1
+    sync unit=store on=activation count=2
+    write_host_memory memory={OUTPUT} buffer=13 length=12
+    halt
+"""
+
+
+def words(*values: int) -> bytes:
+    return b"".join(value.to_bytes(4, "little") for value in values)
+
+
+@testbench(cycles=30_000)
+async def runs_a_program(bench: Bench) -> None:
+    await bench.reset(rx=1)
+    random, config, line = bench.random, bench.config, Line(bench, DIVISOR)
+    offsets = registers.OFFSETS
+    facts = words(SMALLEST.memory_bytes, DIVISOR * BAUD)
+    await line.expect(FACTS_PAGE * PAGE_BYTES, facts, registers=1)
+    await line.expect(offsets["config_rows"], words(config.rows, config.cols), registers=1)
+
+    image = random.octets(CODE)
+    image[24:42] = random.records(1, 2, value_bits=16).ravel()
+    image[42:60] = random.records(1, 2, value_bits=28).ravel()
+    program = image.tobytes() + assemble(LISTING, config)
+    model = ModelMachine(config, 2 * OUTPUT)
+    model.write(0, program)
+    model.start(CODE, len(program))
+    model.wait()
+
+    await line.write(0, program)
+    await line.write(offsets["size"], words(2 * OUTPUT, CODE, len(program)), registers=1)
+    await line.write(FACTS_PAGE * PAGE_BYTES + offsets["size"], words(0), registers=1)  # Ignored.
+    await line.write(offsets["control"], bytes([registers.START]), registers=1)
+    bench.expect(busy=1)
+    await bench.until(lambda: not bench.get("busy"))
+    await line.expect(
+        offsets["status"], words(registers.STATUS.const({"done": 1}).as_bits()), registers=1
+    )
+    await line.expect(OUTPUT, model.read(OUTPUT, 12))

@@ -1,0 +1,69 @@
+"""The bridge: sound packets reach the bus, and damaged ones do nothing."""
+
+from systolite_hdl.board.links.bridge import Bridge
+from systolite_hdl.board.links.protocol import END, ESCAPE, ESCAPED, PAGE_BYTES, header
+
+from ..kit.bench import CROSSED_BRIEFLY, Agent, Bench, testbench
+from ..kit.serial_line import Line, on_the_line, with_crc
+
+DIVISOR = 4
+DESIGN = Bridge
+VARIANTS = {"4-cycles": {"divisor": DIVISOR}}
+
+
+class Bus(Agent):
+    """Answers after a random wait. ``contents`` holds each (space, address) that was written."""
+
+    def __init__(self, bench: Bench) -> None:
+        super().__init__(bench)
+        self.contents: dict[tuple[int, int], int] = {}
+        self._pauses = bench.random.pauses(bench.backpressure)
+
+    def sample(self) -> None:
+        bench = self.bench
+        if bench.get("bus_valid") and not bench.get("bus_done") and not next(self._pauses):
+            place = bench.get("registers"), bench.get("bus_address")
+            if bench.get("bus_write"):
+                self.contents[place] = bench.get("bus_written")
+            bench.set_at(bench.cycle + 1, bus_done=1, bus_read=self.contents[place])
+            bench.set_at(bench.cycle + 2, bus_done=0, bus_read=bench.random.bits(8))
+
+
+@testbench(cycles=40_000, stalls=CROSSED_BRIEFLY[::3])
+async def writes_and_reads_back(bench: Bench) -> None:
+    await bench.reset(rx=1)
+    random, line, bus = bench.random, Line(bench, DIVISOR), Bus(bench)
+    awkward = bytes(random.shuffled([END, ESCAPE, *ESCAPED.values()] * 2))
+    expected = {}
+    for registers, data in ((0, random.octets(PAGE_BYTES).tobytes()), (1, awkward), (0, b"\0")):
+        address = random.bits(14) * PAGE_BYTES + random.between(0, PAGE_BYTES - len(data))
+        await line.write(address, data, registers=registers)
+        await line.expect(address, data, registers=registers)
+        expected |= {(registers, address + n): byte for n, byte in enumerate(data)}
+    bench.check("what the bus was given", bus.contents, expected)
+
+
+@testbench(cycles=40_000)
+async def a_damaged_packet_does_nothing(bench: Bench) -> None:
+    await bench.reset(rx=1)
+    line, bus = Line(bench, DIVISOR), Bus(bench)
+    sound = on_the_line(header(0x1234, 2, tag=7, write=1) + b"hi")
+    for n in range(len(sound) - 1):
+        flipped = sound[n] ^ 1 << bench.random.between(0, 7)
+        for stand_in in ([], [flipped], [sound[n], END], [ESCAPE])[: 4 - (n == len(sound) - 2) * 2]:
+            line.driver.queue += [*sound[:n], *stand_in, *sound[n + 1 :]]
+    line.driver.queue += [0xFF, 0xFF, END]
+    await bench.finish()
+    bench.check("what the bus was given", bus.contents, {})
+    bench.check("the reply on tx", line.monitor.received, [])
+    await line.write(0x1234, b"hi")
+
+
+@testbench(cycles=4000)
+async def data_that_looks_like_a_crc_ends_nothing(bench: Bench) -> None:
+    await bench.reset(rx=1)
+    line, _ = Line(bench, DIVISOR), Bus(bench)
+    start = header(0x1234, 6, tag=7, write=1)
+    request = with_crc(start + b"hi") + b"ho"
+    bench.check("the reply on tx", await line.exchange(request), on_the_line(start))
+    await line.expect(0x1234, request[len(start) :])

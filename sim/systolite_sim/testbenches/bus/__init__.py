@@ -1,0 +1,1 @@
+"""Testbenches for the blocks of ``systolite_hdl.bus``."""

@@ -1,0 +1,144 @@
+"""The activation unit, against the golden model's datapath."""
+
+import numpy as np
+
+from systolite_hdl.inference.activation.unit import Activation
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.encoding import encode
+from systolite_sim.golden import arithmetic, walks
+from systolite_sim.golden.datapath import Datapath
+
+from ..kit.bench import CROSSED, CROSSED_BRIEFLY, Bench, testbench
+from ..kit.peers import BufferReads, BufferWrites
+from ..kit.reference import Bytes
+from ..kit.stimulus import small_config
+from ..kit.streams import Source
+
+DESIGN = Activation
+VARIANTS = {
+    "2-of-4": small_config(2, 4),
+    "2-of-2": small_config(4, 2, lanes=2),
+    "1-of-8": small_config(2, 8, lanes=1),
+}
+PLAIN = {"wide": 0, "each_vector": 0, "table": 0}
+
+
+class Jobs:
+    """Gives each instruction and its inputs to both the unit and the golden model."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench, self._config = bench, bench.config
+        self._model = Datapath(bench.config, np.zeros(0, np.uint8))
+        self._model.buffer[:] = BufferReads(bench).contents
+        self._instructions = Source(bench, "i")
+        self._parameters = Source(bench, "parameters", then=self._took_row)
+        self._table_ends: list[int] = []
+        self.results = Source(bench, "results")
+        self.writes = BufferWrites(bench, "o")
+
+    def activate(self, **operands: int) -> None:
+        random, cols = self._bench.random, self._config.cols
+        job = random.requantize(isa.Activate, self._config, **PLAIN | operands)
+        groups = -(-job.channels // cols)
+        bits = random.choice([8, 20, 31])
+        totals = random.signed(bits, groups * job.outer * job.inner, cols)
+        self._model.results.push(totals)
+        self.results.items.extend(totals)
+        records = random.records(len(totals) if job.each_vector else groups, cols, value_bits=bits)
+        self._run(job, records)
+        self._expect(job, size=4 if job.wide else 1)
+
+    def add(self, table: int = 0) -> None:
+        random = self._bench.random
+        job = random.requantize(isa.Add, self._config, table=table)
+        self._run(job, random.records(1, self._config.cols, value_bits=28))
+        self._expect(job, size=1)
+
+    def add_to_the_last_bit(self) -> None:
+        """The bias takes away nearly all of each sum, so its lowest bits reach the result."""
+        random, cols = self._bench.random, self._config.cols
+        job = random.requantize(isa.Add, self._config, table=0, channels=cols, outer=1, inner=1)
+        a, b = (self._model.buffer[at : at + cols].view(np.int8) for at in (job.a, job.b))
+        sums = arithmetic.add(
+            a, b, zero_point=job.b_zero_point, multiplier=job.b_multiplier, shift=job.b_shift
+        )
+        record = random.records(1, cols, value_bits=5)
+        record[:4] = [-sums >> 8 * byte & 0xFF for byte in range(4)]
+        self._run(job, record)
+        self._expect(job, size=1)
+
+    def load_table(self) -> None:
+        table = self._bench.random.octets(isa.TABLE_BYTES)
+        self._run(isa.LoadTable(), table.reshape(-1, self._config.cols))
+        self._table_ends.append(len(self._parameters.cycles) + len(self._parameters.items))
+
+    def _run(self, job: isa.Instruction, parameters: Bytes) -> None:
+        # Above a short instruction, the sequencer leaves the words of an earlier one.
+        leftovers = self._bench.random.octets(32).tobytes()
+        self._instructions.items.append(encode([job], self._config) + leftovers)
+        self._parameters.items.extend(parameters)
+        self._model.parameters.push(parameters)
+        self._model.run(job)
+
+    def _expect(self, job: isa.Requantize, *, size: int) -> None:
+        steps = (job.outer_step, job.inner_step)
+        walk = walks.tensor(job, self._config, job.address, steps, size=size)
+        addresses = (walk.addresses[walk.used][:, None] + np.arange(size)).ravel()
+        self.writes.expect_instruction(addresses, self._model.buffer[addresses])
+
+    def _took_row(self, _: Bytes) -> None:
+        if len(self._parameters.cycles) in self._table_ends:
+            self.writes.done.now()
+
+
+@testbench(cycles=5000, stalls=CROSSED)
+async def activates_and_adds(bench: Bench) -> None:
+    jobs = Jobs(bench)
+    kinds = [{}, {}, {"wide": 1}, {"each_vector": 1, "wide": bench.random.chance()}, None, None]
+    for operands in bench.random.shuffled(kinds):
+        if operands is None:
+            jobs.add()
+        else:
+            jobs.activate(**operands)
+    await bench.finish()
+
+
+@testbench(cycles=1000)
+async def adds_to_the_last_bit(bench: Bench) -> None:
+    jobs = Jobs(bench)
+    for _ in range(8):
+        jobs.add_to_the_last_bit()
+    await bench.finish()
+
+
+@testbench(cycles=4000, stalls=CROSSED_BRIEFLY[::3])
+async def a_table_serves_only_later_instructions(bench: Bench) -> None:
+    jobs = Jobs(bench)
+    for _ in range(2):
+        jobs.load_table()
+        jobs.add(table=1)
+        jobs.activate(table=1)
+    await bench.finish()
+
+
+@testbench(cycles=1500)
+async def loses_nothing_while_its_output_is_stalled(bench: Bench) -> None:
+    jobs = Jobs(bench)
+    jobs.writes.pause("always")
+    for _ in range(4):
+        jobs.activate(channels=1, outer=1, inner=1)
+    jobs.load_table()
+    jobs.activate(table=1)
+    await bench.tick(300)
+    bench.expect(o_valid=1, results_ready=0)
+    jobs.writes.pause("never")
+    await bench.finish()
+
+
+@testbench(cycles=100)
+async def takes_a_slice_a_cycle(bench: Bench) -> None:
+    config, jobs = bench.config, Jobs(bench)
+    jobs.activate(channels=config.cols, outer=2, inner=3)
+    await bench.finish()
+    jobs.writes.check_gaps(config.cols // config.lanes)
+    bench.check("the latency", jobs.writes.cycles[0] - jobs.results.cycles[0], Activation.LATENCY)

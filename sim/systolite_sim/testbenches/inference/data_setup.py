@@ -1,0 +1,138 @@
+"""Systolic data setup, against the golden model's walk."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from systolite_hdl.inference.accumulators import REUSE_CYCLES
+from systolite_hdl.inference.data_setup import DataSetup
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.isa import Matmul
+from systolite_sim.golden import walks
+
+from ..kit.bench import CROSSED, Bench, testbench
+from ..kit.peers import BufferReads
+from ..kit.reference import Bytes, Item
+from ..kit.stimulus import COMPACT, small_config
+from ..kit.streams import Pulse, Recorder, Sink, Source
+
+DESIGN = DataSetup
+VARIANTS = {
+    "4x2": small_config(4, 2),
+    "2x4": small_config(2, 4),
+    "compact": small_config(2, 2, **COMPACT),
+}
+
+
+def _wanted(job: Matmul) -> range:
+    inners = job.rows if job.downward else job.cols
+    return range(job.depth - 1, inners, 1 + job.skip) if job.depthwise else range(inners)
+
+
+def _sums(job: Matmul) -> int:
+    return (job.cols if job.downward else job.rows) * len(_wanted(job))
+
+
+def items(job: Matmul, config: Config, buffer: Bytes, before: int) -> Iterator[Item]:
+    """Each vector of an instruction, and what the accumulators are to do with its sums.
+
+    The tile ``before`` it gave that many sums.
+    """
+    walk = walks.matmul(job, config)
+    vectors: np.ndarray = np.full(walk.used.shape, job.pad)
+    vectors[walk.used] = buffer.view(np.int8)[walk.addresses[walk.used]]
+    vectors = np.pad(vectors, [(0, 0)] * 4 + [(0, config.vector_bytes - vectors.shape[-1])])
+    _, tiles, outers, inners, _ = vectors.shape
+    wanted = _wanted(job)
+    for group, tile, outer, inner in np.ndindex(job.groups, tiles, outers, inners):
+        vector = {
+            "data": vectors[group if job.depthwise else 0, tile, outer, inner],
+            "swap": outer == inner == 0,
+            "taps": job.depth * job.depthwise,
+        }
+        if inner not in wanted:
+            yield {"vector": vector, "emit": 0}
+            continue
+        sweep = outer + (group * outers if job.resume or job.hold else 0)
+        booking = {
+            "row": sweep * len(wanted) + wanted.index(inner),
+            "first": tile == 0 and not job.resume,
+            "last": tile == tiles - 1 and not job.hold,
+            "maximum": job.maximum,
+        }
+        previous = _sums(job) if group or tile else before
+        opens = outer == wanted.index(inner) == 0
+        booking["waits"] = opens and previous < REUSE_CYCLES and not booking["first"]
+        yield {"vector": vector, "emit": 1, "booking": booking}
+
+
+def random_matmul(bench: Bench) -> Matmul:
+    """A small image against either end of the buffer, and a walk that leaves it on every side."""
+    random, config = bench.random, bench.config
+    width, lines = random.between(3, 14), random.between(1, 4)
+    rows, cols = random.shuffled([random.between(1, 2), random.between(1, 4)])
+    loops = ("groups", "kernel_rows", "kernel_cols", "chunks")
+    return random.instruction(
+        Matmul,
+        config,
+        address=random.choice([0, config.buffer_bytes - width * lines]),
+        width=width,
+        height=width * lines,
+        x=random.between(-5, 2),
+        y=width * random.between(-1, 0),
+        rows=rows,
+        cols=cols,
+        row_step=width * random.between(1, 2),
+        kernel_row_step=width,
+        col_step=random.between(0, 4),
+        kernel_col_step=random.between(1, 3),
+        **{name: 1 + random.chance(0.4) for name in loops},
+    )
+
+
+@testbench(cycles=5000, stalls=CROSSED)
+async def walks_and_pads_the_image(bench: Bench) -> None:
+    config = bench.config
+    jobs = [random_matmul(bench) for _ in range(12)]
+    source = Source(bench, "i", [encode([job], config) for job in jobs])
+    buffer = BufferReads(bench).contents
+    sums = [REUSE_CYCLES, *map(_sums, jobs)]
+    expected = [list(items(job, config, buffer, n)) for job, n in zip(jobs, sums, strict=False)]
+    ends = [item is each[-1] for each in expected for item in each]
+    flat = [item for each in expected for item in each]
+    sink = Sink(bench, "o", flat, then=lambda _: done.now(ends.pop(0)))
+    done = Pulse(bench, "done")
+    Pulse(bench, "overflow")
+    await bench.finish()
+    if bench.idle == bench.backpressure == "never" and not config.compact:
+        bench.check("the latency", sink.cycles[0] - source.cycles[0], DataSetup.LATENCY)
+        if all(len(each) > 1 for each in expected):
+            sink.check_gaps(1)
+
+
+@testbench(cycles=1200)
+async def reports_too_many_accumulator_rows(bench: Bench) -> None:
+    half = bench.config.accumulator_rows // 2
+    for groups, cols, hold, overflows in (
+        (3, 2 * half, 0, False),
+        (1, 2 * half + 1, 0, True),
+        (2, half, 1, False),
+        (2, half + 1, 1, True),
+    ):
+        await bench.reset(o_ready=1, buffer_request_ready=1)
+        job = Matmul(address=0, width=1, depth=1, groups=groups, cols=cols, hold=hold)
+        Source(bench, "i", [encode([job], bench.config)])
+        overflow = Recorder(bench, "overflow")
+        await bench.until(lambda: bench.get("done"))
+        bench.check(f"overflow for {groups} groups of {cols}", bool(overflow.seen), overflows)
+
+
+@testbench(cycles=200)
+async def a_dropped_sum_needs_no_accumulator_row(bench: Bench) -> None:
+    await bench.reset(o_ready=1, buffer_request_ready=1)
+    cols = 2 * bench.config.accumulator_rows  # The last is off the stride, once all rows are used.
+    job = Matmul(address=0, width=1, depth=1, depthwise=1, skip=1, cols=cols)
+    Source(bench, "i", [encode([job], bench.config)])
+    Pulse(bench, "overflow")
+    await bench.until(lambda: bench.get("done"))

@@ -1,0 +1,50 @@
+"""The front end of ``add``, against the golden walk and arithmetic."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from systolite_hdl.inference.activation.residual_add import ResidualAdd
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.isa import Add
+from systolite_sim.golden import arithmetic, walks
+from systolite_sim.golden.arithmetic import Integers
+
+from ..kit.bench import CROSSED, Bench, testbench
+from ..kit.peers import BufferReads
+from ..kit.reference import Bytes
+from ..kit.stimulus import small_config
+from ..kit.streams import Sink, Source
+
+DESIGN = ResidualAdd
+VARIANTS = {"2-of-4": small_config(2, 4), "2-of-2": small_config(4, 2, lanes=2)}
+
+
+def slices(job: Add, config: Config, buffer: Bytes) -> Iterator[Integers]:
+    """The sums, ``lanes`` at a time, without the lanes that lie beyond the last channel."""
+    a = walks.tensor(job, config, job.a, (job.a_outer_step, job.a_inner_step))
+    b = walks.tensor(job, config, job.b, (job.b_outer_step, job.b_inner_step))
+    values = buffer.view(np.int8)
+    scale = {"zero_point": job.b_zero_point, "multiplier": job.b_multiplier, "shift": job.b_shift}
+    sums = arithmetic.add(values[a.addresses], values[b.addresses], **scale)
+    shape = (-1, config.lanes)
+    for part, used in zip(sums.reshape(shape), a.used.reshape(shape), strict=True):
+        if used.any():
+            yield part[used]
+
+
+@testbench(cycles=3000, stalls=CROSSED)
+async def sums_two_tensors(bench: Bench) -> None:
+    random, config = bench.random, bench.config
+    source, buffer, sink = Source(bench, "i"), BufferReads(bench).contents, Sink(bench, "o")
+    # These two put every odd value of `b` on a tie, in the first rounding and in the second.
+    ties = [{"b_multiplier": 1 << 10, "b_shift": 0}, {"b_multiplier": 1 << 30, "b_shift": 20}]
+    for scale in [*ties, *[{}] * 6]:
+        job = random.requantize(Add, config, **scale)
+        source.items.append(encode([job], config))
+        sink.items += slices(job, config, buffer)
+        await bench.until(lambda: not sink.items)
+    await bench.finish()
+    if bench.idle == bench.backpressure == "never":
+        bench.check("the latency", sink.cycles[0] - source.cycles[0], ResidualAdd.LATENCY)

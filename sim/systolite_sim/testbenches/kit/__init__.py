@@ -1,0 +1,1 @@
+"""What the testbenches share: the bench, drivers, monitors and models of neighbours."""

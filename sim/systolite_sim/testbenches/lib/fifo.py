@@ -1,0 +1,43 @@
+"""The FIFO: order, capacity, latency and rate."""
+
+from systolite_hdl.lib.fifo import Fifo
+
+from ..kit.bench import CROSSED, Bench, testbench
+from ..kit.streams import Sink, Source
+
+DESIGN = Fifo
+VARIANTS = {"shallow": {"shape": 12, "depth": 4}, "deep": {"shape": 12, "depth": 32}}
+
+
+def stream(bench: Bench) -> tuple[Source, Sink]:
+    items = [bench.random.bits(bench.arguments["shape"]) for _ in range(100)]
+    return Source(bench, "i", items), Sink(bench, "o", items)
+
+
+@testbench(cycles=1000, stalls=CROSSED)
+async def keeps_order(bench: Bench) -> None:
+    stream(bench)
+    await bench.finish()
+
+
+@testbench(cycles=200)
+async def moves_one_item_a_cycle(bench: Bench) -> None:
+    source, sink = stream(bench)
+    await bench.finish()
+    bench.check("the latency", sink.cycles[0] - source.cycles[0], bench.design.latency)
+    source.check_gaps(1)
+    sink.check_gaps(1)
+
+
+@testbench(cycles=300)
+async def fills_and_loses_nothing(bench: Bench) -> None:
+    depth = bench.arguments["depth"]
+    source, sink = stream(bench)
+    sink.pause("always")
+    await bench.tick(2 * depth + 10)
+    bench.expect(i_ready=0, o_valid=1)
+    # Each register after the memory holds one more.
+    bench.check("the capacity", len(source.cycles), depth + bench.design.latency - 1)
+    sink.pause("never")
+    await bench.finish()
+    sink.check_gaps(1)
