@@ -1,9 +1,9 @@
 """Plants faults in the gateware, one at a time, and runs the changed block's testbenches.
 
-A fault is drawn from ``support.mutants``. Its testbenches are those of the blocks in its file, or
-for a file of helpers those of the smallest blocks that use its line. It does not count if it leaves
-their gateware as it was, if Amaranth refuses it, or if ``harmless_faults.toml`` says why it cannot
-change behaviour. One that is not caught within the time cap is missed.
+A fault is drawn from ``support.rtl.mutants``. Its testbenches are those of the blocks in its file,
+or for a file of helpers those of the smallest blocks that use its line. It does not count if it
+leaves their gateware as it was, if Amaranth refuses it, or if ``harmless_faults.toml`` says why it
+cannot change behaviour. One that is not caught within the time cap is missed.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from typing import NamedTuple
 
 import loky
 
-from support.mutants import PACKAGE, mutants
+from support.rtl.mutants import PACKAGE, mutants
 from systolite_hdl.emit import hierarchy
 from systolite_sim.testbenches import runner
 

@@ -10,8 +10,8 @@ from collections import Counter
 
 import loky
 
-from support import trials
 from support.configs import COMPACT, CRAMPED, SQUARE, TALL, TINY
+from support.rtl import trials
 
 CONFIGS = (TINY, TALL, SQUARE, COMPACT)
 KINDS = {

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.evaluate import evaluate
-from support.reference import reference_layers
+from support.oracles.evaluate import evaluate
+from support.oracles.reference import reference_layers
 from systolite.importers.tflite import read_tflite
 
 FOLDER = Path(__file__).parents[2] / "examples" / "fashion"

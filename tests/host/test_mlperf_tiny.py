@@ -5,7 +5,7 @@ import pytest
 
 import systolite
 from support.configs import LARGE, SQUARE
-from support.rows import assert_each_row_is_possible
+from support.reports.rows import assert_each_row_is_possible
 from support.shared import shared
 
 MOST_CYCLES = {

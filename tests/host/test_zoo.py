@@ -5,7 +5,7 @@ import pytest
 
 import systolite
 from support.operators import Maker, model
-from support.rows import assert_each_row_is_possible
+from support.reports.rows import assert_each_row_is_possible
 from support.shared import shared
 from systolite.importers import read_model
 

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import tflite
 
-from support.evaluate import taps
+from support.oracles.evaluate import taps
 from systolite.ir.graph import Window
 from tflite_writer import Operator, Tensor, constant, write_tflite
 

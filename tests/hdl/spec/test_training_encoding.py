@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.random_bundles import CORNERS, random_program
+from support.rtl.random_bundles import CORNERS, random_program
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.encoding import IllegalInstruction
 from systolite_hdl.spec.training.assembly import assemble, disassemble, format_bundle

@@ -13,7 +13,7 @@ from PIL import Image
 
 from support.example import INPUT, LABELS, MODEL
 from support.networks import Network, random_inputs
-from support.reference import reference_layers
+from support.oracles.reference import reference_layers
 from support.shared import shared
 from systolite.compiler.lower import pools
 from systolite.compiler.operations import UNITY

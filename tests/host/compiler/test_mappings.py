@@ -5,9 +5,9 @@ import pytest
 
 import systolite
 from support.configs import SQUARE, TALL, WIDE
-from support.layers import check_layers
 from support.networks import Network
 from support.operators import Maker, model, samples_for
+from support.oracles.layers import check_layers
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 

@@ -4,8 +4,8 @@ import pytest
 
 from support.configs import AWKWARD, SQUARE, TINY
 from support.example import MODEL
-from support.layers import check_layers
 from support.networks import Network, random_network
+from support.oracles.layers import check_layers
 from systolite_hdl.spec.config import Config
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tflite
 
-from support.evaluate import evaluate
 from support.networks import Network, random_inputs, random_network
-from support.reference import reference_layers
+from support.oracles.evaluate import evaluate
+from support.oracles.reference import reference_layers
 from support.shared import shared
 from systolite.importers.tflite import read_tflite
 from systolite.ir import graph as ir

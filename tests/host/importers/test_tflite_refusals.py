@@ -9,9 +9,9 @@ import pytest
 import tflite
 
 from support import operators
-from support.evaluate import evaluate
 from support.networks import Network
 from support.operators import Maker
+from support.oracles.evaluate import evaluate
 from support.shared import shared
 from systolite.importers.tflite import read_tflite
 from systolite_hdl.errors import SystoliteError

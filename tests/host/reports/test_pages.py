@@ -11,7 +11,7 @@ from support.example import MODEL, ROOT
 from systolite.reports import pages
 from systolite.reports.pages.plot import Plot, Point
 
-LEGIBILITY = (ROOT / "tests/support/legibility.js").read_text(encoding="utf-8")
+LEGIBILITY = (ROOT / "tests/support/reports/legibility.js").read_text(encoding="utf-8")
 
 
 def report(folder):

@@ -5,7 +5,7 @@ import pytest
 import systolite
 from support.configs import COMPACT, SQUARE
 from support.networks import Network, random_network
-from support.rows import assert_each_row_is_possible
+from support.reports.rows import assert_each_row_is_possible
 
 each_backend = pytest.mark.parametrize("backend", ["rtl", "model"])
 

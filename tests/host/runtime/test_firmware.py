@@ -34,7 +34,7 @@ class Firmware:
 
     def __init__(self, program, folder):
         sources = [path for path in systolite.export_c(program, folder) if path.suffix == ".c"]
-        sources.append(ROOT / "tests/support/firmware.c")
+        sources.append(ROOT / "tests/support/firmware/firmware.c")
         subprocess.run(
             [*CC, "-shared", "-fPIC", "-I.", *sources, "-o", "f.so"], cwd=folder, check=True
         )
@@ -169,10 +169,10 @@ def test_an_export_replaces_an_earlier_one_but_not_the_user_s_own_file(example, 
 
 
 def steps_of_a_run(program, folder, status):
-    """Runs tests/support/fences.c, whose core always has this status."""
+    """Runs tests/support/firmware/fences.c, whose core always has this status."""
     sources = [path for path in systolite.export_c(program, folder) if path.suffix == ".c"]
     sources = [path for path in sources if path.name != "systolite_driver.c"]
-    sources.append(ROOT / "tests/support/fences.c")
+    sources.append(ROOT / "tests/support/firmware/fences.c")
     subprocess.run([*CC, f"-DSTATUS={status}", "-I.", *sources], cwd=folder, check=True)
     return subprocess.run(["./a.out"], cwd=folder, capture_output=True, text=True)
 

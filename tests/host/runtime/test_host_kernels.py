@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.networks import Network, random_inputs
-from support.reference import reference_layers
+from support.oracles.reference import reference_layers
 from systolite.importers.tflite import read_tflite
 from systolite.runtime.host_kernels import KERNELS
 

@@ -10,7 +10,7 @@ from jax import lax
 
 import systolite
 from support.configs import CRAMPED
-from support.kernel_interpreter import interpret
+from support.oracles.kernel_interpreter import interpret
 
 on_model = partial(systolite.jit, backend="model")
 random = np.random.default_rng(0)

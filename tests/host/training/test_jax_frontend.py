@@ -11,7 +11,7 @@ import pytest
 from jax import lax
 
 from support.jax_cases import CASES, assert_close_to_jax, mlp_loss, random_case, training_step
-from support.kernel_interpreter import interpret
+from support.oracles.kernel_interpreter import interpret
 from systolite import SystoliteError
 from systolite.training import kernels
 from systolite.training.frontend import lower

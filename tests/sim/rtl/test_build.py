@@ -7,7 +7,7 @@ import pytest
 
 import systolite_hdl
 from support.configs import SQUARE, TINY
-from support.random_programs import random_program
+from support.rtl.random_programs import random_program
 from systolite_hdl.emit.tools import installed_version
 from systolite_hdl.errors import SystoliteError
 from systolite_sim.rtl import build, compilers

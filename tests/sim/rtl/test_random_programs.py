@@ -3,9 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from support import trials
 from support.configs import AWKWARD, TINY
-from support.random_programs import random_program, run
+from support.rtl import trials
+from support.rtl.random_programs import random_program, run
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import decode, encode
 from systolite_hdl.spec.isa import Sync, instructions_of

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from support import trials
 from support.configs import CRAMPED, NARROW
+from support.rtl import trials
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.training.assembly import assemble
 from systolite_hdl.spec.training.config import TrainingConfig

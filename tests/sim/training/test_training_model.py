@@ -6,8 +6,8 @@ import operator
 import numpy as np
 import pytest
 
-from support import random_bundles
-from support.random_bundles import CORNERS, random_data, random_program, random_words
+from support.rtl import random_bundles
+from support.rtl.random_bundles import CORNERS, random_data, random_program, random_words
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.formats import find_variant
 from systolite_hdl.spec.operands import Unit

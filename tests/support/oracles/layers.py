@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 
 import systolite
-from support.evaluate import evaluate
 from support.networks import random_inputs
-from support.reference import reference_layers
+from support.oracles.evaluate import evaluate
+from support.oracles.reference import reference_layers
 from systolite.compiler import compile_graph
 from systolite.importers.tflite import read_tflite
 

@@ -6,9 +6,9 @@ from collections import Counter
 
 import numpy as np
 
-from support import random_bundles, random_programs
 from support.networks import random_inputs, random_network
-from support.reference import reference_layers
+from support.oracles.reference import reference_layers
+from support.rtl import random_bundles, random_programs
 from systolite.compiler import compile_graph
 from systolite.importers.tflite import read_tflite
 from systolite.runtime.runner import Runner
