@@ -1,13 +1,46 @@
 """AXI4 and AXI4-Lite, as seen from the master, with the specification's signal names."""
 
+from typing import Protocol
+
+from amaranth import Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Member, Out
 
+from ..lib.types import Port
 from ..spec.config import Config
 
 INCREMENTING = 0b01
 NON_BUFFERABLE = 0b0010
 """Normal memory, not cached. Only then does a write's reply mean that it has landed for all."""
+
+
+class Axi4Lite(Port, Protocol):
+    awaddr: Signal
+    awvalid: Signal
+    awready: Signal
+    wdata: Signal
+    wstrb: Signal
+    wvalid: Signal
+    wready: Signal
+    bresp: Signal
+    bvalid: Signal
+    bready: Signal
+    araddr: Signal
+    arvalid: Signal
+    arready: Signal
+    rdata: Signal
+    rresp: Signal
+    rvalid: Signal
+    rready: Signal
+
+
+class Axi4(Axi4Lite, Protocol):
+    """The signals that AXI4 adds, as far as a block here reads them by name."""
+
+    awlen: Signal
+    wlast: Signal
+    arlen: Signal
+    rlast: Signal
 
 
 def _channels(**channels: dict[str, int]) -> wiring.Signature:

@@ -1,6 +1,6 @@
 """Runs of bytes in memory, cut into bursts, and the streams that carry those to the bus."""
 
-from typing import Any
+from typing import Protocol
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..lib.pipeline import new_stream, registered
+from ..lib.types import Port
 from ..spec.config import Config
 
 
@@ -34,6 +35,18 @@ def beat(bus_bytes: int) -> data.StructLayout:
     )
 
 
+class ReadPort(Port, Protocol):
+    request: stream.Interface
+    response: stream.Interface
+    skew: Signal
+
+
+class WritePort(Port, Protocol):
+    request: stream.Interface
+    done: Signal
+    skew: Signal
+
+
 def read_port(config: Config) -> wiring.Signature:
     """A reader's side of the memory port. Beats come back in the order asked for.
 
@@ -51,7 +64,7 @@ def write_port(config: Config) -> wiring.Signature:
     return wiring.Signature({"request": Out(beats), "done": In(1), "skew": In(skew)})
 
 
-def requests_to(m: Module, config: Config, port: Any) -> Any:
+def requests_to(m: Module, config: Config, port: ReadPort) -> stream.Interface:
     """A stream that feeds a read port, through a register unless the core is compact."""
     bursts = new_stream(burst(config), name="wanted")
     sent = bursts if config.compact else registered(m, bursts, name="request")
@@ -59,7 +72,7 @@ def requests_to(m: Module, config: Config, port: Any) -> Any:
     return bursts
 
 
-def extra_beats(request: Any, bus_bytes: int) -> Value:
+def extra_beats(request: data.View, bus_bytes: int) -> Value:
     """A burst's beats after its first, which is AXI's ``len``."""
     low, high = exact_log2(bus_bytes), len(request.final)
     return (request.final[low:] - request.address[low:high])[: high - low]

@@ -1,7 +1,5 @@
 """The two halves of the DMA engine, which copy rows between memory and the unified buffer."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -10,17 +8,27 @@ from amaranth.utils import exact_log2
 from ..lib.fifo import Fifo
 from ..lib.loops import loops_for
 from ..lib.pipeline import buffered, fires, new_stream, registered
-from ..queued.buffer_reader import buffer_reader
-from ..queued.unified_buffer import buffer_read_port, buffer_write_port
 from ..spec.config import Config
 from ..spec.encoding import layout
 from ..spec.isa import Transfer
-from .bursts import Bursts, burst, extra_beats, lane_mask, read_port, requests_to, write_port
+from .buffer_port import BufferReadPort, buffer_read_port, buffer_write_port
+from .buffer_reader import buffer_reader
+from .bursts import (
+    Bursts,
+    ReadPort,
+    WritePort,
+    burst,
+    extra_beats,
+    lane_mask,
+    read_port,
+    requests_to,
+    write_port,
+)
 
 
 def _cut_into_bursts(
     m: Module, config: Config, jobs: stream.Interface, skew: Value
-) -> tuple[Any, Value]:
+) -> tuple[stream.Interface, Value]:
     """Gives the transfers' bursts, and the buffer address that matches lane 0 of each one."""
     job = jobs.p
     m.submodules.rows = rows = loops_for(config)(
@@ -57,7 +65,7 @@ class LoadDma(wiring.Component):
     """
 
     i: stream.Interface
-    memory: Any
+    memory: ReadPort
     buffer: stream.Interface
     done: Signal
 
@@ -112,8 +120,8 @@ class StoreDma(wiring.Component):
     """Runs ``write_host_memory``. ``done`` pulses when memory has acknowledged all of it."""
 
     i: stream.Interface
-    memory: Any
-    buffer: Any
+    memory: WritePort
+    buffer: BufferReadPort
     done: Signal
 
     def __init__(self, config: Config) -> None:

@@ -1,7 +1,5 @@
 """Streams constants out of memory: weights, parameters and instructions."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -10,7 +8,7 @@ from amaranth.utils import exact_log2
 from ..lib.fifo import Fifo, has_room
 from ..lib.pipeline import buffered, delay, fires, new_stream
 from ..spec.config import Config
-from .bursts import Bursts, extra_beats, read_port, requests_to
+from .bursts import Bursts, ReadPort, extra_beats, read_port, requests_to
 
 
 def fifo_beats(config: Config, *, row_bytes: int, rows: int) -> int:
@@ -29,7 +27,7 @@ class Fetcher(wiring.Component):
 
     i: stream.Interface
     o: stream.Interface
-    memory: Any
+    memory: ReadPort
     done: Signal
 
     def __init__(self, config: Config, *, row_bytes: int, rows: int, far: bool = False) -> None:

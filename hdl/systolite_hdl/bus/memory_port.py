@@ -1,7 +1,5 @@
 """The AXI4 master, which every unit that touches memory shares."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -10,8 +8,8 @@ from amaranth.utils import exact_log2
 from ..lib.fifo import Fifo
 from ..lib.pipeline import buffered, choose, delay, fires, new_stream, piped
 from ..spec.config import Config
-from . import axi
-from .bursts import burst, extra_beats, read_port, write_port
+from .axi import INCREMENTING, NON_BUFFERABLE, Axi4, axi4
+from .bursts import ReadPort, WritePort, burst, extra_beats, read_port, write_port
 
 READ_OVERHEAD = 3
 """Cycles that the port adds to the memory's latency."""
@@ -31,9 +29,9 @@ class MemoryPort(wiring.Component):
     the same cycle.
     """
 
-    axi: Any
-    readers: Any
-    writer: Any
+    axi: Axi4
+    readers: list[ReadPort]
+    writer: WritePort
     base: Signal
     size: Signal
     abort: Signal
@@ -45,7 +43,7 @@ class MemoryPort(wiring.Component):
         self._config, self._bus_bytes, self._readers = config, config.bus_bytes, readers
         super().__init__(
             {
-                "axi": Out(axi.axi4(config)),
+                "axi": Out(axi4(config)),
                 "readers": In(read_port(config)).array(readers),
                 "writer": In(write_port(config)),
                 "base": In(config.address_bits),
@@ -71,10 +69,10 @@ class MemoryPort(wiring.Component):
         return m
 
     @staticmethod
-    def _inside(request: Any, limit: Value) -> Value:
+    def _inside(request: data.View, limit: Value) -> Value:
         return Cat(request.final, request.address[len(request.final) :]) < limit
 
-    def _address_channel(self, m: Module, name: str, request: Any, send: Value) -> None:
+    def _address_channel(self, m: Module, name: str, request: data.View, send: Value) -> None:
         def signal(field: str) -> Signal:
             return getattr(self.axi, name + field)
 
@@ -82,8 +80,8 @@ class MemoryPort(wiring.Component):
         page = request.address[low:] + self.base[low:]
         m.d.comb += [
             signal("size").eq(lane_bits),
-            signal("burst").eq(axi.INCREMENTING),
-            signal("cache").eq(axi.NON_BUFFERABLE),
+            signal("burst").eq(INCREMENTING),
+            signal("cache").eq(NON_BUFFERABLE),
         ]
         with m.If(~signal("valid")):
             m.d.sync += [

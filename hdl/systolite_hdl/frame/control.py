@@ -1,14 +1,15 @@
 """The host's side of the core: AXI4-Lite registers, the interrupt, and starting and stopping."""
 
 import functools
-from typing import Any
+from collections.abc import Mapping
 
-from amaranth import Cat, Const, Module, Signal
+from amaranth import Cat, Const, Module, Signal, Value
+from amaranth.hdl import ValueLike
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..bus.axi import axi4_lite
+from ..bus.axi import Axi4Lite, axi4_lite
 from ..lib.pipeline import choose, delay
 from ..spec.config import Config
 from ..spec.encoding import WORD_BYTES
@@ -55,7 +56,7 @@ class Control(wiring.Component):
     ``description`` replaces the constant registers, by offset.
     """
 
-    axi: Any
+    axi: Axi4Lite
     irq: Signal
     setup: data.View
     running: Signal
@@ -110,7 +111,7 @@ class Control(wiring.Component):
         m.d.comb += bus.wready.eq(bus.awready)
 
         @functools.cache
-        def written(name: str, byte: int = 0) -> Any:
+        def written(name: str, byte: int = 0) -> Value:
             """A write is decoded in the cycle before it is taken."""
             aimed = accepting & (bus.awaddr[2:] == OFFSETS[name] // 4) & bus.wstrb[byte]
             return delay(decoder, aimed, 1, name=f"{name}_written", reset=True)
@@ -149,12 +150,12 @@ class Control(wiring.Component):
             m.d.sync += [status.busy.eq(0), status.done.eq(1), pending.eq(1)]
         return m
 
-    def _answer_reads(self, m: Module, values: dict[Any, Any]) -> None:
+    def _answer_reads(self, m: Module, values: Mapping[str, ValueLike]) -> None:
         bus = self.axi
         m.d.comb += bus.arready.eq(~bus.rvalid)
         with m.If(bus.arready):
             m.d.sync += bus.rvalid.eq(bus.arvalid)
-            options: list[Any] = [
+            options: list[ValueLike] = [
                 self._description.get(at, 0) for at in range(0, 1 << ADDRESS_BITS, 4)
             ]
             for name, value in values.items():

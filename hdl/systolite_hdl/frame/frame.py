@@ -1,16 +1,18 @@
 """What surrounds a datapath: registers, memory port, sequencer, faults and trace."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out, connect
 
-from ..bus.axi import axi4, axi4_lite
+from ..bus.axi import Axi4, Axi4Lite, axi4, axi4_lite
+from ..bus.bursts import ReadPort, WritePort
 from ..bus.memory_port import MemoryPort
 from ..lib.held_in_reset import HeldInReset
 from ..lib.pipeline import fires
+from ..lib.types import Port
 from ..matrix.matrix_unit import MatrixUnit
 from ..matrix.multiplier import Multiplier
 from ..spec.config import Config
@@ -24,6 +26,45 @@ TRACE = data.StructLayout(
 )
 
 
+class Trace(Port, Protocol):
+    running: Signal
+    kind: Signal
+    moving: Signal
+    retired: Signal
+
+
+class Sequencing(Protocol):
+    """What the frame needs of a core's sequencer."""
+
+    memory: ReadPort
+    start: Signal
+    end: Signal
+    retired: Signal
+    pc: Signal
+    tag: Signal
+    completed: data.View
+    halted: Signal
+    interrupt: Signal
+    illegal: Signal
+    overrun: Signal
+
+    def elaborate(self, platform: object) -> Module: ...
+
+
+S = TypeVar("S", bound=Sequencing)
+Block = TypeVar("Block")
+
+
+class AddUnit(Protocol):
+    """Adds a block that is held in reset between runs, and gives it back."""
+
+    def __call__(self, name: str, component: Block) -> Block: ...
+
+
+MemoryPorts: TypeAlias = Mapping[Unit, ReadPort | WritePort]
+"""Each unit's way to memory. ``Unit.STORE`` writes, and the others read."""
+
+
 def matrix_activity(vectors: stream.Interface, matrix: MatrixUnit) -> list[Value]:
     """For vectors that are on their way into a matrix unit."""
     return [fires(vectors), vectors.valid & ~matrix.i.ready, matrix.weights.valid]
@@ -32,28 +73,28 @@ def matrix_activity(vectors: stream.Interface, matrix: MatrixUnit) -> list[Value
 class Datapath(NamedTuple):
     """What the frame watches."""
 
-    activity: Sequence[Any]
+    activity: Sequence[Value]
     """The fields of ``ACTIVITY``, in order."""
-    done: Sequence[Any]
+    done: Sequence[Value]
     """A pulse for each unit with a queue."""
-    activation_moves: Any
-    overflow: Any
+    activation_moves: Value
+    overflow: Value
     """Of the accumulators."""
     out_of_range: Sequence[tuple[Value, Unit]]
     """For each client of the unified buffer."""
 
 
-class Frame(wiring.Component):
+class Frame(wiring.Component, Generic[S]):
     """The ports of a core, and all of it but the units that a subclass adds."""
 
     MEMORY_READERS: ClassVar[tuple[Unit, ...]]
     """Who shares the memory port, most urgent first."""
 
-    s_axi: Any
-    m_axi: Any
-    m_axi_weights: Any
+    s_axi: Axi4Lite
+    m_axi: Axi4
+    m_axi_weights: Port
     irq: Signal
-    trace: Any
+    trace: Trace
 
     def __init__(
         self,
@@ -95,7 +136,7 @@ class Frame(wiring.Component):
             for client, reader in zip(clients, each.readers, strict=False)
         }
 
-        def unit(name: str, component: Any) -> Any:
+        def unit(name: str, component: Block) -> Block:
             m.submodules[name] = HeldInReset(component, when=~control.running)
             return component
 
@@ -160,9 +201,8 @@ class Frame(wiring.Component):
         """The constant registers, unless they are those of ``config``."""
         return None
 
-    def _sequencer(self) -> wiring.Component:
+    def _sequencer(self) -> S:
         raise NotImplementedError
 
-    def _datapath(self, m: Module, unit: Any, sequencer: Any, memory: dict[Unit, Any]) -> Datapath:
-        """``unit(name, component)`` adds a block that is held in reset between runs."""
+    def _datapath(self, m: Module, unit: AddUnit, sequencer: S, memory: MemoryPorts) -> Datapath:
         raise NotImplementedError

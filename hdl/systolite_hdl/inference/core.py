@@ -1,13 +1,11 @@
 """The inference core: the block diagram, wired up."""
 
-from typing import Any
-
 from amaranth import Module
 from amaranth.lib.wiring import connect
 
 from ..bus.dma import LoadDma, StoreDma
 from ..bus.fetcher import Fetcher
-from ..frame.frame import Datapath, Frame, matrix_activity
+from ..frame.frame import AddUnit, Datapath, Frame, MemoryPorts, matrix_activity
 from ..lib.pipeline import fires
 from ..matrix.cells import sum_bits
 from ..matrix.choice import matrix_latency, matrix_unit_for
@@ -63,7 +61,7 @@ class Core(Frame):
         return Sequencer(self._config)
 
     def _datapath(
-        self, m: Module, unit: Any, sequencer: Sequencer, memory: dict[Unit, Any]
+        self, m: Module, unit: AddUnit, sequencer: Sequencer, memory: MemoryPorts
     ) -> Datapath:
         config = self._config
         load = unit("load_dma", LoadDma(config))

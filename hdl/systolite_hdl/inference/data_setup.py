@@ -6,12 +6,12 @@ from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..bus.buffer_port import buffer_read_port
+from ..bus.buffer_reader import BufferReader, buffer_reader
 from ..bus.bursts import lane_mask
 from ..lib.loops import Loops, loops_for
 from ..lib.pipeline import Pipeline, buffered, fires, new_stream, registered
 from ..matrix.matrix_unit import vector
-from ..queued.buffer_reader import BufferReader, buffer_reader
-from ..queued.unified_buffer import buffer_read_port
 from ..spec.config import Config
 from ..spec.encoding import layout
 from ..spec.isa import Matmul

@@ -1,8 +1,7 @@
 """A first-in, first-out queue, and the counter that reserves room in one."""
 
-from typing import Any
-
 from amaranth import Module, Mux, Shape, Signal, Value
+from amaranth.hdl import ShapeLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -22,7 +21,7 @@ class Fifo(wiring.Component):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, shape: Any, *, depth: int) -> None:
+    def __init__(self, shape: ShapeLike, *, depth: int) -> None:
         self._width, self._depth = Shape.cast(shape).width, depth
         self.latency = self.latency_at(depth)
         super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})

@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import TypeAlias
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Shape, Signal, Value
+from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..spec.config import Config
 from .pipeline import fires, new_stream, registered
+from .types import Statements
+
+Track: TypeAlias = tuple[ValueLike, Sequence[ValueLike]]
+"""An address's start, and its step in each loop."""
 
 
 class Loops(wiring.Component):
@@ -32,7 +37,9 @@ class Loops(wiring.Component):
     i: stream.Interface
     o: stream.Interface
 
-    def __init__(self, *, levels: int, count_bits: int, tracks: int, shape: Any, tag: Any) -> None:
+    def __init__(
+        self, *, levels: int, count_bits: int, tracks: int, shape: Shape | int, tag: ShapeLike
+    ) -> None:
         self._levels, self._tracks, self._shape = levels, tracks, shape
         addresses = data.ArrayLayout(shape, tracks)
         self._job = data.StructLayout(
@@ -46,9 +53,7 @@ class Loops(wiring.Component):
         point = data.StructLayout({"at": addresses, "first": levels, "last": levels, "tag": tag})
         super().__init__({"i": In(stream.Signature(self._job)), "o": Out(stream.Signature(point))})
 
-    def describe(
-        self, *, counts: Sequence[Any], tracks: Sequence[tuple[Any, Sequence[Any]]]
-    ) -> Any:
+    def describe(self, *, counts: Sequence[ValueLike], tracks: Sequence[Track]) -> Statements:
         """Statements that drive a job, from its counts and each track's start and steps."""
         job = self.i.p
         statements = [job.counts[level].eq(count) for level, count in enumerate(counts)]
@@ -114,7 +119,7 @@ class Loops(wiring.Component):
                     first[n].eq(restarts),
                 ]
 
-        def of_stepping_loop(values: list[Any]) -> Any:
+        def of_stepping_loop(values: Sequence[Value]) -> Value:
             return reduce(or_, (Mux(steps_next[n], values[n], 0) for n in levels))
 
         for track in range(self._tracks):
@@ -143,7 +148,7 @@ class CompactLoops(Loops):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         job, point = self.i.p, self.o.p
-        at: list[Any] = list(job.starts)
+        at: list[Value] = list(job.starts)
         for n in range(self._levels):
             turn = Signal(len(job.counts[n]), name=f"turn{n}", init=1)
             moved = [Signal(self._shape, name=f"moved{k}_{n}") for k in range(self._tracks)]

@@ -1,12 +1,17 @@
 """Small helpers for writing pipelines and joining streams."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, overload
 
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import stream
+from amaranth.hdl import ShapeLike, ValueLike
+from amaranth.lib import data, stream
+
+from .types import Wire
 
 LONGEST_NAMED_DELAY = 20
+
+T = TypeVar("T")
 
 
 def fires(port: stream.Interface) -> Value:
@@ -14,19 +19,29 @@ def fires(port: stream.Interface) -> Value:
     return port.valid & port.ready
 
 
-def new_stream(shape: Any, *, name: str) -> Any:
+def new_stream(shape: ShapeLike, *, name: str) -> stream.Interface:
     """A stream within one block."""
     return stream.Signature(shape).create(path=(name,))
 
 
-def named(m: Module, value: Any, name: str) -> Signal:
+@overload
+def named(m: Module, value: Value, name: str) -> Signal: ...
+@overload
+def named(m: Module, value: data.View, name: str) -> data.View: ...
+def named(m: Module, value: Wire, name: str) -> Wire:
     """A wire, so that an expression is built once and shows in waveforms."""
     wire = Signal(value.shape(), name=name)
     m.d.comb += wire.eq(value)
     return wire
 
 
-def delay(m: Module, value: Any, cycles: int, *, name: str, reset: bool = False) -> Any:
+@overload
+def delay(m: Module, value: Value, cycles: int, *, name: str, reset: bool = False) -> Value: ...
+@overload
+def delay(
+    m: Module, value: data.View, cycles: int, *, name: str, reset: bool = False
+) -> data.View: ...
+def delay(m: Module, value: Wire, cycles: int, *, name: str, reset: bool = False) -> Wire:
     """``value`` as it was ``cycles`` ago. Data needs no reset; valid bits do."""
     for stage in range(cycles):
         held = Signal(value.shape(), name=f"{name}_{stage + 1}", reset_less=not reset)
@@ -92,7 +107,7 @@ def buffered(m: Module, source: stream.Interface, *, name: str) -> stream.Interf
     return piped(m, skid(m, source, name=f"{name}_skid"), name=name)
 
 
-def choose(index: Value, options: list[Any]) -> Value:
+def choose(index: Value, options: Sequence[ValueLike]) -> Value:
     """``options[index]`` as a tree of two-way multiplexers, which maps well to LUTs."""
     if len(options) == 1:
         return Value.cast(options[0])
@@ -101,7 +116,7 @@ def choose(index: Value, options: list[Any]) -> Value:
     return Mux(bit, choose(index, options[half:]), choose(index, options[:half]))
 
 
-def pairwise(values: list[Any], join: Callable[[Any, Any], Any]) -> Any:
+def pairwise(values: Sequence[T], join: Callable[[T, T], T]) -> T:
     """Joins values as a balanced tree. Synthesis would keep a chain, which is far slower."""
     half = len(values) // 2
     if not half:
@@ -122,26 +137,28 @@ class Pipeline:
     Only the value named ``valid`` is reset.
     """
 
-    def __init__(self, m: Module, advance: Value | int, /, **inputs: Any) -> None:
+    def __init__(self, m: Module, advance: Value | int, /, **inputs: Wire) -> None:
         # A module of its own keeps the registers out of whatever `If` the reader is in.
         m.submodules.pipeline = self._m = Module()
         self._advance = advance
-        self._values = {name: (value, 0) for name, value in inputs.items()}
+        self._values: dict[str, tuple[Wire, int]] = {
+            name: (value, 0) for name, value in inputs.items()
+        }
         self.depth = 0
 
-    def stage(self, **values: Any) -> None:
+    def stage(self, **values: Wire) -> None:
         """Ends a stage, registering the values that it computed."""
         self.depth += 1
         for name, value in values.items():
             self._register(name, value, self.depth)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Any:  # A value or a view, whichever was given that name.
         value, stage = self._values[name]
         for later in range(stage + 1, self.depth + 1):
             value = self._register(name, value, later)
         return value
 
-    def _register(self, name: str, value: Any, stage: int) -> Any:
+    def _register(self, name: str, value: Wire, stage: int) -> Wire:
         held = Signal(value.shape(), name=f"{name}_{stage}", reset_less=name != "valid")
         with self._m.If(self._advance):
             self._m.d.sync += held.eq(value)

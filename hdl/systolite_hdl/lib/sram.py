@@ -1,10 +1,20 @@
 """The memory that every buffer, FIFO and register file is made of."""
 
-from typing import Any
+from typing import Protocol
 
-from amaranth import Module
+from amaranth import Module, Signal
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
+
+from .types import Port
+
+
+class SramPort(Port, Protocol):
+    """Either port of a memory."""
+
+    enable: Signal
+    address: Signal
+    data: Signal
 
 
 class Sram(wiring.Component):
@@ -15,8 +25,8 @@ class Sram(wiring.Component):
     cycle in which it is written has no defined value, so no bypass logic is built.
     """
 
-    read: Any
-    write: Any
+    read: SramPort
+    write: SramPort
 
     def __init__(self, *, width: int, depth: int, enables: int = 1) -> None:
         self._width, self._depth, self._enables = width, depth, enables

@@ -7,9 +7,9 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from ..bus.buffer_port import buffer_write_port
 from ..bus.bursts import extra_beats, write_port
 from ..lib.pipeline import fires, new_stream, piped
-from ..queued.unified_buffer import buffer_write_port
 from ..spec.pod.config import PodConfig
 from ..spec.training.isa import FLAGS
 

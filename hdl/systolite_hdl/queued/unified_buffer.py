@@ -2,36 +2,16 @@
 
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, stream, wiring
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from ..bus.buffer_port import buffer_read_port, buffer_write_port, read_latency
 from ..bus.bursts import lane_mask
 from ..lib.pipeline import delay, fires
 from ..lib.sram import Sram
 from ..spec.config import Config
-
-
-def read_latency(config: Config) -> int:
-    """Unless the clock is low, there are registers on both sides of the block RAMs."""
-    return 3 if config.compact else 5
-
-
-def span(config: Config) -> dict[str, Any]:
-    """Lane ``k`` of an access is the byte at ``address + k``, from ``start`` to below ``stop``."""
-    lanes = range(config.word_bytes + 1)
-    return {"address": signed(config.offset_bits), "start": lanes, "stop": lanes}
-
-
-def buffer_read_port(config: Config) -> wiring.Signature:
-    """``data`` comes ``read_latency`` cycles after a request. Lanes outside its span are junk."""
-    requests = stream.Signature(data.StructLayout(span(config)))
-    return wiring.Signature({"request": Out(requests), "data": In(8 * config.word_bytes)})
-
-
-def buffer_write_port(config: Config) -> stream.Signature:
-    return stream.Signature(data.StructLayout(span(config) | {"data": 8 * config.word_bytes}))
 
 
 def rotate(m: Module, value: Value, lanes: Value, *, step: int, name: str) -> Value:

@@ -1,13 +1,11 @@
 """The tensor core: its block diagram, wired up."""
 
-from typing import Any
-
 from amaranth import Const, Module
 from amaranth.lib.wiring import connect
 
 from ..bus.dma import LoadDma
 from ..bus.fetcher import Fetcher
-from ..frame.frame import Datapath, Frame, matrix_activity
+from ..frame.frame import AddUnit, Datapath, Frame, MemoryPorts, matrix_activity
 from ..matrix.choice import matrix_latency, matrix_unit_for
 from ..matrix.recirculator import Recirculator
 from ..queued.sequencer import Sequencer
@@ -49,7 +47,7 @@ class TensorCore(Frame):
         return Sequencer(self._config)
 
     def _datapath(
-        self, m: Module, unit: Any, sequencer: Sequencer, memory: dict[Unit, Any]
+        self, m: Module, unit: AddUnit, sequencer: Sequencer, memory: MemoryPorts
     ) -> Datapath:
         config = self._config
         load = unit("load_dma", LoadDma(config))

@@ -6,11 +6,11 @@ from amaranth import Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..bus.buffer_port import buffer_read_port
+from ..bus.buffer_reader import BufferReader
 from ..lib.loops import Loops
 from ..lib.pipeline import fires
 from ..matrix.recirculator import BOOKING
-from ..queued.buffer_reader import BufferReader
-from ..queued.unified_buffer import buffer_read_port
 from ..spec.config import Config
 from ..spec.encoding import layout
 from ..spec.isa import Mma

@@ -17,7 +17,7 @@ FUSED = find_variant("fp32")
 ROUNDING_CYCLES = FloatDotProduct.lead(FUSED) + FloatDotProduct.latency(FUSED)
 
 
-def exact_result(m: Module, names: Sequence[str], code: Value, a: Value, b: Value) -> Signal:
+def exact_result(m: Module, names: Sequence[str], code: Value, a: Value, b: Value) -> Value:
     """The operations that round nothing, a cycle later. ``code`` counts ``names`` from 1."""
 
     def is_a(*wanted: str) -> Value:

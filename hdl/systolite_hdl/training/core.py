@@ -6,7 +6,7 @@ from amaranth import Cat, Const, Module
 from amaranth.lib.wiring import Member, connect
 
 from ..bus.dma import LoadDma, StoreDma
-from ..frame.frame import Datapath, Frame
+from ..frame.frame import AddUnit, Datapath, Frame, MemoryPorts
 from ..spec.operands import Unit
 from ..spec.training.config import TrainingConfig
 from ..spec.training.registers import description
@@ -53,7 +53,7 @@ class TrainingCore(Frame):
         """Where the DMA engines write. In a pod, a network interface stands in front of both."""
         return outward, inward
 
-    def _datapath(self, m: Module, unit: Any, sequencer: Any, memory: dict[Unit, Any]) -> Datapath:
+    def _datapath(self, m: Module, unit: AddUnit, sequencer: Any, memory: MemoryPorts) -> Datapath:
         config = self._training
         scalar = unit("scalar_unit", ScalarUnit(config))
         vector = unit("vector_unit", VectorUnit(config))

@@ -9,10 +9,11 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from ..bus.buffer_port import buffer_read_port, buffer_write_port, read_latency
 from ..bus.bursts import lane_mask
 from ..lib.pipeline import choose, delay, named
 from ..lib.sram import Sram
-from ..queued.unified_buffer import buffer_read_port, buffer_write_port, read_latency, rotate
+from ..queued.unified_buffer import rotate
 from ..spec.training.config import TrainingConfig
 
 READ_CYCLES = 4

@@ -6,6 +6,7 @@ import numpy as np
 import simpy
 from numpy.typing import NDArray
 
+from systolite_hdl.bus.buffer_reader import BufferReader, CompactBufferReader
 from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.inference.activation.residual_add import ResidualAdd
 from systolite_hdl.inference.activation.slices import wide_bytes
@@ -16,7 +17,6 @@ from systolite_hdl.inference.data_setup import DataSetup
 from systolite_hdl.lib.fifo import Fifo
 from systolite_hdl.lib.loops import Loops
 from systolite_hdl.matrix.choice import matrix_latency
-from systolite_hdl.queued.buffer_reader import BufferReader, CompactBufferReader
 from systolite_hdl.queued.queue import InstructionQueue
 from systolite_hdl.queued.sequencer import Sequencer, piece_bytes
 from systolite_hdl.spec import isa

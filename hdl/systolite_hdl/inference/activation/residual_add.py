@@ -7,10 +7,10 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from systolite_hdl.bus.buffer_port import buffer_read_port
+from systolite_hdl.bus.buffer_reader import BufferReader
 from systolite_hdl.lib.loops import Loops
 from systolite_hdl.lib.pipeline import Pipeline, choose, fires
-from systolite_hdl.queued.buffer_reader import BufferReader
-from systolite_hdl.queued.unified_buffer import buffer_read_port
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import layout
 from systolite_hdl.spec.isa import Add

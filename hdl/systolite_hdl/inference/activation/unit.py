@@ -7,8 +7,8 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from systolite_hdl.bus.buffer_port import buffer_read_port, buffer_write_port
 from systolite_hdl.lib.pipeline import Pipeline, choose, fires, new_stream, registered
-from systolite_hdl.queued.unified_buffer import buffer_read_port, buffer_write_port
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import layout, view
 from systolite_hdl.spec.isa import CHANNEL_ROWS, Activate, Add, Opcode

@@ -6,10 +6,10 @@ from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.utils import ceil_log2, exact_log2
 
+from systolite_hdl.bus.buffer_reader import CompactBufferReader
 from systolite_hdl.lib.loops import CompactLoops
 from systolite_hdl.lib.pipeline import choose, fires
 from systolite_hdl.lib.sram import Sram
-from systolite_hdl.queued.buffer_reader import CompactBufferReader
 from systolite_hdl.spec.encoding import view
 from systolite_hdl.spec.isa import CHANNEL_ROWS, TABLE_BYTES, Activate, Opcode
 

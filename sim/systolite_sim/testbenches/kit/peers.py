@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from systolite_hdl.queued.unified_buffer import read_latency
+from systolite_hdl.bus.buffer_port import read_latency
 from systolite_hdl.spec.config import Config
 
 from . import reference

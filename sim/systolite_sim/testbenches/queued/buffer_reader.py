@@ -1,6 +1,6 @@
 """The buffer reader: words and tags stay together however either side stalls."""
 
-from systolite_hdl.queued.buffer_reader import BufferReader, CompactBufferReader, buffer_reader
+from systolite_hdl.bus.buffer_reader import BufferReader, CompactBufferReader, buffer_reader
 
 from ..kit import reference
 from ..kit.bench import CROSSED, Bench, testbench

@@ -1,6 +1,7 @@
 """The unified buffer: any alignment, its clients' priorities, and accesses out of range."""
 
-from systolite_hdl.queued.unified_buffer import UnifiedBuffer, read_latency
+from systolite_hdl.bus.buffer_port import read_latency
+from systolite_hdl.queued.unified_buffer import UnifiedBuffer
 
 from ..kit import reference
 from ..kit.bench import Bench, testbench

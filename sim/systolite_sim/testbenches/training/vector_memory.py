@@ -1,6 +1,6 @@
 """The vector memory: any alignment and stride, DMA in the gaps, and accesses out of range."""
 
-from systolite_hdl.queued.unified_buffer import read_latency
+from systolite_hdl.bus.buffer_port import read_latency
 from systolite_hdl.training.vector_memory import READ_CYCLES, VectorMemory
 
 from ..kit.bench import Bench, testbench

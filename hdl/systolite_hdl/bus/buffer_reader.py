@@ -1,15 +1,14 @@
 """Ways to read the unified buffer that can be stalled."""
 
-from typing import Any
-
 from amaranth import Module, Signal, signed
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..lib.fifo import Fifo, has_room
 from ..lib.pipeline import buffered, delay, fires, new_stream
 from ..spec.config import Config
-from .unified_buffer import buffer_read_port, read_latency, span
+from .buffer_port import BufferReadPort, buffer_read_port, read_latency, span
 
 
 class BufferReader(wiring.Component):
@@ -21,9 +20,9 @@ class BufferReader(wiring.Component):
 
     i: stream.Interface
     o: stream.Interface
-    buffer: Any
+    buffer: BufferReadPort
 
-    def __init__(self, config: Config, *, lanes: int, tag: Any) -> None:
+    def __init__(self, config: Config, *, lanes: int, tag: ShapeLike) -> None:
         self._latency = read_latency(config)
         self._word = data.StructLayout({"data": data.ArrayLayout(signed(8), lanes), "tag": tag})
         super().__init__(
@@ -86,5 +85,5 @@ class CompactBufferReader(BufferReader):
         return m
 
 
-def buffer_reader(config: Config, *, lanes: int, tag: Any) -> BufferReader:
+def buffer_reader(config: Config, *, lanes: int, tag: ShapeLike) -> BufferReader:
     return (CompactBufferReader if config.compact else BufferReader)(config, lanes=lanes, tag=tag)
