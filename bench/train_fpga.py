@@ -12,7 +12,6 @@ from systolite_synth.fpga import bitstream
 CORE = PRESETS["train-4x4"]
 BOARD = dataclasses.replace(
     BOARDS["ulx3s-85f"],
-    config=CORE.bus,
     clock_mhz=40,
     memory_bytes=8 << 10,
     lut_ram_bits=0,

@@ -36,7 +36,7 @@ class Soc(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.core = core = Core(self._config)
-        m.submodules.memory = memory = OnChipMemory(self._config, size=MEMORY_BYTES)
+        m.submodules.memory = memory = OnChipMemory(self._config.bus, size=MEMORY_BYTES)
         wiring.connect(m, core.m_axi, memory.axi)
         wiring.connect(m, wiring.flipped(self.memory), memory.host)
 

@@ -38,7 +38,7 @@ class Systolite(LiteXModule):
         ports = {"i_aclk": ClockSignal(), "i_aresetn": ~ResetSignal(), "o_irq": self.irq}
         for prefix, bus, signature in (
             ("s_axi", self.registers, axi.axi4_lite(address_bits=ADDRESS_BITS).flip()),
-            ("m_axi", self.memory, axi.axi4(config)),
+            ("m_axi", self.memory, axi.axi4(config.bus)),
         ):
             for name, member in signature.members.items():
                 channel = name[:2] if name[0] == "a" else name[0]  # Our awaddr is LiteX's aw.addr.

@@ -29,6 +29,7 @@ from systolite_hdl.matrix.pe import ProcessingElement
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Unit
 from systolite_hdl.spec.pod.network import Network
+from systolite_hdl.spec.registers import description
 
 HERE = Path(__file__).parent
 SMALL = Config(rows=2, cols=2, address_bits=16)
@@ -102,21 +103,21 @@ PROOFS = {
     "bursts": Proof(
         properties="bursts.sv",
         module="bus.bursts",
-        design=lambda m: m.Bursts(SMALL),
+        design=lambda m: m.Bursts(SMALL.bus),
         bug=("Mux(ends, final, -1)", "final"),
         steps=4,
     ),
     "axi_master": Proof(
         properties="axi_master.sv",
         module="bus.memory_port",
-        design=lambda m: m.MemoryPort(SMALL, readers=2),
+        design=lambda m: m.MemoryPort(SMALL.bus, readers=2),
         bug=('with m.Elif(signal("ready")):', 'with m.Elif(signal("ready") | self.abort):'),
         steps=6,
     ),
     "axi_slave": Proof(
         properties="axi_slave.sv",
         module="frame.control",
-        design=lambda m: m.Control(SMALL),
+        design=lambda m: m.Control(SMALL.bus, description(SMALL)),
         bug=("~bus.awready & ~bus.bvalid", "~bus.awready"),
         steps=6,
     ),

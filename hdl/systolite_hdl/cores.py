@@ -5,6 +5,7 @@ from pathlib import Path
 from .frame.frame import Frame
 from .inference.core import Core
 from .matrix.multiplier import Multiplier
+from .queued.core import QueuedCore
 from .spec.config import Config
 from .spec.training.config import TrainingConfig
 from .tensor.core import TensorCore
@@ -22,7 +23,7 @@ def parse_any(text: str | Path | AnyConfig) -> AnyConfig:
     ).parse(text)
 
 
-def kind_of(config: Config) -> type[Frame]:
+def kind_of(config: Config) -> type[QueuedCore]:
     return TensorCore if config.format else Core
 
 

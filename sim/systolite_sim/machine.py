@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.assembly import format_instruction
-from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.bus import Bus
 from systolite_hdl.spec.isa import Fetch, Instruction
 from systolite_hdl.spec.operands import Unit
 from systolite_hdl.spec.registers import Fault
@@ -79,10 +79,10 @@ class Restarted(SystoliteError):
 class Machine(ABC):
     """A core and its memory: write a program and its input, start it, wait, and read."""
 
-    def __init__(self, config: Config, memory_bytes: int) -> None:
-        self.config = config
+    def __init__(self, bus: Bus, memory_bytes: int) -> None:
+        self.bus = bus
         # The last bus word must exist whole, even if a program uses only part of it.
-        self.memory = np.zeros(memory_bytes + -memory_bytes % config.bus_bytes, np.uint8)
+        self.memory = np.zeros(memory_bytes + -memory_bytes % bus.bus_bytes, np.uint8)
 
     def write(self, address: int, data: bytes) -> None:
         self.memory[address : address + len(data)] = np.frombuffer(data, np.uint8)

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from ..errors import SystoliteError
-from ..spec.config import Config
+from ..spec.config import PRESETS, Config
+from ..spec.presets import KIB
 from .links.protocol import BAUD
-
-KIB = 1024
 
 # What each chip holds, as it is sold. It has a flip-flop for each LUT, unless it says fewer.
 LFE5U_12F = {"luts": 12_144, "dsps": 28, "brams": 32}
@@ -27,6 +26,7 @@ class Board:
     clock_mhz: float
     """What its PLL makes on an ECP5, and the oscillator's frequency on other chips."""
     config: Config
+    """The preset of the same name, in ``spec/presets.py``."""
     memory_bytes: int
     """On chip, for a program with its weights and tensors."""
     baud: int = BAUD
@@ -46,38 +46,13 @@ class Board:
         return round(self.clock_mhz * 1e6)
 
 
-def _small(rows: int, cols: int, **settings: int) -> Config:
-    narrow = {"address_bits": 20, "count_bits": 10, "accumulator_rows": 128}
-    return Config(rows=rows, cols=cols, **narrow | settings)  # pyright: ignore[reportArgumentType]
-
-
-_FOR_KWS = {
-    "buffer_bytes": 16 * KIB,
-    "result_fifo_rows": 16,
-    "weight_fifo_rows": 32,
-    "address_bits": 16,
-    "count_bits": 8,
-}
-_FOR_UP5K = Config(
-    rows=2,
-    cols=2,
-    bus_bytes=2,
-    buffer_bytes=2 * KIB,
-    accumulator_rows=64,
-    result_fifo_rows=16,
-    weight_fifo_rows=16,
-    burst_beats=1,
-    address_bits=17,
-    count_bits=6,
-    compact=True,
-)
 _BOARDS = (
     Board(
         name="ulx3s-85f",
         platform="ulx3s:ULX3S_85F_Platform",
         holds=LFE5U_85F,
         clock_mhz=100,
-        config=Config(rows=8, cols=8),
+        config=PRESETS["ulx3s-85f"],
         memory_bytes=288 * KIB,
         lut_ram_bits=2048,
         lut_multipliers=True,
@@ -87,7 +62,7 @@ _BOARDS = (
         platform="ulx3s:ULX3S_85F_Platform",
         holds=LFE5U_85F,
         clock_mhz=80,
-        config=Config(rows=16, cols=16),
+        config=PRESETS["ulx3s-85f-16x16"],
         memory_bytes=280 * KIB,
         lut_ram_bits=10_000,
     ),
@@ -96,7 +71,7 @@ _BOARDS = (
         platform="ulx3s:ULX3S_45F_Platform",
         holds=LFE5U_45F,
         clock_mhz=62.5,
-        config=_small(4, 8, lanes=2, buffer_bytes=48 * KIB),
+        config=PRESETS["ulx3s-45f"],
         memory_bytes=112 * KIB,
     ),
     Board(
@@ -104,7 +79,7 @@ _BOARDS = (
         platform="ulx3s:ULX3S_25F_Platform",
         holds=LFE5U_25F,
         clock_mhz=50,
-        config=_small(8, 8, lanes=2, buffer_bytes=16 * KIB, address_bits=16, count_bits=8),
+        config=PRESETS["ulx3s-25f"],
         memory_bytes=40 * KIB,
     ),
     Board(
@@ -112,7 +87,7 @@ _BOARDS = (
         platform="ulx3s:ULX3S_12F_Platform",
         holds=LFE5U_12F,
         clock_mhz=62.5,
-        config=_small(4, 4, lanes=1, accumulator_rows=32, **_FOR_KWS),
+        config=PRESETS["ulx3s-12f"],
         memory_bytes=40 * KIB,
     ),
     Board(
@@ -120,7 +95,7 @@ _BOARDS = (
         platform="tang_primer_20k:TangPrimer20kDockPlatform",
         holds=GW2A_18,
         clock_mhz=27,
-        config=_small(4, 4, compact=True, **_FOR_KWS),  # The full core needs 16,000 flip-flops.
+        config=PRESETS["tang-primer-20k"],
         memory_bytes=40 * KIB,
     ),
     Board(
@@ -128,7 +103,7 @@ _BOARDS = (
         platform="tang_primer_20k:TangPrimer20kDockPlatform",
         holds=GW2A_18,
         clock_mhz=27,
-        config=_small(8, 8, compact=True, **_FOR_KWS),
+        config=PRESETS["tang-primer-20k-8x8"],
         memory_bytes=40 * KIB,
     ),
     Board(
@@ -136,7 +111,7 @@ _BOARDS = (
         platform="icebreaker:ICEBreakerPlatform",
         holds=ICE40_UP5K,
         clock_mhz=12,
-        config=_FOR_UP5K,
+        config=PRESETS["icebreaker"],
         memory_bytes=128 * KIB,
     ),
     Board(
@@ -144,7 +119,7 @@ _BOARDS = (
         platform="icesugar:ICESugarPlatform",
         holds=ICE40_UP5K,
         clock_mhz=12,
-        config=_FOR_UP5K,
+        config=PRESETS["icesugar"],
         memory_bytes=128 * KIB,
     ),
 )

@@ -43,7 +43,7 @@ class BoardTop(wiring.Component):
         m = Module()
         m.submodules.bridge = bridge = Bridge(divisor=self._divisor)
         m.submodules.core = core = core_for(self._config, multiplier=self._multiplier)
-        m.submodules.memory = memory = OnChipMemory(core.config, size=self._facts.memory_bytes)
+        m.submodules.memory = memory = OnChipMemory(self._config.bus, size=self._facts.memory_bytes)
         wiring.connect(m, core.m_axi, memory.axi)
 
         bus, host = bridge.bus, memory.host

@@ -7,7 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Member, Out
 
 from ..lib.types import Port
-from ..spec.config import Config
+from ..spec.bus import Bus
 
 INCREMENTING = 0b01
 NON_BUFFERABLE = 0b0010
@@ -53,15 +53,15 @@ def _channels(**channels: dict[str, int]) -> wiring.Signature:
     return wiring.Signature(members)
 
 
-def axi4(config: Config, *, channels: str = "aw w b ar r") -> wiring.Signature:
-    request = {"id": 1, "addr": config.address_bits, "len": 8, "size": 3, "burst": 2}
+def axi4(bus: Bus, *, channels: str = "aw w b ar r") -> wiring.Signature:
+    request = {"id": 1, "addr": bus.address_bits, "len": 8, "size": 3, "burst": 2}
     request |= {"cache": 4, "prot": 3}
     widths = {
         "aw": request,
-        "w": {"data": 8 * config.bus_bytes, "strb": config.bus_bytes, "last": 1},
+        "w": {"data": 8 * bus.bus_bytes, "strb": bus.bus_bytes, "last": 1},
         "b": {"id": 1, "resp": 2},
         "ar": request,
-        "r": {"id": 1, "data": 8 * config.bus_bytes, "resp": 2, "last": 1},
+        "r": {"id": 1, "data": 8 * bus.bus_bytes, "resp": 2, "last": 1},
     }
     return _channels(**{name: widths[name] for name in channels.split()})
 

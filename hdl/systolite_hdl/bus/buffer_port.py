@@ -8,18 +8,20 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..lib.types import Port
-from ..spec.config import Config
+from ..spec.bus import Bus
+
+READ_LATENCY, COMPACT_READ_LATENCY = 5, 3
+"""Unless the clock is low, there are registers on both sides of the block RAMs."""
 
 
-def read_latency(config: Config) -> int:
-    """Unless the clock is low, there are registers on both sides of the block RAMs."""
-    return 3 if config.compact else 5
+def read_latency(bus: Bus) -> int:
+    return COMPACT_READ_LATENCY if bus.compact else READ_LATENCY
 
 
-def span(config: Config) -> dict[str, ShapeLike]:
+def span(bus: Bus) -> dict[str, ShapeLike]:
     """Lane ``k`` of an access is the byte at ``address + k``, from ``start`` to below ``stop``."""
-    lanes = range(config.word_bytes + 1)
-    return {"address": signed(config.offset_bits), "start": lanes, "stop": lanes}
+    lanes = range(bus.word_bytes + 1)
+    return {"address": signed(bus.offset_bits), "start": lanes, "stop": lanes}
 
 
 class BufferReadPort(Port, Protocol):
@@ -27,11 +29,11 @@ class BufferReadPort(Port, Protocol):
     data: Signal
 
 
-def buffer_read_port(config: Config) -> wiring.Signature:
+def buffer_read_port(bus: Bus) -> wiring.Signature:
     """``data`` comes ``read_latency`` cycles after a request. Lanes outside its span are junk."""
-    requests = stream.Signature(data.StructLayout(span(config)))
-    return wiring.Signature({"request": Out(requests), "data": In(8 * config.word_bytes)})
+    requests = stream.Signature(data.StructLayout(span(bus)))
+    return wiring.Signature({"request": Out(requests), "data": In(8 * bus.word_bytes)})
 
 
-def buffer_write_port(config: Config) -> stream.Signature:
-    return stream.Signature(data.StructLayout(span(config) | {"data": 8 * config.word_bytes}))
+def buffer_write_port(bus: Bus) -> stream.Signature:
+    return stream.Signature(data.StructLayout(span(bus) | {"data": 8 * bus.word_bytes}))

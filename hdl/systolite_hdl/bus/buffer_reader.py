@@ -7,8 +7,15 @@ from amaranth.lib.wiring import In, Out
 
 from ..lib.fifo import Fifo, has_room
 from ..lib.pipeline import buffered, delay, fires, new_stream
-from ..spec.config import Config
-from .buffer_port import BufferReadPort, buffer_read_port, read_latency, span
+from ..spec.bus import Bus
+from .buffer_port import (
+    COMPACT_READ_LATENCY,
+    READ_LATENCY,
+    BufferReadPort,
+    buffer_read_port,
+    read_latency,
+    span,
+)
 
 
 class BufferReader(wiring.Component):
@@ -16,20 +23,20 @@ class BufferReader(wiring.Component):
 
     DEPTH = 16
     """Reads in flight: enough for one a cycle."""
-    LATENCY = 1 + read_latency(Config()) + Fifo.latency_at(DEPTH)
+    LATENCY = 1 + READ_LATENCY + Fifo.latency_at(DEPTH)
 
     i: stream.Interface
     o: stream.Interface
     buffer: BufferReadPort
 
-    def __init__(self, config: Config, *, lanes: int, tag: ShapeLike) -> None:
-        self._latency = read_latency(config)
+    def __init__(self, bus: Bus, *, lanes: int, tag: ShapeLike) -> None:
+        self._latency = read_latency(bus)
         self._word = data.StructLayout({"data": data.ArrayLayout(signed(8), lanes), "tag": tag})
         super().__init__(
             {
-                "i": In(stream.Signature(data.StructLayout(span(config) | {"tag": tag}))),
+                "i": In(stream.Signature(data.StructLayout(span(bus) | {"tag": tag}))),
                 "o": Out(stream.Signature(self._word)),
-                "buffer": Out(buffer_read_port(config)),
+                "buffer": Out(buffer_read_port(bus)),
             }
         )
 
@@ -60,7 +67,7 @@ class BufferReader(wiring.Component):
 class CompactBufferReader(BufferReader):
     """Has one read in flight, and so needs no FIFO: a request is taken along with its word."""
 
-    CYCLES = read_latency(Config(compact=True)) + 2
+    CYCLES = COMPACT_READ_LATENCY + 2
     """From one read to the next."""
 
     def elaborate(self, platform: object) -> Module:
@@ -85,5 +92,5 @@ class CompactBufferReader(BufferReader):
         return m
 
 
-def buffer_reader(config: Config, *, lanes: int, tag: ShapeLike) -> BufferReader:
-    return (CompactBufferReader if config.compact else BufferReader)(config, lanes=lanes, tag=tag)
+def buffer_reader(bus: Bus, *, lanes: int, tag: ShapeLike) -> BufferReader:
+    return (CompactBufferReader if bus.compact else BufferReader)(bus, lanes=lanes, tag=tag)

@@ -9,17 +9,17 @@ from amaranth.utils import exact_log2
 
 from ..lib.pipeline import new_stream, registered
 from ..lib.types import Port
-from ..spec.config import Config
+from ..spec.bus import Bus
 
 
-def burst(config: Config) -> data.StructLayout:
+def burst(bus: Bus) -> data.StructLayout:
     """Bytes from ``address`` up to and with the one whose low address bits are ``final``.
 
     ``address`` is an offset plus the port's ``skew``. It has a spare bit, so that running off the
     end is seen rather than wrapped. ``last`` marks the burst that ends an instruction.
     """
-    final = range(config.burst_bytes)
-    return data.StructLayout({"address": config.memory_bits + 1, "final": final, "last": 1})
+    final = range(bus.burst_bytes)
+    return data.StructLayout({"address": bus.memory_bits + 1, "final": final, "last": 1})
 
 
 def beat(bus_bytes: int) -> data.StructLayout:
@@ -47,27 +47,27 @@ class WritePort(Port, Protocol):
     skew: Signal
 
 
-def read_port(config: Config) -> wiring.Signature:
+def read_port(bus: Bus) -> wiring.Signature:
     """A reader's side of the memory port. Beats come back in the order asked for.
 
     ``skew`` is how far memory offset 0 lies past a burst boundary of the bus.
     """
-    requests, beats = stream.Signature(burst(config)), stream.Signature(beat(config.bus_bytes))
-    skew = range(config.burst_bytes)
+    requests, beats = stream.Signature(burst(bus)), stream.Signature(beat(bus.bus_bytes))
+    skew = range(bus.burst_bytes)
     return wiring.Signature({"request": Out(requests), "response": In(beats), "skew": In(skew)})
 
 
-def write_port(config: Config) -> wiring.Signature:
+def write_port(bus: Bus) -> wiring.Signature:
     """A writer's side. Each beat names its burst; ``done`` pulses once a ``last`` has landed."""
-    members = {"burst": burst(config), "data": 8 * config.bus_bytes, "strobes": config.bus_bytes}
-    beats, skew = stream.Signature(data.StructLayout(members)), range(config.burst_bytes)
+    members = {"burst": burst(bus), "data": 8 * bus.bus_bytes, "strobes": bus.bus_bytes}
+    beats, skew = stream.Signature(data.StructLayout(members)), range(bus.burst_bytes)
     return wiring.Signature({"request": Out(beats), "done": In(1), "skew": In(skew)})
 
 
-def requests_to(m: Module, config: Config, port: ReadPort) -> stream.Interface:
+def requests_to(m: Module, bus: Bus, port: ReadPort) -> stream.Interface:
     """A stream that feeds a read port, through a register unless the core is compact."""
-    bursts = new_stream(burst(config), name="wanted")
-    sent = bursts if config.compact else registered(m, bursts, name="request")
+    bursts = new_stream(burst(bus), name="wanted")
+    sent = bursts if bus.compact else registered(m, bursts, name="request")
     wiring.connect(m, sent, wiring.flipped(port.request))
     return bursts
 
@@ -96,14 +96,14 @@ class Bursts(wiring.Component):
     skew: Signal
     tag: Signal
 
-    def __init__(self, config: Config, *, tag_bits: int = 0) -> None:
-        bits = config.memory_bits
+    def __init__(self, bus: Bus, *, tag_bits: int = 0) -> None:
+        bits = bus.memory_bits
         run = {"address": bits + 1, "length": bits, "last": 1, "tag": tag_bits}
         super().__init__(
             {
                 "i": In(stream.Signature(data.StructLayout(run))),
-                "o": Out(stream.Signature(burst(config))),
-                "skew": In(range(config.burst_bytes)),
+                "o": Out(stream.Signature(burst(bus))),
+                "skew": In(range(bus.burst_bytes)),
                 "tag": Out(tag_bits),
             }
         )

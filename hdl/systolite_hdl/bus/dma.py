@@ -8,7 +8,7 @@ from amaranth.utils import exact_log2
 from ..lib.fifo import Fifo
 from ..lib.loops import loops_for
 from ..lib.pipeline import buffered, fires, new_stream, registered
-from ..spec.config import Config
+from ..spec.bus import Bus
 from ..spec.encoding import layout
 from ..spec.isa import Transfer
 from .buffer_port import BufferReadPort, buffer_read_port, buffer_write_port
@@ -27,18 +27,18 @@ from .bursts import (
 
 
 def _cut_into_bursts(
-    m: Module, config: Config, jobs: stream.Interface, skew: Value
+    m: Module, bus: Bus, jobs: stream.Interface, skew: Value
 ) -> tuple[stream.Interface, Value]:
     """Gives the transfers' bursts, and the buffer address that matches lane 0 of each one."""
     job = jobs.p
-    m.submodules.rows = rows = loops_for(config)(
+    m.submodules.rows = rows = loops_for(compact=bus.compact)(
         levels=1,
         count_bits=len(job.rows),
         tracks=2,
-        shape=config.memory_bits + 1,
+        shape=bus.memory_bits + 1,
         tag=len(job.length),
     )
-    m.submodules.bursts = bursts = Bursts(config, tag_bits=config.offset_bits)
+    m.submodules.bursts = bursts = Bursts(bus, tag_bits=bus.offset_bits)
     tracks = [(job.memory, [job.memory_step]), (job.buffer, [job.buffer_step])]
     memory, buffer = rows.o.p.at
     m.d.comb += [
@@ -54,7 +54,7 @@ def _cut_into_bursts(
         bursts.skew.eq(skew),
         rows.o.ready.eq(bursts.i.ready),
     ]
-    lane_bits = exact_log2(config.bus_bytes)
+    lane_bits = exact_log2(bus.bus_bytes)
     return bursts.o, Cat(Const(0, lane_bits), bursts.o.p.address[lane_bits:]) + bursts.tag
 
 
@@ -69,29 +69,29 @@ class LoadDma(wiring.Component):
     buffer: stream.Interface
     done: Signal
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
         super().__init__(
             {
-                "i": In(stream.Signature(layout(Transfer, config))),
-                "memory": Out(read_port(config)),
-                "buffer": Out(buffer_write_port(config)),
+                "i": In(stream.Signature(layout(Transfer, bus))),
+                "memory": Out(read_port(bus)),
+                "buffer": Out(buffer_write_port(bus)),
                 "done": Out(1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config = self._config
-        request, response = requests_to(m, config, self.memory), self.memory.response
-        bursts, address = _cut_into_bursts(m, config, self.i, self.memory.skew)
-        depth = config.bursts_in_flight * (1 if config.compact else 2)
-        m.submodules.targets = targets = Fifo(config.offset_bits, depth=depth)
+        bus = self._bus
+        request, response = requests_to(m, bus, self.memory), self.memory.response
+        bursts, address = _cut_into_bursts(m, bus, self.i, self.memory.skew)
+        depth = bus.bursts_in_flight * (1 if bus.compact else 2)
+        m.submodules.targets = targets = Fifo(bus.offset_bits, depth=depth)
         word = data.StructLayout({"write": self.buffer.payload.shape(), "last": 1})
         words = new_stream(word, name="arrived")
-        written = words if config.compact else buffered(m, words, name="word")
+        written = words if bus.compact else buffered(m, words, name="word")
         write = words.p.write
-        beat = Signal(range(self._config.burst_beats))
+        beat = Signal(range(self._bus.burst_beats))
         m.d.comb += [
             request.valid.eq(bursts.valid & targets.i.ready),
             request.payload.eq(bursts.payload),
@@ -99,7 +99,7 @@ class LoadDma(wiring.Component):
             targets.i.valid.eq(fires(request)),
             targets.i.payload.eq(address),
             words.valid.eq(response.valid & targets.o.valid),
-            write.address.eq(targets.o.payload + (beat << exact_log2(config.bus_bytes))),
+            write.address.eq(targets.o.payload + (beat << exact_log2(bus.bus_bytes))),
             write.start.eq(response.p.start),
             write.stop.eq(response.p.stop),
             write.data.eq(response.p.data),
@@ -124,29 +124,29 @@ class StoreDma(wiring.Component):
     buffer: BufferReadPort
     done: Signal
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
         super().__init__(
             {
-                "i": In(stream.Signature(layout(Transfer, config))),
-                "memory": Out(write_port(config)),
-                "buffer": Out(buffer_read_port(config)),
+                "i": In(stream.Signature(layout(Transfer, bus))),
+                "memory": Out(write_port(bus)),
+                "buffer": Out(buffer_read_port(bus)),
                 "done": Out(1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config, lanes = self._config, self._config.bus_bytes
+        bus, lanes = self._bus, self._bus.bus_bytes
         lane_bits = exact_log2(lanes)
-        bursts, address = _cut_into_bursts(m, config, self.i, self.memory.skew)
-        beats = range(config.burst_beats)
-        fields = {"burst": burst(config), "address": config.offset_bits, "extra": beats}
+        bursts, address = _cut_into_bursts(m, bus, self.i, self.memory.skew)
+        beats = range(bus.burst_beats)
+        fields = {"burst": burst(bus), "address": bus.offset_bits, "extra": beats}
         cut = new_stream(data.StructLayout(fields), name="cut")
-        current = cut if config.compact else registered(m, cut, name="current")
+        current = cut if bus.compact else registered(m, cut, name="current")
         edges = range(lanes + 1)
-        tag = data.StructLayout({"burst": burst(config), "start": edges, "stop": edges})
-        m.submodules.reader = reader = buffer_reader(config, lanes=lanes, tag=tag)
+        tag = data.StructLayout({"burst": burst(bus), "start": edges, "stop": edges})
+        m.submodules.reader = reader = buffer_reader(bus, lanes=lanes, tag=tag)
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
 
         beat = Signal(beats)

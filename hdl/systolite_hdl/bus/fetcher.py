@@ -7,13 +7,13 @@ from amaranth.utils import exact_log2
 
 from ..lib.fifo import Fifo, has_room
 from ..lib.pipeline import buffered, delay, fires, new_stream
-from ..spec.config import Config
+from ..spec.bus import Bus
 from .bursts import Bursts, ReadPort, extra_beats, read_port, requests_to
 
 
-def fifo_beats(config: Config, *, row_bytes: int, rows: int) -> int:
+def fifo_beats(bus: Bus, *, row_bytes: int, rows: int) -> int:
     """A fetcher's FIFO holds the rows asked for, and never less than two bursts."""
-    return max(2 * config.burst_beats, rows * row_bytes // config.bus_bytes)
+    return max(2 * bus.burst_beats, rows * row_bytes // bus.bus_bytes)
 
 
 class Fetcher(wiring.Component):
@@ -30,35 +30,35 @@ class Fetcher(wiring.Component):
     memory: ReadPort
     done: Signal
 
-    def __init__(self, config: Config, *, row_bytes: int, rows: int, far: bool = False) -> None:
+    def __init__(self, bus: Bus, *, row_bytes: int, rows: int, far: bool = False) -> None:
         self._far = far
-        self._config, self._bus_bytes, self._row_bytes = config, config.bus_bytes, row_bytes
-        self._depth = fifo_beats(config, row_bytes=row_bytes, rows=rows)
-        run = data.StructLayout({"address": config.memory_bits, "length": config.memory_bits})
+        self._bus, self._bus_bytes, self._row_bytes = bus, bus.bus_bytes, row_bytes
+        self._depth = fifo_beats(bus, row_bytes=row_bytes, rows=rows)
+        run = data.StructLayout({"address": bus.memory_bits, "length": bus.memory_bits})
         row = data.StructLayout({"data": 8 * row_bytes, "last": 1})
         super().__init__(
             {
                 "i": In(stream.Signature(run)),
                 "o": Out(stream.Signature(row)),
-                "memory": Out(read_port(config)),
+                "memory": Out(read_port(bus)),
                 "done": Out(1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        request, response = requests_to(m, self._config, self.memory), self.memory.response
-        stages = 0 if self._config.compact else 1
+        request, response = requests_to(m, self._bus, self.memory), self.memory.response
+        stages = 0 if self._bus.compact else 1
         beat = delay(m, response.p, stages, name="beat")
         rows = range(max(1, self._bus_bytes // self._row_bytes))  # The rows in one beat.
         stored = {"data": 8 * self._bus_bytes, "first_row": rows, "final_row": rows, "last": 1}
-        m.submodules.bursts = bursts = Bursts(self._config)
+        m.submodules.bursts = bursts = Bursts(self._bus)
         m.submodules.fifo = fifo = Fifo(data.StructLayout(stored), depth=self._depth)
 
         # A burst's room is counted off in the cycle after it is asked for.
         asked = delay(m, fires(request), 1, name="asked", reset=True)
         extra = delay(m, extra_beats(request.p, self._bus_bytes), 1, name="extra")
-        reserved, most = Mux(asked, extra + 1, 0), self._config.burst_beats
+        reserved, most = Mux(asked, extra + 1, 0), self._bus.burst_beats
         room = has_room(m, fifo, depth=self._depth, reserve=reserved, needs=most) & ~asked
         row_bits = exact_log2(self._row_bytes)
         m.d.comb += [

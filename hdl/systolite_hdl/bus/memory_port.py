@@ -7,7 +7,7 @@ from amaranth.utils import exact_log2
 
 from ..lib.fifo import Fifo
 from ..lib.pipeline import buffered, choose, delay, fires, new_stream, piped
-from ..spec.config import Config
+from ..spec.bus import Bus
 from .axi import INCREMENTING, NON_BUFFERABLE, Axi4, axi4
 from .bursts import ReadPort, WritePort, burst, extra_beats, read_port, write_port
 
@@ -39,15 +39,15 @@ class MemoryPort(wiring.Component):
     out_of_range: Signal
     bus_error: Signal
 
-    def __init__(self, config: Config, *, readers: int) -> None:
-        self._config, self._bus_bytes, self._readers = config, config.bus_bytes, readers
+    def __init__(self, bus: Bus, *, readers: int) -> None:
+        self._bus, self._bus_bytes, self._readers = bus, bus.bus_bytes, readers
         super().__init__(
             {
-                "axi": Out(axi4(config)),
-                "readers": In(read_port(config)).array(readers),
-                "writer": In(write_port(config)),
-                "base": In(config.address_bits),
-                "size": In(config.memory_bits),
+                "axi": Out(axi4(bus)),
+                "readers": In(read_port(bus)).array(readers),
+                "writer": In(write_port(bus)),
+                "base": In(bus.address_bits),
+                "size": In(bus.memory_bits),
                 "abort": In(1),
                 "idle": Out(1),
                 "out_of_range": Out(readers + 1),
@@ -58,10 +58,10 @@ class MemoryPort(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.d.sync += [self.out_of_range.eq(0), self.bus_error.eq(0)]
-        reads = Signal(range(self._config.bursts_in_flight + 2))
-        writes = Signal(range(self._config.bursts_in_flight + 2))
+        reads = Signal(range(self._bus.bursts_in_flight + 2))
+        writes = Signal(range(self._bus.bursts_in_flight + 2))
         skew = self.base[: len(self.writer.skew)]
-        limit = delay(m, self.size + skew, 0 if self._config.compact else 1, name="limit")
+        limit = delay(m, self.size + skew, 0 if self._bus.compact else 1, name="limit")
         m.d.comb += [port.skew.eq(skew) for port in (*self.readers, self.writer)]
         self._read(m, reads, limit)
         self._write(m, writes, limit)
@@ -93,17 +93,17 @@ class MemoryPort(wiring.Component):
             m.d.sync += signal("valid").eq(0)
 
     def _read(self, m: Module, in_flight: Signal, limit: Value) -> None:
-        bus, lanes = self.axi, range(self._bus_bytes)
+        axi, lanes = self.axi, range(self._bus_bytes)
         owed = {"reader": range(self._readers), "start": lanes, "final": lanes, "last": 1}
         m.submodules.read_order = order = Fifo(
-            data.StructLayout(owed), depth=self._config.bursts_in_flight
+            data.StructLayout(owed), depth=self._bus.bursts_in_flight
         )
 
         # One request at a time is chosen, then checked and sent.
         chosen = Signal()
         reader = Signal(range(self._readers), reset_less=True)
-        request = Signal(burst(self._config), reset_less=True)
-        stages = 0 if self._config.compact else 1
+        request = Signal(burst(self._bus), reset_less=True)
+        stages = 0 if self._bus.compact else 1
         checked = delay(m, chosen, stages, name="checked", reset=True)
         inside = delay(m, self._inside(request, limit), stages, name="inside")
         with m.If(self.abort):
@@ -115,7 +115,7 @@ class MemoryPort(wiring.Component):
                     m.d.sync += [chosen.eq(1), reader.eq(number), request.eq(port.request.p)]
         with m.Elif(checked & ~inside):
             m.d.sync += [self.out_of_range[: self._readers].eq(1 << reader), chosen.eq(0)]
-        with m.Elif(checked & order.i.ready & ~bus.arvalid):
+        with m.Elif(checked & order.i.ready & ~axi.arvalid):
             m.d.comb += order.i.valid.eq(1)
             m.d.sync += chosen.eq(0)
         self._address_channel(m, "ar", request, order.i.valid)
@@ -126,18 +126,18 @@ class MemoryPort(wiring.Component):
             order.i.p.last.eq(request.last),
         ]
 
-        shape = data.StructLayout({"data": len(bus.rdata), "ends": 1, "failed": 1})
+        shape = data.StructLayout({"data": len(axi.rdata), "ends": 1, "failed": 1})
         arriving = new_stream(shape, name="arriving")
-        beats = (piped if self._config.compact else buffered)(m, arriving, name="beat")
+        beats = (piped if self._bus.compact else buffered)(m, arriving, name="beat")
         held, word, ends, failed = beats.valid, beats.p.data, beats.p.ends, beats.p.failed
         first = Signal(init=1)
         head = order.o.p
         taken = Signal()
         ready = choose(head.reader, [port.response.ready for port in self.readers])
         m.d.comb += [
-            arriving.valid.eq(bus.rvalid),
-            arriving.payload.eq(Cat(bus.rdata, bus.rlast, bus.rresp[1])),
-            bus.rready.eq(arriving.ready),
+            arriving.valid.eq(axi.rvalid),
+            arriving.payload.eq(Cat(axi.rdata, axi.rlast, axi.rresp[1])),
+            axi.rready.eq(arriving.ready),
             beats.ready.eq(order.o.valid & (ready | self.abort)),
             taken.eq(fires(beats)),
             order.o.ready.eq(taken & ends),
@@ -156,38 +156,38 @@ class MemoryPort(wiring.Component):
         m.d.sync += in_flight.eq(in_flight + order.i.valid - order.o.ready)
 
     def _write(self, m: Module, in_flight: Signal, limit: Value) -> None:
-        bus, request = self.axi, self.writer.request
-        m.submodules.write_order = order = Fifo(1, depth=self._config.bursts_in_flight)
+        axi, request = self.axi, self.writer.request
+        m.submodules.write_order = order = Fifo(1, depth=self._bus.bursts_in_flight)
 
         # A burst's address goes out a cycle before its data is taken.
-        left = Signal(range(self._config.burst_beats + 1))
+        left = Signal(range(self._bus.burst_beats + 1))
         sending = Signal()
         with m.If(~sending & request.valid & ~self.abort):
             with m.If(~self._inside(request.p.burst, limit)):
                 m.d.sync += self.out_of_range[-1].eq(1)
-            with m.Elif(order.i.ready & ~bus.awvalid):
+            with m.Elif(order.i.ready & ~axi.awvalid):
                 m.d.comb += order.i.valid.eq(1)
                 m.d.sync += left.eq(extra_beats(request.p.burst, self._bus_bytes) + 1)
                 m.d.sync += sending.eq(1)
         m.d.comb += order.i.payload.eq(request.p.burst.last)
         self._address_channel(m, "aw", request.p.burst, order.i.valid)
 
-        with m.If(~bus.wvalid | bus.wready):
+        with m.If(~axi.wvalid | axi.wready):
             m.d.comb += request.ready.eq(sending)
-            m.d.sync += bus.wvalid.eq(0)
+            m.d.sync += axi.wvalid.eq(0)
             with m.If(sending & (request.valid | self.abort)):
                 m.d.sync += [
                     left.eq(left - 1),
                     sending.eq(left != 1),
-                    bus.wvalid.eq(1),
-                    bus.wdata.eq(request.p.data),
-                    bus.wstrb.eq(Mux(self.abort, 0, request.p.strobes)),
-                    bus.wlast.eq(left == 1),
+                    axi.wvalid.eq(1),
+                    axi.wdata.eq(request.p.data),
+                    axi.wstrb.eq(Mux(self.abort, 0, request.p.strobes)),
+                    axi.wlast.eq(left == 1),
                 ]
 
-        m.d.comb += [bus.bready.eq(order.o.valid), order.o.ready.eq(bus.bvalid)]
+        m.d.comb += [axi.bready.eq(order.o.valid), order.o.ready.eq(axi.bvalid)]
         m.d.sync += [
             self.writer.done.eq(fires(order.o) & order.o.payload),
-            self.bus_error[-1].eq(fires(order.o) & bus.bresp[1]),
+            self.bus_error[-1].eq(fires(order.o) & axi.bresp[1]),
             in_flight.eq(in_flight + order.i.valid - fires(order.o)),
         ]

@@ -11,38 +11,36 @@ from amaranth.utils import exact_log2
 
 from ..bus.axi import Axi4Lite, axi4_lite
 from ..lib.pipeline import choose, delay
-from ..spec.config import Config
+from ..spec.bus import Bus
 from ..spec.encoding import WORD_BYTES
 from ..spec.operands import QUEUED_UNITS, Unit
 from ..spec.registers import (
     ADDRESS_BITS,
     CYCLE_KINDS,
-    IDENTITY,
     OFFSETS,
     START,
     STATUS,
     STOP,
     Fault,
-    setting_values,
 )
 from .counters import ACTIVITY, Counters
 
 EVENTS = data.StructLayout({"halted": 1, "interrupt": 1, "fault": Fault, "unit": Unit})
 
 
-def completed_layout(config: Config) -> data.ArrayLayout:
+def completed_layout(bus: Bus) -> data.ArrayLayout:
     """How many instructions each unit has completed."""
-    return data.ArrayLayout(config.tally_bits, len(QUEUED_UNITS))
+    return data.ArrayLayout(bus.tally_bits, len(QUEUED_UNITS))
 
 
-def setup_layout(config: Config) -> data.StructLayout:
-    offsets = dict.fromkeys(("size", "program_start", "program_end"), config.memory_bits)
-    return data.StructLayout({"base": config.address_bits} | offsets)
+def setup_layout(bus: Bus) -> data.StructLayout:
+    offsets = dict.fromkeys(("size", "program_start", "program_end"), bus.memory_bits)
+    return data.StructLayout({"base": bus.address_bits} | offsets)
 
 
-def progress_layout(config: Config) -> data.StructLayout:
-    places = {"pc": config.memory_bits, "tag": config.tally_bits}
-    return data.StructLayout(places | {"completed": completed_layout(config)})
+def progress_layout(bus: Bus) -> data.StructLayout:
+    places = {"pc": bus.memory_bits, "tag": bus.tally_bits}
+    return data.StructLayout(places | {"completed": completed_layout(bus)})
 
 
 class Control(wiring.Component):
@@ -53,7 +51,7 @@ class Control(wiring.Component):
     The units work only while ``running``, and are held in reset otherwise, so every run starts
     clean however the last one ended. What they last reported stays readable. ``setup`` ignores
     writes during a run. A compact core reads zero for its progress and its split of cycles.
-    ``description`` replaces the constant registers, by offset.
+    ``description`` has the constant registers, by offset.
     """
 
     axi: Axi4Lite
@@ -65,19 +63,17 @@ class Control(wiring.Component):
     progress: data.View
     activity: data.View
 
-    def __init__(self, config: Config, description: dict[int, int] | None = None) -> None:
-        own = {"identity": IDENTITY} | setting_values(config)
-        self._config = config
-        self._description = description or {OFFSETS[name]: value for name, value in own.items()}
+    def __init__(self, bus: Bus, description: Mapping[int, int]) -> None:
+        self._bus, self._description = bus, description
         super().__init__(
             {
                 "axi": In(axi4_lite(address_bits=ADDRESS_BITS)),
                 "irq": Out(1),
-                "setup": Out(setup_layout(config)),
+                "setup": Out(setup_layout(bus)),
                 "running": Out(1),
                 "bus_idle": In(1),
                 "events": In(EVENTS),
-                "progress": In(progress_layout(config)),
+                "progress": In(progress_layout(bus)),
                 "activity": In(ACTIVITY),
             }
         )
@@ -96,41 +92,41 @@ class Control(wiring.Component):
         setup |= {"base": self.setup.base[:32], "base_high": self.setup.base[32:]}
         values = {"status": status, "cycles": counters.counts.cycles}
         values |= {"interrupt_enable": enabled, "interrupt": pending}
-        if not self._config.compact:
+        if not self._bus.compact:
             values |= {"pc": progress.pc, "tag": progress.tag}
             values |= {name: counters.counts[name] for name in CYCLE_KINDS}
             for unit in QUEUED_UNITS:
                 values[f"completed_{unit.name.lower()}"] = progress.completed[unit.value]
         self._answer_reads(m, values | setup)
 
-        bus = self.axi
+        axi = self.axi
         m.submodules.decoder = decoder = Module()
-        accepting = bus.awvalid & bus.wvalid & ~bus.awready & ~bus.bvalid
-        m.d.sync += bus.awready.eq(accepting)
-        m.d.sync += bus.bvalid.eq(bus.awready | (bus.bvalid & ~bus.bready))
-        m.d.comb += bus.wready.eq(bus.awready)
+        accepting = axi.awvalid & axi.wvalid & ~axi.awready & ~axi.bvalid
+        m.d.sync += axi.awready.eq(accepting)
+        m.d.sync += axi.bvalid.eq(axi.awready | (axi.bvalid & ~axi.bready))
+        m.d.comb += axi.wready.eq(axi.awready)
 
         @functools.cache
         def written(name: str, byte: int = 0) -> Value:
             """A write is decoded in the cycle before it is taken."""
-            aimed = accepting & (bus.awaddr[2:] == OFFSETS[name] // 4) & bus.wstrb[byte]
+            aimed = accepting & (axi.awaddr[2:] == OFFSETS[name] // 4) & axi.wstrb[byte]
             return delay(decoder, aimed, 1, name=f"{name}_written", reset=True)
 
-        steps = {"base": self._config.alignment, "program_start": WORD_BYTES}
+        steps = {"base": self._bus.alignment, "program_start": WORD_BYTES}
         steps["program_end"] = WORD_BYTES
         for name, register in setup.items():
             zeros = exact_log2(steps.get(name, 1))
-            value = Cat(Const(0, zeros), bus.wdata[zeros:])
+            value = Cat(Const(0, zeros), axi.wdata[zeros:])
             for low in range(0, len(register), 8):
                 with m.If(written(name, low // 8) & ~status.busy):
                     m.d.sync += register[low : low + 8].eq(value[low : low + 8])
         with m.If(written("interrupt_enable")):
-            m.d.sync += enabled.eq(bus.wdata[0])
-        with m.If(written("interrupt") & bus.wdata[0]):
+            m.d.sync += enabled.eq(axi.wdata[0])
+        with m.If(written("interrupt") & axi.wdata[0]):
             m.d.sync += pending.eq(0)
 
         with m.If(~status.busy):
-            with m.If(written("control") & (bus.wdata & START).any()):
+            with m.If(written("control") & (axi.wdata & START).any()):
                 m.d.comb += counters.clear.eq(1)
                 m.d.sync += [status.eq(STATUS.const({"busy": 1})), self.running.eq(1)]
                 m.d.sync += pending.eq(0)
@@ -143,7 +139,7 @@ class Control(wiring.Component):
                 m.d.sync += self.running.eq(0)
             with m.Elif(self.events.halted):
                 m.d.sync += self.running.eq(0)
-            with m.Elif(written("control") & (bus.wdata & STOP).any()):
+            with m.Elif(written("control") & (axi.wdata & STOP).any()):
                 m.d.sync += [status.fault.eq(Fault.STOPPED), status.unit.eq(Unit.SEQUENCER)]
                 m.d.sync += self.running.eq(0)
         with m.Elif(self.bus_idle):
@@ -151,16 +147,16 @@ class Control(wiring.Component):
         return m
 
     def _answer_reads(self, m: Module, values: Mapping[str, ValueLike]) -> None:
-        bus = self.axi
-        m.d.comb += bus.arready.eq(~bus.rvalid)
-        with m.If(bus.arready):
-            m.d.sync += bus.rvalid.eq(bus.arvalid)
+        axi = self.axi
+        m.d.comb += axi.arready.eq(~axi.rvalid)
+        with m.If(axi.arready):
+            m.d.sync += axi.rvalid.eq(axi.arvalid)
             options: list[ValueLike] = [
                 self._description.get(at, 0) for at in range(0, 1 << ADDRESS_BITS, 4)
             ]
             for name, value in values.items():
                 options[OFFSETS[name] // 4] = value
-            with m.If(bus.arvalid):
-                m.d.sync += bus.rdata.eq(choose(bus.araddr[2:], options))
-        with m.Elif(bus.rready):
-            m.d.sync += bus.rvalid.eq(0)
+            with m.If(axi.arvalid):
+                m.d.sync += axi.rdata.eq(choose(axi.araddr[2:], options))
+        with m.Elif(axi.rready):
+            m.d.sync += axi.rvalid.eq(0)

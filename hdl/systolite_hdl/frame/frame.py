@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from amaranth import Cat, Module, Signal, Value
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, connect
 
 from ..bus.axi import Axi4, Axi4Lite, axi4, axi4_lite
@@ -13,9 +13,7 @@ from ..bus.memory_port import MemoryPort
 from ..lib.held_in_reset import HeldInReset
 from ..lib.pipeline import fires
 from ..lib.types import Port
-from ..matrix.matrix_unit import MatrixUnit
-from ..matrix.multiplier import Multiplier
-from ..spec.config import Config
+from ..spec.bus import Bus
 from ..spec.operands import QUEUED_UNITS, Unit
 from ..spec.registers import ADDRESS_BITS, Fault
 from .control import Control
@@ -65,11 +63,6 @@ MemoryPorts: TypeAlias = Mapping[Unit, ReadPort | WritePort]
 """Each unit's way to memory. ``Unit.STORE`` writes, and the others read."""
 
 
-def matrix_activity(vectors: stream.Interface, matrix: MatrixUnit) -> list[Value]:
-    """For vectors that are on their way into a matrix unit."""
-    return [fires(vectors), vectors.valid & ~matrix.i.ready, matrix.weights.valid]
-
-
 class Datapath(NamedTuple):
     """What the frame watches."""
 
@@ -85,7 +78,10 @@ class Datapath(NamedTuple):
 
 
 class Frame(wiring.Component, Generic[S]):
-    """The ports of a core, and all of it but the units that a subclass adds."""
+    """The ports of a core, and all of it but the units that a subclass adds.
+
+    ``description`` has the constant registers, by offset, and ``more`` any further ports.
+    """
 
     MEMORY_READERS: ClassVar[tuple[Unit, ...]]
     """Who shares the memory port, most urgent first."""
@@ -98,18 +94,17 @@ class Frame(wiring.Component, Generic[S]):
 
     def __init__(
         self,
-        config: Config,
+        bus: Bus,
+        description: Mapping[int, int],
         *,
-        multiplier: type[Multiplier] = Multiplier,
         more: dict[str, wiring.Member] | None = None,
     ) -> None:
-        self._config = self.config = config
-        self._multiplier = multiplier
-        own = {"m_axi_weights": Out(axi4(config, channels="ar r"))} if config.weight_port else {}
+        self._bus, self._description = bus, description
+        own = {"m_axi_weights": Out(axi4(bus, channels="ar r"))} if bus.weight_port else {}
         super().__init__(
             {
                 "s_axi": In(axi4_lite(address_bits=ADDRESS_BITS)),
-                "m_axi": Out(axi4(config)),
+                "m_axi": Out(axi4(bus)),
                 **own,
                 **(more or {}),
                 "irq": Out(1),
@@ -119,13 +114,13 @@ class Frame(wiring.Component, Generic[S]):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config = self._config
-        m.submodules.control = control = Control(config, self._description())
-        shared = [u for u in self.MEMORY_READERS if u is not Unit.WEIGHTS or not config.weight_port]
-        m.submodules.memory_port = port = MemoryPort(config, readers=len(shared))
+        bus = self._bus
+        m.submodules.control = control = Control(bus, self._description)
+        shared = [u for u in self.MEMORY_READERS if u is not Unit.WEIGHTS or not bus.weight_port]
+        m.submodules.memory_port = port = MemoryPort(bus, readers=len(shared))
         ports = {port: (*shared, Unit.STORE)}
-        if config.weight_port:
-            m.submodules.weight_port = second = MemoryPort(config, readers=1)
+        if bus.weight_port:
+            m.submodules.weight_port = second = MemoryPort(bus, readers=1)
             ports[second] = (Unit.WEIGHTS,)
             for name, member in self.m_axi_weights.signature.members.items():
                 outer, inner = getattr(self.m_axi_weights, name), getattr(second.axi, name)
@@ -196,10 +191,6 @@ class Frame(wiring.Component, Generic[S]):
                 with m.If(happened):
                     m.d.sync += [events.fault.eq(fault), events.unit.eq(culprit)]
         return m
-
-    def _description(self) -> dict[int, int] | None:
-        """The constant registers, unless they are those of ``config``."""
-        return None
 
     def _sequencer(self) -> S:
         raise NotImplementedError

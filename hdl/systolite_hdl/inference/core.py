@@ -5,10 +5,11 @@ from amaranth.lib.wiring import connect
 
 from ..bus.dma import LoadDma, StoreDma
 from ..bus.fetcher import Fetcher
-from ..frame.frame import AddUnit, Datapath, Frame, MemoryPorts, matrix_activity
+from ..frame.frame import AddUnit, Datapath, MemoryPorts
 from ..lib.pipeline import fires
 from ..matrix.cells import sum_bits
 from ..matrix.choice import matrix_latency, matrix_unit_for
+from ..queued.core import QueuedCore, matrix_activity
 from ..queued.sequencer import Sequencer
 from ..queued.unified_buffer import UnifiedBuffer
 from ..queued.weight_fetcher import WeightFetcher
@@ -39,7 +40,7 @@ def activation_for(config: Config) -> Activation:
     return SerialActivation(config) if config.compact else Activation(config)
 
 
-class Core(Frame):
+class Core(QueuedCore):
     """A tensor processing unit::
 
         s_axi, irq ◄─► control ─► sequencer ─► a queue for each unit
@@ -57,20 +58,17 @@ class Core(Frame):
 
     MEMORY_READERS = (Unit.SEQUENCER, Unit.PARAMETERS, Unit.LOAD, Unit.WEIGHTS)
 
-    def _sequencer(self) -> Sequencer:
-        return Sequencer(self._config)
-
     def _datapath(
         self, m: Module, unit: AddUnit, sequencer: Sequencer, memory: MemoryPorts
     ) -> Datapath:
         config = self._config
-        load = unit("load_dma", LoadDma(config))
-        store = unit("store_dma", StoreDma(config))
+        load = unit("load_dma", LoadDma(config.bus))
+        store = unit("store_dma", StoreDma(config.bus))
         weights = unit("weight_fetcher", WeightFetcher(config))
         parameters = unit(
             "parameter_fetcher",
             Fetcher(
-                config, row_bytes=config.cols, rows=config.prefetch_rows, far=not config.compact
+                config.bus, row_bytes=config.cols, rows=config.prefetch_rows, far=not config.compact
             ),
         )
         buffer = unit(

@@ -51,7 +51,7 @@ class DataSetup(wiring.Component):
             {
                 "i": In(stream.Signature(layout(Matmul, config))),
                 "o": Out(stream.Signature(data.StructLayout(item))),
-                "buffer": Out(buffer_read_port(config)),
+                "buffer": Out(buffer_read_port(config.bus)),
                 "done": Out(1),
                 "overflow": Out(1),
             }
@@ -73,7 +73,7 @@ class DataSetup(wiring.Component):
             }
         )
         tag = data.StructLayout({"control": control, "inside": lanes})
-        m.submodules.reader = reader = buffer_reader(config, lanes=lanes, tag=tag)
+        m.submodules.reader = reader = buffer_reader(config.bus, lanes=lanes, tag=tag)
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
 
         points = self._walk(m)
@@ -116,7 +116,7 @@ class DataSetup(wiring.Component):
         # Compact loops keep no copy of a job, yet the sequencer must get on to the `activate`.
         jobs = registered(m, self.i, name="job") if config.compact else self.i
         job = jobs.p
-        m.submodules.loops = loops = loops_for(config)(
+        m.submodules.loops = loops = loops_for(compact=config.compact)(
             levels=6,
             count_bits=len(job.rows),
             tracks=2,

@@ -10,7 +10,6 @@ from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..spec.config import Config
 from .pipeline import fires, new_stream, registered
 from .types import Statements
 
@@ -168,5 +167,5 @@ class CompactLoops(Loops):
         return m
 
 
-def loops_for(config: Config) -> type[Loops]:
-    return CompactLoops if config.compact else Loops
+def loops_for(*, compact: bool) -> type[Loops]:
+    return CompactLoops if compact else Loops

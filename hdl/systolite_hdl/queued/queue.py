@@ -47,7 +47,7 @@ class InstructionQueue(wiring.Component):
             {
                 "i": In(stream.Signature(self._width)),
                 "o": Out(stream.Signature(instruction)),
-                "completed": In(completed_layout(config)),
+                "completed": In(completed_layout(config.bus)),
             }
         )
 

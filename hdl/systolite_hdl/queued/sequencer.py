@@ -69,10 +69,10 @@ class Sequencer(wiring.Component):
             {
                 "start": In(config.memory_bits),
                 "end": In(config.memory_bits),
-                "memory": Out(read_port(config)),
+                "memory": Out(read_port(config.bus)),
                 **queues,
                 "retired": In(len(QUEUED_UNITS)),
-                "completed": Out(completed_layout(config)),
+                "completed": Out(completed_layout(config.bus)),
                 "pc": Out(config.memory_bits),
                 "tag": Out(config.tally_bits),
                 "interrupt": Out(1),
@@ -89,7 +89,7 @@ class Sequencer(wiring.Component):
         m = Module()
         config = self._config
         m.submodules.fetcher = fetcher = Fetcher(
-            config, row_bytes=piece_bytes(config), rows=config.prefetch_rows
+            config.bus, row_bytes=piece_bytes(config), rows=config.prefetch_rows
         )
         wiring.connect(m, fetcher.memory, wiring.flipped(self.memory))
         m.d.comb += [

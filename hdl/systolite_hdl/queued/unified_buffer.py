@@ -45,8 +45,8 @@ class UnifiedBuffer(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "readers": In(buffer_read_port(config)).array(readers),
-                "writers": In(buffer_write_port(config)).array(writers),
+                "readers": In(buffer_read_port(config.bus)).array(readers),
+                "writers": In(buffer_write_port(config.bus)).array(writers),
                 "out_of_range": Out(readers + writers),
             }
         )
@@ -92,7 +92,7 @@ class UnifiedBuffer(wiring.Component):
                 sram.read.enable.eq(fetching),
             ]
 
-        waited = read_latency(self._config) - 2
+        waited = read_latency(self._config.bus) - 2
         in_first_word = (Const((1 << lanes) - 1, lanes) << read.address[:lane_bits])[:lanes]
         in_odd = Mux(read.address[lane_bits], in_first_word, ~in_first_word)
         from_odd = delay(m, in_odd, waited, name="from_odd")

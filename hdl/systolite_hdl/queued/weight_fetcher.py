@@ -34,7 +34,7 @@ class WeightFetcher(wiring.Component):
             {
                 "i": In(stream.Signature(layout(ReadWeights, config))),
                 "o": Out(stream.Signature(weight_row(config.cols, cell_for(config)))),
-                "memory": Out(read_port(config)),
+                "memory": Out(read_port(config.bus)),
                 "done": Out(1),
             }
         )
@@ -43,7 +43,7 @@ class WeightFetcher(wiring.Component):
         m = Module()
         config = self._config
         m.submodules.weight_fifo = fetcher = Fetcher(
-            config, row_bytes=config.row_bytes, rows=config.weight_fifo_rows
+            config.bus, row_bytes=config.row_bytes, rows=config.weight_fifo_rows
         )
         # The tile depth of each instruction that still has rows in the FIFO.
         ahead = 1 if config.compact else QUEUE_DEPTH

@@ -1,14 +1,14 @@
 """The description of a core that gateware, compiler and models all work from."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
-from typing import Any
-
-from amaranth.utils import ceil_log2
 
 from ..errors import SystoliteError
+from .bus import Bus
 from .formats import VARIANTS, Variant, find_variant
-from .settings import Settings
+from .presets import NAMED_CORES
+from .settings import DERIVED, Settings
 
 AXI_PAGE_BYTES = 4096
 """No AXI burst may cross a multiple of this."""
@@ -17,8 +17,6 @@ QUEUE_DEPTH = 16
 SWITCHES = ("compact", "weight_port", "adder_tree", "int4_weights")
 NAMES = ("format", "arithmetic", "sums")
 """The settings that choose a tensor core's variant."""
-
-_DERIVED: Any = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +29,9 @@ class Config(Settings):
     """Array rows: the products summed into each result, each cycle."""
     cols: int = 8
     """Array columns: the output channels computed at once."""
-    lanes: int = _DERIVED
+    lanes: int = DERIVED
     """Requantisers in the activation unit. Half of ``cols`` unless given; one if compact."""
-    bus_bytes: int = _DERIVED
+    bus_bytes: int = DERIVED
     """Width of the AXI master. A row of weights, held within 4 to 128, unless given."""
     buffer_bytes: int = 65536
     """Size of the unified buffer."""
@@ -45,7 +43,7 @@ class Config(Settings):
     """The longest AXI burst."""
     address_bits: int = 32
     """Width of the AXI master's addresses."""
-    memory_bits: int = _DERIVED
+    memory_bits: int = DERIVED
     """Width of an offset into a program's memory. ``address_bits``, 32 at most, unless given."""
     count_bits: int = 16
     """Width of a loop's count in an instruction."""
@@ -105,9 +103,7 @@ class Config(Settings):
 
     @classmethod
     def presets(cls) -> "dict[str, Config]":
-        from ..board.boards import BOARDS
-
-        return PRESETS | {board.name: board.config for board in BOARDS.values()}
+        return PRESETS
 
     @classmethod
     def size_settings(cls, rows: int, cols: int) -> dict[str, int]:
@@ -117,8 +113,8 @@ class Config(Settings):
         """This core in another variant. A bus of the usual width stays a row of weights wide."""
         if format is None:
             format, arithmetic, sums = self.format, arithmetic or self.arithmetic, sums or self.sums
-        usual = self.bus_bytes == dataclasses.replace(self, bus_bytes=_DERIVED).bus_bytes
-        bus_bytes = _DERIVED if usual else self.bus_bytes
+        usual = self.bus_bytes == dataclasses.replace(self, bus_bytes=DERIVED).bus_bytes
+        bus_bytes = DERIVED if usual else self.bus_bytes
         return dataclasses.replace(
             self, format=format, arithmetic=arithmetic, sums=sums, bus_bytes=bus_bytes
         )
@@ -143,8 +139,8 @@ class Config(Settings):
         return f"rows={self.rows},cols={self.cols}"
 
     def _unusual(self) -> list[str]:
-        names: Any = {name: getattr(self, name) for name in NAMES}
-        usual = dataclasses.asdict(Config(rows=self.rows, cols=self.cols, **names))
+        given = {name: getattr(self, name) for name in (*self.SIZE, *NAMES)}
+        usual = dataclasses.asdict(Config(**given))
         usual |= dict.fromkeys(NAMES)
         return [f"{k}={v}".lower() for k, v in dataclasses.asdict(self).items() if v != usual[k]]
 
@@ -152,6 +148,11 @@ class Config(Settings):
     def variant(self) -> Variant:
         """The arithmetic of the array."""
         return find_variant(self.format, self.arithmetic, self.sums) if self.format else VARIANTS[0]
+
+    @property
+    def bus(self) -> Bus:
+        """What the bus blocks and the frame are built from."""
+        return _bus_of(self)
 
     @property
     def products(self) -> int:
@@ -192,17 +193,15 @@ class Config(Settings):
 
     @property
     def size_bits(self) -> int:
-        """Bits that hold any address or length in the unified buffer."""
-        return ceil_log2(self.buffer_bytes) + 1
+        return self.bus.size_bits
 
     @property
     def offset_bits(self) -> int:
-        """Bits of a signed buffer offset, which reaches well outside, where padding lies."""
-        return self.size_bits + (1 if self.compact else 3)
+        return self.bus.offset_bits
 
     @property
     def burst_bytes(self) -> int:
-        return self.burst_beats * self.bus_bytes
+        return self.bus.burst_bytes
 
     @property
     def alignment(self) -> int:
@@ -216,28 +215,17 @@ class Config(Settings):
 
     @property
     def tally_bits(self) -> int:
-        """Bits that count a program's instructions, each of which takes 8 bytes or more."""
-        return min(self.memory_bits - 3, 24)
+        return self.bus.tally_bits
 
     @property
     def prefetch_rows(self) -> int:
         """Depth of the parameter FIFO and of the instruction FIFO."""
         return 16 if self.compact else 64
 
-    @property
-    def bursts_in_flight(self) -> int:
-        """Depth of the lists of open bursts; each holds one more. Four hide 50 cycles."""
-        return 1 if self.compact else 4
+
+@functools.cache
+def _bus_of(config: Config) -> Bus:
+    return Bus(**{field.name: getattr(config, field.name) for field in dataclasses.fields(Bus)})
 
 
-PRESETS = {
-    "tpuv1": Config(
-        rows=256,
-        cols=256,
-        buffer_bytes=24 << 20,
-        accumulator_rows=4096,
-        result_fifo_rows=4096,
-        weight_fifo_rows=1024,
-        weight_port=True,
-    ),
-}
+PRESETS = {name: Config.from_dict(settings) for name, settings in NAMED_CORES.items()}

@@ -13,6 +13,7 @@ from amaranth import Cat, Shape, Value
 from amaranth.lib import data
 
 from ..errors import SystoliteError
+from .bus import Bus
 from .config import Config
 from .isa import Instruction, Matmul, Opcode, instructions_of
 from .operands import UNIT, Unit
@@ -30,12 +31,13 @@ def mnemonic(form: type[Instruction] | Instruction) -> str:
 
 
 @cache
-def legal_values(form: type[Instruction], config: Config) -> dict[str, range]:
+def legal_values(form: type[Instruction], config: Config | Bus) -> dict[str, range]:
     return {f.name: f.metadata["kind"].values(config) for f in dataclasses.fields(form)}
 
 
 @cache
-def layout(form: type[Instruction], config: Config) -> data.StructLayout:
+def layout(form: type[Instruction], config: Config | Bus) -> data.StructLayout:
+    """A bus is enough for a transfer, whose operands depend on nothing else."""
     shapes = {name: Shape.cast(values) for name, values in legal_values(form, config).items()}
     return data.StructLayout({"opcode": Opcode, **shapes})
 

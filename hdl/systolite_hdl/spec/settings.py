@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,6 +13,9 @@ from ..errors import SystoliteError
 
 Value = int | bool | str
 
+DERIVED: Any = None
+"""The default of a setting that follows from the others. It is a number once the core is made."""
+
 
 def array_size(text: str) -> tuple[int, int] | None:
     """The rows and columns of a bare size, such as ``16x8``."""
@@ -19,7 +23,7 @@ def array_size(text: str) -> tuple[int, int] | None:
     return (int(size[1]), int(size[2])) if size else None
 
 
-def _read(path: str | Path) -> dict[str, Any]:
+def _read(path: str | Path) -> dict[str, object]:
     return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
 
 
@@ -54,7 +58,7 @@ class Settings:
     """The settings that a size's two numbers stand for."""
 
     @classmethod
-    def presets(cls) -> dict[str, Any]:
+    def presets(cls) -> Mapping[str, Self]:
         raise NotImplementedError
 
     @classmethod
@@ -131,7 +135,7 @@ class Settings:
         return bool((own - other) & set(settings))
 
     @classmethod
-    def from_dict(cls, settings: dict[str, Any]) -> Self:
+    def from_dict(cls, settings: Mapping[str, object]) -> Self:
         known = [field.name for field in dataclasses.fields(cls)]
         if not settings:
             raise SystoliteError(f"it has no settings. They are {', '.join(known)}.")

@@ -5,9 +5,10 @@ from amaranth.lib.wiring import connect
 
 from ..bus.dma import LoadDma
 from ..bus.fetcher import Fetcher
-from ..frame.frame import AddUnit, Datapath, Frame, MemoryPorts, matrix_activity
+from ..frame.frame import AddUnit, Datapath, MemoryPorts
 from ..matrix.choice import matrix_latency, matrix_unit_for
 from ..matrix.recirculator import Recirculator
+from ..queued.core import QueuedCore, matrix_activity
 from ..queued.sequencer import Sequencer
 from ..queued.unified_buffer import UnifiedBuffer
 from ..queued.weight_fetcher import WeightFetcher
@@ -29,7 +30,7 @@ def accumulators_for(config: Config) -> Recirculator:
     )
 
 
-class TensorCore(Frame):
+class TensorCore(QueuedCore):
     """Computes ``D = A·B + C`` in one number format. It has the inference core's ports::
 
     s_axi, irq ◄─► control ─► sequencer ─► a queue for each unit
@@ -43,17 +44,14 @@ class TensorCore(Frame):
     # The next block of A is wanted last, and would starve the others while it came.
     MEMORY_READERS = (Unit.SEQUENCER, Unit.WEIGHTS, Unit.PARAMETERS, Unit.LOAD)
 
-    def _sequencer(self) -> Sequencer:
-        return Sequencer(self._config)
-
     def _datapath(
         self, m: Module, unit: AddUnit, sequencer: Sequencer, memory: MemoryPorts
     ) -> Datapath:
         config = self._config
-        load = unit("load_dma", LoadDma(config))
+        load = unit("load_dma", LoadDma(config.bus))
         weights = unit("weight_fetcher", WeightFetcher(config))
         addends = unit(
-            "parameter_fetcher", Fetcher(config, row_bytes=config.sums_bytes, rows=ADDEND_ROWS)
+            "parameter_fetcher", Fetcher(config.bus, row_bytes=config.sums_bytes, rows=ADDEND_ROWS)
         )
         buffer = unit("unified_buffer", UnifiedBuffer(config, readers=1, writers=1))
         setup = unit("data_setup", MatrixSetup(config))

@@ -39,7 +39,7 @@ class MatrixSetup(wiring.Component):
             {
                 "i": In(stream.Signature(layout(Mma, config))),
                 "o": Out(stream.Signature(data.StructLayout(item))),
-                "buffer": Out(buffer_read_port(config)),
+                "buffer": Out(buffer_read_port(config.bus)),
                 "done": Out(1),
             }
         )
@@ -48,7 +48,7 @@ class MatrixSetup(wiring.Component):
         m = Module()
         config, job = self._config, self.i.p
         tag = data.StructLayout({"swap": 1, "booking": BOOKING, "last": 1})
-        m.submodules.reader = reader = BufferReader(config, lanes=config.vector_bytes, tag=tag)
+        m.submodules.reader = reader = BufferReader(config.bus, lanes=config.vector_bytes, tag=tag)
         m.submodules.loops = loops = Loops(
             levels=3,
             count_bits=max(len(job.rows), len(job.chunks)),

@@ -31,7 +31,7 @@ class SumWriter(wiring.Component):
             {
                 "i": In(stream.Signature(layout(WriteSums, config))),
                 "sums": In(stream.Signature(8 * config.sums_bytes)),
-                "memory": Out(write_port(config)),
+                "memory": Out(write_port(config.bus)),
                 "done": Out(1),
             }
         )
@@ -39,7 +39,7 @@ class SumWriter(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, request = self._config, self.memory.request
-        m.submodules.bursts = bursts = Bursts(config)
+        m.submodules.bursts = bursts = Bursts(config.bus)
         beat = Signal(range(config.burst_beats))
         part = Signal(exact_log2(config.sums_bytes // config.bus_bytes))
         m.d.comb += [

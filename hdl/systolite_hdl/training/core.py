@@ -36,10 +36,7 @@ class TrainingCore(Frame):
 
     def __init__(self, config: TrainingConfig, **more: Member) -> None:
         self._training = config
-        super().__init__(config.bus, more=more)
-
-    def _description(self) -> dict[int, int]:
-        return description(self._training)
+        super().__init__(config.bus, description(config), more=more)
 
     def _sequencer(self) -> BundleSequencer:
         return BundleSequencer(self._training)

@@ -24,7 +24,8 @@ class ModelMachine(Machine):
     """
 
     def __init__(self, config: Config, memory_bytes: int) -> None:
-        super().__init__(config, memory_bytes)
+        super().__init__(config.bus, memory_bytes)
+        self.config = config
         self.datapath = (TensorDatapath if config.format else Datapath)(config, self.memory)
         self._code = b""
         self._seen: dict[bytes, tuple[list[isa.Instruction], Timing]] = {}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import registers
-from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.bus import Bus
 from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 from systolite_hdl.spec.registers import Fault
 
@@ -50,7 +50,7 @@ class CompiledCore(Machine):
     def __init__(
         self,
         design: build.Design,
-        config: Config,
+        bus: Bus,
         memory_bytes: int,
         *,
         simulator: str | None = None,
@@ -61,7 +61,7 @@ class CompiledCore(Machine):
         announce: build.Announce = lambda _: None,
         on_cycle: Callable[[int], None] = lambda _: None,
     ) -> None:
-        super().__init__(config, memory_bytes)
+        super().__init__(bus, memory_bytes)
         simulator = simulator or build.default_simulator()
         self._library = build.load(
             build.library(design, simulator=simulator, waves=waves, announce=announce),
@@ -77,7 +77,7 @@ class CompiledCore(Machine):
         self._on_cycle = on_cycle
         self._span = (0, 0)
         self._wave_error: BaseException | None = None
-        sizes = (len(self.memory), config.bus_bytes, latency, stall_percent, seed)
+        sizes = (len(self.memory), bus.bus_bytes, latency, stall_percent, seed)
         world = World(self.memory.ctypes.data, *sizes, 5000 + 10 * latency)
         self._harness = self._library.harness_new(ctypes.byref(world))
         weakref.finalize(self, self._library.harness_delete, self._harness)
@@ -133,7 +133,7 @@ class CompiledCore(Machine):
             raise self._hang()
         if status.fault is not Fault.NONE:
             raise self._fault(status.fault, status.unit)
-        counted = () if self.config.compact else registers.CYCLE_KINDS
+        counted = () if self.bus.compact else registers.CYCLE_KINDS
         return Timing(
             cycles=self.read_register("cycles"),
             retired=self._retired(),

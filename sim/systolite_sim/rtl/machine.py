@@ -26,7 +26,8 @@ class RtlMachine(CompiledCore):
         multiplier: type[Multiplier] = Multiplier,
         **options: Any,
     ) -> None:
-        super().__init__(build.core_design(config, multiplier), config, memory_bytes, **options)
+        self.config = config
+        super().__init__(build.core_design(config, multiplier), config.bus, memory_bytes, **options)
 
     def _unfinished(self) -> dict[Unit, Numbered]:
         """Each unit's first instruction that did not complete or pass."""

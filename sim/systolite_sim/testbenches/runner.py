@@ -1,6 +1,7 @@
 """Builds a block's Verilog with Icarus or Verilator, and runs its testbench."""
 
 import importlib
+import inspect
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -76,8 +77,12 @@ def variants(block: str) -> list[str]:
 
 
 def design(block: str, variant: str) -> wiring.Component:
+    """A block that takes only a ``bus`` gets that of the variant's ``config``."""
     module = module_of(block)
-    return module.DESIGN(**module.VARIANTS[variant])
+    arguments = dict(module.VARIANTS[variant])
+    if "bus" in inspect.signature(module.DESIGN).parameters:
+        arguments["bus"] = arguments.pop("config").bus
+    return module.DESIGN(**arguments)
 
 
 def verilog(block: str, variant: str) -> str:

@@ -179,7 +179,7 @@ class CoreTiming:
     def transfer(self, job: isa.Transfer) -> Process:
         end = 0
         for row in range(job.rows):
-            for _, beats in bursts(self.config, job.memory + row * job.memory_step, job.length):
+            for _, beats in bursts(self.config.bus, job.memory + row * job.memory_step, job.length):
                 if isinstance(job, isa.ReadHostMemory):
                     end = beats + (yield from self.bus.request(Unit.LOAD, beats))
                 else:

@@ -11,6 +11,7 @@ from systolite_hdl.bus.fetcher import fifo_beats
 from systolite_hdl.bus.memory_port import READ_OVERHEAD
 from systolite_hdl.cores import kind_of
 from systolite_hdl.lib.fifo import Fifo
+from systolite_hdl.spec.bus import Bus
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Unit
 
@@ -25,11 +26,11 @@ def after(env: simpy.Environment, cycles: float, action: Callable[[], object]) -
     timeout.callbacks.append(lambda _: action())
 
 
-def bursts(config: Config, address: int, length: int) -> Iterator[tuple[int, int]]:
+def bursts(bus: Bus, address: int, length: int) -> Iterator[tuple[int, int]]:
     """The bytes and beats of each burst of a run."""
-    end, lanes = address + length, config.bus_bytes
+    end, lanes = address + length, bus.bus_bytes
     while address < end:
-        stop = min(end, (address // config.burst_bytes + 1) * config.burst_bytes)
+        stop = min(end, (address // bus.burst_bytes + 1) * bus.burst_bytes)
         yield stop - address, (stop - 1) // lanes - address // lanes + 1
         address = stop
 
@@ -48,9 +49,9 @@ class ReadBus:
         self._request_cycles = 2 if config.compact else 3
         self._beat_cycles = max(config.bus_bytes / bandwidth, 1)
         # The list of bursts in flight holds one more than its depth, and one more is chosen.
-        self._places = simpy.PriorityResource(env, config.bursts_in_flight + 2)
+        self._places = simpy.PriorityResource(env, config.bus.bursts_in_flight + 2)
         self._free_at = self._given_back_at = 0.0
-        self._listed = deque([-math.inf], (config.bursts_in_flight + 1) * config.compact)
+        self._listed = deque([-math.inf], (config.bus.bursts_in_flight + 1) * config.compact)
         """When the last bursts end. A compact core lists so few that a chosen one waits here."""
 
     def request(self, unit: Unit, beats: int) -> Process:
@@ -76,7 +77,7 @@ class Fetcher:
         self, env: simpy.Environment, bus: ReadBus, config: Config, unit: Unit, row: int, rows: int
     ) -> None:
         self._env, self._bus, self._config, self._unit = env, bus, config, unit
-        beats = fifo_beats(config, row_bytes=row, rows=rows)
+        beats = fifo_beats(config.bus, row_bytes=row, rows=rows)
         self._latency = Fifo.latency_at(beats) + (not config.compact)
         self._bytes_a_cycle = min(row, config.bus_bytes)
         self._room = simpy.Container(env, init=beats * config.bus_bytes)
@@ -86,7 +87,7 @@ class Fetcher:
         """Asks for a run, and returns the cycles from then until all of it has arrived."""
         end = 0
         yield self._env.timeout(1)
-        for size, beats in bursts(self._config, address, length):
+        for size, beats in bursts(self._config.bus, address, length):
             yield self._room.get(size)
             wait = yield from self._bus.request(self._unit, beats)
             # Rows leave no faster than they arrive, so the first beat is as good as all.

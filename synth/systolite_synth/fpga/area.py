@@ -80,7 +80,7 @@ def estimate_area(config: Config) -> Area:
         (config.cols, config.prefetch_rows),  # Parameters
         (piece_bytes(config), config.prefetch_rows),  # Instructions
     ):
-        if (beats := fifo_beats(config, row_bytes=row_bytes, rows=rows)) > _DEEPEST_IN_LUTS:
+        if (beats := fifo_beats(config.bus, row_bytes=row_bytes, rows=rows)) > _DEEPEST_IN_LUTS:
             brams += _block_rams(beats, 8 * config.bus_bytes)
     luts = sum(LUTS_EACH[name] * count for name, count in parts(config).items())
     return Area(round(luts), LANE_DSPS * config.lanes, brams)

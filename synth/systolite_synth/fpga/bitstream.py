@@ -74,7 +74,7 @@ def build(
 ) -> Bitstream:
     """Builds in ``folder``/work, which keeps the logs, and is reused if nothing has changed.
 
-    A training ``core`` takes the place of the board's own, and must have the same bus.
+    A training ``core`` takes the place of the board's own.
     """
     family = family_of(platform_of(board), for_area=board.for_area)
     check_clock(family.platform, board.clock_mhz, board.baud)

@@ -133,7 +133,7 @@ def _guide(top: str, title: str, config: AnyConfig, design: Any) -> str:
     ]
     parts = [f"# `{top}`", f"{title}, configured as `{config.spelled_out()}`."]
     if isinstance(design, IpCore):
-        bus = config.bus if isinstance(config, TrainingConfig) else config
+        bus = config.bus
         parts.append(
             "Join `s_axi` (AXI4-Lite) to the processor's bus, and `m_axi` (AXI4) to its memory. "
             "`aresetn` is synchronous. `irq` is a level, active high. The master uses ID 0 and "

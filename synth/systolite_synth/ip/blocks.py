@@ -76,9 +76,9 @@ _OTHERS: dict[str, _Builder] = {
     "pooling": lambda c: Pool(new_bits=sum_bits(c.rows), input_cycles=1),
     "activation": core.activation_for,
     "requantizer": lambda _: Requantizer(),
-    "load_dma": LoadDma,
-    "store_dma": StoreDma,
-    "memory_port": lambda c: MemoryPort(c, readers=len(core.Core.MEMORY_READERS)),
+    "load_dma": lambda c: LoadDma(c.bus),
+    "store_dma": lambda c: StoreDma(c.bus),
+    "memory_port": lambda c: MemoryPort(c.bus, readers=len(core.Core.MEMORY_READERS)),
     "sequencer": Sequencer,
     "counters": lambda _: Counters(),
 }

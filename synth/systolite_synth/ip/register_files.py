@@ -11,7 +11,7 @@ HEADER_NAME = "systolite_regs.h"
 
 def register_map() -> str:
     rows = [
-        (f"`{registers.OFFSETS[r.name]:#04x}`", f"`{r.name}`", r.access, r.meaning)
+        (f"`{r.offset:#04x}`", f"`{r.name}`", r.access, r.meaning)
         for r in (*registers.REGISTERS, *registers.SETTINGS)
     ]
     return table("Offset | Register | Access | Meaning", rows)
@@ -35,7 +35,7 @@ def c_header() -> str:
     lines += ["#ifndef SYSTOLITE_REGS_H", "#define SYSTOLITE_REGS_H", ""]
     for register in (*registers.REGISTERS, *registers.SETTINGS):
         lines.append(f"/* ({register.access}) {register.meaning} */")
-        lines.append(define(f"reg_{register.name}", registers.OFFSETS[register.name]))
+        lines.append(define(f"reg_{register.name}", register.offset))
     lines += ["", define("identity", registers.IDENTITY)]
     lines += [define("config_count", len(registers.SETTINGS)), ""]
     lines += [define("control_start", registers.START), define("control_stop", registers.STOP), ""]

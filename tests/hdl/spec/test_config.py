@@ -2,9 +2,12 @@ import shlex
 
 import pytest
 
+from systolite_hdl.board.boards import BOARDS
 from systolite_hdl.cores import parse_any
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import layout
+from systolite_hdl.spec.isa import Transfer
 from systolite_hdl.spec.training.config import TrainingConfig
 
 
@@ -106,3 +109,18 @@ def test_impossible_files(tmp_path, text, message):
     (tmp_path / "core.toml").write_text(text)
     with pytest.raises(SystoliteError, match=f"core.toml: .*{message}"):
         Config.parse(tmp_path / "core.toml")
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_a_board_s_name_stands_for_its_core(name):
+    assert Config.parse(name) == parse_any(name.upper()) == BOARDS[name].config
+
+
+def test_a_core_is_shown_by_its_first_name():
+    shown = [str(Config.parse(name)) for name in ("icesugar", "ulx3s-85f", "ulx3s-45f")]
+    assert shown == ["2x2 (icebreaker)", "8x8", "4x8 (ulx3s-45f)"]
+
+
+@pytest.mark.parametrize("config", Config.presets().values(), ids=Config.presets())
+def test_a_bus_is_enough_to_lay_out_a_transfer(config):
+    assert layout(Transfer, config.bus) == layout(Transfer, config)

@@ -10,7 +10,7 @@ from amaranth.utils import exact_log2
 from systolite_hdl.bus.axi import axi4
 from systolite_hdl.lib.fifo import Fifo, has_room
 from systolite_hdl.lib.pipeline import choose, delay
-from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.bus import Bus
 
 from ..links.bridge import BYTE_BUS
 
@@ -60,30 +60,30 @@ class OnChipMemory(wiring.Component):
     axi: Any
     host: Any
 
-    def __init__(self, config: Config, *, size: int) -> None:
-        self._config, self._words = config, size // config.bus_bytes
-        super().__init__({"axi": In(axi4(config)), "host": In(BYTE_BUS)})
+    def __init__(self, bus: Bus, *, size: int) -> None:
+        self._bus, self._words = bus, size // bus.bus_bytes
+        super().__init__({"axi": In(axi4(bus)), "host": In(BYTE_BUS)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        bus, host, lanes = self.axi, self.host, self._config.bus_bytes
+        axi, host, lanes = self.axi, self.host, self._bus.bus_bytes
         lane_bits = exact_log2(lanes)
-        stages, depth = (0, 1) if self._config.compact else (1, 8)
+        stages, depth = (0, 1) if self._bus.compact else (1, 8)
         beat = data.StructLayout({"data": 8 * lanes, "last": 1})
         m.submodules.beats = beats = Fifo(beat, depth=depth)
 
         word = Signal(range(self._words), reset_less=True)
-        left = Signal(range(self._config.burst_beats), reset_less=True)
+        left = Signal(range(self._bus.burst_beats), reset_less=True)
         write = Signal(lanes)
         written = Signal(8 * lanes)
         fetching = Signal()
         serving_host = Signal()
         room = has_room(m, beats, depth=depth, reserve=fetching)
-        m.d.comb += written.eq(Mux(serving_host, host.written.replicate(lanes), bus.wdata))
+        m.d.comb += written.eq(Mux(serving_host, host.written.replicate(lanes), axi.wdata))
 
         def begin_read() -> None:
-            m.d.comb += bus.arready.eq(1)
-            m.d.sync += [word.eq(bus.araddr[lane_bits:]), left.eq(bus.arlen)]
+            m.d.comb += axi.arready.eq(1)
+            m.d.sync += [word.eq(axi.araddr[lane_bits:]), left.eq(axi.arlen)]
             m.next = "READ"
 
         with m.FSM():
@@ -91,34 +91,34 @@ class OnChipMemory(wiring.Component):
                 with m.If(host.valid):
                     m.d.sync += word.eq(host.address[lane_bits:])
                     m.next = "HOST"
-                with m.Elif(bus.awvalid):
-                    m.d.comb += bus.awready.eq(1)
-                    m.d.sync += word.eq(bus.awaddr[lane_bits:])
+                with m.Elif(axi.awvalid):
+                    m.d.comb += axi.awready.eq(1)
+                    m.d.sync += word.eq(axi.awaddr[lane_bits:])
                     m.next = "WRITE"
-                with m.Elif(bus.arvalid):
+                with m.Elif(axi.arvalid):
                     begin_read()
 
             with m.State("READ"), m.If(room):
                 m.d.comb += fetching.eq(1)
                 with m.If(left != 0):
                     m.d.sync += [word.eq(word + 1), left.eq(left - 1)]
-                with m.Elif(bus.arvalid & ~bus.awvalid & ~host.valid):
+                with m.Elif(axi.arvalid & ~axi.awvalid & ~host.valid):
                     begin_read()
                 with m.Else():
                     m.next = "IDLE"
 
             with m.State("WRITE"):
-                m.d.comb += bus.wready.eq(1)
-                with m.If(bus.wvalid):
-                    m.d.comb += write.eq(bus.wstrb)
-                    with m.If(bus.wlast | (self._config.burst_beats == 1)):
+                m.d.comb += axi.wready.eq(1)
+                with m.If(axi.wvalid):
+                    m.d.comb += write.eq(axi.wstrb)
+                    with m.If(axi.wlast | (self._bus.burst_beats == 1)):
                         m.next = "REPLY"
                     with m.Else():
                         m.d.sync += word.eq(word + 1)
 
             with m.State("REPLY"):
-                m.d.comb += bus.bvalid.eq(1)
-                with m.If(bus.bready):
+                m.d.comb += axi.bvalid.eq(1)
+                with m.If(axi.bready):
                     m.next = "IDLE"
 
             with m.State("HOST"):
@@ -135,10 +135,10 @@ class OnChipMemory(wiring.Component):
             beats.i.valid.eq(delay(m, fetching, latency, name="fetched", reset=True)),
             beats.i.p.last.eq(delay(m, left == 0, latency, name="last")),
             beats.i.p.data.eq(read),
-            bus.rvalid.eq(beats.o.valid),
-            bus.rdata.eq(beats.o.p.data),
-            bus.rlast.eq(beats.o.p.last),
-            beats.o.ready.eq(bus.rready),
+            axi.rvalid.eq(beats.o.valid),
+            axi.rdata.eq(beats.o.p.data),
+            axi.rlast.eq(beats.o.p.last),
+            beats.o.ready.eq(axi.rready),
             host.done.eq(delay(m, serving_host, latency + stages, name="served", reset=True)),
             host.read.eq(delay(m, byte, stages, name="byte")),
         ]
@@ -151,7 +151,7 @@ class OnChipMemory(wiring.Component):
         outputs, start, chosen = [], 0, Const(0, 1)
         while start < self._words:
             bits = min(BANK_WORDS, self._words - start).bit_length() - 1
-            bank = Bank(lanes=len(write), depth=1 << bits, rests=self._config.compact)
+            bank = Bank(lanes=len(write), depth=1 << bits, rests=self._bus.compact)
             number = len(outputs)
             m.submodules[f"bank{number}"] = bank
             mine = word[bits:] == start >> bits

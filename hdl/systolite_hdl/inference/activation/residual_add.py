@@ -77,7 +77,7 @@ class ResidualAdd(wiring.Component):
             {
                 "i": In(stream.Signature(layout(Add, config))),
                 "o": Out(stream.Signature(data.ArrayLayout(signed(32), config.lanes))),
-                "buffer": Out(buffer_read_port(config)),
+                "buffer": Out(buffer_read_port(config.bus)),
             }
         )
 
@@ -85,7 +85,7 @@ class ResidualAdd(wiring.Component):
         m = Module()
         config, job = self._config, self.i.p
         tag = data.StructLayout({"second": 1, "final_slice": range(config.cols // config.lanes)})
-        m.submodules.reader = reader = BufferReader(config, lanes=config.cols, tag=tag)
+        m.submodules.reader = reader = BufferReader(config.bus, lanes=config.cols, tag=tag)
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
 
         tracks = [

@@ -52,8 +52,8 @@ class Activation(wiring.Component):
                 "i": In(stream.Signature(layout(Add, config))),  # The longest of the three.
                 "results": In(stream.Signature(result_vector(config.cols))),
                 "parameters": In(stream.Signature(data.ArrayLayout(8, config.cols))),
-                "buffer": Out(buffer_read_port(config)),
-                "o": Out(buffer_write_port(config)),
+                "buffer": Out(buffer_read_port(config.bus)),
+                "o": Out(buffer_write_port(config.bus)),
                 "done": Out(1),
             }
         )

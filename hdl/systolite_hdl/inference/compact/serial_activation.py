@@ -40,7 +40,7 @@ class SerialActivation(Activation):
         m = Module()
         config, job = self._config, self.i.p
         m.submodules.rescaler = rescaler = SerialRescaler()
-        m.submodules.reader = reader = CompactBufferReader(config, lanes=1, tag=0)
+        m.submodules.reader = reader = CompactBufferReader(config.bus, lanes=1, tag=0)
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
 
         # The table lies in the memory's lower half, and the parameter record in the upper.

@@ -1,7 +1,7 @@
 """The datapath of every number format: ``d = c + a·b`` over one block of lanes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
@@ -72,11 +72,11 @@ class IntegerDotProduct(DotProduct):
 class _Term(NamedTuple):
     """A product, or ``c``."""
 
-    negative: Any
-    exponent: Any
+    negative: Value
+    exponent: Value
     """With the bias of a sum. A zero product has one so low that it never sets the alignment."""
-    significand: Any
-    infinite: Any
+    significand: Value
+    infinite: Value
     """Bit 0 for plus infinity, bit 1 for minus infinity, and both for NaN: an OR sums them."""
 
     def later(self, m: Module, cycles: int, name: str) -> "_Term":

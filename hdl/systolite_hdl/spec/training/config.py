@@ -3,14 +3,11 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 from systolite_hdl.errors import SystoliteError
 
-from ..config import Config
-from ..settings import Settings
-
-_DERIVED: Any = None
+from ..bus import Bus
+from ..settings import DERIVED, Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,13 +17,13 @@ class TrainingConfig(Settings):
     SIZE = ("lanes", "lanes")
 
     lanes: int = 8
-    sublanes: int = _DERIVED
+    sublanes: int = DERIVED
     """Rows of a vector register. Half of ``lanes``, and 8 at most, unless given."""
     vector_memory_bytes: int = 1 << 20
     scalar_memory_words: int = 1024
     instruction_bundles: int = 4096
     """The instruction memory's size. A longer program passes through it."""
-    bus_bytes: int = _DERIVED
+    bus_bytes: int = DERIVED
     """Width of the AXI master. Two rows of a vector register, 128 at most, unless given."""
 
     def __post_init__(self) -> None:
@@ -84,10 +81,17 @@ class TrainingConfig(Settings):
         return self.accumulator_rows // self.sublanes
 
     @functools.cached_property
-    def bus(self) -> Config:
-        """What the parts that are shared with the inference core are built from."""
-        return Config(
-            rows=2, cols=2, bus_bytes=self.bus_bytes, buffer_bytes=self.vector_memory_bytes
+    def bus(self) -> Bus:
+        """What the bus blocks and the frame are built from. DMA fills the vector memory."""
+        return Bus(
+            bus_bytes=self.bus_bytes,
+            burst_beats=16,
+            address_bits=32,
+            memory_bits=32,
+            alignment=max(self.bus_bytes, 8),
+            buffer_bytes=self.vector_memory_bytes,
+            word_bytes=self.bus_bytes,
+            count_bits=16,
         )
 
 

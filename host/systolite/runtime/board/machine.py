@@ -65,7 +65,8 @@ class BoardMachine(Machine):
                 f"the program needs {memory_bytes:,} bytes of memory, but the board on "
                 f"{board.link.port} has {board.memory_bytes:,}. `systolite boards` lists others."
             )
-        super().__init__(board.config, memory_bytes)
+        super().__init__(board.config.bus, memory_bytes)
+        self.config = board.config
         self._board, self._link, self._progress = board, board.link, progress
         self._span = (0, 0)
         self.estimate = functools.cache(self._estimate)

@@ -27,7 +27,7 @@ async def cuts_at_every_boundary(bench: Bench) -> None:
         length = random.choice([1, longest, longest + 1, random.between(1, 4 * longest)])
         last, tag = random.chance(), random.bits(bench.arguments["tag_bits"])
         runs.append({"address": address, "length": length, "last": last, "tag": tag})
-        expected += reference.bursts(address + skew, length, bench.config, last=bool(last))
+        expected += reference.bursts(address + skew, length, bench.config.bus, last=bool(last))
         tags += [tag] * (len(expected) - len(tags))
     Source(bench, "i", runs)
     Sink(bench, "o", expected, then=lambda _: bench.expect(tag=tags.pop(0)))

@@ -37,15 +37,17 @@ class Clients(Agent):
 
     def read(self, reader: int, address: int, length: int) -> None:
         bench = self.bench
-        for burst in reference.bursts(address, length, bench.config):
+        for burst in reference.bursts(address, length, bench.config.bus):
             self.requests[reader].items.append(burst)
-            self.responses[reader].items += reference.read_beats(burst, self.expected, bench.config)
+            self.responses[reader].items += reference.read_beats(
+                burst, self.expected, bench.config.bus
+            )
 
     def write(self, address: int, length: int) -> None:
         bench = self.bench
         data = self.expected[address : address + length] = bench.random.octets(length)
-        for burst in reference.bursts(address, length, bench.config):
-            self.writer.items += reference.write_beats(burst, data, -address, bench.config)
+        for burst in reference.bursts(address, length, bench.config.bus):
+            self.writer.items += reference.write_beats(burst, data, -address, bench.config.bus)
         self.writes += 1
 
     async def finish(self, **faults: int) -> None:
@@ -110,7 +112,9 @@ async def waits_when_too_many_writes_are_unanswered(bench: Bench) -> None:
     for n in range(12):
         clients.write(HALF + 8 * n, 4)
     await bench.tick(100)
-    bench.check("the number of open bursts", memory.open_bursts, bench.config.bursts_in_flight + 1)
+    bench.check(
+        "the number of open bursts", memory.open_bursts, bench.config.bus.bursts_in_flight + 1
+    )
     memory.write_replies.pause = False
     await clients.finish()
 
@@ -126,7 +130,7 @@ async def sends_nothing_that_reaches_size(bench: Bench) -> None:
         clients.read(0, size - 9, 9)
         await clients.finish()
         for address in (size - 8, 2**32):
-            (burst,) = reference.bursts(address, 9, bench.config)
+            (burst,) = reference.bursts(address, 9, bench.config.bus)
             clients.faults["out_of_range"].seen.clear()
             if client == WRITER:
                 bench.agents.remove(clients.writer)  # It would wait for ever.

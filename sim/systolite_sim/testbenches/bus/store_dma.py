@@ -24,13 +24,13 @@ async def copies_rows_to_memory(bench: Bench) -> None:
     jobs = [bench.random.transfer(WriteHostMemory, config, 2**config.memory_bits) for _ in range(8)]
     Source(bench, "i", [encode([job], config) for job in jobs])
     buffer, beats = BufferReads(bench).contents, Sink(bench, "memory_request")
-    skew = skew_memory(bench, config)
+    skew = skew_memory(bench, config.bus)
     for job in jobs:
         targets, sources = (each[:, 0] for each in walks.transfer(job))
         starts = zip((targets + skew).tolist(), sources.tolist(), strict=True)
         for row, (target, source) in enumerate(starts, start=1):
-            for burst in reference.bursts(target, job.length, config, last=row == job.rows):
-                beats.items += reference.write_beats(burst, buffer, source - target, config)
+            for burst in reference.bursts(target, job.length, config.bus, last=row == job.rows):
+                beats.items += reference.write_beats(burst, buffer, source - target, config.bus)
     await bench.finish()
 
 

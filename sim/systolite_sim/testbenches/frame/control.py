@@ -2,7 +2,15 @@
 
 from systolite_hdl.frame.control import Control
 from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
-from systolite_hdl.spec.registers import IDENTITY, OFFSETS, START, STOP, Fault, setting_values
+from systolite_hdl.spec.registers import (
+    IDENTITY,
+    OFFSETS,
+    START,
+    STOP,
+    Fault,
+    description,
+    setting_values,
+)
 
 from ..kit.axi import Host
 from ..kit.bench import CROSSED, CROSSED_BRIEFLY, Bench, testbench
@@ -10,7 +18,8 @@ from ..kit.stimulus import small_config
 from ..kit.streams import Recorder
 
 DESIGN = Control
-VARIANTS = {"4x4": small_config(4, 4, address_bits=64)}
+WIDE = small_config(4, 4, address_bits=64)
+VARIANTS = {"4x4": WIDE | {"description": description(WIDE["config"])}}
 SETUP: tuple[str, ...] = ("base", "base_high", "size", "program_start", "program_end")
 
 

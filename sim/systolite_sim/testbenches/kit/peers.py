@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from systolite_hdl.bus.buffer_port import read_latency
-from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.bus import Bus
 
 from . import reference
 from .bench import Bench
@@ -33,7 +33,7 @@ class BufferReads(Sink):
             if not 0 <= address < len(self.contents):
                 bench.fail(f"{self.payload} is {span}, expected a span inside the buffer")
             word[lane] = self.contents[address]
-        bench.set_at(bench.cycle + read_latency(bench.config), buffer_data=word.tobytes())
+        bench.set_at(bench.cycle + read_latency(bench.config.bus), buffer_data=word.tobytes())
         return span
 
 
@@ -62,9 +62,9 @@ class BufferWrites(Sink):
         return span
 
 
-def skew_memory(bench: Bench, config: Config) -> int:
+def skew_memory(bench: Bench, bus: Bus) -> int:
     """Starts the memory at random within a burst. Gives the address that offset 0 then has."""
-    skew = bench.random.choice(range(0, config.burst_bytes, config.alignment))
+    skew = bench.random.choice(range(0, bus.burst_bytes, bus.alignment))
     bench.set(memory_skew=skew)
     return skew
 
@@ -74,15 +74,15 @@ class MemoryReads(Sink):
 
     def __init__(self, bench: Bench, contents: Bytes) -> None:
         super().__init__(bench, "memory_request")
-        self._contents = np.pad(contents, (skew_memory(bench, bench.config), 0))
+        self._contents = np.pad(contents, (skew_memory(bench, bench.config.bus), 0))
         self.beats = Source(bench, "memory_response")
 
     def take(self) -> Any:
         burst = self.bench.get(self.payload)
-        run = reference.extent(burst, self.bench.config)
+        run = reference.extent(burst, self.bench.config.bus)
         if not run or run.stop > len(self._contents):
             self.bench.fail(f"{self.payload} is {burst}, expected a burst inside memory")
-        self.beats.items += reference.read_beats(burst, self._contents, self.bench.config)
+        self.beats.items += reference.read_beats(burst, self._contents, self.bench.config.bus)
         return burst
 
 

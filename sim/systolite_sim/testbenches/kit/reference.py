@@ -6,49 +6,49 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.bus import Bus
 
 Item = dict[str, Any]
 Bytes = NDArray[np.uint8]
 
 
-def bursts(address: int, length: int, config: Config, *, last: bool = True) -> Iterator[Item]:
+def bursts(address: int, length: int, bus: Bus, *, last: bool = True) -> Iterator[Item]:
     """A run of bytes, cut at each multiple of the longest burst."""
-    longest, end = config.burst_bytes, address + length
+    longest, end = bus.burst_bytes, address + length
     while address < end:
         stop = min(end, address - address % longest + longest)
         yield {"address": address, "final": (stop - 1) % longest, "last": last and stop == end}
         address = stop
 
 
-def extent(burst: Item, config: Config) -> range:
+def extent(burst: Item, bus: Bus) -> range:
     """The addresses of a burst's bytes."""
-    page = burst["address"] - burst["address"] % config.burst_bytes
+    page = burst["address"] - burst["address"] % bus.burst_bytes
     return range(burst["address"], page + burst["final"] + 1)
 
 
-def _words(burst: Item, config: Config) -> Iterator[tuple[int, int, int, bool]]:
+def _words(burst: Item, bus: Bus) -> Iterator[tuple[int, int, int, bool]]:
     """Each bus word's address, its lanes' start and stop, and whether it ends the burst."""
-    run, bus_bytes = extent(burst, config), config.bus_bytes
+    run, bus_bytes = extent(burst, bus), bus.bus_bytes
     for word in range(run.start - run.start % bus_bytes, run.stop, bus_bytes):
         left = run.stop - word
         yield word, max(run.start - word, 0), min(left, bus_bytes), left <= bus_bytes
 
 
-def read_beats(burst: Item, memory: Bytes, config: Config) -> Iterator[Item]:
+def read_beats(burst: Item, memory: Bytes, bus: Bus) -> Iterator[Item]:
     """What the memory port gives back for a burst."""
-    for word, start, stop, ends in _words(burst, config):
+    for word, start, stop, ends in _words(burst, bus):
         beat = {
-            "data": memory[word : word + config.bus_bytes].tobytes(),
+            "data": memory[word : word + bus.bus_bytes].tobytes(),
             "start": start,
             "stop": stop,
         }
         yield beat | {"ends_burst": ends, "last": ends and burst["last"]}
 
 
-def write_beats(burst: Item, source: Bytes, shift: int, config: Config) -> Iterator[Item]:
+def write_beats(burst: Item, source: Bytes, shift: int, bus: Bus) -> Iterator[Item]:
     """The beats that write ``source[address + shift]`` to each address of a burst."""
-    for word, start, stop, _ in _words(burst, config):
+    for word, start, stop, _ in _words(burst, bus):
         data = {lane: source[word + lane + shift] for lane in range(start, stop)}
         yield {"burst": burst, "data": data, "strobes": (1 << stop) - (1 << start)}
 

@@ -72,7 +72,8 @@ async def reads_see_earlier_writes(bench: Bench) -> None:
             lanes = reference.lanes(granted[port]).items()
             word = {lane: contents.get(at) for lane, at in lanes if at not in written}
             bench.expect_at(
-                bench.cycle + read_latency(bench.config), **{port.replace("request", "data"): word}
+                bench.cycle + read_latency(bench.config.bus),
+                **{port.replace("request", "data"): word},
             )
         contents |= written
     await bench.finish()

@@ -27,11 +27,11 @@ async def writes_vectors_one_after_another(bench: Bench) -> None:
     ]
     Source(bench, "i", [encode([job], config) for job in jobs])
     sums, beats = Source(bench, "sums"), Sink(bench, "memory_request")
-    skew = skew_memory(bench, config)
+    skew = skew_memory(bench, config.bus)
     for job in jobs:
         sums.items += list(memory[job.memory :][: job.length].reshape(-1, size))
-        for burst in reference.bursts(job.memory + skew, job.length, config, last=True):
-            beats.items += reference.write_beats(burst, memory, -skew, config)
+        for burst in reference.bursts(job.memory + skew, job.length, config.bus, last=True):
+            beats.items += reference.write_beats(burst, memory, -skew, config.bus)
     await bench.finish()
     for landed in (1, 0):
         bench.set(memory_done=landed)
