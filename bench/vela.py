@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from ai_edge_litert.tools import flatbuffer_utils
 
+from systolite import Config
+from systolite.compiler.passes.place import place_layers
 from systolite.importers import read_model
 from systolite.ir.graph import HostLayer
 from systolite_hdl.emit.tools import run_tool
@@ -24,7 +26,7 @@ def without_host_operators(data: bytes) -> bytes:
 
     An LSTM cannot be cut, so Vela keeps its gates, which our host computes.
     """
-    graph = read_model(data, "the model")
+    graph = place_layers(read_model(data, "the model"), Config())
     on_host = {
         graph.sources[layer.output].key
         for layer in graph.layers

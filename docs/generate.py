@@ -6,9 +6,10 @@ import re
 import textwrap
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
+from systolite.compiler.passes.place import places
 from systolite.importers.onnx import operators as onnx_operators
+from systolite.importers.registry import Registry
 from systolite.importers.tflite import operators as tflite_operators
 from systolite.training.frontend import PRIMITIVES
 from systolite_hdl.board.boards import BOARDS
@@ -105,10 +106,11 @@ def boards() -> str:
     return table("Board | Array | Clock | Memory | Unified buffer", rows)
 
 
-def _operators(readers: dict[str, Any]) -> str:
+def _operators(readers: Registry) -> str:
     rows = defaultdict(list)
     for op, reader in sorted(readers.items()):
-        rows[reader.where, " ".join((reader.function.__doc__ or "").split())].append(f"`{op}`")
+        where = " or ".join(sorted(places(reader.makes, Config()))) or "compiler"
+        rows[where, " ".join((reader.function.__doc__ or "").split())].append(f"`{op}`")
     return table("Operators | Where | Notes", [(", ".join(rows[k]), *k) for k in sorted(rows)])
 
 

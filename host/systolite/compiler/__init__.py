@@ -20,6 +20,7 @@ from .link import link_program
 from .lower import lower_layers
 from .lower.aliases import alias_copies
 from .passes.fuse import fuse_padding
+from .passes.place import place_layers
 from .plan import Plan
 from .schedule.cascade import cascade
 from .schedule.residents import choose_residents
@@ -29,6 +30,7 @@ from .verify import verify_plan
 
 GRAPH_PASSES: tuple[Callable[[Graph, Config], Graph], ...] = (
     fuse_padding,  # Convolutions do the padding that a layer before them would.
+    place_layers,  # Layers that this core has no lowering for become steps on the host.
 )
 PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     lower_layers,  # Layers become filters, products, elementwise operations and copies.

@@ -15,7 +15,9 @@ from pydantic import TypeAdapter, ValidationError
 from systolite_hdl.errors import SystoliteError
 
 from ..ir.expected import Expected, PixelScaling, limits_of
-from ..ir.graph import Graph, HostLayer, Rearrange, Reshape, Tensor
+from ..ir.graph import Graph, Quantise, Rearrange, Reshape, Transpose
+from ..ir.tensors import DType, Tensor
+from .recipes import QUANTISED
 from .tflite.file import metadata, reading
 
 KEY = "systolite.pixel_scaling"
@@ -43,14 +45,13 @@ def expected_inputs(graph: Graph, recorded: Expected) -> dict[Tensor, Expected]:
 
 def _limits(graph: Graph, tensor: Tensor) -> tuple[float, float] | None:
     """A float input may be moved about before it is quantised, and quantised more than once."""
-    if tensor.dtype in ("int8", "uint8"):
+    if tensor.dtype in (*QUANTISED, DType.UINT8):
         return limits_of(tensor.dtype, tensor.scale, tensor.zero_point)
-    if tensor.dtype != "float32":
+    if tensor.dtype != DType.FLOAT32:
         return None
     found = []
     for layer in (layer for layer in graph.layers if tensor in layer.inputs):
-        moves = isinstance(layer, HostLayer) and layer.kernel in ("quantize", "transpose")
-        if not (moves or isinstance(layer, Reshape | Rearrange)):
+        if not isinstance(layer, Quantise | Transpose | Reshape | Rearrange):
             return None
         if (limits := _limits(graph, layer.output)) is None:
             return None

@@ -4,32 +4,57 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..ir import graph
-from ..ir.graph import Layer, Piece, Tensor
+from ..ir.graph import Layer
+from ..ir.tensors import DType, Tensor
+from ..ir.views import Piece
 
-EVERY_INT8 = np.arange(-128, 128)
-
-Fields = dict[str, Any]
-"""A layer's ``name``, ``op``, ``inputs`` and ``output``, at the least."""
+QUANTISED = (DType.INT8,)
+"""The types that the importers give to quantised activations."""
 
 
-def _names(fields: Fields) -> Fields:
-    return {"name": fields["name"], "op": fields["op"]}
+class Fields(TypedDict):
+    """Those that every layer has."""
+
+    name: str
+    op: str
+    inputs: tuple[Tensor, ...]
+    output: Tensor
+
+
+class WeightedFields(Fields):
+    weights: NDArray[np.signedinteger]
+    bias: NDArray[np.int32]
+    scale: graph.Scale
+    clamp: tuple[int, int]
+    int4: bool
+    disputed: bool
+
+
+def _step(fields: Fields, output: Tensor, *inputs: Tensor) -> Fields:
+    """Those of one of an operator's several layers."""
+    return {"name": fields["name"], "op": fields["op"], "inputs": inputs, "output": output}
+
+
+def every_step(x: Tensor) -> NDArray[np.int64]:
+    """Each value that ``x`` can have, less its zero point, in the order of a table."""
+    return x.dtype.codes() - x.zero_point
 
 
 def lookup(fields: Fields, values: ArrayLike) -> Layer:
-    return graph.Lookup(table=np.clip(values, -128, 127).astype(np.int8), **fields)
+    dtype = fields["output"].dtype
+    return graph.Lookup(table=np.clip(values, *dtype.limits).astype(dtype), **fields)
 
 
 def view(fields: Fields, take: Callable[[NDArray], NDArray]) -> Layer:
     """A slice, or any other view of the input with the output's shape but for axes of length 1."""
     source, target = fields["inputs"][0], fields["output"]
-    shape = take(np.empty(source.shape, np.int8)).shape
+    shape = take(np.empty(source.shape, np.byte)).shape
     piece = Piece.between(source, target, take, lambda y: y.reshape(shape))
     return graph.Rearrange(pieces=(piece,), **fields)
 
@@ -40,16 +65,16 @@ def only_reshapes(shape: Sequence[int], axes: Sequence[int]) -> bool:
     return moved == sorted(moved)
 
 
-def multiply(fields: Fields, scale: graph.Scale) -> Iterator[Layer]:
+def multiply(fields: Fields, scale: graph.Scale, clamp: tuple[int, int]) -> Iterator[Layer]:
     """Either input may broadcast. The core streams one that has the output's shape."""
     target = fields["output"]
     a, b = sorted(fields["inputs"], key=lambda tensor: (tensor.data is not None, -tensor.size))
     if a.size < target.size:
         spread = dataclasses.replace(a, name=fields["name"], shape=target.shape, data=None)
         pieces = (Piece.between(a, spread),)
-        yield graph.Rearrange(pieces=pieces, inputs=(a,), output=spread, **_names(fields))
+        yield graph.Rearrange(pieces=pieces, **_step(fields, spread, a))
         a = spread
-    yield dataclasses.replace(graph.Multiply(scale=scale, **fields), inputs=(a, b))
+    yield graph.Multiply(scale=scale, clamp=clamp, **_step(fields, target, a, b))
 
 
 def along(axis: int, part: slice) -> Callable[[NDArray], NDArray]:
@@ -94,15 +119,15 @@ def pad(fields: Fields, widths: Sequence[Sequence[int]], value: ArrayLike) -> La
                 number=1,
             )
         )
-    fields = fields | {"inputs": (source, filler), "pieces": tuple(pieces)}
-    is_image = len(widths) == 4 and not any((*widths[0], *widths[3])) and target.dtype == "int8"
+    fields = _step(fields, target, source, filler)
+    is_image = len(widths) == 4 and not any((*widths[0], *widths[3])) and target.dtype in QUANTISED
     if (
         is_image
         and value == source.zero_point == target.zero_point
         and source.scale == target.scale
     ):
-        return graph.Pad(padding=(widths[1][0], widths[2][0]), **fields)
-    return graph.Rearrange(**fields)
+        return graph.Pad(pieces=tuple(pieces), padding=(widths[1][0], widths[2][0]), **fields)
+    return graph.Rearrange(pieces=tuple(pieces), **fields)
 
 
 def take(fields: Fields, indices: dict[int, NDArray[np.intp]]) -> Iterator[Layer]:
@@ -127,11 +152,13 @@ def take(fields: Fields, indices: dict[int, NDArray[np.intp]]) -> Iterator[Layer
             )
             for phase, first in enumerate(wanted[:period].tolist())
         )
-        yield graph.Rearrange(pieces=pieces, inputs=(source,), output=target, **_names(fields))
+        yield graph.Rearrange(pieces=pieces, **_step(fields, target, source))
         source = target
 
 
-def transposed_conv(fields: Fields, stride: Sequence[int], crop: Sequence[int]) -> Iterator[Layer]:
+def transposed_conv(
+    fields: WeightedFields, stride: Sequence[int], crop: Sequence[int]
+) -> Iterator[Layer]:
     """``fields`` are as for a convolution. ``crop`` is what is dropped above and to the left.
 
     Output ``stride * i + phase`` takes the taps ``phase``, ``phase + stride`` and so on, from the
@@ -148,18 +175,19 @@ def transposed_conv(fields: Fields, stride: Sequence[int], crop: Sequence[int]) 
     def for_each_phase(values: ArrayLike) -> NDArray:
         return np.tile(np.broadcast_to(values, channels), down * across)
 
-    changes = {
-        "output": phases,
-        "weights": weights.transpose(0, 2, 4, 1, 3, 5).reshape(tall, wide, depth, -1),
-        "bias": for_each_phase(fields["bias"]),
-        "scale": dataclasses.replace(
+    yield dataclasses.replace(
+        graph.Conv(
+            window=graph.Window(kernel=(tall, wide), padding=(tall - 1, wide - 1)), **fields
+        ),
+        output=phases,
+        weights=weights.transpose(0, 2, 4, 1, 3, 5).reshape(tall, wide, depth, -1),
+        bias=for_each_phase(fields["bias"]),
+        scale=dataclasses.replace(
             scale,
             multiplier=for_each_phase(scale.multiplier),
             exponent=for_each_phase(scale.exponent),
         ),
-    }
-    window = graph.Window(kernel=(tall, wide), padding=(tall - 1, wide - 1))
-    yield graph.Conv(window=window, **fields | changes)
+    )
 
     def piece(y: int, x: int) -> Piece:
         (top, row), (left, col) = divmod(y + crop[0], down), divmod(x + crop[1], across)
@@ -176,4 +204,4 @@ def transposed_conv(fields: Fields, stride: Sequence[int], crop: Sequence[int]) 
         range(min(down, target.shape[1])), range(min(across, target.shape[2]))
     )
     pieces = tuple(itertools.starmap(piece, places))
-    yield graph.Rearrange(pieces=pieces, inputs=(phases,), output=target, **_names(fields))
+    yield graph.Rearrange(pieces=pieces, **_step(fields, target, phases))

@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 
 from ..ir import graph
 from ..ir.fixed_point import INT32_MAX
-from ..ir.graph import Layer, Scale, Tensor
+from ..ir.graph import Layer, Scale
+from ..ir.tensors import Tensor
 
 Refuse = Callable[[str, str], NoReturn]
 """Takes the cause and the way out."""
 
 _SUM_FEWER = "Make it sum fewer values, for example by pooling its input first."
-_SATURATING = 256
-"""An output this many steps from its zero point is clamped, wherever that zero point is."""
 _MOST_AVERAGED = 2**22 - 1
 """Beyond this, a multiplier of 32 bits no longer divides exactly."""
 
@@ -31,11 +30,16 @@ class Fitted(NamedTuple):
 
 
 def fit(
-    x: Tensor, weights: NDArray[np.signedinteger], bias: NDArray, factors: NDArray, refuse: Refuse
+    x: Tensor,
+    y: Tensor,
+    weights: NDArray[np.signedinteger],
+    bias: NDArray,
+    factors: NDArray,
+    refuse: Refuse,
 ) -> Fitted:
     """Weights and biases that give the same outputs, with sums that fit.
 
-    ``bias`` is in the sum's steps, and of any size. ``factors`` turn those into the output's steps.
+    ``bias`` is in the sum's steps, and of any size. ``factors`` turn those into those of ``y``.
     Batch normalisation leaves some channels with tiny weights beside an ordinary bias, which is
     then billions of steps. Their low bits lie far below the output's last, so they are dropped.
     """
@@ -45,7 +49,7 @@ def fit(
     if not over.any():
         return Fitted(weights, bias.astype(np.int32), np.ones(len(bias)), changed=False)
 
-    reach = np.ceil(_SATURATING / factors)
+    reach = np.ceil(_saturating_steps(y) / factors)
     bias = np.where(over, bias.clip(-reach - high, reach - low), bias)
     largest = np.maximum(-bias - low, bias + high)
     gains = 2 ** np.ceil(np.log2(np.where(largest > INT32_MAX, largest / 2**30, 1)))
@@ -82,11 +86,13 @@ def saturating(layer: Layer) -> Iterator[Layer]:
     factors = np.ldexp(layer.scale.multiplier, np.subtract(layer.scale.exponent, 31))
     first, second = (
         Scale.of(part, round_once=True)
-        for part in (factors.clip(0, 1), factors.clip(1, _SATURATING))
+        for part in (factors.clip(0, 1), factors.clip(1, _saturating_steps(layer.output)))
     )
     sums = replace(layer.output)
-    ones = Tensor(name="ones", shape=factors.shape, data=np.ones(factors.shape, np.int8))
-    yield replace(layer, output=sums, scale=first, clamp=(-128, 127))
+    ones = Tensor(
+        name="ones", shape=factors.shape, dtype=sums.dtype, data=np.ones(factors.shape, sums.dtype)
+    )
+    yield replace(layer, output=sums, scale=first, clamp=sums.dtype.limits)
     yield graph.Multiply(
         name=layer.name,
         op=layer.op,
@@ -97,27 +103,40 @@ def saturating(layer: Layer) -> Iterator[Layer]:
     )
 
 
+def _saturating_steps(y: Tensor) -> int:
+    """An output this many steps from its zero point is clamped, wherever that zero point is."""
+    return 1 << 8 * y.dtype.nbytes
+
+
+def _step_limits(x: Tensor) -> tuple[int, int]:
+    low, high = x.dtype.limits
+    return low - x.zero_point, high - x.zero_point
+
+
 def _extremes(x: Tensor, weights: NDArray) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Each channel's lowest and highest sum of products."""
     columns = weights.reshape(-1, weights.shape[-1])
     positive = np.maximum(columns, 0).sum(axis=0, dtype=np.float64)
     negative = np.minimum(columns, 0).sum(axis=0, dtype=np.float64)
-    least, most = -128 - x.zero_point, 127 - x.zero_point
+    least, most = _step_limits(x)
     return positive * least + negative * most, positive * most + negative * least
 
 
 def _largest_sums(layer: Layer) -> NDArray[np.float64] | float:
     """In size, before they are scaled: one for each channel, or one for all."""
-    product = math.prod(max(128 + x.zero_point, 127 - x.zero_point) for x in layer.inputs[:2])
+
+    def product() -> int:
+        return math.prod(max(map(abs, _step_limits(x))) for x in layer.inputs)
+
     match layer:
         case graph.Weighted():
             low, high = _extremes(layer.inputs[0], layer.weights)
             return np.maximum(-(layer.bias + low), layer.bias + high)
         case graph.MatrixProduct():
-            return product * layer.inputs[0].shape[-1]
+            return product() * layer.inputs[0].shape[-1]
         case graph.Multiply():
-            return product
+            return product()
         case graph.Sum():
-            return product * layer.count
+            return product() * layer.count
         case _:
             return 0

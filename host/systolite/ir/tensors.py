@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+UNSIGNED_OFFSET = 128
+"""From an int8 to the uint8 that it stands for, in a tensor that is ``unsigned``."""
+
 
 class DType(enum.StrEnum):
     """An element's type, by numpy's name for it."""
@@ -62,6 +65,10 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.nbytes
+
+    @property
+    def model_dtype(self) -> DType:
+        return DType.UINT8 if self.unsigned else self.dtype
 
     @property
     def is_constant(self) -> bool:

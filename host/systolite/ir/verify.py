@@ -1,7 +1,13 @@
-"""Checks that a graph means something. The compiler does so between its passes."""
+"""Checks that a graph means something. The compiler does so between its passes.
 
+Each kind of layer has a rule here. Whether the core or the host can compute it is another matter.
+"""
+
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -10,26 +16,29 @@ from systolite_hdl.errors import SystoliteError
 from . import graph as ir
 from .tensors import DType, Tensor
 
+Kind = TypeVar("Kind", bound=ir.Layer)
+Types = Callable[[Sequence[DType], DType], bool]
+"""Whether a layer has a meaning with those types of inputs, and that of its output."""
+
+_QUANTISED = (DType.INT8, DType.INT16)
+_INDICES = (DType.INT32, DType.INT64)
+
 
 class InvalidIR(SystoliteError):
     """An importer or a pass made something that the next pass would compile wrongly."""
 
 
-_EIGHT_BITS = {(DType.INT8, DType.INT8)}
-ARITHMETIC_TYPES: dict[type[ir.Layer], set[tuple[DType, DType]]] = {
-    ir.Conv: _EIGHT_BITS,
-    ir.Depthwise: _EIGHT_BITS,
-    ir.Dense: _EIGHT_BITS | {(DType.INT8, DType.INT32)},
-    ir.MaxPool: _EIGHT_BITS,
-    ir.AveragePool: _EIGHT_BITS,
-    ir.Add: _EIGHT_BITS,
-    ir.Multiply: _EIGHT_BITS,
-    ir.MatrixProduct: _EIGHT_BITS,
-    ir.Sum: _EIGHT_BITS,
-    ir.Largest: _EIGHT_BITS,
-    ir.Lookup: _EIGHT_BITS,
-}
-"""For each layer that the core computes, the types of its inputs and output that have a meaning."""
+@dataclass(frozen=True)
+class Rule(Generic[Kind]):
+    inputs: int | None
+    """How many it has, if that is fixed."""
+    types: Types
+    clamps: bool
+    """Whether it heeds its ``clamp``."""
+    shapes_agree: Callable[[Kind], bool]
+
+
+RULES: dict[type[ir.Layer], Rule] = {}
 
 
 def verify_graph(graph: ir.Graph) -> None:
@@ -43,7 +52,7 @@ def verify_graph(graph: ir.Graph) -> None:
         faults = [f"reads {t.name!r} before it is made" for t in layer.inputs if not exists(t)]
         if layer.output in known and not layer.output.is_state:
             faults.append(f"makes {layer.output.name!r} a second time")
-        if fault := next(iter(faults), None) or next(_faults(layer), None):
+        if fault := next(iter(faults), None) or next(_faults(layer, graph.batch), None):
             raise InvalidIR(f"operator {number} ({layer.op} {layer.name!r}) {fault}.")
         if not isinstance(layer, ir.Folded):
             known.add(layer.output)
@@ -52,76 +61,207 @@ def verify_graph(graph: ir.Graph) -> None:
             raise InvalidIR(f"nothing makes the output {tensor.name!r}.")
 
 
-def _faults(layer: ir.Layer) -> Iterator[str]:
-    for tensor in (*layer.inputs, layer.output):
+def _faults(layer: ir.Layer, batch: int) -> Iterator[str]:
+    """Only the first is of use, as each check counts on those before it."""
+    tensors, kind = (*layer.inputs, layer.output), type(layer)
+    for tensor in tensors:
         for value in (each for each in (tensor.data, tensor.initial) if each is not None):
             if (value.size, value.dtype) != (tensor.size, tensor.dtype):
                 yield f"has {tensor.name!r}, whose value is not {tensor.dtype} {tensor.shape}"
-    if types := ARITHMETIC_TYPES.get(type(layer)):
-        for tensor in layer.inputs:
-            if (tensor.dtype, layer.output.dtype) not in types:
-                yield f"makes {layer.output.dtype} from {tensor.dtype}, which the core cannot do"
-        low, high = layer.output.dtype.limits
-        if not all(low <= limit <= high for limit in layer.limits):
-            yield f"clamps to {layer.limits}, which {layer.output.dtype} cannot hold"
-    elif isinstance(layer, ir.Reshape | ir.Rearrange):
-        if any(tensor.dtype != layer.output.dtype for tensor in layer.inputs):
-            yield f"moves values into {layer.output.dtype} from another type"
-    if not _shapes_agree(layer):
+    if kind not in RULES:
+        yield f"is a {kind.__name__}, for which ir/verify.py has no rule"
+    rule, types = RULES[kind], [tensor.dtype for tensor in layer.inputs]
+    if rule.inputs not in (None, len(types)):
+        yield f"has {len(types)} inputs, and a {kind.__name__} takes {rule.inputs}"
+    if not rule.types(types, layer.output.dtype):
+        yield f"cannot make {layer.output.dtype} from {' and '.join(types)}"
+    if layer.clamp and not rule.clamps:
+        yield f"has a clamp, which a {kind.__name__} would ignore"
+    if layer.clamp and tuple(np.clip(layer.clamp, *layer.output.dtype.limits)) != layer.clamp:
+        yield f"clamps to {layer.clamp}, which {layer.output.dtype} cannot hold"
+    if isinstance(layer, ir.PerSample):
+        if layer.is_batched != (batch > 1) or (
+            layer.is_batched and any(tensor.shape[:1] != (batch,) for tensor in tensors)
+        ):
+            yield f"does not fit a batch of {batch}"
+        *inputs, output = (
+            dataclasses.replace(tensor, shape=tensor.shape[layer.is_batched :])
+            for tensor in tensors
+        )
+        layer = dataclasses.replace(layer, inputs=tuple(inputs), output=output)
+    if not rule.shapes_agree(layer):
         shapes = " and ".join(str(tensor.shape) for tensor in layer.inputs)
         yield f"cannot make the shape {layer.output.shape} from {shapes}"
 
 
-def _shapes_agree(layer: ir.Layer) -> bool:
-    if isinstance(layer, ir.Folded) or not layer.inputs:
-        return True
-    x, y = layer.inputs[0], layer.output
-    match layer:
-        case ir.Dense():
-            depth, channels = layer.weights.shape
-            return x.size % depth == 0 and x.size // depth * channels == y.size
-        case ir.Conv():
-            tall, wide, depth, channels = layer.weights.shape
-            groups, left = divmod(x.shape[-1], depth)
-            is_even = not left and channels == y.shape[-1] and channels % groups == 0
-            return is_even and _are_images(x, y) and layer.window.kernel == (tall, wide)
-        case ir.Depthwise():
-            is_even = layer.weights.shape == (*layer.window.kernel, y.shape[-1])
-            return is_even and _are_images(x, y) and y.shape[-1] % x.shape[-1] == 0
-        case ir.MaxPool() | ir.AveragePool():
-            return _are_images(x, y) and x.shape[-1] == y.shape[-1]
-        case ir.Add() | ir.Multiply():
-            return all(_broadcasts(tensor.shape, y.shape) for tensor in layer.inputs)
-        case ir.MatrixProduct():
-            b = layer.inputs[1]
-            is_stack = all(_broadcasts(t.shape[:-2], y.shape[:-2]) for t in layer.inputs)
-            return is_stack and (*x.shape[-2:], b.shape[-1]) == (
-                y.shape[-2],
-                b.shape[-2],
-                y.shape[-1],
-            )
-        case ir.Reduction():
-            return x.size == y.size * layer.count and y.size % layer.inner == 0
-        case ir.Lookup():
-            return x.size == y.size and layer.table.shape == x.dtype.codes().shape
-        case ir.Reshape():
-            return x.size == y.size
-        case ir.Rearrange():
-            return all(
-                piece.taken.shape == piece.put.shape
-                and _lies_in(piece.taken.span, layer.inputs[piece.source])
-                and _lies_in(piece.put.span, y)
-                for piece in layer.pieces
-                if piece.put.size
-            )
-        case _:
-            return True  # The host's kernels check their own.
+def _rule(
+    *kinds: type[ir.Layer], inputs: int | None = 1, types: Types, clamps: bool = False
+) -> Callable[[Callable[[Kind], bool]], Callable[[Kind], bool]]:
+    """Marks the function that says whether the shapes of such a layer agree."""
+
+    def register(shapes_agree: Callable[[Kind], bool]) -> Callable[[Kind], bool]:
+        RULES.update(dict.fromkeys(kinds, Rule(inputs, types, clamps, shapes_agree)))
+        return shapes_agree
+
+    return register
 
 
-def _are_images(x: Tensor, y: Tensor) -> bool:
-    """As many of them in each."""
-    ranks = len(x.shape), len(y.shape)
-    return min(ranks) >= 3 and math.prod(x.shape[:-3]) == math.prod(y.shape[:-3])
+def _any(inputs: Sequence[DType], output: DType) -> bool:
+    return True
+
+
+def _kept(inputs: Sequence[DType], output: DType) -> bool:
+    return set(inputs) == {output}
+
+
+def _kept_codes(inputs: Sequence[DType], output: DType) -> bool:
+    return _kept(inputs, output) and output in _QUANTISED
+
+
+def _floats(inputs: Sequence[DType], output: DType) -> bool:
+    return _kept(inputs, output) and output == DType.FLOAT32
+
+
+def _rescaled(inputs: Sequence[DType], output: DType) -> bool:
+    return len(set(inputs)) == 1 and inputs[0] in _QUANTISED and output in (*_QUANTISED, *_INDICES)
+
+
+def _gates(inputs: Sequence[DType], output: DType) -> bool:
+    return list(inputs) == [DType.INT32, DType.INT32, DType.INT16] and output in _QUANTISED
+
+
+@_rule(ir.Folded, inputs=0, types=_any)
+@_rule(ir.HostLayer, inputs=None, types=_any)
+def _stands_for_another(layer: ir.Layer) -> bool:
+    """A pass made it from a layer that had been verified."""
+    return True
+
+
+@_rule(ir.Dense, types=_rescaled, clamps=True)
+def _dense(layer: ir.Dense) -> bool:
+    rows, left = divmod(layer.inputs[0].size, layer.weights.shape[0])
+    return not left and rows * layer.weights.shape[1] == layer.output.size
+
+
+@_rule(ir.Conv, types=_rescaled, clamps=True)
+def _conv(layer: ir.Conv) -> bool:
+    tall, wide, depth, channels = layer.weights.shape
+    if not _are_images(layer) or layer.window.kernel != (tall, wide):
+        return False
+    groups, left = divmod(layer.inputs[0].shape[-1], depth)
+    return not left and channels == layer.output.shape[-1] and channels % groups == 0
+
+
+@_rule(ir.Depthwise, types=_rescaled, clamps=True)
+def _depthwise(layer: ir.Depthwise) -> bool:
+    return (
+        _are_images(layer)
+        and layer.weights.shape == (*layer.window.kernel, layer.output.shape[-1])
+        and layer.output.shape[-1] % layer.inputs[0].shape[-1] == 0
+    )
+
+
+@_rule(ir.MaxPool, ir.AveragePool, types=_kept_codes, clamps=True)
+@_rule(ir.ResizeBilinear, types=_kept)
+def _keeps_channels(layer: ir.Layer) -> bool:
+    return _are_images(layer) and layer.inputs[0].shape[-1] == layer.output.shape[-1]
+
+
+@_rule(ir.Add, ir.Multiply, inputs=2, types=_rescaled, clamps=True)
+def _inputs_broadcast(layer: ir.Layer) -> bool:
+    return all(_broadcasts(tensor.shape, layer.output.shape) for tensor in layer.inputs)
+
+
+@_rule(ir.Arithmetic, inputs=None, types=lambda xs, y: _kept(xs, y) or DType.INT8 not in (*xs, y))
+def _arithmetic(layer: ir.Arithmetic) -> bool:
+    return len(layer.inputs) == layer.function.arity and _inputs_broadcast(layer)
+
+
+@_rule(ir.MatrixProduct, inputs=2, types=_rescaled, clamps=True)
+def _matrix_product(layer: ir.MatrixProduct) -> bool:
+    a, b, y = (tensor.shape for tensor in (*layer.inputs, layer.output))
+    is_stack = all(len(x) >= 2 and _broadcasts(x[:-2], y[:-2]) for x in (a, b))
+    return is_stack and a[-1] == b[-2] and y[-2:] == (a[-2], b[-1])
+
+
+@_rule(ir.Sum, types=_rescaled, clamps=True)
+@_rule(ir.Largest, types=_kept_codes, clamps=True)
+def _reduction(layer: ir.Reduction) -> bool:
+    size = layer.output.size
+    return layer.inputs[0].size == size * layer.count and size % layer.inner == 0
+
+
+@_rule(ir.ArgExtreme, types=lambda _, y: y in _INDICES)
+def _arg_extreme(layer: ir.ArgExtreme) -> bool:
+    x = layer.inputs[0]
+    return _has_axis(layer, layer.axis) and x.size == layer.output.size * x.shape[layer.axis]
+
+
+@_rule(ir.Reshape, types=_kept)
+@_rule(ir.Cast, types=_any)
+@_rule(ir.FlipSign, types=lambda xs, y: {*xs, y} == {DType.INT8, DType.UINT8})
+@_rule(ir.Quantise, types=lambda xs, y: xs[0] not in _QUANTISED and y in _QUANTISED)
+@_rule(ir.Dequantise, types=lambda xs, y: xs[0] in _QUANTISED and y == DType.FLOAT32)
+def _keeps_size(layer: ir.Layer) -> bool:
+    return layer.inputs[0].size == layer.output.size
+
+
+@_rule(ir.Lookup, types=_rescaled)
+def _lookup(layer: ir.Lookup) -> bool:
+    return _keeps_size(layer) and layer.table.shape == layer.inputs[0].dtype.codes().shape
+
+
+@_rule(ir.Softmax, ir.L2Normalise, types=_kept_codes)
+@_rule(ir.LocalResponse, types=_floats)
+def _keeps_rows(layer: ir.Layer) -> bool:
+    return _has_axis(layer, 0) and layer.inputs[0].shape == layer.output.shape
+
+
+@_rule(ir.FloatSoftmax, types=_floats)
+def _float_softmax(layer: ir.FloatSoftmax) -> bool:
+    return _has_axis(layer, layer.axis) and _keeps_size(layer)
+
+
+@_rule(ir.Rearrange, ir.Pad, inputs=None, types=_kept)
+def _rearrange(layer: ir.Rearrange) -> bool:
+    return all(
+        piece.taken.shape == piece.put.shape
+        and _lies_in(piece.taken.span, layer.inputs[piece.source])
+        and _lies_in(piece.put.span, layer.output)
+        for piece in layer.pieces
+        if piece.put.size
+    )
+
+
+@_rule(ir.Transpose, types=_kept)
+def _transpose(layer: ir.Transpose) -> bool:
+    shape = layer.inputs[0].shape
+    is_permutation = sorted(layer.axes) == list(range(len(shape)))
+    return is_permutation and layer.output.shape == tuple(shape[n] for n in layer.axes)
+
+
+@_rule(ir.Gather, inputs=2, types=lambda xs, y: xs[0] == y and xs[1] in _INDICES)
+def _gather(layer: ir.Gather) -> bool:
+    (x, indices), axis = (tensor.shape for tensor in layer.inputs), layer.axis
+    return _has_axis(layer, axis) and layer.output.shape == (*x[:axis], *indices, *x[axis + 1 :])
+
+
+@_rule(ir.LstmCell, ir.LstmOutput, inputs=3, types=_gates)
+def _lstm_gates(layer: ir.LstmGates) -> bool:
+    (sequence, recurrent, cell), size = layer.inputs, layer.output.size
+    steps = sequence.shape[layer.time_axis] if _has_axis(layer, layer.time_axis) else 0
+    sizes = sequence.size, recurrent.size, cell.size
+    return 0 <= layer.step < steps and sizes == (steps * 4 * size, 4 * size, size)
+
+
+def _has_axis(layer: ir.Layer, axis: int) -> bool:
+    return 0 <= axis < len(layer.inputs[0].shape)
+
+
+def _are_images(layer: ir.Layer) -> bool:
+    """As many of them in the input as in the output."""
+    x, y = layer.inputs[0].shape, layer.output.shape
+    return min(len(x), len(y)) >= 3 and math.prod(x[:-3]) == math.prod(y[:-3])
 
 
 def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:

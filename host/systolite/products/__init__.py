@@ -17,8 +17,8 @@ from systolite_sim.rtl import output_stationary
 from ..compiler import compile_graph
 from ..compiler.operations import UNITY
 from ..ir.fixed_point import INT32_MAX, INT32_MIN
-from ..ir.graph import Dense, Graph, Tensor
-from ..ir.tensors import DType
+from ..ir.graph import Dense, Graph
+from ..ir.tensors import DType, Tensor
 from ..runtime.backends import Backend, ConfigLike, Progress, open_backend, silent
 from ..runtime.runner import Runner
 from .operands import check_size, convert

@@ -23,7 +23,7 @@ from ..compiler.blocks import ceil_div, split
 from ..compiler.image import MemoryImage
 from ..compiler.schedule.pricing import BLOCK_CYCLES
 from ..compiler.tokens import add_tokens
-from ..ir.graph import Tensor
+from ..ir.tensors import Tensor
 from .operands import DTYPES, lanes
 
 

@@ -4,11 +4,12 @@ A bias is counted in steps of the input's scale times the weights'. Batch normal
 channels with tiny weights, whose ordinary bias is then billions of steps. TensorFlow's converter
 gives such weights a coarser scale, and so does this.
 
-Models are ai-edge-litert's ``ModelT`` objects, which have no types.
+Models are ai-edge-litert's ``ModelT`` objects, which have no types. The protocols here name the
+fields that are used.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,13 +27,51 @@ _PLACES = {
 """Of the input, the weights and the bias."""
 
 
+class _Quantisation(Protocol):
+    scale: Sequence[float]
+    quantizedDimension: int
+
+
+class _Tensor(Protocol):
+    type: int
+    shape: Sequence[int]
+    buffer: int
+    quantization: _Quantisation
+
+
+class _Buffer(Protocol):
+    data: NDArray[np.uint8] | None
+
+
+class _Code(Protocol):
+    builtinCode: int
+    deprecatedBuiltinCode: int
+
+
+class _Operator(Protocol):
+    opcodeIndex: int
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+
+
+class _Subgraph(Protocol):
+    tensors: list[_Tensor]
+    operators: list[_Operator]
+
+
+class _Model(Protocol):
+    subgraphs: list[_Subgraph]
+    operatorCodes: list[_Code]
+    buffers: list[_Buffer]
+
+
 class _Operands(NamedTuple):
-    x: Any
-    weights: Any
-    bias: Any
+    x: _Tensor
+    weights: _Tensor
+    bias: _Tensor
 
 
-def repair_biases(model: Any, floats: Any, subgraph: int) -> None:
+def repair_biases(model: _Model, floats: _Model, subgraph: int) -> None:
     """Changes ``model`` in place. It was made from ``floats``, whose tensors keep their numbers."""
     real = {number: _values(floats, each.bias, "<f4") for number, each in _biased(floats, subgraph)}
     layers = [
@@ -56,7 +95,7 @@ def repair_biases(model: Any, floats: Any, subgraph: int) -> None:
             _store(model, tensor, np.rint(bias / steps).astype("<i4"), steps)
 
 
-def _biased(model: Any, subgraph: int) -> Iterator[tuple[int, _Operands]]:
+def _biased(model: _Model, subgraph: int) -> Iterator[tuple[int, _Operands]]:
     """Each operator that has constant weights and a bias, by its output's number."""
     graph = model.subgraphs[subgraph]
     for operator in graph.operators:
@@ -68,11 +107,14 @@ def _biased(model: Any, subgraph: int) -> Iterator[tuple[int, _Operands]]:
                 yield int(operator.outputs[0]), operands
 
 
-def _values(model: Any, tensor: Any, dtype: str) -> NDArray:
-    return np.frombuffer(bytes(model.buffers[tensor.buffer].data), dtype).reshape(tensor.shape)
+def _values(model: _Model, tensor: _Tensor, dtype: str) -> NDArray:
+    data = model.buffers[tensor.buffer].data
+    assert data is not None
+    return np.frombuffer(bytes(data), dtype).reshape(tensor.shape)
 
 
-def _store(model: Any, tensor: Any, values: NDArray, scales: NDArray) -> None:
+def _store(model: _Model, tensor: _Tensor, values: NDArray, scales: NDArray) -> None:
     """In a new buffer, as tensors may share one."""
     tensor.buffer, tensor.quantization.scale = len(model.buffers), scales.tolist()
-    model.buffers.append(type(model.buffers[0])(data=np.frombuffer(values.tobytes(), np.uint8)))
+    model.buffers.append(type(model.buffers[0])())
+    model.buffers[-1].data = np.frombuffer(values.tobytes(), np.uint8)

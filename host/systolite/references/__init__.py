@@ -19,7 +19,7 @@ import tempfile
 import warnings
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numpy.typing import NDArray
 
@@ -58,7 +58,7 @@ class _Worker:
         self.is_ready = True
         atexit.register(self.close)
 
-    def ask(self, *request: object) -> Any:
+    def ask(self, *request: object) -> list[NDArray]:
         assert self._process.stdin
         assert self._process.stdout
         self.is_ready = False  # After a crash or an interruption, it is not used again.

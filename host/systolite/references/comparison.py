@@ -11,7 +11,8 @@ from systolite_hdl.errors import SystoliteError
 
 from ..data.samples import Samples
 from ..importers import is_onnx
-from ..ir.graph import Graph, Tensor
+from ..ir.graph import Graph
+from ..ir.tensors import Tensor
 from ..names import quoted
 from . import Reference, open_reference
 from .departures import departures, is_beyond_onnxruntime

@@ -11,7 +11,8 @@ from ..importers.sums import shift_wraps
 from ..importers.tflite.file import unpack
 from ..importers.tflite.runtimes import needs_litert
 from ..ir import graph
-from ..ir.graph import Graph, Layer, Tensor
+from ..ir.graph import Graph, Layer
+from ..ir.tensors import Tensor
 from .runtimes import LITERT
 
 _COARSE_SCALE = 2

@@ -1,6 +1,7 @@
 """A golden model of a graph: each layer's meaning in numpy, with no part of the compiler in it.
 
-Sums are taken in float64, where they are exact and fast.
+Sums are taken in float64, where they are exact and fast. A layer that has a kernel for the host is
+computed by that.
 """
 
 import itertools
@@ -14,8 +15,10 @@ from systolite_sim.golden import arithmetic
 
 from ..ir import graph
 from ..ir.fixed_point import rescale, round_half_away
-from ..ir.graph import Graph, Layer, Scale, Tensor, Window
+from ..ir.graph import Graph, Layer, Scale, Window
+from ..ir.tensors import UNSIGNED_OFFSET, DType, Tensor
 from ..runtime.host_kernels import run_kernel
+from ..runtime.host_kernels.layers import host_layer
 from .runtimes import Step
 
 
@@ -40,19 +43,17 @@ def open_golden(network: Graph) -> Step:
 
 
 def _result(layer: Layer, inputs: list[NDArray]) -> NDArray:
+    if step := host_layer(layer):
+        return run_kernel(step.kernel, inputs, step.arguments)
     match layer:
-        case graph.HostLayer():
-            return run_kernel(layer.kernel, inputs, layer.arguments)
         case graph.Reshape():
             return inputs[0]
-        case graph.Rearrange():
+        case graph.Rearrange() | graph.Lookup():
             return layer.apply(*inputs)
-        case graph.Lookup():
-            return layer.table[inputs[0].astype(int) + 128]
         case graph.Largest():
             return inputs[0].reshape(-1, layer.count, layer.inner).max(axis=1).clip(*layer.limits)
         case graph.MaxPool():
-            taps = _taps(inputs[0], layer.window, layer.output, fill=-128)
+            taps = _taps(inputs[0], layer.window, layer.output, fill=layer.output.dtype.limits[0])
             return np.max(list(taps), axis=0).clip(*layer.limits)
         case graph.AveragePool():
             return _average(layer, inputs[0]).clip(*layer.limits)
@@ -60,7 +61,7 @@ def _result(layer: Layer, inputs: list[NDArray]) -> NDArray:
     sums, scale = _sums(layer, *centred)
     channels = arithmetic.Channels(0, scale.multiplier, scale.exponent)
     scaled = arithmetic.scale(sums, channels, round_once=scale.round_once)
-    if layer.output.dtype == "int32":
+    if layer.output.dtype == DType.INT32:
         return scaled
     return (scaled + layer.output.zero_point).clip(*layer.limits)
 
@@ -106,7 +107,7 @@ def _average(layer: graph.AveragePool, image: NDArray) -> NDArray:
 
     counts = math.prod(layer.window.kernel) if layer.counts_padding else total(np.ones(image.shape))
     if layer.gain is None:
-        raised = 128 * layer.output.unsigned
+        raised = UNSIGNED_OFFSET * layer.output.unsigned
         return round_half_away(total(image.astype(float) + raised) / counts) - raised
     sums = total(image.astype(float) - layer.inputs[0].zero_point)
     return np.rint(sums / counts * layer.gain) + layer.output.zero_point

@@ -25,7 +25,7 @@ def serve() -> None:
     os.dup2(2, 1)  # The runtimes print from C++.
     step = None
     while True:  # Until the input ends, which raises.
-        request, reply = pickle.load(sys.stdin.buffer), None
+        request, reply = pickle.load(sys.stdin.buffer), []
         try:
             match request:
                 case "open", name, model, wanted:

@@ -25,7 +25,7 @@ from systolite_hdl.spec.encoding import decode
 
 from ..files import read_file, replacing
 from ..ir.expected import Expected
-from ..ir.graph import Tensor
+from ..ir.tensors import Tensor
 from .host_kernels import KERNELS
 from .migrations import MIGRATIONS
 

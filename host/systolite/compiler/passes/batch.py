@@ -12,10 +12,11 @@ from systolite.ir.graph import (
     Layer,
     MatrixProduct,
     Multiply,
+    PerSample,
     Rearrange,
     Reshape,
-    Tensor,
 )
+from systolite.ir.tensors import Tensor
 from systolite.ir.views import Piece, Strides
 from systolite.runtime.program import MOST_MEMORY
 from systolite_hdl.errors import SystoliteError
@@ -51,6 +52,8 @@ def batched(graph: Graph, batch: int) -> Graph:
         changes = {}
         if isinstance(layer, Rearrange):
             changes["pieces"] = tuple(_for_each_sample(p, layer, batch) for p in layer.pieces)
+        elif isinstance(layer, PerSample):
+            changes["is_batched"] = True
         elif isinstance(layer, Add | Multiply | MatrixProduct):
             for n, tensor in enumerate(inputs):  # Broadcasting must keep the samples' axes in line.
                 missing = len(layer.output.shape) + 1 - len(tensor.shape)

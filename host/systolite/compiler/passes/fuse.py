@@ -3,7 +3,8 @@
 import dataclasses
 from collections import defaultdict
 
-from systolite.ir.graph import Conv, Depthwise, Folded, Graph, Layer, Pad, Tensor
+from systolite.ir.graph import Conv, Depthwise, Folded, Graph, Layer, Pad
+from systolite.ir.tensors import Tensor
 from systolite_hdl.spec.config import Config
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import onnx
@@ -11,12 +10,14 @@ from numpy.typing import NDArray
 from onnx.numpy_helper import to_array
 from onnx.reference import ReferenceEvaluator
 
-from systolite.ir.graph import Graph, Source, Tensor
+from systolite.ir.graph import Graph, Source
+from systolite.ir.tensors import UNSIGNED_OFFSET, DType, Tensor
 from systolite_hdl.errors import SystoliteError
 
-from ..rewrites import with_unsigned_boundaries
+from ..recipes import QUANTISED
+from ..unsigned import with_unsigned_boundaries
 from .forks import one_for_each_quantisation
-from .node import EXPORT_AGAIN, MOVES, QUANTISE, Node, Scope, Value
+from .node import EXPORT_AGAIN, MOVES, QUANTISE, OnnxNode, Scope, Value
 from .operators import READERS
 from .operators.elementwise import real
 
@@ -37,12 +38,15 @@ FOLDED = (
     "Floor",
     "QuantizeLinear",
 )
-"""What the compiler computes if every input is a constant, as in arithmetic on shapes."""
+"""What onnx's own evaluator computes if every input is a plain array, as in arithmetic on shapes.
+
+Such arrays may be empty or of any type, so they are no tensors, and no layer works on them.
+"""
 _MOST_FOLDED_VALUES = 1 << 26
-_INPUT_TYPES: dict[int, str] = {
-    onnx.TensorProto.FLOAT: "float32",
-    onnx.TensorProto.INT8: "int8",
-    onnx.TensorProto.UINT8: "uint8",
+_INPUT_TYPES: dict[int, DType] = {
+    onnx.TensorProto.FLOAT: DType.FLOAT32,
+    onnx.TensorProto.INT8: DType.INT8,
+    onnx.TensorProto.UINT8: DType.UINT8,
 }
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 """How numpy and onnx meet an attribute or a constant that makes no sense."""
@@ -99,24 +103,26 @@ def _read(model: onnx.ModelProto, name: str) -> Graph:
         for each in (*model.opset_import, onnx.helper.make_opsetid("", 1))
         if each.domain in ("", "ai.onnx")
     )
-    scope = Scope(name, opset, readers, [output.name for output in model.graph.output])
+    scope = Scope(
+        name=name, opset=opset, readers=readers, outputs=[each.name for each in model.graph.output]
+    )
     scope.known |= {tensor.name: to_array(tensor) for tensor in model.graph.initializer}
     # Constants go first, since a reader looks ahead to the scales and limits of later nodes.
     for proto in nodes:
         if proto.op_type in (*FOLDED, "DequantizeLinear", "Identity") and _constants(scope, proto):
-            _read_node(Node(scope, proto))
+            _read_node(OnnxNode(scope, proto))
     inputs = [_input(scope, given) for given in model.graph.input if given.name not in scope.known]
     if not inputs or not scope.outputs:
         raise SystoliteError(f"{name} has no inputs or no outputs.\n{EXPORT_AGAIN}")
     for proto in nodes:
         if proto.output[0] not in scope.known and proto.output[0] not in scope.fused:
-            _read_node(Node(scope, proto))
+            _read_node(OnnxNode(scope, proto))
     outputs = [_output(scope, key) for key in scope.outputs]
     if not scope.layers:
         raise SystoliteError(f"{name} computes nothing from its inputs.\n{EXPORT_AGAIN}")
     has_none = not any(layer.output in scope.sources for layer in scope.layers)
     for key, tensor in zip(scope.outputs, outputs, strict=True):
-        if tensor.dtype == "int8" or has_none:  # Integers can also be moved after they are made.
+        if tensor.dtype in QUANTISED or has_none:  # Integers can also be moved after they are made.
             scope.sources.setdefault(tensor, Source(key))
     graph = Graph(
         inputs=tuple(inputs),
@@ -133,8 +139,8 @@ def fixed_shape(given: onnx.ValueInfoProto) -> list[int]:
     return [axis.dim_value if axis.dim_value > 0 else int(n == 0) for n, axis in enumerate(axes)]
 
 
-def _boundary(scope: Scope, kind: str, name: str) -> Node:
-    return Node(scope, onnx.helper.make_node(kind, [name], [name]))
+def _boundary(scope: Scope, kind: str, name: str) -> OnnxNode:
+    return OnnxNode(scope, onnx.helper.make_node(kind, [name], [name]))
 
 
 def _input(scope: Scope, given: onnx.ValueInfoProto) -> Tensor:
@@ -145,18 +151,18 @@ def _input(scope: Scope, given: onnx.ValueInfoProto) -> Tensor:
     if (dtype := _INPUT_TYPES.get(kind.elem_type)) is None:
         node.refuse("is not float32, int8 or uint8", QUANTISE)
     tensor = node.tensor(shape, dtype=dtype)
-    if dtype == "uint8":
-        tensor = node.tensor(shape, unsigned=True, zero_point=-128)
-    if dtype != "float32" and (reader := _scaling_reader(scope, given.name)):
+    if dtype == DType.UINT8:
+        tensor = node.tensor(shape, unsigned=True, zero_point=-UNSIGNED_OFFSET)
+    if dtype != DType.FLOAT32 and (reader := _scaling_reader(scope, given.name)):
         tensor = node.tensor(shape, **reader.quantisation(1, like=tensor))
     scope.known[given.name] = Value.plain(tensor)
     return tensor
 
 
-def _scaling_reader(scope: Scope, name: str) -> Node | None:
+def _scaling_reader(scope: Scope, name: str) -> OnnxNode | None:
     """The first node that says what these integers stand for, perhaps after they are moved."""
     for proto in scope.readers[name]:
-        node = Node(scope, proto)
+        node = OnnxNode(scope, proto)
         if proto.input[0] != name:
             continue
         if node.op in MOVES and (later := _scaling_reader(scope, node.result)):
@@ -177,30 +183,28 @@ def _constants(scope: Scope, proto: onnx.NodeProto, part: slice = slice(None)) -
     return all(isinstance(scope.known.get(name), np.ndarray) for name in proto.input[part] if name)
 
 
-def _folded(node: Node) -> NDArray:
-    operands: dict[str, Any] = {name: node.scope.known[name] for name in node.proto.input if name}
+def _evaluated(node: OnnxNode) -> NDArray:
+    operands = {name: node.constant(n) for n, name in enumerate(node.proto.input) if name}
     size = math.prod(value.size for value in operands.values())
     if node.op != "QuantizeLinear" and size > _MOST_FOLDED_VALUES:
         node.refuse("works on large constants alone", "Export the model with constants folded.")
     # Given a bare node, the evaluator would ignore the operator set.
     graph = onnx.GraphProto(node=[node.proto])
-    evaluator: Any = ReferenceEvaluator(graph, opsets={"": node.scope.opset})
-    return np.asarray(evaluator.run([node.result], operands)[0])
+    evaluator = ReferenceEvaluator(graph, opsets={"": node.scope.opset})
+    [value] = evaluator.run([node.result], operands)
+    return np.asarray(value)
 
 
-def _read_node(node: Node) -> None:
+def _read_node(node: OnnxNode) -> None:
     scope, proto = node.scope, node.proto
     if node.op in FOLDED and _constants(scope, proto):
-        scope.known[node.result] = _folded(node)
+        scope.known[node.result] = _evaluated(node)
         return
     if node.op not in READERS:
         node.refuse("is supported only on constants", "Export the model with fixed shapes.")
-    made = READERS[node.op].function(node)
-    if node.attributes:
-        node.refuse(
-            f"sets {sorted(node.attributes)!a}, which is not supported",
-            "Export it without that.",
-        )
+    reader = READERS[node.op]
+    with reader.checking(node):
+        made = reader.function(node)
     names = [node.result, *filter(None, proto.output[1:])]
     values = made if isinstance(made, list) else [made]
     if len(values) != len(names):

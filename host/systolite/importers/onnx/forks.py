@@ -9,19 +9,21 @@ from collections import defaultdict
 
 import onnx
 
+from systolite.ir import graph as ir
+
 from .node import MOVES, demand
 from .operators import READERS
 
 _PASSING = (*MOVES, "Relu", "Clip")
 """What may stand between a layer and its QuantizeLinear."""
-_EXACT = ("QuantizeLinear", "MaxPool", "GlobalMaxPool", "ReduceMax", "Slice", "Split", "Resize")
-"""These run on the core, but round nothing that a later node would have to round again."""
+_ROUNDING = {ir.Conv, ir.Dense, ir.AveragePool, ir.Sum, ir.Add, ir.Lookup}
+"""The layers that take their output's scale from the QuantizeLinear ahead."""
 
 
 def one_for_each_quantisation(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The nodes in order, with the copies among them. Their readers are changed in place."""
-    rounding = {op for op, reader in READERS.items() if reader.where.startswith("core")}
-    rounding -= {*_EXACT, "Pad", "Concat"}
+    rounding = {op for op, reader in READERS.items() if _ROUNDING.intersection(reader.makes)}
+    rounding.remove("QuantizeLinear")
     unrounded: set[str] = set()
     for node in graph.node:
         if node.op_type in rounding or (node.op_type in MOVES and node.input[0] in unrounded):

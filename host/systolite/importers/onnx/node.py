@@ -5,27 +5,40 @@ in 8 bits, and an operator that computes takes its output's scale from the Quant
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, NDArray
 
 from systolite.ir import graph
-from systolite.ir.graph import LARGEST_EXPONENT, LARGEST_TENSOR_MIB, MOST_AXES, Layer, Tensor
+from systolite.ir.graph import LARGEST_TENSOR_MIB, Layer
+from systolite.ir.tensors import UNSIGNED_OFFSET, DType, Tensor
 from systolite.names import LONGEST_NAME, printable, quoted
-from systolite_hdl.errors import SystoliteError
 
 from .. import sums
+from ..node import Emitted, Format, Node, Options, TensorFields
 from ..recipes import only_reshapes
+from ..registry import Registry
 
 QUANTISE = "Quantise it first: systolite quantize MODEL --samples inputs.npy -o model_int8.onnx"
 EXPORT_AGAIN = "The file is damaged or was written wrongly: export the model again."
 MOVES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
-LAYOUT_STEPS = {"transpose": "Transpose", "gather": "Gather"}
-"""Kernels that go by their own names, as they may only prepare an operator for the core."""
+
+READERS: "Registry[OnnxNode, Operand | list[Value]]" = Registry()
+"""A reader emits the operator's layers, and returns what its outputs are."""
+reads = READERS.reads
+
+
+class Quantisation(TypedDict):
+    """A tensor's fields."""
+
+    dtype: DType
+    scale: float
+    zero_point: int
+    unsigned: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +68,20 @@ class Weights:
     scales: NDArray[np.float64]
 
 
-@dataclass
-class Scope:
+Operand = Value | Weights | NDArray
+
+
+@dataclass(kw_only=True)
+class Scope(Emitted):
     name: str
     opset: int
     readers: dict[str, list[onnx.NodeProto]]
     outputs: list[str]
-    known: dict[str, Value | Weights | NDArray] = field(default_factory=dict)
+    known: dict[str, Operand] = field(default_factory=dict)
     real: set[str] = field(default_factory=set)
     """The names of those that the model has as floats, though they are held in 8 bits."""
     fused: set[str] = field(default_factory=set)
     """The results of nodes whose work an earlier layer does."""
-    layers: list[Layer] = field(default_factory=list)
     sources: dict[Tensor, graph.Source] = field(default_factory=dict)
 
 
@@ -77,14 +92,29 @@ def demand(reader: onnx.NodeProto) -> tuple[str | bytes, ...]:
     return "", *reader.input[1:], *(each.SerializeToString() for each in reader.attribute)
 
 
-class Node:
-    """What an operator's reader works with. Each method returns a valid value or refuses."""
+class OnnxNode(Node[str]):
+    format = Format(
+        verb="Export",
+        damaged=EXPORT_AGAIN,
+        quantise=QUANTISE,
+        rescale=QUANTISE,
+        transpose="Transpose",
+        round_once=True,
+        most_values=(LARGEST_TENSOR_MIB << 20) // DType.FLOAT32.nbytes,
+    )
 
     def __init__(self, scope: Scope, proto: onnx.NodeProto) -> None:
-        self.scope, self.proto, self.op = scope, proto, proto.op_type
-        self.name = printable((proto.name or proto.output[0])[:LONGEST_NAME])
-        self.attributes = {a.name: onnx.helper.get_attribute_value(a) for a in proto.attribute}
-        """Those that nobody has read yet."""
+        name = printable((proto.name or proto.output[0])[:LONGEST_NAME])
+        super().__init__(
+            scope,
+            op=proto.op_type,
+            name=name,
+            subject=f"{scope.name}: {proto.op_type} {quoted(name)}",
+            operands=[key or None for key in proto.input],
+        )
+        self.scope, self.proto = scope, proto
+        values = {each.name: onnx.helper.get_attribute_value(each) for each in proto.attribute}
+        self.options = Options(values, {})
         self.result = proto.output[0]
         """The name for what it makes, which is a later node's if that is fused into it."""
 
@@ -93,13 +123,11 @@ class Node:
         """Whether it is of the QOperator form, from integers to integers."""
         return self.op.startswith("QLinear") or self.op == "QGemm"
 
-    def refuse(self, cause: str, way_out: str = EXPORT_AGAIN) -> NoReturn:
-        raise SystoliteError(
-            f"{self.scope.name}: {self.op} {quoted(self.name)} {cause}.\n{way_out}"
-        )
+    def steps(self, layer: Layer) -> Iterable[Layer]:
+        return sums.saturating(layer)
 
-    def attribute(self, name: str, default: Any = None, *, among: Sequence[Any] = ()) -> Any:
-        value = self.attributes.pop(name, default)
+    def attribute(self, name: str, default: object = None, *, among: Sequence[object] = ()) -> Any:
+        value = self.options[name] if name in self.options else default
         value = value.decode(errors="replace") if isinstance(value, bytes) else value
         if among and value not in among:
             self.refuse(
@@ -107,17 +135,14 @@ class Node:
             )
         return value
 
-    def has(self, position: int) -> bool:
-        return bool("".join(self.proto.input[position : position + 1]))
-
-    def operand(self, position: int) -> Value | Weights | NDArray:
-        if not self.has(position) or self.proto.input[position] not in self.scope.known:
+    def operand(self, position: int) -> Operand:
+        if (key := self.key(position, f"input {position}")) not in self.scope.known:
             self.refuse(f"lacks its input {position}")
-        return self.scope.known[self.proto.input[position]]
+        return self.scope.known[key]
 
-    def constant(self, position: int, default: Any = None) -> Any:
-        if not self.has(position):
-            return default
+    def constant(self, position: int, default: ArrayLike | None = None) -> NDArray:
+        if default is not None and not self.has_operand(position):
+            return np.asarray(default)
         if not isinstance(value := self.operand(position), np.ndarray):
             self.refuse(f"needs its input {position} to be a constant", "Export with fixed shapes.")
         return value
@@ -128,17 +153,18 @@ class Node:
 
     def number(self, position: int, default: float) -> float:
         """A constant of one value, which may have been quantised."""
-        if self.has(position) and isinstance(x := self.operand(position), Weights):
+        if self.has_operand(position) and isinstance(x := self.operand(position), Weights):
             return (x.values * x.scales).item()
         return np.array(self.constant(position, default), float).item()
 
     def integers(self, position: int, attribute: str) -> list[int] | None:
         """An operand that older operator sets have as an attribute."""
-        values = self.constant(position, self.attribute(attribute))
+        values = self.attribute(attribute)
+        values = self.constant(position) if self.has_operand(position) else values
         return None if values is None else np.ravel(values).tolist()
 
     def _scales(self, position: int) -> NDArray:
-        if not self.has(position):
+        if not self.has_operand(position):
             self.refuse("has a float output, and the core runs 8 bits", QUANTISE)
         if (scales := self.constant(position)).dtype != np.float32:
             self.refuse(f"has {scales.dtype} scales, where float32 is needed", QUANTISE)
@@ -154,24 +180,25 @@ class Node:
         unsigned = (like or self.value(self.operand(0)).tensor).unsigned
         return np.zeros((), np.uint8 if unsigned else np.int8)
 
-    def quantisation(self, position: int, like: Tensor | None = None) -> dict[str, Any]:
-        """A tensor's fields, from the scale at ``position`` and the zero point after it."""
+    def quantisation(self, position: int, like: Tensor | None = None) -> Quantisation:
+        """From the scale at ``position`` and the zero point after it."""
         scale, zero = self._scales(position), self.constant(position + 1, self._zero(like))
         if np.size(scale) != 1 or np.size(zero) != 1 or not 0 < scale.item() < math.inf:
             self.refuse("needs one positive scale for a whole activation tensor", QUANTISE)
         if zero.dtype not in (np.int8, np.uint8):
             self.refuse(f"works on {zero.dtype}, and the core runs 8 bits", QUANTISE)
         unsigned = bool(zero.dtype == np.uint8)
-        fields = {"scale": scale.item(), "zero_point": zero.item() - 128 * unsigned}
-        return fields | {"dtype": "int8", "unsigned": unsigned}
+        zero_point = zero.item() - UNSIGNED_OFFSET * unsigned
+        return Quantisation(
+            dtype=DType.INT8, scale=scale.item(), zero_point=zero_point, unsigned=unsigned
+        )
 
     def dequantised(self, position: int, axis: int = 0) -> Value | Weights:
         """The integers at ``position``, with the scale and zero point that follow them."""
         x = self.operand(position)
         if isinstance(x, Value):
             fields = self.quantisation(position + 1, like=x.tensor)
-            if x.tensor.dtype != "int8":
-                self.refuse(f"works on {x.tensor.dtype}, and the core runs 8 bits", QUANTISE)
+            self.require_quantised(x.tensor)
             return replace(x, tensor=self.relabel(x.tensor, **fields))
         if not isinstance(x, np.ndarray) or x.dtype not in (np.int8, np.uint8, np.int32):
             self.refuse("has weights that are not 8-bit integers", QUANTISE)
@@ -183,93 +210,59 @@ class Node:
             self.refuse("has a scale that is not a positive finite number")
         return Weights(x.astype(np.int64) - zeros, scales.astype(np.float64))
 
-    def value(self, x: Value | Weights | NDArray) -> Value:
+    def value(self, x: Operand) -> Value:
         """Any operand as a tensor. A constant is one of 8 bits, if it can be."""
         if isinstance(x, Weights):
-            if x.scales.size > 1 or np.ptp(np.append(x.values, 0)) > 255:
+            low, high = DType.INT8.limits
+            if x.scales.size > 1 or np.ptp(np.append(x.values, 0)) > high - low:
                 self.refuse("has a constant that is not 8 bits with one scale", QUANTISE)
-            zero = -128 - min(int(x.values.min()), 0)
+            zero = low - min(int(x.values.min()), 0)
             data = (x.values + zero).astype(np.int8)
             x = Value.plain(
                 self.tensor(data.shape, scale=x.scales.item(), zero_point=zero, data=data)
             )
         elif isinstance(x, np.ndarray):
-            x = Value.plain(self.tensor(x.shape, dtype=x.dtype.name, data=x))
+            x = Value.plain(self.tensor(x.shape, dtype=DType(x.dtype.name), data=x))
         return x
 
-    def quantised(self, x: Value | Weights | NDArray) -> Value:
-        if (x := self.value(x)).tensor.dtype != "int8":
-            self.refuse(f"works on {x.tensor.dtype}, and the core runs 8 bits", QUANTISE)
+    def quantised(self, x: Operand) -> Value:
+        self.require_quantised((x := self.value(x)).tensor)
         return x
 
-    def tensor(self, shape: Sequence[int], like: Tensor | None = None, **fields: Any) -> Tensor:
-        shape = tuple(map(int, shape))
-        if (
-            min(shape, default=1) < 1
-            or len(shape) > MOST_AXES
-            or math.prod(shape) > LARGEST_TENSOR_MIB << 18
-        ):
-            self.refuse(f"makes a tensor of shape {shape}, which is empty or too large")
-        fields = {"name": self.name, "shape": shape, "data": None} | fields
-        return replace(like, **fields) if like else Tensor(**fields)
-
-    def fields(self, output: Tensor, *inputs: Tensor) -> dict[str, Any]:
-        return {"name": self.name, "op": self.op, "inputs": inputs, "output": output}
-
-    def emit(self, *layers: Layer) -> Tensor:
-        for layer in layers:
-            sums.require_room(layer, self.refuse)
-            self.scope.layers += sums.saturating(layer)
-        return layers[-1].output
-
-    def on_host(self, kernel: str, output: Tensor, *inputs: Tensor, **arguments: Any) -> Tensor:
-        fields = self.fields(output, *inputs)
-        fields["op"] = LAYOUT_STEPS.get(kernel, self.op)
-        return self.emit(graph.HostLayer(kernel=kernel, arguments=arguments, **fields))
-
-    def relabel(self, x: Tensor, **changes: Any) -> Tensor:
+    def relabel(
+        self, x: Tensor, shape: Sequence[int] | None = None, **changes: Unpack[TensorFields]
+    ) -> Tensor:
         """The same bytes with another shape or scale."""
-        if all(getattr(x, name) == value for name, value in changes.items()):
+        shape = x.shape if shape is None else tuple(shape)
+        if shape == x.shape and all(getattr(x, name) == value for name, value in changes.items()):
             return x
-        y = replace(x, **changes)
-        if x.data is not None:
-            return replace(y, data=x.data.reshape(y.shape))
-        return self.emit(graph.Reshape(name=self.name, op="Reshape", inputs=(x,), output=y))
+        y = replace(x, shape=shape, **changes)
+        return self.prepare(graph.Reshape(**self.fields(y, x, op="Reshape")))
 
     def stored(self, x: Value, axes: Sequence[int] | None = None) -> Tensor:
         """The value with its axes in that order, or else in the model's."""
         tensor = x.tensor
         if x.places is not None:
-            places = self.tensor(x.places.shape, dtype="int64", data=x.places.astype(np.int64))
-            tensor = self.on_host(
-                "gather", self.tensor(tensor.shape, tensor), tensor, places, axis=1
-            )
+            places = self.tensor(x.places.shape, dtype=DType.INT64, data=x.places.astype(np.int64))
+            fields = self.fields(self.tensor(tensor.shape, tensor), tensor, places, op="Gather")
+            tensor = self.prepare(graph.Gather(axis=1, **fields))
         order = [x.axes.index(axis) for axis in (range(len(x.axes)) if axes is None else axes)]
-        shape = tuple(tensor.shape[n] for n in order)
         if only_reshapes(tensor.shape, order):
-            return self.relabel(tensor, shape=shape)
-        if tensor.data is not None:
-            return replace(tensor, shape=shape, data=tensor.data.transpose(order))
-        return self.on_host("transpose", self.tensor(shape, tensor), tensor, axes=order)
+            return self.relabel(tensor, [tensor.shape[n] for n in order])
+        return self.transposed(tensor, order)
 
-    def scale(self, factors: ArrayLike, *, round_once: bool = True) -> graph.Scale:
-        scale = graph.Scale.of(factors, round_once=round_once)
-        if np.max(scale.exponent) > LARGEST_EXPONENT:
-            cause = f"rescales by {np.max(factors):g}, and the limit is 2^{LARGEST_EXPONENT}"
-            self.refuse(cause, QUANTISE)
-        return scale
-
-    def following(self, *ops: str) -> "Node | None":
+    def following(self, *ops: str) -> "OnnxNode | None":
         """The node that alone reads this one's result, if it is one of ``ops``."""
         readers = [r for r in self.scope.readers.get(self.result, []) if r.op_type != "Shape"]
         if not readers or self.result in self.scope.outputs or readers[0].op_type not in ops:
             return None
-        return Node(self.scope, readers[0]) if len(set(map(demand, readers))) == 1 else None
+        return OnnxNode(self.scope, readers[0]) if len(set(map(demand, readers))) == 1 else None
 
-    def target(self, position: int | None) -> tuple[dict[str, Any], tuple[int, int]]:
+    def target(self, position: int | None) -> tuple[Quantisation, tuple[int, int]]:
         """The output's quantisation and clamp: at ``position``, or else from the nodes ahead."""
         if position is not None:
-            return self.quantisation(position), (-128, 127)
+            fields = self.quantisation(position)
+            return fields, fields["dtype"].limits
         low, high = -math.inf, math.inf
         while clip := self.following("Relu", "Clip"):
             low, high = np.clip([low, high], *clip.limits())
@@ -284,7 +277,7 @@ class Node:
         low, high = (
             np.rint(np.array([low, high], np.float32) / np.float32(fields["scale"]))
             + fields["zero_point"]
-        ).clip(-128, 127)
+        ).clip(*fields["dtype"].limits)
         return fields, (int(low), int(high))
 
     def limits(self) -> tuple[float, float]:

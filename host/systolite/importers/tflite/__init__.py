@@ -5,21 +5,21 @@
 ``runtimes``    says which runtime is the reference, and reads shapes as it does
 ``survey``      refuses other kinds of quantisation, and unsupported operators
 ``tensors``     checks a tensor as an activation, weights or a bias
-``node``        what operators share: operands, windows, clamps, scales
+``node``        adds the file's tensors, windows and clamps to the shared node
 ``operators``   one function for each operator
 ==============  ================================================================
 
 The rest of the compiler trusts the graph, so everything is checked here.
 """
 
-from systolite.ir.graph import Graph, Layer, Source, Tensor
+from systolite.ir.graph import Graph, Source
+from systolite.ir.tensors import Tensor
 from systolite_hdl.errors import SystoliteError
 
-from ..rewrites import fold_constants, with_unsigned_boundaries
-from ..sums import require_room
+from ..unsigned import with_unsigned_boundaries
+from . import operators
 from .file import ModelFile, unpack
-from .node import Node, Scope
-from .operators import READERS
+from .node import Scope, TfliteNode
 from .runtimes import needs_litert, with_true_batches
 from .survey import survey
 from .tensors import CONVERT_AGAIN, Operand
@@ -36,20 +36,12 @@ def read_tflite(data: bytes, name: str) -> Graph:
     for what, items in parts.items():
         if len(items) == 0:
             raise SystoliteError(f"{name} has no {what}.\n{CONVERT_AGAIN}")
-    survey(file, READERS)
+    survey(file, operators.READERS)
 
     inputs = _inputs(file)
-    scope = Scope(file, dict(inputs), litert=needs_litert(written))
-    layers: list[Layer] = []
+    scope = Scope(file=file, known=dict(inputs), litert=needs_litert(written))
     for operator in file.operators:
-        node = Node(scope, operator)
-        made, constants = fold_constants(READERS[operator.op].read(node), node.refuse)
-        for layer in made:
-            require_room(layer, node.refuse)
-        layers += made
-        if operator.op != "VAR_HANDLE":
-            results = (constants.get(tensor, tensor) for tensor in node.outputs)
-            scope.known.update(zip(operator.outputs.tolist(), results, strict=True))
+        TfliteNode(scope, operator).read()
 
     for number in file.outputs.tolist():
         if number not in scope.known or number in inputs:
@@ -59,7 +51,7 @@ def read_tflite(data: bytes, name: str) -> Graph:
     graph = Graph(
         inputs=tuple(inputs.values()),
         outputs=tuple(scope.known[number] for number in file.outputs.tolist()),
-        layers=tuple(layers),
+        layers=tuple(scope.layers),
         sources={
             t: Source(n) for n, t in scope.known.items() if n not in inputs and t.data is None
         },

@@ -7,11 +7,11 @@ bounds check and allocates nothing.
 
 import inspect
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import tflite
@@ -21,10 +21,15 @@ from numpy.typing import NDArray
 from tflite.BuiltinOperator import BuiltinOperator
 from tflite.BuiltinOptions import BuiltinOptions
 from tflite.Model import Model
+from tflite.Operator import Operator
+from tflite.Tensor import Tensor
 from tflite.TensorType import TensorType
 
 from systolite.names import LONGEST_NAME, printable
 from systolite_hdl.errors import SystoliteError
+
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+_Record = TypeVar("_Record")
 
 _IDENTIFIER = b"TFL3"
 _SCHEMA_VERSION = 3
@@ -76,7 +81,7 @@ class FileOperator:
     """Tensor numbers, with -1 for an optional input that is left out."""
     outputs: NDArray[np.int32]
     options_kind: str
-    options_table: tuple[bytes, int]
+    options_table: tuple[bytes | bytearray, int]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,7 +97,7 @@ class ModelFile:
     inputs: NDArray[np.int32]
     outputs: NDArray[np.int32]
 
-    def options(self, operator: FileOperator, kind: str) -> dict[str, Any]:
+    def options(self, operator: FileOperator, kind: str) -> dict[str, object]:
         """Every field of the operator's options, by its name in the schema's table ``kind``."""
         with reading(self.name):
             return _fields(kind, operator.options_table)
@@ -106,11 +111,11 @@ class ModelFile:
             return any(table.Offset(4 + 2 * slot) for slot in range(slots[0], slots[0] + 32))
 
 
-def default_options(kind: str) -> dict[str, Any]:
+def default_options(kind: str) -> dict[str, object]:
     return _fields(kind, _EMPTY_TABLE)
 
 
-def _fields(kind: str, table: tuple[bytes, int]) -> dict[str, Any]:
+def _fields(kind: str, table: tuple[bytes | bytearray, int]) -> dict[str, object]:
     """The scalars and strings. The only vectors in options repeat the output's shape."""
     options = getattr(tflite, kind)()
     options.Init(*table)
@@ -133,24 +138,23 @@ def unpack(data: bytes, name: str, subgraph: int | None = None) -> ModelFile:
             "Give a .tflite file, as the TFLite converter writes it."
         )
     with reading(name):
-        model: Any = Model.GetRootAs(data)
+        model = Model.GetRootAs(data)
         if model.Version() != _SCHEMA_VERSION:
             raise SystoliteError(
                 f"{name} has schema version {model.Version()}; only {_SCHEMA_VERSION} is known.\n"
                 "Convert the model again with a current TFLite converter."
             )
         subgraph, signature = _default_signature(model) if subgraph is None else (subgraph, "")
-        graph = model.Subgraphs(_in_range(subgraph, model.SubgraphsLength()))
-        count = graph.TensorsLength()
+        graph = _item(model.Subgraphs, subgraph, model.SubgraphsLength())
+        count, steps = graph.TensorsLength(), graph.OperatorsLength()
         return ModelFile(
             name=name,
             subgraph=subgraph,
             signature=signature,
             data=data,
-            tensors=[_tensor(data, model, graph.Tensors(i), i) for i in range(count)],
+            tensors=[_tensor(data, model, _item(graph.Tensors, i, count), i) for i in range(count)],
             operators=[
-                _operator(model, graph.Operators(i), i, count)
-                for i in range(graph.OperatorsLength())
+                _operator(model, _item(graph.Operators, i, steps), i, count) for i in range(steps)
             ],
             inputs=_numbers(graph.InputsAsNumpy(), 0, count),
             outputs=_numbers(graph.OutputsAsNumpy(), 0, count),
@@ -160,8 +164,8 @@ def unpack(data: bytes, name: str, subgraph: int | None = None) -> ModelFile:
 def metadata(data: bytes, name: str) -> dict[str, bytes]:
     """The buffers that the file has by name, beside its graphs."""
     with reading(name):
-        model: Any = Model.GetRootAs(data)
-        entries = (model.Metadata(n) for n in range(model.MetadataLength()))
+        model = Model.GetRootAs(data)
+        entries = filter(None, map(model.Metadata, range(model.MetadataLength())))
         return {_text(e.Name()): _buffer(data, model, e.Buffer()).tobytes() for e in entries}
 
 
@@ -184,7 +188,7 @@ def reading(name: str) -> Iterator[None]:
         ) from error
 
 
-def _tensor(data: bytes, model: Any, tensor: Any, index: int) -> FileTensor:
+def _tensor(data: bytes, model: Model, tensor: Tensor, index: int) -> FileTensor:
     quantisation = tensor.Quantization()
     oddity = None
     if tensor.Sparsity():
@@ -201,22 +205,22 @@ def _tensor(data: bytes, model: Any, tensor: Any, index: int) -> FileTensor:
         zero_points=_vector(quantisation and quantisation.ZeroPointAsNumpy(), np.int64),
         quantised_axis=quantisation.QuantizedDimension() if quantisation else 0,
         data=_buffer(data, model, tensor.Buffer()),
-        is_appended=model.Buffers(tensor.Buffer()).Offset() > 1,
+        is_appended=_item(model.Buffers, tensor.Buffer(), model.BuffersLength()).Offset() > 1,
         is_variable=tensor.IsVariable(),
         oddity=oddity,
     )
 
 
-def _buffer(data: bytes, model: Any, index: int) -> NDArray[np.uint8]:
-    buffer = model.Buffers(_in_range(index, model.BuffersLength()))
+def _buffer(data: bytes, model: Model, index: int) -> NDArray[np.uint8]:
+    buffer = _item(model.Buffers, index, model.BuffersLength())
     # Some converters put the bytes after the flatbuffer. Offsets 0 and 1 mean that they did not.
     if buffer.Offset() > 1:
         return np.frombuffer(data, np.uint8, count=buffer.Size(), offset=buffer.Offset())
     return _vector(buffer.DataAsNumpy(), np.uint8)
 
 
-def _operator(model: Any, operator: Any, index: int, tensor_count: int) -> FileOperator:
-    code = model.OperatorCodes(_in_range(operator.OpcodeIndex(), model.OperatorCodesLength()))
+def _operator(model: Model, operator: Operator, index: int, tensor_count: int) -> FileOperator:
+    code = _item(model.OperatorCodes, operator.OpcodeIndex(), model.OperatorCodesLength())
     # A file may set either field, so the larger counts. Below 127, BuiltinCode() sees only the old.
     number = max(code._tab.GetSlot(_BUILTIN_CODE, 0, Int32Flags), code.DeprecatedBuiltinCode())
     op = _OPERATOR_NAMES.get(number, f"builtin number {number}")
@@ -233,23 +237,23 @@ def _operator(model: Any, operator: Any, index: int, tensor_count: int) -> FileO
     )
 
 
-def _vector(vector: Any, dtype: type[np.generic]) -> NDArray[Any]:
+def _vector(vector: object, dtype: type[_Scalar]) -> NDArray[_Scalar]:
     """The generated classes return 0 for a vector that is absent."""
     return vector if isinstance(vector, np.ndarray) else np.empty(0, dtype)
 
 
-def _numbers(vector: Any, lowest: int, count: int) -> NDArray[np.int32]:
+def _numbers(vector: object, lowest: int, count: int) -> NDArray[np.int32]:
     numbers = _vector(vector, np.int32)
     if np.any((numbers < lowest) | (numbers >= count)):
         raise IndexError("no such tensor")
     return numbers
 
 
-def _in_range(index: int, count: int) -> int:
+def _item(vector: Callable[[int], _Record | None], index: int, count: int) -> _Record:
     """The generated classes check no index."""
-    if not 0 <= index < count:
+    if not 0 <= index < count or (record := vector(index)) is None:
         raise IndexError(f"item {index} of {count}")
-    return index
+    return record
 
 
 def _text(raw: bytes | None) -> str:

@@ -1,31 +1,30 @@
 """One operator of a file, with checked access to its operands and options."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from tflite.ActivationFunctionType import ActivationFunctionType
 from tflite.Padding import Padding
 
 from systolite.ir.fixed_point import round_half_away
-from systolite.ir.graph import (
-    LARGEST_EXPONENT,
-    LARGEST_TENSOR_MIB,
-    HostLayer,
-    Scale,
-    Tensor,
-    Window,
-)
+from systolite.ir.graph import LARGEST_TENSOR_MIB, Layer, Window
+from systolite.ir.tensors import DType, Tensor
 from systolite.names import quoted
-from systolite_hdl.errors import SystoliteError
 
-from .file import FileOperator, ModelFile, enum_names
+from ..folding import works_on_constants
+from ..node import Emitted, Format, Node, Options
+from ..recipes import Fields
+from ..registry import Registry
+from .file import FileOperator, ModelFile, default_options, enum_names
 from .survey import QUANTISE_FULLY
 from .tensors import CONVERT_AGAIN, Operand, name_of
+
+READERS: "Registry[TfliteNode, Layer | Iterable[Layer]]" = Registry()
+"""A reader returns the operator's layer, or yields several. The file says what each output is."""
+reads = READERS.reads
 
 QUANTISE_AGAIN = "Quantise the model again, with samples that give this layer varied values."
 
@@ -40,27 +39,8 @@ _LONGEST_STEP = 2**15 - 1
 """tflite-micro keeps strides, dilations and padding in 16 bits."""
 
 
-def type_name(tensor: Tensor) -> str:
-    """As the model has it."""
-    return "uint8" if tensor.unsigned else tensor.dtype
-
-
-class Options(dict[str, Any]):
-    """An operator's options, which remember the ones that nobody has looked at."""
-
-    def __init__(self, values: dict[str, Any], defaults: dict[str, Any]) -> None:
-        super().__init__(values)
-        self.unread = {name for name, value in values.items() if value != defaults[name]}
-
-    def __getitem__(self, name: str) -> Any:
-        self.unread.discard(name)
-        return super().__getitem__(name)
-
-
-@dataclass
-class Scope:
-    """What the operators so far have made."""
-
+@dataclass(kw_only=True)
+class Scope(Emitted):
     file: ModelFile
     known: dict[int, Tensor]
     """By the file's numbers."""
@@ -71,27 +51,65 @@ class Scope:
     variables: dict[str, Tensor] = field(default_factory=dict)
 
 
-class Node:
-    """What an operator's reader works with. Each method returns a valid value or refuses."""
-
-    options: Options
+class TfliteNode(Node[int]):
+    format = Format(
+        verb="Convert",
+        damaged=CONVERT_AGAIN,
+        quantise=QUANTISE_FULLY,
+        rescale=QUANTISE_AGAIN,
+        transpose="TRANSPOSE",
+        round_once=False,
+        most_values=LARGEST_TENSOR_MIB << 20,
+    )
 
     def __init__(self, scope: Scope, operator: FileOperator) -> None:
-        self.scope, self.operator = scope, operator
-        self._file = scope.file
-        self.name = operator.op.lower()
-        self._subject = f"{self._file.name}: operator {operator.index} ({operator.op})"
+        self.scope, self.operator, self._file = scope, operator, scope.file
+        name, title = operator.op.lower(), operator.op
         if operator.outputs.size:
-            self.name = name_of(self._file.tensors[operator.outputs[0]])
-            self._subject = f"{self._subject[:-1]} {quoted(self.name)})"
+            name = name_of(self._file.tensors[operator.outputs[0]])
+            title += f" {quoted(name)}"
+        super().__init__(
+            scope,
+            op=operator.op,
+            name=name,
+            subject=f"{self._file.name}: operator {operator.index} ({title})",
+            operands=[None if number < 0 else number for number in operator.inputs.tolist()],
+        )
 
-    def refuse(self, cause: str, way_out: str = CONVERT_AGAIN) -> NoReturn:
-        raise SystoliteError(f"{self._subject} {cause}.\n{way_out}")
+    def read(self) -> None:
+        """Adds the operator's layers and outputs to the scope."""
+        reader = READERS[self.op]
+        self.options = self._options(reader.options)
+        with reader.checking(self):
+            made = reader.function(self)
+            for layer in [made] if isinstance(made, Layer) else made:
+                self.emit(layer)
+        if self.op != "VAR_HANDLE":
+            results = map(self.folded, self.outputs)
+            self.scope.known.update(zip(self.operator.outputs.tolist(), results, strict=True))
+
+    def _options(self, table: str | None) -> Options:
+        given = self.operator.options_kind
+        kind = table or given
+        if given not in (kind, "NONE") or kind == "unknown options":
+            self.refuse(f"has {given}, where {table or 'none'} are needed")
+        if kind == "NONE":
+            return Options({}, {})
+        if self._file.unknown_options(self.operator, kind):
+            self.refuse("sets an option that is newer than Systolite", "Convert it without that.")
+        return Options(self._file.options(self.operator, kind), default_options(kind))
+
+    def steps(self, layer: Layer) -> Iterable[Layer]:
+        if works_on_constants(layer):
+            self.refuse(
+                "works on constants alone", "Convert the model again, with constants folded."
+            )
+        return [layer]
 
     @cached_property
     def outputs(self) -> list[Tensor]:
         operands = [
-            Operand(self._file.tensors[number], f"{self._subject}: its output")
+            Operand(self._file.tensors[number], f"{self.subject}: its output")
             for number in self.operator.outputs
         ]
         for operand in operands:
@@ -105,40 +123,12 @@ class Node:
             self.refuse(f"has {self.operator.outputs.size} outputs, where one is needed")
         return self.outputs[0]
 
-    def layer_fields(self, *inputs: Tensor, output: Tensor | None = None) -> dict[str, Any]:
-        """The fields that every layer has."""
-        output = output or self.output
-        return {"name": self.name, "op": self.operator.op, "inputs": inputs, "output": output}
-
-    def on_host(
-        self, kernel: str, *inputs: Tensor, output: Tensor | None = None, **arguments: Any
-    ) -> HostLayer:
-        fields = self.layer_fields(*inputs, output=output)
-        if kernel == "transpose":  # It may only prepare an operator that runs on the core.
-            fields["op"] = "TRANSPOSE"
-        return HostLayer(kernel=kernel, arguments=arguments, **fields)
-
-    def temporary(self, shape: Sequence[int], like: Tensor | None = None, **changes: Any) -> Tensor:
-        """A tensor between two steps of this operator."""
-        if math.prod(shape) > LARGEST_TENSOR_MIB << 20:
-            self.refuse(f"needs a tensor of over {LARGEST_TENSOR_MIB} MiB", "Use a smaller input.")
-        changes = {
-            "name": self.name,
-            "shape": tuple(shape),
-            "data": None,
-            "initial": None,
-        } | changes
-        return replace(like or self.output, **changes)
-
-    def has_operand(self, position: int) -> bool:
-        inputs = self.operator.inputs
-        return position < inputs.size and bool(inputs[position] >= 0)
+    def layer_fields(self, *inputs: Tensor) -> Fields:
+        """Those of a layer that makes the operator's one output."""
+        return self.fields(self.output, *inputs)
 
     def operand(self, position: int, role: str) -> Operand:
-        if not self.has_operand(position):
-            self.refuse(f"lacks its {role}")
-        tensor = self._file.tensors[self.operator.inputs[position]]
-        return Operand(tensor, f"{self._subject}: its {role}")
+        return Operand(self._file.tensors[self.key(position, role)], f"{self.subject}: its {role}")
 
     def any_input(self, position: int = 0, role: str = "input") -> Tensor:
         operand = self.operand(position, role)
@@ -148,11 +138,16 @@ class Node:
             operand.refuse("is neither an input of the model nor the output of an earlier operator")
         return self.scope.known[operand.tensor.index]
 
-    def input(self, position: int = 0) -> Tensor:
-        """An input of 8 bits, of the same type as the output."""
+    def moved_input(self, position: int = 0) -> Tensor:
+        """An input of any type, so long as the outputs have the same."""
         tensor = self.any_input(position)
-        if tensor.dtype != "int8":
-            self.refuse(f"works on {tensor.dtype}, and the core runs int8", QUANTISE_FULLY)
+        self.require_output_type(tensor)
+        return tensor
+
+    def input(self, position: int = 0) -> Tensor:
+        """A quantised input, of the same type as the output."""
+        tensor = self.any_input(position)
+        self.require_quantised(tensor)
         self.require_output_type(tensor)
         return tensor
 
@@ -173,21 +168,23 @@ class Node:
             self.refuse(f"has {data.size} values for its {role}")
         return data.ravel().tolist()
 
-    def axis(self, axis: int, rank: int) -> int:
-        if not -rank <= axis < rank:
-            self.refuse(f"works along axis {axis}, but there are {rank} axes")
-        return axis % rank
-
     def bias(self, channels: int, position: int = 2) -> NDArray[np.int32]:
         if not self.has_operand(position):
             return np.zeros(channels, np.int32)
         return self.operand(position, "bias").as_bias(channels)
 
+    def require_type(self, tensor: Tensor, *types: DType) -> None:
+        if tensor.model_dtype not in types:
+            self.refuse(
+                f"has a tensor of {tensor.model_dtype}, where {' or '.join(types)} is needed"
+            )
+
     def require_output_type(self, tensor: Tensor) -> None:
         for output in self.outputs:
-            if type_name(output) != type_name(tensor):
+            if output.model_dtype != tensor.model_dtype:
                 self.refuse(
-                    f"has {type_name(tensor)} input but {type_name(output)} output", QUANTISE_FULLY
+                    f"has {tensor.model_dtype} input but {output.model_dtype} output",
+                    QUANTISE_FULLY,
                 )
 
     def require_output_shape(self, shape: tuple[int, ...]) -> None:
@@ -235,17 +232,9 @@ class Node:
         # The quotient is float32 in tflite-micro, which can make a tie where float64 has none.
         with np.errstate(over="ignore"):
             steps = np.array(limits or self.limits(), np.float32) / self.output.scale
-        low, high = map(int, self.output.zero_point + round_half_away(steps.clip(-256, 256)))
-        return max(low, -128), min(high, 127)
-
-    def scale(self, factors: ArrayLike) -> Scale:
-        scale = Scale.of(factors)
-        if np.max(scale.exponent) > LARGEST_EXPONENT:
-            self.refuse(
-                f"rescales by {np.max(factors):g}, and the limit is 2^{LARGEST_EXPONENT}",
-                QUANTISE_AGAIN,
-            )
-        return scale
+        codes = self.output.zero_point + round_half_away(steps.clip(-(2**20), 2**20))
+        low, high = map(int, codes.clip(*self.output.dtype.limits))
+        return low, high
 
     def window(self, image: Tensor, kernel: tuple[int, int], channels: int) -> Window:
         """How ``kernel`` slides over ``image``. The output's shape must agree."""

@@ -7,16 +7,17 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite.ir.graph import LARGEST_TENSOR_MIB, MOST_AXES, Tensor
-from systolite.ir.tensors import DType
+from systolite.importers.recipes import QUANTISED
+from systolite.ir.graph import LARGEST_TENSOR_MIB, MOST_AXES
+from systolite.ir.tensors import UNSIGNED_OFFSET, DType, Tensor
 from systolite.names import quoted
-from systolite.runtime.program import DTYPES
 from systolite_hdl.errors import SystoliteError
 
 from .file import FileTensor
 from .survey import QUANTISE_FULLY
 
-_EIGHT_BITS = ("int8", "uint8")
+_SCALED = (*QUANTISED, DType.UINT8)
+_PLAIN = (DType.BOOL, DType.INT32, DType.INT64, DType.FLOAT32)
 
 CONVERT_AGAIN = "The file is damaged or was written wrongly: convert the model again."
 _INT4_PLACES = (
@@ -31,7 +32,7 @@ def name_of(tensor: FileTensor) -> str:
 
 def _widened(dtype: str) -> np.dtype:
     """The type of the array that holds a file's values."""
-    return np.dtype("int8" if dtype == "int4" else dtype).newbyteorder("<")
+    return np.dtype(DType.INT8 if dtype == "int4" else dtype).newbyteorder("<")
 
 
 @dataclass(frozen=True)
@@ -48,16 +49,16 @@ class Operand:
     def as_tensor(self) -> Tensor:
         """A computed tensor or a constant. One of 8 bits has one scale and one zero point."""
         dtype = self.tensor.dtype
-        if dtype not in DTYPES or dtype == "int16":
-            self._refuse_type("int8")
+        if dtype not in (*_SCALED, *_PLAIN):
+            self._refuse_type(" or ".join(QUANTISED))
         if self.tensor.is_variable:
             self.refuse("keeps state between runs, which only an LSTM's may do")
         shape = self._shape(dtype)
         data = self._values(dtype) if self.tensor.is_constant else None
-        if dtype not in _EIGHT_BITS:
+        if dtype in _PLAIN:
             return Tensor(name=name_of(self.tensor), shape=shape, dtype=DType(dtype), data=data)
 
-        unsigned = dtype == "uint8"  # Only that type also serves for plain numbers.
+        unsigned = dtype == DType.UINT8  # Only that type also serves for plain numbers.
         scale, zero_point = (
             (1, 0) if unsigned and not self.tensor.scales.size else self._quantisation()
         )
@@ -66,13 +67,14 @@ class Operand:
         return Tensor(
             name=name_of(self.tensor),
             shape=shape,
+            dtype=DType.INT8 if unsigned else DType(dtype),
             scale=scale,
-            zero_point=zero_point - 128 * unsigned,
+            zero_point=zero_point - UNSIGNED_OFFSET * unsigned,
             data=(data ^ 0x80).view(np.int8) if unsigned and data is not None else data,
             unsigned=unsigned,
         )
 
-    def as_state(self, dtype: str) -> Tensor:
+    def as_state(self, dtype: DType) -> Tensor:
         """A variable that starts at the value that stands for zero."""
         shape, (scale, zero_point) = self._shape(dtype), self._quantisation()
         if not self.tensor.is_variable:
@@ -80,20 +82,20 @@ class Operand:
         return Tensor(
             name=name_of(self.tensor),
             shape=shape,
-            dtype=DType(dtype),
+            dtype=dtype,
             scale=scale,
             zero_point=zero_point,
             initial=np.full(shape, zero_point, dtype),
         )
 
     def as_weights(
-        self, *, axes: int, channel_axis: int, dtype: str = "int8"
+        self, *, axes: int, channel_axis: int, dtype: str = DType.INT8
     ) -> tuple[NDArray[np.signedinteger], NDArray[np.float64]]:
         """The values less their zero point, and one scale for all output channels or one each."""
         values = self._values(dtype)
         if values.ndim != axes:
             self.refuse(f"has shape {values.shape}, where {axes} axes are needed")
-        if dtype == "uint8":
+        if dtype == DType.UINT8:
             scale, zero_point = self._quantisation()
             return values.astype(np.int16) - zero_point, np.array([scale])
         scales = self._scales()
@@ -110,7 +112,7 @@ class Operand:
 
     def as_bias(self, channels: int) -> NDArray[np.int32]:
         """A bias is added as it is, so its scales and their axis do not matter."""
-        values = self._values("int32")
+        values = self._values(DType.INT32)
         if values.size != channels:
             self.refuse(f"has {values.size} values for {channels} output channels")
         self._require_symmetric()

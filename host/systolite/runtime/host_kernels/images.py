@@ -1,9 +1,10 @@
-"""Bilinear resizing and local response normalisation, in the reference's order of operations."""
+"""Bilinear resizing, in the reference's order of operations."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from systolite.ir.fixed_point import round_half_away
+from systolite.ir.tensors import UNSIGNED_OFFSET, DType
 
 _ONE = 1 << 10
 """The int8 resize's positions have ten bits after the point."""
@@ -14,20 +15,22 @@ def resize_bilinear(
 ) -> NDArray:
     """``kind`` is the model's type. int8 is resized in fixed point, and the others in float32."""
     axes = [
-        (_fixed_axis if kind == "int8" else _float_axis)(old, new, align_corners, half_pixel)
+        (_fixed_axis if kind == DType.INT8 else _float_axis)(old, new, align_corners, half_pixel)
         for old, new in zip(x.shape[1:3], size, strict=True)
     ]
     values = (
-        x.astype(np.int64) if kind == "int8" else x.astype(np.float32) + 128 * (kind == "uint8")
+        x.astype(np.int64)
+        if kind == DType.INT8
+        else x.astype(np.float32) + UNSIGNED_OFFSET * (kind == DType.UINT8)
     )
     total = 0
     for columns, across in axes[1]:
         for rows, down in axes[0]:
             total = total + values[:, rows][:, :, columns] * down[:, None, None] * across[:, None]
     total = np.asarray(total)
-    if kind == "int8":
+    if kind == DType.INT8:
         return round_half_away(total / _ONE**2)
-    return np.floor(total + np.float32(0.5)) - 128 if kind == "uint8" else total
+    return np.floor(total + np.float32(0.5)) - UNSIGNED_OFFSET if kind == DType.UINT8 else total
 
 
 def _float_axis(
@@ -53,16 +56,4 @@ def _fixed_axis(
     return [(np.minimum(low, old - 1), _ONE - fraction), (high, fraction)]
 
 
-def local_response(
-    x: NDArray, *, before: int, after: int, bias: float, alpha: float, beta: float
-) -> NDArray:
-    """The window takes in that many channels ``before`` and ``after`` each one."""
-    channels = x.shape[-1]
-    total = np.zeros_like(x)
-    for offset in range(-min(before, channels - 1), min(after, channels - 1) + 1):
-        near = x[..., max(offset, 0) : channels + min(offset, 0)]
-        total[..., max(-offset, 0) : channels - max(offset, 0)] += near * near
-    return x * ((bias + alpha * total.astype(np.float64)) ** -beta).astype(np.float32)
-
-
-KERNELS = (resize_bilinear, local_response)
+KERNELS = (resize_bilinear,)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite.ir.fixed_point import Integers, rescale
+from systolite.ir.tensors import DType
 
 _KNOTS = np.round(65536 / (1 + np.exp(-np.arange(256) / 24))).astype(np.int64)
 """The logistic function at steps of 1/24, between which it is interpolated."""
@@ -36,7 +37,7 @@ def tanh16(x: Integers, left: int = 0) -> Integers:
 
 
 def _int16(x: NDArray) -> Integers:
-    return x.astype(np.int64).clip(-32768, 32767)
+    return x.astype(np.int64).clip(*DType.INT16.limits)
 
 
 def _gates(from_input: NDArray, from_state: NDArray, step: list[int]) -> list[Integers]:
@@ -72,7 +73,7 @@ def lstm_output(
 ) -> NDArray:
     gate = logistic16(_gates(from_input, from_state, step)[3])
     product = gate * tanh16(_int16(cell).reshape(gate.shape), left)
-    return (rescale(product, *scale) + zero_point).clip(-128, 127)
+    return (rescale(product, *scale) + zero_point).clip(*DType.INT8.limits)
 
 
 KERNELS = (lstm_cell, lstm_output)

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from systolite.importers.recipes import EVERY_INT8, lookup, multiply
+from systolite.importers.recipes import QUANTISED, every_step, lookup, multiply
 from systolite.ir import graph
-from systolite.ir.graph import Tensor
+from systolite.ir.tensors import DType, Tensor
 
-from ..node import QUANTISE, Node, Value, Weights
-from .registry import reads
+from ..node import QUANTISE, OnnxNode, Quantisation, Value, Weights, reads
 
 Function = Callable[[NDArray], NDArray]
 _FLOAT32 = (0, TensorProto.FLOAT)
@@ -25,7 +23,7 @@ def _logistic(x: NDArray) -> NDArray:
     return 1 / (1 + np.exp(-x))
 
 
-def _function(node: Node) -> Function:
+def _function(node: OnnxNode) -> Function:
     match node.op.removeprefix("QLinear"):
         case "Relu" | "Clip":
             low, high = node.limits()
@@ -52,57 +50,51 @@ def _function(node: Node) -> Function:
 
 
 def tabled(
-    node: Node,
+    node: OnnxNode,
     x: Tensor,
     function: Function,
-    quantisation: dict[str, Any],
-    clamp: tuple[int, int] = (-128, 127),
+    quantisation: Quantisation,
+    clamp: tuple[int, int] | None = None,
 ) -> Tensor:
     """``function`` of every value that ``x`` can have, in float32 as onnxruntime computes it."""
     y = node.tensor(x.shape, **quantisation)
     with np.errstate(all="ignore"):
-        real = function((EVERY_INT8 - x.zero_point).astype(np.float32) * np.float32(x.scale))
-        table = (np.nan_to_num(np.rint(real / np.float32(y.scale))) + y.zero_point).clip(*clamp)
-    if x.data is not None:
-        return replace(y, data=table[x.data.astype(int) + 128].astype(np.int8))
-    if np.array_equal(table, EVERY_INT8):
+        real = function(every_step(x).astype(np.float32) * np.float32(x.scale))
+        table = np.nan_to_num(np.rint(real / np.float32(y.scale))) + y.zero_point
+    table = table.clip(*clamp or y.dtype.limits)
+    if not x.is_constant and np.array_equal(table, y.dtype.codes()):
         return node.relabel(x, **quantisation)
-    return node.emit(lookup(node.fields(y, x), table))
+    return node.prepare(lookup(node.fields(y, x), table))
 
 
-def real(node: Node, x: Value) -> Value:
-    """In float32, on the host."""
-    if (tensor := x.tensor).dtype != "int8":
+def real(node: OnnxNode, x: Value) -> Value:
+    """In float32, if it is quantised."""
+    if x.tensor.dtype not in QUANTISED:
         return x
-    y = node.tensor(tensor.shape, dtype="float32")
-    return replace(
-        x,
-        tensor=node.on_host(
-            "dequantize", y, tensor, scale=tensor.scale, zero_point=tensor.zero_point
-        ),
-    )
+    y = node.tensor(x.tensor.shape, dtype=DType.FLOAT32)
+    return replace(x, tensor=node.prepare(graph.Dequantise(**node.fields(y, x.tensor))))
 
 
-def requantised(node: Node, x: Value, quantisation: dict[str, Any]) -> Value:
+def requantised(node: OnnxNode, x: Value, quantisation: Quantisation) -> Value:
     """With that scale and zero point, from 8 bits or from float32."""
-    if x.tensor.dtype == "int8":
+    if x.tensor.dtype in QUANTISED:
         return replace(x, tensor=tabled(node, x.tensor, lambda values: values, quantisation))
     y = node.tensor(x.tensor.shape, **quantisation)
-    node.on_host("quantize", y, x.tensor, scale=y.scale, zero_point=y.zero_point, ties="even")
-    return replace(x, tensor=y)
+    return replace(x, tensor=node.prepare(graph.Quantise(ties="even", **node.fields(y, x.tensor))))
 
 
-@reads("QuantizeLinear", where="core, or host from float32")
-def _quantize(node: Node) -> Value:
-    node.attribute("axis")  # One scale has no axis.
-    node.attribute("saturate")  # That is for float8.
+# One scale has no axis, and only float8 can fail to saturate.
+@reads("QuantizeLinear", ignores=("axis", "saturate"), makes=(graph.Lookup, graph.Quantise))
+def _quantize(node: OnnxNode) -> Value:
+    """The host takes float32."""
     node.attribute("block_size", 0, among=[0])
     node.attribute("precision", 0, among=_FLOAT32)
     return requantised(node, node.value(node.operand(0)), node.quantisation(1))
 
 
-@reads("DequantizeLinear", where="compiler, or host at an output")
-def _dequantize(node: Node) -> Value | Weights:
+@reads("DequantizeLinear", makes=(graph.Dequantise,))
+def _dequantize(node: OnnxNode) -> Value | Weights:
+    """Takes no step, unless an output or a float layer needs the floats."""
     node.attribute("block_size", 0, among=[0])
     node.attribute("output_dtype", 0, among=_FLOAT32)
     return node.dequantised(0, node.attribute("axis", 1))
@@ -122,8 +114,9 @@ def _dequantize(node: Node) -> Value | Weights:
     "Neg",
     "QLinearSigmoid",
     "QLinearLeakyRelu",
+    makes=(graph.Lookup,),
 )
-def _activation(node: Node) -> Value:
+def _activation(node: OnnxNode) -> Value:
     """By table, or fused into the layer before."""
     explicit = node.has_own_scales
     x = node.quantised(node.dequantised(0) if explicit else node.operand(0))
@@ -132,7 +125,7 @@ def _activation(node: Node) -> Value:
     )
 
 
-def aligned(node: Node, values: list[Value]) -> tuple[list[Tensor], tuple[int, ...]]:
+def aligned(node: OnnxNode, values: list[Value]) -> tuple[list[Tensor], tuple[int, ...]]:
     """The values with equal ranks, all stored in the order of the largest, and that order."""
     rank = max(len(x.shape) for x in values)
     for n, x in enumerate(values):
@@ -145,9 +138,17 @@ def aligned(node: Node, values: list[Value]) -> tuple[list[Tensor], tuple[int, .
 _BINARY = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 
 
-@reads("Add", "Sub", "Mul", "Div", "QLinearAdd", "QLinearMul", where="core, or host if not 8-bit")
-def _binary(node: Node) -> Value:
-    """With broadcasting. A quantised Div needs a scalar constant."""
+@reads(
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "QLinearAdd",
+    "QLinearMul",
+    makes=(graph.Add, graph.Multiply, graph.Lookup, graph.Arithmetic),
+)
+def _binary(node: OnnxNode) -> Value:
+    """With broadcasting. A quantised Div needs a scalar constant. The host takes floats."""
     explicit, function = node.has_own_scales, _BINARY[node.op.removeprefix("QLinear")]
     operands = (
         [node.dequantised(0), node.dequantised(3)]
@@ -156,82 +157,84 @@ def _binary(node: Node) -> Value:
     )
     values = [node.value(x) for x in operands]
     if not explicit and any(
-        x.tensor.dtype == "int8" and not node.is_real(n) for n, x in enumerate(values)
+        x.tensor.dtype in QUANTISED and not node.is_real(n) for n, x in enumerate(values)
     ):
         node.refuse("works on plain integers of 8 bits", "Dequantise its inputs first.")
     if not explicit and not (
         node.following("QuantizeLinear", "Relu", "Clip")
-        and all(x.tensor.dtype == "int8" or x.tensor.size == 1 for x in values)
+        and all(x.tensor.dtype in QUANTISED or x.tensor.size == 1 for x in values)
     ):
         (a, b), axes = aligned(node, [real(node, x) for x in values])
         y = node.tensor(np.broadcast_shapes(a.shape, b.shape), dtype=a.dtype)
-        return Value(node.on_host("elementwise", y, a, b, function=function.__name__), axes)
+        plain = graph.Arithmetic(function=graph.Function(function.__name__), **node.fields(y, a, b))
+        return Value(node.emit(plain), axes)
 
     (a, b), axes = aligned(node, values)
     quantisation, clamp = node.target(6 if explicit else None)
     for constant, other, apply in ((b, a, function), (a, b, lambda x, c: function(c, x))):
-        if constant.data is not None and constant.size == 1 and other.dtype == "int8":
+        if constant.data is not None and constant.size == 1 and other.dtype in QUANTISED:
             c = np.float32((constant.data.item() - constant.zero_point) * constant.scale)
             return Value(
                 tabled(node, other, lambda x, f=apply, c=c: f(x, c), quantisation, clamp), axes
             )
-    if function is np.divide or {a.dtype, b.dtype} != {"int8"}:
+    if function is np.divide or not {a.dtype, b.dtype} <= set(QUANTISED):
         node.refuse("is not supported on these quantised inputs", "Leave it out when quantising.")
     y = node.tensor(np.broadcast_shapes(a.shape, b.shape), **quantisation)
     if function is np.multiply:
-        fields = node.fields(y, a, b) | {"clamp": clamp}
-        return Value(node.emit(*multiply(fields, node.scale(a.scale * b.scale / y.scale))), axes)
+        scale = node.scale(a.scale * b.scale / y.scale)
+        return Value(node.emit(*multiply(node.fields(y, a, b), scale, clamp)), axes)
     return Value(node.emit(replace(_add(node, a, b, y), clamp=clamp)), axes)
 
 
-def _add(node: Node, a: Tensor, b: Tensor, y: Tensor) -> graph.Layer:
+def _add(node: OnnxNode, a: Tensor, b: Tensor, y: Tensor) -> graph.Layer:
     swapped = a.scale < b.scale
     a, b = (b, a) if swapped else (a, b)
     if (factor := a.scale / (2**19 * y.scale)) >= 1:
         node.refuse(f"has output scale {y.scale:g}, too fine for input scale {a.scale:g}", QUANTISE)
-    second, scale = (node.scale(f, round_once=False) for f in (b.scale / (2 * a.scale), factor))
+    second, scale = map(graph.Scale.of, (b.scale / (2 * a.scale), factor))
     negate = int(not swapped) if node.op == "Sub" else None
     return graph.Add(second_scale=second, scale=scale, negate=negate, **node.fields(y, a, b))
 
 
-@reads("Softmax", "QLinearSoftmax", where="host")
-def _softmax(node: Node) -> Value:
+@reads("Softmax", "QLinearSoftmax", makes=(graph.FloatSoftmax,))
+def _softmax(node: OnnxNode) -> Value:
     explicit = node.has_own_scales
     x = real(node, node.value(node.dequantised(0) if explicit else node.operand(0)))
     flattens = node.attribute("opset", node.scope.opset) < 13
-    axis = range(len(x.shape))[node.attribute("axis", 1 if flattens and not explicit else -1)]
+    axis = node.axis(node.attribute("axis", 1 if flattens and not explicit else -1), len(x.shape))
     source = node.stored(x)
     if flattens:
         source = node.relabel(source, shape=(*x.shape[:axis], math.prod(x.shape[axis:])))
-    y = Value.plain(node.on_host("float_softmax", node.tensor(x.shape, source), source, axis=axis))
+    fields = node.fields(node.tensor(x.shape, source), source)
+    y = Value.plain(node.emit(graph.FloatSoftmax(axis=axis, **fields)))
     return requantised(node, y, node.quantisation(3)) if explicit else y
 
 
-@reads("LRN", where="host")
-def _local_response(node: Node) -> Value:
+@reads("LRN", makes=(graph.LocalResponse,))
+def _local_response(node: OnnxNode) -> Value:
     x, size = real(node, node.value(node.operand(0))), node.attribute("size", 0)
     if size < 1 or len(x.shape) < 2:
         node.refuse(f"has size {size} for shape {x.shape}")
     source = node.stored(x, axes := (0, *range(2, len(x.shape)), 1))
-    y = node.on_host(
-        "local_response",
-        node.tensor(source.shape, source),
-        source,
+    layer = graph.LocalResponse(
         before=(size - 1) // 2,
         after=size // 2,
         bias=node.attribute("bias", 1),
         alpha=node.attribute("alpha", 1e-4) / size,
         beta=node.attribute("beta", 0.75),
+        **node.fields(node.tensor(source.shape, source), source),
     )
-    return Value(y, axes)
+    return Value(node.emit(layer), axes)
 
 
-@reads("ArgMax", "ArgMin", where="host")
-def _arg_extreme(node: Node) -> Value:
+@reads("ArgMax", "ArgMin", makes=(graph.ArgExtreme,))
+def _arg_extreme(node: OnnxNode) -> Value:
     x = node.stored(node.value(node.operand(0)))
     node.attribute("select_last_index", 0, among=[0])
-    axis = range(len(x.shape))[node.attribute("axis", 0)]
+    axis = node.axis(node.attribute("axis", 0), len(x.shape))
     y = node.tensor(
-        (*x.shape[:axis], *[1] * node.attribute("keepdims", 1), *x.shape[axis + 1 :]), dtype="int64"
+        (*x.shape[:axis], *[1] * node.attribute("keepdims", 1), *x.shape[axis + 1 :]),
+        dtype=DType.INT64,
     )
-    return Value.plain(node.on_host("arg_extreme", y, x, axis=axis, largest=node.op == "ArgMax"))
+    layer = graph.ArgExtreme(axis=axis, largest=node.op == "ArgMax", **node.fields(y, x))
+    return Value.plain(node.emit(layer))

@@ -1,17 +1,17 @@
 """Convolutions, dense layers and pools. A name with a Q has its scales among its inputs."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from systolite.importers import recipes, sums
 from systolite.ir import graph
-from systolite.ir.graph import Tensor, Window
+from systolite.ir.graph import Window
+from systolite.ir.tensors import Tensor
 
-from ..node import QUANTISE, Node, Value, Weights
-from .registry import reads
+from ..node import QUANTISE, OnnxNode, Operand, Value, Weights, reads
 
 _FINE = 2**-8
 """Of a step of the output."""
@@ -21,7 +21,7 @@ def _channels_last(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank), 1)
 
 
-def _image(node: Node, x: Value) -> Tensor:
+def _image(node: OnnxNode, x: Value) -> Tensor:
     """As NHWC. A sequence is an image of one row."""
     if len(x.shape) not in (3, 4):
         node.refuse(f"has an input of shape {x.shape}, where one or two spatial axes are needed")
@@ -29,21 +29,21 @@ def _image(node: Node, x: Value) -> Tensor:
     return node.relabel(tensor, shape=(tensor.shape[0], *(1, *tensor.shape[1:])[-3:]))
 
 
-def _result(node: Node, x: Value, image: Tensor) -> Value:
+def _result(node: OnnxNode, x: Value, image: Tensor) -> Value:
     rank = len(x.shape)
     return Value(
         node.relabel(image, shape=(image.shape[0], *image.shape[1 - rank :])), _channels_last(rank)
     )
 
 
-def _pair(node: Node, name: str, default: Any = (1, 1)) -> tuple[int, int]:
+def _pair(node: OnnxNode, name: str, default: Sequence[int] = (1, 1)) -> tuple[int, int]:
     pair = (1, *node.attribute(name, default))[-2:]
     if not all(0 < value < 2**15 for value in pair):
         node.refuse(f"has {name} {pair}")
     return pair[0], pair[1]
 
 
-def _pads(node: Node) -> tuple[list[int], list[int]]:
+def _pads(node: OnnxNode) -> tuple[list[int], list[int]]:
     """Before and after, for height and width."""
     pads = node.attribute("pads", [0] * 4)
     if len(pads) not in (2, 4) or not all(0 <= pad < 2**15 for pad in pads):
@@ -51,7 +51,7 @@ def _pads(node: Node) -> tuple[list[int], list[int]]:
     return [0, *pads[: len(pads) // 2]][-2:], [0, *pads[len(pads) // 2 :]][-2:]
 
 
-def _window(node: Node, image: Tensor, kernel: tuple[int, int]) -> tuple[Window, list[int]]:
+def _window(node: OnnxNode, image: Tensor, kernel: tuple[int, int]) -> tuple[Window, list[int]]:
     """The window, and the output's height and width."""
     stride, dilation, (before, after) = (
         _pair(node, "strides"),
@@ -76,7 +76,7 @@ def _window(node: Node, image: Tensor, kernel: tuple[int, int]) -> tuple[Window,
 
 
 def _weights(
-    node: Node, w: Any, channel_axis: int, ranks: tuple[int, ...]
+    node: OnnxNode, w: Operand, channel_axis: int, ranks: tuple[int, ...]
 ) -> tuple[NDArray, NDArray]:
     """The values with their output channels last, and a scale for each of those."""
     if not isinstance(w, Weights) or w.values.ndim not in ranks or np.abs(w.values).max() > 255:
@@ -89,14 +89,14 @@ def _weights(
 
 
 def _weighted(
-    node: Node,
+    node: OnnxNode,
     x: Tensor,
     weights: NDArray,
     scales: NDArray,
-    bias: Any,
+    bias: Operand,
     shape: list[int],
     position: int | None,
-) -> dict[str, Any]:
+) -> recipes.WeightedFields:
     """A weighted layer's fields. An integer bias is in the steps of the sum."""
     quantisation, clamp = node.target(position)
     if isinstance(bias, Value):
@@ -116,18 +116,25 @@ def _weighted(
         bias = bias / steps
         if (np.abs(bias - np.rint(bias)) * steps > y.scale / 2).any():
             node.refuse("has a bias that is finer than its sums can hold", QUANTISE)
-    fitted = sums.fit(x, weights, bias, steps / y.scale, node.refuse)
+    fitted = sums.fit(x, y, weights, bias, steps / y.scale, node.refuse)
     scale = node.scale((steps * fitted.gains).astype(np.float32) / np.float32(y.scale))
-    fields = {"weights": fitted.weights, "bias": fitted.bias, "scale": scale, "clamp": clamp}
-    return fields | node.fields(y, x)
+    return recipes.WeightedFields(
+        weights=fitted.weights,
+        bias=fitted.bias,
+        scale=scale,
+        clamp=clamp,
+        int4=False,
+        disputed=False,
+        **node.fields(y, x),
+    )
 
 
-def _bias(node: Node, position: int) -> Any:
-    return node.operand(position) if node.has(position) else np.zeros(1, np.int32)
+def _bias(node: OnnxNode, position: int) -> Operand:
+    return node.operand(position) if node.has_operand(position) else np.zeros(1, np.int32)
 
 
-@reads("Conv", "QLinearConv")
-def _conv(node: Node) -> Value:
+@reads("Conv", "QLinearConv", makes=(graph.Conv, graph.Depthwise))
+def _conv(node: OnnxNode) -> Value:
     """In one or two dimensions, with any groups."""
     explicit = node.has_own_scales
     x, w = (node.dequantised(0), node.dequantised(3)) if explicit else map(node.operand, (0, 1))
@@ -150,8 +157,8 @@ def _conv(node: Node) -> Value:
     return _result(node, x, node.emit(kind(window=window, **fields)))
 
 
-@reads("ConvTranspose")
-def _transposed_conv(node: Node) -> Value:
+@reads("ConvTranspose", makes=(graph.Conv, graph.Rearrange))
+def _transposed_conv(node: OnnxNode) -> Value:
     """With one group, no dilation and explicit pads."""
     image = _image(node, x := node.quantised(node.operand(0)))
     weights, scales = _weights(node, node.operand(1), 1, (len(x.shape),))
@@ -176,8 +183,8 @@ def _transposed_conv(node: Node) -> Value:
     return _result(node, x, node.emit(*layers))
 
 
-@reads("Gemm", "MatMul", "QGemm", "QLinearMatMul")
-def _dense(node: Node) -> Value:
+@reads("Gemm", "MatMul", "QGemm", "QLinearMatMul", makes=(graph.Dense, graph.MatrixProduct))
+def _dense(node: OnnxNode) -> Value:
     """MatMul's second input may be computed."""
     node.attribute("transA", 0, among=[0])
     for name in ("alpha", "beta"):
@@ -202,7 +209,7 @@ def _dense(node: Node) -> Value:
     return Value.plain(node.emit(graph.Dense(**fields)))
 
 
-def _matrix_product(node: Node, a: Tensor, b: Tensor, position: int | None) -> Value:
+def _matrix_product(node: OnnxNode, a: Tensor, b: Tensor, position: int | None) -> Value:
     if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2]:
         node.refuse(f"cannot multiply shapes {a.shape} and {b.shape}")
     quantisation, clamp = node.target(position)
@@ -215,9 +222,9 @@ def _matrix_product(node: Node, a: Tensor, b: Tensor, position: int | None) -> V
     )
 
 
-def _pool_window(node: Node, image: Tensor) -> tuple[dict[str, Any], list[int]]:
-    """The layer's fields that concern its window, and the output's height and width."""
-    same = node.attributes.get("auto_pad", b"").startswith(b"SAME")
+def _pool_window(node: OnnxNode, image: Tensor) -> tuple[Window, list[int], bool]:
+    """The window, the output's height and width, and whether onnxruntime gets those wrong."""
+    same = node.options.get("auto_pad", b"").startswith(b"SAME")
     window, sizes = _window(node, image, _pair(node, "kernel_shape", (0, 0)))
     for n, size in enumerate(sizes):
         last = (size - 1) * window.stride[n] - window.padding[n]
@@ -225,40 +232,42 @@ def _pool_window(node: Node, image: Tensor) -> tuple[dict[str, Any], list[int]]:
             node.refuse("has a window that sees only padding")
     # For SAME, onnxruntime ignores the dilation, and lets the padding be negative.
     odd = window.dilation != (1, 1) or np.greater(window.stride, window.kernel).any()
-    return {"window": window, "disputed": bool(same and odd)}, sizes
+    return window, sizes, bool(same and odd)
 
 
-@reads("MaxPool")
-def _max_pool(node: Node) -> Value:
+# The order concerns only the output of indices, which is refused.
+@reads("MaxPool", ignores=("storage_order",), makes=(graph.MaxPool,))
+def _max_pool(node: OnnxNode) -> Value:
     image = _image(node, x := node.quantised(node.operand(0)))
-    node.attribute("storage_order")  # It concerns only the output of indices, which is refused.
-    window, sizes = _pool_window(node, image)
+    window, sizes, disputed = _pool_window(node, image)
     y = node.tensor((image.shape[0], *sizes, image.shape[3]), image)
-    return _result(node, x, node.emit(graph.MaxPool(**window, **node.fields(y, image))))
+    layer = graph.MaxPool(window=window, disputed=disputed, **node.fields(y, image))
+    return _result(node, x, node.emit(layer))
 
 
-def _pool_input(node: Node) -> tuple[Value, int | None]:
+def _pool_input(node: OnnxNode) -> tuple[Value, int | None]:
     if not node.has_own_scales:
         return node.quantised(node.operand(0)), None
     node.attribute("channels_last", 0, among=[0])
     return node.quantised(node.dequantised(0)), 3
 
 
-@reads("AveragePool", "QLinearAveragePool")
-def _average_pool(node: Node) -> Value:
+@reads("AveragePool", "QLinearAveragePool", makes=(graph.AveragePool,))
+def _average_pool(node: OnnxNode) -> Value:
     x, position = _pool_input(node)
     image = _image(node, x)
     counts_padding = node.attribute("count_include_pad", 0)
     if counts_padding:
         node.attribute("ceil_mode", 0, among=[0])
     node.attribute("dilations", [1], among=[[1], [1, 1]])
-    window, sizes = _pool_window(node, image)
+    window, sizes, disputed = _pool_window(node, image)
     quantisation, clamp = node.target(position)
     y = node.tensor((image.shape[0], *sizes, image.shape[3]), **quantisation)
     if not 2**-8 <= (gain := image.scale / y.scale) <= 2**8:
         node.refuse(f"rescales by {gain:g}", QUANTISE)
     layer = graph.AveragePool(
-        **window,
+        window=window,
+        disputed=disputed,
         clamp=clamp,
         counts_padding=counts_padding,
         gain=gain,
@@ -267,14 +276,15 @@ def _average_pool(node: Node) -> Value:
     return _result(node, x, node.emit(layer))
 
 
-@reads("GlobalAveragePool", "QLinearGlobalAveragePool", "ReduceMean", "GlobalMaxPool", "ReduceMax")
-def _reduce(node: Node) -> Value:
+@reads("GlobalAveragePool", "QLinearGlobalAveragePool", "ReduceMean", makes=(graph.Sum,))
+@reads("GlobalMaxPool", "ReduceMax", makes=(graph.Largest,))
+def _reduce(node: OnnxNode) -> Value:
     x, position = _pool_input(node)
     rank, keep = len(x.shape), node.attribute("keepdims", 1)
     axes = node.integers(1, "axes") if node.op.startswith("Reduce") else range(2, rank)
     if node.attribute("noop_with_empty_axes", 0) and not axes:
         return x
-    axes = {range(rank)[axis] for axis in axes or range(rank)}
+    axes = {node.axis(axis, rank) for axis in axes or range(rank)}
     first = min(map(x.axes.index, axes))  # The axes to reduce are stored together from there.
     order = [*x.axes[:first], *sorted(x.axes[first:], key=lambda axis: axis not in axes)]
     source, count = node.stored(x, order), math.prod(x.shape[axis] for axis in axes)

@@ -4,38 +4,38 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from systolite.importers import recipes
-from systolite.ir.graph import Tensor
+from systolite.ir import graph
+from systolite.ir.tensors import UNSIGNED_OFFSET, Tensor
 
-from ..node import Node, Value, Weights
+from ..node import OnnxNode, Operand, Value, Weights, reads
 from .elementwise import aligned, real, requantised
-from .registry import reads
 
 
-def _input(node: Node) -> Value:
+def _input(node: OnnxNode) -> Value:
     """Stored in any order of axes, but not as a flattened image."""
     x = node.value(node.operand(0))
     return x if x.places is None else Value.plain(node.stored(x))
 
 
-@reads("Identity", where="compiler")
-def _identity(node: Node) -> Value | Weights | NDArray:
+@reads("Identity", makes=())
+def _identity(node: OnnxNode) -> Operand:
     return node.operand(0)
 
 
-@reads("Shape", where="compiler")
-def _shape(node: Node) -> NDArray:
+@reads("Shape", makes=())
+def _shape(node: OnnxNode) -> NDArray:
     part = slice(node.attribute("start"), node.attribute("end"))
     return np.array(node.value(node.operand(0)).shape[part], np.int64)
 
 
-@reads("Transpose", where="compiler, or host where the layout must change")
-def _transpose(node: Node) -> Value | Weights:
+@reads("Transpose", makes=(graph.Reshape, graph.Transpose))
+def _transpose(node: OnnxNode) -> Value | Weights:
+    """Takes no step, unless the values must change their order in memory."""
     x = node.operand(0)
     if isinstance(x, Weights):
         order, scales = node.attribute("perm"), np.broadcast_to(x.scales, x.values.shape)
@@ -49,14 +49,9 @@ def _transpose(node: Node) -> Value | Weights:
     return Value(x.tensor, tuple(map(order.index, x.axes)))
 
 
-@reads(
-    "Reshape",
-    "Flatten",
-    "Squeeze",
-    "Unsqueeze",
-    where="compiler, or host where the layout must change",
-)
-def _reshape(node: Node) -> Value:
+@reads("Reshape", "Flatten", "Squeeze", "Unsqueeze", makes=(graph.Reshape, graph.Transpose))
+def _reshape(node: OnnxNode) -> Value:
+    """Takes no step, unless the values must change their order in memory."""
     x = _input(node)
     ghost = np.broadcast_to(np.int8(0), x.shape)
     if node.op == "Flatten":
@@ -69,8 +64,10 @@ def _reshape(node: Node) -> Value:
         ).shape
     else:
         axes = node.integers(1, "axes")
-        change: Any = np.squeeze if node.op == "Squeeze" else np.expand_dims
-        shape = change(ghost, axes and tuple(axes)).shape
+        if node.op == "Squeeze":
+            shape = ghost.squeeze(None if axes is None else tuple(axes)).shape
+        else:
+            shape = np.expand_dims(ghost, tuple(axes or ())).shape
     node.tensor(shape)
 
     if len(shape) == 2 and shape[0] == x.shape[0] and x.axes[0] == 0:
@@ -85,22 +82,22 @@ def _reshape(node: Node) -> Value:
     return Value.plain(node.relabel(node.stored(x), shape=shape))
 
 
-@reads("Concat", "QLinearConcat")
-def _concat(node: Node) -> Value:
+@reads("Concat", "QLinearConcat", makes=(graph.Rearrange,))
+def _concat(node: OnnxNode) -> Value:
     count = len(node.proto.input)
     if node.op == "Concat":
         values = [node.value(node.operand(n)) for n in range(count)]
     else:
         values = [node.quantised(node.dequantised(n)) for n in range(2, count, 3)]
     kinds = {(x.tensor.dtype, x.tensor.scale, x.tensor.zero_point) for x in values}
-    eight_bits = all(x.tensor.dtype == "int8" for x in values)
-    if node.op != "Concat" or (eight_bits and node.following("QuantizeLinear")):
+    quantised = all(x.tensor.dtype in recipes.QUANTISED for x in values)
+    if node.op != "Concat" or (quantised and node.following("QuantizeLinear")):
         quantisation, _ = node.target(None if node.op == "Concat" else 0)
         values = [requantised(node, x, quantisation) for x in values]
     elif len(kinds) > 1 and any(map(node.is_real, range(count))):
         values = [real(node, x) for x in values]
     parts, axes = aligned(node, values)
-    axis = axes.index(range(len(axes))[node.attribute("axis")])
+    axis = axes.index(node.axis(node.attribute("axis"), len(axes)))
     if len({(part.dtype, *np.delete(part.shape, axis)) for part in parts}) > 1:
         node.refuse("has inputs that differ in type or in shape")
     lengths, shape = [part.shape[axis] for part in parts], parts[0].shape
@@ -108,7 +105,7 @@ def _concat(node: Node) -> Value:
     return Value(node.emit(recipes.concatenate(node.fields(y, *parts), axis, lengths)), axes)
 
 
-def _cut(node: Node, x: Value, parts: dict[int, slice]) -> Value:
+def _cut(node: OnnxNode, x: Value, parts: dict[int, slice]) -> Value:
     index = tuple(parts.get(axis, slice(None)) for axis in x.axes)
     y = node.tensor(
         [len(range(n)[part]) for n, part in zip(x.tensor.shape, index, strict=True)], x.tensor
@@ -118,20 +115,20 @@ def _cut(node: Node, x: Value, parts: dict[int, slice]) -> Value:
     )
 
 
-@reads("Slice")
-def _slice(node: Node) -> Value:
+@reads("Slice", makes=(graph.Rearrange,))
+def _slice(node: OnnxNode) -> Value:
     x = _input(node)
     starts, stops = node.integers(1, "starts") or [], node.integers(2, "ends") or []
     axes = node.integers(3, "axes") or range(len(starts))
     steps = node.integers(4, "steps") or [1] * len(starts)
     parts = zip(axes, starts, stops, steps, strict=True)
-    return _cut(node, x, {range(len(x.axes))[axis]: slice(*part) for axis, *part in parts})
+    return _cut(node, x, {node.axis(axis, len(x.axes)): slice(*part) for axis, *part in parts})
 
 
-@reads("Split")
-def _split(node: Node) -> list[Value]:
+@reads("Split", makes=(graph.Rearrange,))
+def _split(node: OnnxNode) -> list[Value]:
     x, count = _input(node), node.attribute("num_outputs", len(node.proto.output))
-    axis = range(len(x.axes))[node.attribute("axis", 0)]
+    axis = node.axis(node.attribute("axis", 0), len(x.axes))
     lengths = node.integers(1, "split") or [-(-x.shape[axis] // count)] * len(node.proto.output)
     stops = itertools.accumulate(lengths)
     return [
@@ -139,12 +136,12 @@ def _split(node: Node) -> list[Value]:
     ]
 
 
-@reads("Pad")
-def _pad(node: Node) -> Value:
+@reads("Pad", makes=(graph.Pad, graph.Rearrange))
+def _pad(node: OnnxNode) -> Value:
     """With a constant."""
     x = _input(node)
     node.attribute("mode", "constant", among=["constant"])
-    axes = [range(len(x.axes))[axis] for axis in node.integers(3, "axes") or sorted(x.axes)]
+    axes = [node.axis(axis, len(x.axes)) for axis in node.integers(3, "axes") or sorted(x.axes)]
     given = dict(
         zip(axes, np.reshape(node.integers(1, "pads") or [], (2, -1)).T.tolist(), strict=True)
     )
@@ -156,16 +153,16 @@ def _pad(node: Node) -> Value:
     return Value(node.emit(recipes.pad(node.fields(y, x.tensor), widths, value)), x.axes)
 
 
-def _with_room_for(node: Node, x: Value, value: float) -> tuple[Value, float]:
+def _with_room_for(node: OnnxNode, x: Value, value: float) -> tuple[Value, float]:
     """``x`` in a form that can hold one of the model's values too, and that value as it is held."""
-    if x.tensor.dtype != "int8":
+    if x.tensor.dtype not in recipes.QUANTISED:
         return x, value
     if not node.is_real(0):
-        return x, value - 128 * x.tensor.unsigned
+        return x, value - UNSIGNED_OFFSET * x.tensor.unsigned
 
     def held(tensor: Tensor) -> float:
         steps = np.rint(np.float32(value) / np.float32(tensor.scale))
-        return np.clip(steps + tensor.zero_point, -128, 127).item()
+        return np.clip(steps + tensor.zero_point, *tensor.dtype.limits).item()
 
     if np.float32((held(x.tensor) - x.tensor.zero_point) * x.tensor.scale) != np.float32(value):
         if not (quantiser := node.following("QuantizeLinear")):
@@ -196,13 +193,15 @@ def _places(alignment: str, old: int, new: int, scale: np.float32) -> NDArray:
     return np.where(np.abs(places - ties) <= 1e-6, ties, places)
 
 
-@reads("Resize")
-def _resize(node: Node) -> Value:
+@reads(
+    "Resize",
+    ignores=("cubic_coeff_a", "exclude_outside", "extrapolation_value", "antialias"),
+    makes=(graph.Rearrange,),
+)
+def _resize(node: OnnxNode) -> Value:
     """To the nearest neighbour."""
     x, early = _input(node), node.scope.opset < 11
     node.attribute("mode", "nearest", among=["nearest"])
-    for unused in ("cubic_coeff_a", "exclude_outside", "extrapolation_value", "antialias"):
-        node.attribute(unused)
     node.attribute("keep_aspect_ratio_policy", "stretch", among=["stretch"])
     alignment = node.attribute(
         "coordinate_transformation_mode", "asymmetric" if early else "half_pixel", among=_ALIGNMENTS

@@ -1,14 +1,26 @@
 """One reader for each supported TFLite operator. To add an operator, add a function here."""
 
-from . import activations, arithmetic, filters, host, reductions, shapes, state
-from .registry import READERS
+from ..node import READERS
+from . import (
+    activations,
+    arithmetic,
+    conversions,
+    filters,
+    images,
+    norms,
+    reductions,
+    shapes,
+    state,
+)
 
 __all__ = [
     "READERS",
     "activations",
     "arithmetic",
+    "conversions",
     "filters",
-    "host",
+    "images",
+    "norms",
     "reductions",
     "shapes",
     "state",

@@ -1,7 +1,6 @@
 """Operators that slide weights over an image, or pool it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +9,16 @@ from tflite.Padding import Padding
 from tflite.TensorType import TensorType
 
 from systolite.importers import sums
-from systolite.importers.recipes import transposed_conv
+from systolite.importers.recipes import Fields, WeightedFields, transposed_conv
 from systolite.ir import graph
+from systolite.ir.tensors import DType, Tensor
 
-from ..node import QUANTISE_AGAIN, Node, slide
+from ..node import QUANTISE_AGAIN, TfliteNode, reads, slide
 from ..survey import QUANTISE_FULLY
-from .registry import reads
 
 
-@reads("CONV_2D", inputs=3, options="Conv2DOptions")
-def _conv(node: Node) -> graph.Layer:
+@reads("CONV_2D", inputs=3, options="Conv2DOptions", makes=(graph.Conv,))
+def _conv(node: TfliteNode) -> graph.Layer:
     """Any kernel, stride, dilation and number of groups."""
     image = node.image()
     weights, scales = _weights(node, axes=4, channel_axis=0)
@@ -33,8 +32,8 @@ def _conv(node: Node) -> graph.Layer:
     )
 
 
-@reads("DEPTHWISE_CONV_2D", inputs=3, options="DepthwiseConv2DOptions")
-def _depthwise(node: Node) -> graph.Layer:
+@reads("DEPTHWISE_CONV_2D", inputs=3, options="DepthwiseConv2DOptions", makes=(graph.Depthwise,))
+def _depthwise(node: TfliteNode) -> graph.Layer:
     """Any depth multiplier too."""
     options, image = node.options, node.image()
     weights, scales = _weights(node, axes=4, channel_axis=3)
@@ -57,8 +56,9 @@ def _depthwise(node: Node) -> graph.Layer:
     inputs=3,
     options="FullyConnectedOptions",
     ignores=("AsymmetricQuantizeInputs",),
+    makes=(graph.Dense,),
 )
-def _dense(node: Node) -> graph.Layer:
+def _dense(node: TfliteNode) -> graph.Layer:
     options, x = node.options, node.input()
     if options["WeightsFormat"] != FullyConnectedOptionsWeightsFormat.DEFAULT:
         node.refuse(f"has weights in shuffled format {options['WeightsFormat']}", QUANTISE_FULLY)
@@ -75,18 +75,20 @@ def _dense(node: Node) -> graph.Layer:
     return graph.Dense(**_weighted_fields(node, x, weights.T, scales))
 
 
-@reads("AVERAGE_POOL_2D", inputs=1, options="Pool2DOptions")
-def _average_pool(node: Node) -> graph.Layer:
+@reads("AVERAGE_POOL_2D", inputs=1, options="Pool2DOptions", makes=(graph.AveragePool,))
+def _average_pool(node: TfliteNode) -> graph.Layer:
     return graph.AveragePool(**_pool_fields(node))
 
 
-@reads("MAX_POOL_2D", inputs=1, options="Pool2DOptions")
-def _max_pool(node: Node) -> graph.Layer:
+@reads("MAX_POOL_2D", inputs=1, options="Pool2DOptions", makes=(graph.MaxPool,))
+def _max_pool(node: TfliteNode) -> graph.Layer:
     return graph.MaxPool(**_pool_fields(node))
 
 
-@reads("TRANSPOSE_CONV", inputs=4, options="TransposeConvOptions")
-def _transposed_conv(node: Node) -> Iterator[graph.Layer]:
+@reads(
+    "TRANSPOSE_CONV", inputs=4, options="TransposeConvOptions", makes=(graph.Conv, graph.Rearrange)
+)
+def _transposed_conv(node: TfliteNode) -> Iterator[graph.Layer]:
     """A convolution that makes every phase of the stride at once, and then a shuffle."""
     image, options = node.image(2), node.options
     weights, scales = _weights(node, axes=4, channel_axis=0)
@@ -108,25 +110,28 @@ def _transposed_conv(node: Node) -> Iterator[graph.Layer]:
     yield from transposed_conv(fields, stride, crop)
 
 
-def _weights(node: Node, *, axes: int, channel_axis: int) -> tuple[NDArray, NDArray[np.float64]]:
+def _weights(
+    node: TfliteNode, *, axes: int, channel_axis: int
+) -> tuple[NDArray, NDArray[np.float64]]:
     operand = node.operand(1, "weight tensor")
-    dtype = "uint8" if node.output.unsigned else "int4" if _has_int4_weights(node) else "int8"
+    dtype = "int4" if _has_int4_weights(node) else DType.INT8
+    dtype = DType.UINT8 if node.output.unsigned else dtype
     return operand.as_weights(axes=axes, channel_axis=channel_axis, dtype=dtype)
 
 
-def _has_int4_weights(node: Node) -> bool:
+def _has_int4_weights(node: TfliteNode) -> bool:
     """Neither reference runtime takes them in a transposed convolution, so nor do we."""
     dtype = node.operand(1, "weight tensor").tensor.dtype
-    return dtype == "int4" and node.operator.op != "TRANSPOSE_CONV"
+    return dtype == "int4" and node.op != "TRANSPOSE_CONV"
 
 
 def _weighted_fields(
-    node: Node,
-    x: graph.Tensor,
+    node: TfliteNode,
+    x: Tensor,
     weights: NDArray[np.signedinteger],
     scales: NDArray[np.float64],
     bias: int = 2,
-) -> dict[str, Any]:
+) -> WeightedFields:
     # The schema's default, 0, means that the option is not set.
     if "QuantizedBiasType" in node.options and node.options["QuantizedBiasType"] not in (
         0,
@@ -134,10 +139,11 @@ def _weighted_fields(
     ):
         node.refuse("asks for accumulators other than int32", QUANTISE_FULLY)
     factors = x.scale * scales / node.output.scale
-    fitted = sums.fit(x, weights, node.bias(weights.shape[-1], bias), factors, node.refuse)
+    biases = node.bias(weights.shape[-1], bias)
+    fitted = sums.fit(x, node.output, weights, biases, factors, node.refuse)
     if fitted.changed:
         factors = factors * fitted.gains
-    fields = {
+    fields: WeightedFields = {
         "weights": fitted.weights,
         "int4": _has_int4_weights(node),
         "bias": fitted.bias,
@@ -146,20 +152,20 @@ def _weighted_fields(
         "disputed": fitted.changed,
         **node.layer_fields(x),
     }
-    if node.scope.litert and node.operator.op == "FULLY_CONNECTED":
+    if node.scope.litert and node.op == "FULLY_CONNECTED":
         if sums.shift_wraps(graph.Dense(**fields), fields["scale"]):  # As LiteRT's result would.
             node.refuse(f"rescales by {factors.max():g}, which overflows 32 bits", QUANTISE_AGAIN)
-        fields["scale"] = _as_in_float64(factors)
+        fields["scale"] = _as_in_float64(factors, node.output.dtype)
     return fields
 
 
-def _as_in_float64(factors: NDArray[np.float64]) -> graph.Scale:
+def _as_in_float64(factors: NDArray[np.float64], dtype: DType) -> graph.Scale:
     """LiteRT scales a dense layer's sums in float64, and rounds with ties away from zero.
 
     The core's ties go up. So this is a little over the least factor at which the sum that is first
     to reach each step of the output still does.
     """
-    halves = np.arange(0.5, 255)[:, None]
+    halves = np.arange(0.5, np.ptp(dtype.limits))[:, None]
     firsts = np.ceil(halves / factors)
     firsts -= (firsts - 1) * factors >= halves
     firsts += firsts * factors < halves
@@ -167,7 +173,12 @@ def _as_in_float64(factors: NDArray[np.float64]) -> graph.Scale:
     return graph.Scale.of(np.ldexp(np.floor(fraction * 2**31) + 1, exponent - 31), round_once=True)
 
 
-def _pool_fields(node: Node) -> dict[str, Any]:
+class _PoolFields(Fields):
+    window: graph.Window
+    clamp: tuple[int, int]
+
+
+def _pool_fields(node: TfliteNode) -> _PoolFields:
     options, image = node.options, node.image()
     node.require_output_quantisation(image.scale, image.zero_point)
     kernel = options["FilterHeight"], options["FilterWidth"]

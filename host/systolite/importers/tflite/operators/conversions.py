@@ -1,0 +1,50 @@
+"""Conversions between types."""
+
+from collections.abc import Iterator
+
+from systolite.importers.recipes import QUANTISED, lookup
+from systolite.importers.unsigned import as_uint8
+from systolite.ir import graph
+from systolite.ir.tensors import DType
+
+from ..node import TfliteNode, reads
+from .activations import rescaled
+
+
+@reads("QUANTIZE", inputs=1, makes=(graph.Lookup, graph.Quantise))
+def _quantize(node: TfliteNode) -> graph.Layer:
+    """The host takes float32."""
+    x, y = node.any_input(), node.output
+    node.require_type(x, DType.FLOAT32, *QUANTISED, DType.UINT8)
+    node.require_type(y, *QUANTISED, DType.UINT8)
+    node.require_output_shape(x.shape)
+    if x.dtype == DType.FLOAT32:
+        return graph.Quantise(ties="away", **node.layer_fields(x))
+    return lookup(node.layer_fields(x), rescaled(node, x, x.scale / y.scale) + y.zero_point)
+
+
+@reads("DEQUANTIZE", inputs=1, makes=(graph.Dequantise,))
+def _dequantize(node: TfliteNode) -> graph.Layer:
+    x = node.any_input()
+    node.require_type(x, *QUANTISED, DType.UINT8)
+    node.require_type(node.output, DType.FLOAT32)
+    node.require_output_shape(x.shape)
+    return graph.Dequantise(**node.layer_fields(x))
+
+
+@reads(
+    "CAST",
+    inputs=1,
+    options="CastOptions",
+    ignores=("InDataType", "OutDataType"),
+    makes=(graph.Cast,),
+)
+def _cast(node: TfliteNode) -> Iterator[graph.Layer]:
+    x, y = node.any_input(), node.output
+    node.require_output_shape(x.shape)
+    source, target = (as_uint8(each) if each.unsigned else each for each in (x, y))
+    if x.unsigned:
+        yield graph.FlipSign(**node.fields(source, x))
+    yield graph.Cast(**node.fields(target, source))
+    if y.unsigned:
+        yield graph.FlipSign(**node.fields(y, target))

@@ -1,0 +1,123 @@
+"""The compiler's input: layers over tensors, with every scale already turned into integers.
+
+An importer settles all arithmetic, so nothing after it knows which runtime it must match. A layer
+says what is computed, and never where. Images are NHWC, with any number of leading axes.
+"""
+
+from dataclasses import dataclass, field
+
+from ..expected import Expected
+from ..tensors import Tensor
+from .elementwise import (
+    Add,
+    Arithmetic,
+    Cast,
+    Dequantise,
+    FlipSign,
+    Function,
+    Lookup,
+    Multiply,
+    Quantise,
+)
+from .layer import Folded, HostLayer, Layer, PerSample, Scale, Window
+from .movement import Gather, Pad, Rearrange, Reshape, ResizeBilinear, Transpose
+from .nonlinear import (
+    FloatSoftmax,
+    L2Normalise,
+    LocalResponse,
+    LstmCell,
+    LstmGates,
+    LstmOutput,
+    Softmax,
+)
+from .sums import (
+    ArgExtreme,
+    AveragePool,
+    Conv,
+    Dense,
+    Depthwise,
+    Largest,
+    MatrixProduct,
+    MaxPool,
+    Reduction,
+    Sum,
+    Weighted,
+)
+
+__all__ = [
+    "Add",
+    "ArgExtreme",
+    "Arithmetic",
+    "AveragePool",
+    "Cast",
+    "Conv",
+    "Dense",
+    "Depthwise",
+    "Dequantise",
+    "FlipSign",
+    "FloatSoftmax",
+    "Folded",
+    "Function",
+    "Gather",
+    "Graph",
+    "HostLayer",
+    "L2Normalise",
+    "Largest",
+    "Layer",
+    "LocalResponse",
+    "Lookup",
+    "LstmCell",
+    "LstmGates",
+    "LstmOutput",
+    "MatrixProduct",
+    "MaxPool",
+    "Multiply",
+    "Pad",
+    "PerSample",
+    "Quantise",
+    "Rearrange",
+    "Reduction",
+    "Reshape",
+    "ResizeBilinear",
+    "Scale",
+    "Softmax",
+    "Source",
+    "Sum",
+    "Transpose",
+    "Weighted",
+    "Window",
+]
+
+LARGEST_TENSOR_MIB = 256
+MOST_AXES = 6
+LARGEST_EXPONENT = 30
+"""Of a :class:`Scale`. An importer refuses what is beyond any of these."""
+
+
+@dataclass(frozen=True)
+class Source:
+    key: int | str
+    """A tensor's number or name in the model's file."""
+    axes: tuple[int, ...] = ()
+    """The order in which the file's axes are stored here, if it may differ."""
+    places: tuple[int, ...] = ()
+    """For an image that was flattened: where each of a row's values is stored here."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Graph:
+    """Layers in an order in which each one's inputs exist before it runs."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    layers: tuple[Layer, ...]
+    batch: int = 1
+    """If over 1, every computed tensor has a leading axis of this many samples."""
+    sources: dict[Tensor, Source] = field(default_factory=dict)
+    """What the model's file calls each tensor that an operator there computes."""
+    expected: dict[Tensor, Expected] = field(default_factory=dict)
+    """What the model says of each input's values."""
+
+    @property
+    def has_int4_weights(self) -> bool:
+        return any(isinstance(layer, Weighted) and layer.int4 for layer in self.layers)

@@ -1,0 +1,115 @@
+"""Layers that make each output from many inputs: filters, products, pools and reductions."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .layer import Layer, PerSample, Scale, Window
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Weighted(Layer):
+    """``clamp(scale * (bias + sum(weights * (input - its zero point))) + the output's)``."""
+
+    weights: NDArray[np.signedinteger] = field(repr=False)
+    """Less their zero point, so from -255 to 255. Output channels are the last axis."""
+    bias: NDArray[np.int32] = field(repr=False)
+    scale: Scale
+    int4: bool = False
+    """The model has the weights as int4. Here they are widened."""
+
+    @property
+    def macs(self) -> int:
+        return self.output.size * math.prod(self.weights.shape[:-1])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conv(Weighted):
+    """A convolution. Weights are (height, width, input channels, output channels).
+
+    If the image has ``g`` times as many channels as that, it is a convolution in ``g`` groups.
+    """
+
+    window: Window
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Depthwise(Weighted):
+    """A convolution of each channel alone. Weights are (height, width, output channels).
+
+    With ``m`` times as many output channels as input channels, output ``c`` reads ``c // m``.
+    """
+
+    window: Window
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Dense(Weighted):
+    """The input, seen as rows of ``k`` values, times weights of (k, output channels).
+
+    An int32 output is neither offset nor clamped, and the bias may have a row for each of its.
+    """
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MatrixProduct(Layer):
+    """As :class:`Multiply`, but with ``a @ b`` by numpy's rules, where ``b`` is no constant."""
+
+    scale: Scale
+
+    @property
+    def macs(self) -> int:
+        return self.output.size * self.inputs[0].shape[-1]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MaxPool(Layer):
+    """The largest value under the window."""
+
+    window: Window
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AveragePool(Layer):
+    """The mean of the unpadded values under the window, with ties away from zero.
+
+    For an unsigned tensor, that zero is the model's, so ties go up.
+    """
+
+    window: Window
+    gain: float | None = None
+    """If given, the mean of the input less its zero point is scaled by this, and then offset."""
+    counts_padding: bool = False
+    """With ``gain``: the divisor is the whole window."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reduction(Layer):
+    """Makes one value from all those along one axis."""
+
+    count: int
+    """The length of that axis."""
+    inner: int
+    """Values after that axis."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sum(Reduction):
+    """Sums the input less its zero point, then scales as :class:`Weighted` does."""
+
+    scale: Scale
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Largest(Reduction):
+    """The largest value."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ArgExtreme(PerSample):
+    """The first place along ``axis`` of the largest value, or else of the smallest."""
+
+    axis: int
+    largest: bool

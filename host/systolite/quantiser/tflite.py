@@ -1,0 +1,69 @@
+"""Quantises a ``.tflite`` model with ai-edge-quantizer."""
+
+import importlib
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..data.samples import Samples
+from ..importers import expectations, require_extra
+from ..importers.tflite.file import unpack
+from ..ir.expected import PixelScaling
+from .ends import Ends, float_input, refuse_quantised
+from .faint_channels import repair_biases
+
+_MOST_FED_BYTES = 1 << 26
+"""ai-edge-quantizer holds all the samples of a call in memory."""
+
+
+def ends(data: bytes, name: str) -> Ends:
+    file = unpack(data, name)
+    require_extra("quantize", "quantising a .tflite file", "ai_edge_quantizer")
+    tensors = [file.tensors[number] for number in file.inputs]
+    if any(tensor.dtype in ("int8", "uint8", "float16") for tensor in file.tensors):
+        refuse_quantised(name)
+    inputs = [float_input(name, t.name, t.shape.tolist(), t.dtype == "float32") for t in tensors]
+    return Ends(inputs, file.outputs.tolist())
+
+
+def convert(data: bytes, given: Samples, scaling: PixelScaling | None, made: Path) -> None:
+    schema = importlib.import_module("ai_edge_litert.schema_py_generated")
+    files = importlib.import_module("ai_edge_litert.tools.flatbuffer_utils")
+    model = files.read_model_from_bytearray(bytearray(data))
+
+    def named(numbers: Sequence[int], prefix: str) -> list:
+        return [
+            schema.TensorMapT(name=f"{prefix}_{n}", tensorIndex=int(k))
+            for n, k in enumerate(numbers)
+        ]
+
+    # The quantiser needs a signature, which older files lack.
+    subgraph = unpack(data, "the model").subgraph
+    graph = model.subgraphs[subgraph]
+    if not model.signatureDefs:
+        ends = {"inputs": named(graph.inputs, "input"), "outputs": named(graph.outputs, "output")}
+        model.signatureDefs = [schema.SignatureDefT(signatureKey=b"serving_default", **ends)]
+        model = files.convert_bytearray_to_object(files.convert_object_to_bytearray(model))
+    signature = next(each for each in model.signatureDefs if each.subgraphIndex == subgraph)
+    keys = {each.tensorIndex: each.name.decode() for each in signature.inputs}
+    feed = (dict(zip(map(keys.get, graph.inputs), sample, strict=True)) for sample in given)
+
+    recipe = importlib.import_module("ai_edge_quantizer.recipe").static_wi8_ai8()
+    quantiser = importlib.import_module("ai_edge_quantizer.quantizer").Quantizer(
+        bytes(files.convert_object_to_bytearray(model)), recipe
+    )
+    ranges, at_once = None, max(_MOST_FED_BYTES // sum(s.tensor.nbytes for s in given.stacks), 1)
+    while some := list(itertools.islice(feed, at_once)):
+        ranges = quantiser.calibrate({signature.signatureKey.decode(): some}, ranges)
+    # The quantiser puts large weights after the flatbuffer, where tflite-micro does not look.
+    # Reading the file brings them inside.
+    model = files.read_model_from_bytearray(bytearray(quantiser.quantize(ranges).quantized_model))
+    repair_biases(model, files.read_model_from_bytearray(bytearray(data)), subgraph)
+    if scaling:
+        key, text = expectations.KEY.encode(), expectations.as_text(scaling).encode()
+        model.metadata = [each for each in model.metadata or () if each.name != key]
+        model.metadata.append(schema.MetadataT(name=key, buffer=len(model.buffers)))
+        model.buffers.append(schema.BufferT(data=np.frombuffer(text, np.uint8)))
+    made.write_bytes(files.convert_object_to_bytearray(model))

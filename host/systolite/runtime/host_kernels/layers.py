@@ -1,0 +1,89 @@
+"""The kernel that computes each kind of layer, and its arguments as program files store them."""
+
+from pydantic import JsonValue
+
+from systolite.ir import graph as ir
+from systolite.ir.tensors import DType
+
+_Call = tuple[str, dict[str, JsonValue]]
+
+
+def host_layer(layer: ir.Layer) -> ir.HostLayer | None:
+    """The same layer as a step on the host, if a kernel computes it in its types."""
+    if (call := _in_any_type(layer) or _in_eight_bits(layer)) is None:
+        return None
+    return ir.HostLayer(
+        name=layer.name,
+        op=layer.op,
+        inputs=layer.inputs,
+        output=layer.output,
+        disputed=layer.disputed,
+        kernel=call[0],
+        arguments=call[1],
+    )
+
+
+def _in_any_type(layer: ir.Layer) -> _Call | None:
+    x, y = layer.inputs[0], layer.output
+    match layer:
+        case ir.Arithmetic(bounds=(low, high)):
+            return "elementwise", {"function": layer.function.value, "limits": [low, high]}
+        case ir.Arithmetic():
+            return "elementwise", {"function": layer.function.value}
+        case ir.Cast():
+            return "cast", {}
+        case ir.FlipSign():
+            return "flip", {}
+        case ir.Dequantise():
+            return "dequantize", {"scale": x.scale, "zero_point": x.zero_point}
+        case ir.Transpose():
+            return "transpose", {"axes": list(layer.axes)}
+        case ir.Gather():
+            return "gather", {"axis": layer.axis}
+        case ir.ArgExtreme():
+            return "arg_extreme", {"axis": layer.axis, "largest": layer.largest}
+        case ir.FloatSoftmax():
+            return "float_softmax", {"axis": layer.axis}
+        case ir.ResizeBilinear() if y.dtype in (DType.INT8, DType.FLOAT32):
+            return "resize_bilinear", {
+                "size": list(y.shape[-3:-1]),
+                "align_corners": layer.align_corners,
+                "half_pixel": layer.half_pixel,
+                "kind": x.model_dtype.value,
+            }
+        case ir.LocalResponse():
+            names = ("before", "after", "bias", "alpha", "beta")
+            return "local_response", {name: getattr(layer, name) for name in names}
+        case ir.LstmCell() if y.dtype == DType.INT16:
+            return "lstm_cell", {
+                "step": [layer.time_axis, layer.step],
+                "scales": [_pair(layer.kept_scale), _pair(layer.admitted_scale)],
+                "clip": -1 if layer.clip is None else layer.clip,
+            }
+        case _:
+            return None
+
+
+def _in_eight_bits(layer: ir.Layer) -> _Call | None:
+    """These kernels saturate to int8, and a stored program counts on that."""
+    x, y = layer.inputs[0], layer.output
+    match layer if y.dtype == DType.INT8 else None:
+        case ir.Quantise(ties=ties):
+            return "quantize", {"scale": y.scale, "zero_point": y.zero_point, "ties": ties}
+        case ir.Softmax(scale=scale):
+            return "softmax", dict(zip(("multiplier", "exponent"), _pair(scale), strict=True))
+        case ir.L2Normalise(early_bits=early):
+            return "l2_normalize", {"zero_point": x.zero_point, "early": early}
+        case ir.LstmOutput() as gates:
+            return "lstm_output", {
+                "step": [gates.time_axis, gates.step],
+                "left": gates.cell_shift,
+                "zero_point": y.zero_point,
+                "scale": _pair(gates.scale),
+            }
+        case _:
+            return None
+
+
+def _pair(scale: ir.Scale) -> list[JsonValue]:
+    return [int(scale.multiplier), int(scale.exponent)]
