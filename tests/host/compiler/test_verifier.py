@@ -30,8 +30,7 @@ def changed(tensor, **fields):
 @pytest.mark.parametrize(
     ("layers", "message"),
     [
-        ([dense(y=changed(Y, dtype="int16"))], "makes int16 from int8"),
-        ([dense(changed(X, dtype="int16"), changed(Y, dtype="int16"))], "int16 from int16"),
+        ([dense(y=changed(Y, dtype="float32"))], "cannot make float32 from int8"),
         ([dense(y=changed(Y, shape=(1, 2)))], r"cannot make the shape \(1, 2\)"),
         ([dense(clamp=(0, 255))], "clamps to"),
         ([dense(), dense()], "makes 'y' a second time"),

@@ -114,6 +114,14 @@ CASES = {
         constants="float[3] f = {1, 2, 3}",
         opset=11,
     ),
+    "constants joined after they are dequantised": qdq(
+        """k = DequantizeLinear(w, s) j = Concat<axis=0>(k, k) q = QuantizeLinear(j, coarse, z)
+        c = DequantizeLinear(q, coarse, z) t = Add(r, c)""",
+        given="int8[6,3]",
+    ),
+    "a dequantised constant added in float": text(
+        "k = DequantizeLinear(w, s) y = Add(r, k)", given=ROWS, result="float"
+    ),
     "a bias of one row": qdq(
         f"{DENSE} t = Gemm(r, k, c)", given=ROWS, constants="float[1,3] c = {1, -2, 3}"
     ),
@@ -143,6 +151,10 @@ CASES = {
 
 REFUSED = {
     "works on plain integers": text("a = QuantizeLinear(r, coarse, z) y = Add(a, x)"),
+    "works along axis 4, but there are 4 axes": qdq("t = Softmax<axis=4>(r)"),
+    "sets depth, which is not supported": text(
+        "y = com.microsoft.QLinearAdd<depth=0>(x, s, z, x, s, z, s, z)"
+    ),
     "computes nothing": qdq("t = Identity(r)"),
     "a bias that differs from row to row": qdq(
         f"{DENSE} t = Gemm(r, k, c)", given=ROWS, constants="float[3,1] c = {1, -2, 3}"
@@ -181,6 +193,20 @@ def test_against_onnxruntime(name, tmp_path):
     assert (actual.dtype, program.outputs[0].shape) == (expected.dtype, expected.shape[1:])
     ties = any(op in CASES[name] for op in ("Softmax", "Mean", "Average", "MatMul", "Gemm"))
     np.testing.assert_allclose(actual.reshape(expected.shape), expected.astype(float), atol=ties)
+
+
+@pytest.mark.parametrize(
+    ("name", "ops"),
+    [
+        ("constants joined after they are dequantised", ["Add"]),
+        ("a dequantised constant added in float", ["Add", "Add"]),  # One dequantises the input.
+    ],
+)
+def test_work_on_constants_is_folded(name, ops, tmp_path):
+    program = systolite.compile(path := saved(CASES[name], tmp_path))
+    busy = [program.layers[number].op for number in program.tagged_layers()]
+    assert busy + [layer.op for layer in program.layers if layer.where == "host"] == ops
+    assert systolite.check(path, backend="model").first_difference is None
 
 
 @pytest.mark.parametrize("message", REFUSED)

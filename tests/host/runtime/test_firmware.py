@@ -17,7 +17,7 @@ from support.example import MODEL, ROOT
 from support.networks import Network, random_inputs
 from support.shared import shared
 from systolite.ir import fixed_point
-from systolite.runtime.host_kernels import softmax
+from systolite.runtime.host_kernels.norms import softmax
 from systolite_sim.rtl.machine import RtlMachine
 
 OK, NO_CORE, WRONG_CONFIG, BAD_MEMORY, NOT_LOADED, FAULT, TIMEOUT, WAS_RESET = range(8)

@@ -9,6 +9,7 @@ from support.networks import Network, random_inputs
 from support.oracles.reference import reference_layers
 from systolite.importers.tflite import read_tflite
 from systolite.runtime.host_kernels import KERNELS
+from systolite.runtime.host_kernels.layers import host_layer
 
 
 def softmax_model(shape, scale, beta=1.0):
@@ -18,7 +19,7 @@ def softmax_model(shape, scale, beta=1.0):
 
 
 def run_as_a_program_would(model, x):
-    (layer,) = read_tflite(model, "model.tflite").layers
+    (layer,) = map(host_layer, read_tflite(model, "model.tflite").layers)
     return KERNELS[layer.kernel](x, **json.loads(json.dumps(layer.arguments)))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from systolite.ir import graph as ir
 from systolite.ir.fixed_point import rescale
-from systolite.runtime.host_kernels import KERNELS
+from systolite.runtime.host_kernels.norms import softmax
 
 
 def evaluate(graph: ir.Graph, inputs: list[np.ndarray]) -> list[np.ndarray]:
@@ -69,8 +69,8 @@ def _compute(layer, operands):
             return layer.table[x + 128]
         case ir.Reshape():
             return x
-        case ir.HostLayer():
-            return KERNELS[layer.kernel](*operands, **layer.arguments)
+        case ir.Softmax(scale=scale):
+            return softmax(x, multiplier=scale.multiplier, exponent=scale.exponent)
     raise TypeError(f"no rule for {type(layer).__name__}")
 
 

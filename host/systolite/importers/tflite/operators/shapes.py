@@ -163,7 +163,7 @@ def _strided_slice(node: TfliteNode) -> graph.Layer:
     return _slice(node, x, parts, shrunk)
 
 
-@reads("TRANSPOSE", inputs=2, makes=(graph.Transpose, graph.Reshape))
+@reads("TRANSPOSE", inputs=2, makes=(graph.Transpose,))
 def _transpose(node: TfliteNode) -> graph.Layer:
     """Takes no time if it moves only axes of length 1."""
     x = node.moved_input()
