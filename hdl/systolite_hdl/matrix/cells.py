@@ -1,11 +1,11 @@
 """What the array needs to know of its cell. Every port's width and every skew derives from it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from amaranth import Shape, Value, signed
 from amaranth.utils import ceil_log2
 
+from .element import Element
 from .multiplier import Multiplier
 from .pe import ProcessingElement
 
@@ -52,7 +52,7 @@ class Cell:
     def sum(self, rows: int) -> Shape:
         return signed(sum_bits(rows))
 
-    def build(self, sum_bits: int) -> Any:
+    def build(self, sum_bits: int) -> Element:
         return ProcessingElement(
             sum_bits=sum_bits, product_cycles=self.product_cycles, multiplier=self.multiplier
         )

@@ -1,8 +1,7 @@
 """The ports that every kind of processing element has, by which the array joins them."""
 
-from typing import Any
-
 from amaranth import Module, Signal, Value
+from amaranth.hdl import ShapeLike
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -23,12 +22,17 @@ class Element(wiring.Component):
     swap_in: Signal
     swap_out: Signal
 
-    def __init__(self, *, a: Any, sum: Any, weight: Any, shift: int = 1, swap: int = 1) -> None:
+    def __init__(
+        self, *, a: ShapeLike, sum: ShapeLike, weight: ShapeLike, shift: int = 1, swap: int = 1
+    ) -> None:
         shapes = {"a": a, "sum": sum, "weight": weight, "shift": shift, "swap": swap}
         super().__init__(
             {f"{name}_in": In(shape) for name, shape in shapes.items()}
             | {f"{name}_out": Out(shape) for name, shape in shapes.items()}
         )
+
+    def elaborate(self, platform: object) -> Module:
+        raise NotImplementedError
 
     def _pass_on(self, m: Module, *, sum: Value, weight: Value) -> None:
         """Sends these down as they are, and what came from the left on, a cycle later."""

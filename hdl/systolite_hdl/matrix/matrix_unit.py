@@ -1,14 +1,13 @@
 """The matrix unit: the array, with the delay lines and weight loading that it needs."""
 
-from typing import Any
-
-from amaranth import Cat, Module, Mux, Signal, Value, signed
+from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..lib.pipeline import delay, delay_line, fires
-from .array import SystolicArray
 from .cells import INT8_CELL, Cell
+from .taps import feed_rows_or_taps
+from .tiles import array_for
 
 
 def weight_row(cols: int, cell: Cell = INT8_CELL) -> data.StructLayout:
@@ -64,7 +63,7 @@ class MatrixUnit(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         rows, cols, cell = self._rows, self._cols, self._cell
-        m.submodules.array = array = SystolicArray(rows=rows, cols=cols, taps=self._taps, cell=cell)
+        m.submodules.array = array = array_for(rows=rows, cols=cols, taps=self._taps, cell=cell)
 
         swap = self._load_weights(m, self._held_back(m, array.shift), self.i.p.swap)
         swaps = [array.swap.word_select(n, cell.swap_bits) for n in range(rows // cell.lanes - 1)]
@@ -82,7 +81,7 @@ class MatrixUnit(wiring.Component):
             for lane, value in enumerate(self.i.p.data)
         ]
         if self._taps:
-            self._feed_rows_or_taps(m, array, lanes)
+            feed_rows_or_taps(m, self.i, lanes, a=array.a, taps=array.taps)
         else:
             m.d.comb += array.a.eq(Cat(lanes))
         if cell.takes_addend:
@@ -128,27 +127,3 @@ class MatrixUnit(wiring.Component):
             with m.If(self.weights.p.last):
                 m.d.sync += [shifting.eq(1), loaded.eq(1)]
         return swap
-
-    def _feed_rows_or_taps(self, m: Module, array: SystolicArray, lanes: list[Any]) -> None:
-        """Gives cell (r, c) lane ``c`` of the vector ``r`` back, as the wavefront passes it."""
-        depthwise = delay(m, self.i.p.taps.any(), 1, name="depthwise")
-        for row in range(self._rows):
-            depthwise = delay(m, depthwise, 1, name=f"depthwise_row{row}")
-            m.d.comb += array.a[row].eq(Mux(depthwise, 0, lanes[row]))
-
-        valid = delay(m, fires(self.i), 1, name="valid")
-        use = [delay(m, self.i.p.taps > r, 1 + r, name=f"use{r}") for r in range(self._taps)]
-        for col in range(self._cols):
-            valid = delay(m, valid, 1, name=f"valid_col{col}")
-            sample = lanes[col]
-            for row in range(self._taps):
-                if row > 0:
-                    older = Signal(signed(8), name=f"history{row}_col{col}", reset_less=True)
-                    with m.If(valid):
-                        m.d.sync += older.eq(sample)
-                    sample = older
-                use[row] = delay(m, use[row], 1, name=f"use{row}_col{col}")
-                m.d.comb += [
-                    array.taps[row][col].value.eq(delay(m, sample, row, name=f"tap{row}_col{col}")),
-                    array.taps[row][col].use.eq(use[row]),
-                ]

@@ -15,10 +15,10 @@ from systolite_hdl.inference.data_setup import DataSetup
 from systolite_hdl.inference.pooling import Pool
 from systolite_hdl.lib.fifo import Fifo
 from systolite_hdl.lib.sram import Sram
-from systolite_hdl.matrix.array import SystolicArray
 from systolite_hdl.matrix.cells import Cell, sum_bits
 from systolite_hdl.matrix.choice import cell_for, matrix_unit_for
 from systolite_hdl.matrix.multiplier import Multiplier
+from systolite_hdl.matrix.tiles import array_for
 from systolite_hdl.matrix.variants.dot_product import dot_product_for
 from systolite_hdl.matrix.variants.output_stationary import OutputStationaryArray
 from systolite_hdl.pod.chip import Chip
@@ -55,7 +55,7 @@ def _bare_cell(config: Config, kind: type[Multiplier]) -> Cell:
 _Builder = Callable[[Config], wiring.Component]
 _MULTIPLYING: dict[str, Callable[[Config, type[Multiplier]], wiring.Component]] = {
     "pe": _pe,
-    "array": lambda c, kind: SystolicArray(rows=c.rows, cols=c.cols, cell=_bare_cell(c, kind)),
+    "array": lambda c, kind: array_for(rows=c.rows, cols=c.cols, cell=_bare_cell(c, kind)),
     "output_stationary": lambda c, kind: OutputStationaryArray(
         rows=c.rows, cols=c.cols, multiplier=kind
     ),

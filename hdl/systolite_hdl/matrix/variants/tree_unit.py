@@ -1,7 +1,5 @@
 """A matrix unit of multipliers and adder trees, as in DianNao (Chen et al., ASPLOS 2014)."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -27,7 +25,7 @@ class TreeColumn(wiring.Component):
     one more for each level.
     """
 
-    a: Any
+    a: list[Signal]
     weight: Signal
     shift: Signal
     swap: Signal

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from systolite_hdl.matrix.array import SystolicArray
 from systolite_hdl.matrix.cells import Cell
 from systolite_hdl.matrix.multiplier import LutMultiplier
+from systolite_hdl.matrix.tiles import array_for
 
 from ..kit.bench import Bench, testbench
 
-DESIGN = SystolicArray
+DESIGN = array_for
 VARIANTS = {
     "4x2": {"rows": 4, "cols": 2, "taps": 3},
     "2x4": {"rows": 2, "cols": 4, "cell": Cell(multiplier=LutMultiplier)},
