@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from systolite_hdl.board.boards import BOARDS
+from systolite_hdl.board.memories.on_chip import OnChip
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.training.config import PRESETS
 from systolite_synth.fpga import bitstream
@@ -13,7 +14,7 @@ CORE = PRESETS["train-4x4"]
 BOARD = dataclasses.replace(
     BOARDS["ulx3s-85f"],
     clock_mhz=40,
-    memory_bytes=8 << 10,
+    memory=OnChip(8 << 10),
     lut_ram_bits=0,
     block_ram_bits=32 * 32 * CORE.words,  # The vector registers.
     for_area=True,

@@ -3,15 +3,13 @@
 ``python examples/amaranth_soc.py`` prints the design's Verilog.
 """
 
-from typing import Any
-
 from amaranth import Module, Signal
 from amaranth.back import verilog
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from systolite_hdl.board.links.bridge import BYTE_BUS
 from systolite_hdl.board.memories.on_chip import OnChipMemory
+from systolite_hdl.board.parts import BYTE_BUS, ByteBus
 from systolite_hdl.inference.core import Core
 from systolite_hdl.spec import registers
 from systolite_hdl.spec.config import Config
@@ -25,7 +23,7 @@ class Soc(wiring.Component):
     A few register writes stand in for a processor. Any AXI4 slave could replace the memory.
     """
 
-    memory: Any
+    memory: ByteBus
     go: Signal
     done: Signal
 

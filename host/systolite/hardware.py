@@ -113,9 +113,9 @@ def build(
     chosen = dataclasses.replace(
         usual,
         config=core,
-        memory_bytes=memory_kib << 10,
+        memory=dataclasses.replace(usual.memory, size=memory_kib << 10),
         clock_mhz=usual.clock_mhz if clock_mhz is None else clock_mhz,
-        baud=usual.baud if baud is None else baud,
+        link=usual.link if baud is None else dataclasses.replace(usual.link, baud=baud),
         seed=usual.seed if seed is None else seed,
     )
     built = bitstream.build(chosen, Path(folder), native=native, progress=progress)

@@ -1,11 +1,13 @@
-"""The boards that Systolite builds for. To add one, add an entry here."""
+"""The boards that Systolite builds for. Each has an entry here, and its core in the presets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..errors import SystoliteError
 from ..spec.config import PRESETS, Config
 from ..spec.presets import KIB
-from .links.protocol import BAUD
+from .links.uart import Uart
+from .memories.on_chip import OnChip
+from .parts import Link, Memory
 
 # What each chip holds, as it is sold. It has a flip-flop for each LUT, unless it says fewer.
 LFE5U_12F = {"luts": 12_144, "dsps": 28, "brams": 32}
@@ -20,16 +22,15 @@ ICE40_UP5K = {"luts": 5_280, "dsps": 8, "brams": 30}
 class Board:
     name: str
     platform: str
-    """Its class in amaranth-boards, as ``module:Class``. It needs a ``uart`` resource."""
+    """Its class in amaranth-boards, as ``module:Class``."""
     holds: dict[str, int]
     """Its chip, from the list above."""
     clock_mhz: float
     """What its PLL makes on an ECP5, and the oscillator's frequency on other chips."""
     config: Config
     """The preset of the same name, in ``spec/presets.py``."""
-    memory_bytes: int
-    """On chip, for a program with its weights and tensors."""
-    baud: int = BAUD
+    memory: Memory
+    link: Link = field(default_factory=Uart)
     seed: int = 1
     """For placement."""
     lut_ram_bits: int = 0
@@ -40,6 +41,14 @@ class Board:
     """Even if the DSP blocks would do. They stretch an array over the chip, which costs clock."""
     for_area: bool = False
     """Maps an ECP5's logic to fewer LUTs, at a lower clock."""
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.memory.size
+
+    @property
+    def baud(self) -> int:
+        return self.link.baud
 
     @property
     def clock_hz(self) -> int:
@@ -53,7 +62,7 @@ _BOARDS = (
         holds=LFE5U_85F,
         clock_mhz=100,
         config=PRESETS["ulx3s-85f"],
-        memory_bytes=288 * KIB,
+        memory=OnChip(288 * KIB),
         lut_ram_bits=2048,
         lut_multipliers=True,
     ),
@@ -63,7 +72,7 @@ _BOARDS = (
         holds=LFE5U_85F,
         clock_mhz=80,
         config=PRESETS["ulx3s-85f-16x16"],
-        memory_bytes=280 * KIB,
+        memory=OnChip(280 * KIB),
         lut_ram_bits=10_000,
     ),
     Board(
@@ -72,7 +81,7 @@ _BOARDS = (
         holds=LFE5U_45F,
         clock_mhz=62.5,
         config=PRESETS["ulx3s-45f"],
-        memory_bytes=112 * KIB,
+        memory=OnChip(112 * KIB),
     ),
     Board(
         name="ulx3s-25f",
@@ -80,7 +89,7 @@ _BOARDS = (
         holds=LFE5U_25F,
         clock_mhz=50,
         config=PRESETS["ulx3s-25f"],
-        memory_bytes=40 * KIB,
+        memory=OnChip(40 * KIB),
     ),
     Board(
         name="ulx3s-12f",
@@ -88,7 +97,7 @@ _BOARDS = (
         holds=LFE5U_12F,
         clock_mhz=62.5,
         config=PRESETS["ulx3s-12f"],
-        memory_bytes=40 * KIB,
+        memory=OnChip(40 * KIB),
     ),
     Board(
         name="tang-primer-20k",
@@ -96,7 +105,7 @@ _BOARDS = (
         holds=GW2A_18,
         clock_mhz=27,
         config=PRESETS["tang-primer-20k"],
-        memory_bytes=40 * KIB,
+        memory=OnChip(40 * KIB),
     ),
     Board(
         name="tang-primer-20k-8x8",
@@ -104,7 +113,7 @@ _BOARDS = (
         holds=GW2A_18,
         clock_mhz=27,
         config=PRESETS["tang-primer-20k-8x8"],
-        memory_bytes=40 * KIB,
+        memory=OnChip(40 * KIB),
     ),
     Board(
         name="icebreaker",
@@ -112,7 +121,7 @@ _BOARDS = (
         holds=ICE40_UP5K,
         clock_mhz=12,
         config=PRESETS["icebreaker"],
-        memory_bytes=128 * KIB,
+        memory=OnChip(128 * KIB),
     ),
     Board(
         name="icesugar",
@@ -120,7 +129,7 @@ _BOARDS = (
         holds=ICE40_UP5K,
         clock_mhz=12,
         config=PRESETS["icesugar"],
-        memory_bytes=128 * KIB,
+        memory=OnChip(128 * KIB),
     ),
 )
 BOARDS = {board.name: board for board in _BOARDS}

@@ -1,58 +1,74 @@
-"""A board's top: the core, its memory and the bridge to the host."""
+"""A board's top: the core, with the board's link and memory plugged in."""
 
-from typing import Any
+from typing import Self
 
-from amaranth import Module, Mux, Signal
+from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from ..bus.axi import Axi4Lite
 from ..cores import AnyConfig, core_for
 from ..lib.pipeline import choose
 from ..matrix.multiplier import Multiplier
+from .boards import Board
 from .links.bridge import Bridge
-from .links.protocol import BAUD, FACTS, FACTS_PAGE
-from .memories.on_chip import OnChipMemory
+from .links.protocol import FACTS, FACTS_PAGE
+from .parts import ByteBus, Link, Memory, Part
 
 
 class BoardTop(wiring.Component):
-    """Needs two pins and a clock of ``clock_hz``. ``busy`` is for an LED::
+    """Needs its parts' pins and a clock of ``clock_hz``. ``busy`` is for an LED::
 
-    rx, tx ◄─► bridge ─┬─► core's registers
-                       └─► on-chip memory ◄─► core's AXI master
+    link ◄─► bridge ─┬─► core's registers
+                     └─► memory ◄─► core's AXI master
     """
 
-    rx: Signal
-    tx: Signal
     busy: Signal
 
     def __init__(
         self,
         config: AnyConfig,
         *,
-        memory_bytes: int,
+        link: Link,
+        memory: Memory,
         clock_hz: int,
-        baud: int = BAUD,
         multiplier: type[Multiplier] = Multiplier,
     ) -> None:
         self._config, self._multiplier = config, multiplier
-        self._divisor = round(clock_hz / baud)
-        self._facts = FACTS.const({"memory_bytes": memory_bytes, "clock_hz": clock_hz})
-        super().__init__({"rx": In(1, init=1), "tx": Out(1, init=1), "busy": Out(1)})
+        self._link, self._memory, self._clock_hz = link, memory, clock_hz
+        super().__init__(dict(**link.pins(), **memory.pins(), busy=Out(1)))
+
+    @classmethod
+    def of(
+        cls,
+        board: Board,
+        *,
+        core: AnyConfig | None = None,
+        multiplier: type[Multiplier] = Multiplier,
+    ) -> Self:
+        """``core`` takes the place of the board's own."""
+        return cls(
+            core or board.config,
+            link=board.link,
+            memory=board.memory,
+            clock_hz=board.clock_hz,
+            multiplier=multiplier,
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.bridge = bridge = Bridge(divisor=self._divisor)
+        m.submodules.bridge = bridge = Bridge(self._link, clock_hz=self._clock_hz)
         m.submodules.core = core = core_for(self._config, multiplier=self._multiplier)
-        m.submodules.memory = memory = OnChipMemory(self._config.bus, size=self._facts.memory_bytes)
+        m.submodules.memory = memory = self._memory.build(self._config.bus)
         wiring.connect(m, core.m_axi, memory.axi)
 
         bus, host = bridge.bus, memory.host
         register, answered = self._access_register(m, bus, core.s_axi, bridge.registers)
-        facts = self._facts.as_bits().to_bytes(FACTS.size // 8, "little")
-        fact = choose(bus.address, list(facts))
+        facts = FACTS.const({"memory_bytes": self._memory.size, "clock_hz": self._clock_hz})
+        fact = choose(bus.address, facts.as_bits().to_bytes(FACTS.size // 8, "little"))
+        self._bring_out(m, self._link, bridge)
+        self._bring_out(m, self._memory, memory)
         m.d.comb += [
-            bridge.rx.eq(self.rx),
-            self.tx.eq(bridge.tx),
             self.busy.eq(core.trace.running),
             host.valid.eq(bus.valid & ~bridge.registers),
             host.write.eq(bus.write),
@@ -63,8 +79,15 @@ class BoardTop(wiring.Component):
         ]
         return m
 
+    def _bring_out(self, m: Module, part: Part, block: wiring.Component) -> None:
+        for name, pin in part.pins().items():
+            outer, inner = getattr(self, name), getattr(block, name)
+            m.d.comb += inner.eq(outer) if pin.flow == In else outer.eq(inner)
+
     @staticmethod
-    def _access_register(m: Module, bus: Any, axi: Any, selected: Signal) -> tuple[Any, Any]:
+    def _access_register(
+        m: Module, bus: ByteBus, axi: Axi4Lite, selected: Signal
+    ) -> tuple[Value, Value]:
         """Makes each byte an AXI4-Lite transfer. The core takes address and data together."""
         asking = bus.valid & selected & ~axi.bvalid & ~axi.rvalid
         writing = bus.write & (bus.address[8] != FACTS_PAGE)

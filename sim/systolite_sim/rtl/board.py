@@ -28,14 +28,10 @@ Noise = Callable[[bytes], bytes]
 
 
 def board_design(board: Board) -> build.Design:
-    def verilog() -> str:
-        top = BoardTop(
-            board.config, memory_bytes=board.memory_bytes, clock_hz=board.clock_hz, baud=board.baud
-        )
-        return emit(top, name=TOP)
-
-    settings = (board.config, board.memory_bytes, board.clock_hz, board.baud)
-    return build.Design(board.name, settings, verilog, "board_harness.cc")
+    settings = (board.config, board.link, board.memory, board.clock_hz)
+    return build.Design(
+        board.name, settings, lambda: emit(BoardTop.of(board), name=TOP), "board_harness.cc"
+    )
 
 
 class SimulatedBoard:

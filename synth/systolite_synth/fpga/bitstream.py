@@ -135,14 +135,9 @@ def _check_folder(work: Path, bitstream: Path) -> None:
 
 def _sources(board: Board, family: Family, core: TrainingConfig | None) -> dict[str, str]:
     """The text of each file that the tools read, by name."""
-    top = BoardTop(
-        core or board.config,
-        memory_bytes=board.memory_bytes,
-        clock_hz=board.clock_hz,
-        baud=board.baud,
-        multiplier=multiplier_for(board, family),
-    )
-    files = family.platform.prepare(Shell(board.clock_mhz), "top", emit_src=False).files
+    top = BoardTop.of(board, core=core, multiplier=multiplier_for(board, family))
+    shell = Shell(board.clock_mhz, (board.link, board.memory))
+    files = family.platform.prepare(shell, "top", emit_src=False).files
     files = {name: files[name] for name in files if re.search(r"\.(il|lpf|pcf|cst)$", name)}
     files[f"{MODULE}.v"] = _with_ram_styles(emit(top, name=MODULE), board)
     files["top.ys"] = (

@@ -1,6 +1,7 @@
 """What joins the exported Verilog of a board's top to that board's pins and clock."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from amaranth import ClockDomain, ClockSignal, Elaboratable, Instance, Module, ResetSignal, Signal
@@ -9,6 +10,7 @@ from amaranth.lib.cdc import ResetSynchronizer
 from amaranth.vendor import LatticePlatform
 
 from systolite_hdl.board.links.protocol import BAUD, BAUDS
+from systolite_hdl.board.parts import Part
 from systolite_hdl.errors import SystoliteError
 
 MODULE = "systolite_board"
@@ -61,13 +63,13 @@ def pll_dividers(platform: Any, clock_mhz: float) -> dict[str, int] | None:
 
 
 class Shell(Elaboratable):
-    """Gives the serial port to the bridge, and resets the design at power-up.
+    """Lets each of the top's parts take its pins, and resets the design at power-up.
 
     Where the board has them, LED 0 shows a run, and its reset pin or else button 0 resets.
     """
 
-    def __init__(self, clock_mhz: float) -> None:
-        self._clock_mhz = clock_mhz
+    def __init__(self, clock_mhz: float, parts: Sequence[Part]) -> None:
+        self._clock_mhz, self._parts = clock_mhz, parts
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -110,13 +112,12 @@ class Shell(Elaboratable):
             )
             m.submodules.reset = ResetSynchronizer(~locked | pressed)
 
-        uart = platform.request("uart", dir="-")
+        ports = {k: v for part in self._parts for k, v in part.wire_up(m, platform).items()}
         m.submodules.board = Instance(
             MODULE,
             i_clk=ClockSignal(),
             i_rst=ResetSignal(),
-            i_rx=pin("rx", "i", uart.rx).i,
-            o_tx=pin("tx", "o", uart.tx).o,
+            **ports,
             o_busy=(
                 pin("led", "o", platform.request("led", dir="-")).o
                 if ("led", 0) in platform.resources

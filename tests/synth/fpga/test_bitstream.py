@@ -14,6 +14,7 @@ import systolite
 from support.tools import needs, yosys
 from systolite_hdl.board.boards import BOARDS
 from systolite_hdl.board.links.protocol import BAUDS
+from systolite_hdl.board.links.uart import Uart
 from systolite_hdl.emit.tools import run_tool
 from systolite_hdl.errors import SystoliteError
 from systolite_sim.testbenches import runner
@@ -31,7 +32,7 @@ def family(name):
 
 def pins(platform, mhz):
     """The resources that the shell takes."""
-    plan = platform.prepare(Shell(mhz), "top")
+    plan = platform.prepare(Shell(mhz, [Uart()]), "top")
     [text] = [text for file, text in plan.files.items() if file[-3:] in ("lpf", "pcf", "cst")]
     return set(re.findall(r"(\w+?_0)__", text))
 

@@ -1,55 +1,39 @@
-"""The bridge between packets on a serial line and single bytes on a bus."""
+"""The bridge between packets on a link and single bytes on a bus."""
 
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import Out
 
 from systolite_hdl.lib.pipeline import delay
 from systolite_hdl.lib.sram import Sram
 
+from ..parts import BYTE_BUS, ByteBus, Link
 from .protocol import CRC, END, ESCAPE, ESCAPED, HEADER, HEADER_BYTES, PAGE_BYTES
-from .uart import UartReceiver, UartTransmitter
-
-BYTE_BUS = wiring.Signature(
-    {
-        "valid": Out(1),
-        "write": Out(1),
-        "address": Out(HEADER["page"].width + 8),
-        "written": Out(8),
-        "done": In(1),
-        "read": In(8),
-    }
-)
-"""The master holds its outputs until ``done`` pulses, and ``read`` counts in that cycle."""
 
 
 class Bridge(wiring.Component):
-    """Speaks :mod:`.protocol`. ``registers`` says which address space the bus is in.
+    """Speaks :mod:`.protocol` over a link, whose pins it has.
+
+    ``registers`` says which address space the bus is in.
 
     A request waits in a memory until its CRC is known to be sound, so a damaged address writes
     nothing. It is then replayed: the header goes back to the host, and the data on to the bus.
     Bytes that arrive meanwhile are dropped.
     """
 
-    rx: Signal
-    tx: Signal
-    bus: Any
+    bus: ByteBus
     registers: Signal
 
-    def __init__(self, *, divisor: int) -> None:
-        self._divisor = divisor
-        pins = {"rx": In(1, init=1), "tx": Out(1, init=1)}
-        super().__init__(pins | {"bus": Out(BYTE_BUS), "registers": Out(1)})
+    def __init__(self, link: Link, *, clock_hz: int) -> None:
+        self._link, self._clock_hz = link, clock_hz
+        super().__init__(link.pins() | {"bus": Out(BYTE_BUS), "registers": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.receiver = receiver = UartReceiver(divisor=self._divisor)
-        m.submodules.transmitter = transmitter = UartTransmitter(divisor=self._divisor)
-        m.submodules.packet = packet = Sram(width=8, depth=2 * PAGE_BYTES)
-        crc: Any = CRC(data_width=8).create()
-        m.submodules.crc = crc
+        packet = Sram(width=8, depth=2 * PAGE_BYTES)
+        crc: Any = CRC(data_width=8).create()  # amaranth-stubs does not cover it.
 
         index = Signal.like(packet.read.address)
         header = Signal(HEADER, reset_less=True)
@@ -57,9 +41,12 @@ class Bridge(wiring.Component):
         stored = delay(m, packet.read.data, 1, name="stored")
         escaping = Signal()
         m.d.sync += crc.valid.eq(0)
+
+        pins = {name: getattr(self, name) for name in self._link.pins()}
+        line = self._link.attach(m, pins, clock_hz=self._clock_hz)
+        m.submodules.packet = packet
+        m.submodules.crc = crc
         m.d.comb += [
-            receiver.rx.eq(self.rx),
-            self.tx.eq(transmitter.tx),
             crc.data.eq(byte),
             packet.write.address.eq(index),
             packet.write.data.eq(byte),
@@ -76,24 +63,24 @@ class Bridge(wiring.Component):
             m.next = then
 
         sending = Signal()
-        sent = self._send(m, transmitter, byte, sending, escaping)
+        sent = self._send(m, line.to_host, byte, sending, escaping)
         with m.FSM():
             with m.State("RESET"):
                 m.d.comb += crc.start.eq(1)
                 m.d.sync += [index.eq(0), escaping.eq(0)]
                 m.next = "RECEIVE"
 
-            with m.State("RECEIVE"), m.If(receiver.valid):
-                m.d.sync += escaping.eq(receiver.data == ESCAPE)
+            with m.State("RECEIVE"), m.If(line.arrived):
+                m.d.sync += escaping.eq(line.byte == ESCAPE)
                 # Noise often reads as FF, and FF FF alone has a sound CRC.
-                with m.If((receiver.data == END) & crc.match_detected & (index > HEADER_BYTES)):
+                with m.If((line.byte == END) & crc.match_detected & (index > HEADER_BYTES)):
                     m.d.comb += crc.start.eq(1)
                     m.d.sync += index.eq(0)
                     m.next = "FETCH"
-                with m.Elif(receiver.data == END):
+                with m.Elif(line.byte == END):
                     m.next = "RESET"
-                with m.Elif(receiver.data != ESCAPE):
-                    take(Mux(escaping, Mux(receiver.data[0], ESCAPE, END), receiver.data), "STORE")
+                with m.Elif(line.byte != ESCAPE):
+                    take(Mux(escaping, Mux(line.byte[0], ESCAPE, END), line.byte), "STORE")
 
             with m.State("STORE"):
                 m.d.comb += packet.write.enable.eq(1)
@@ -150,20 +137,22 @@ class Bridge(wiring.Component):
                     m.next = "END"
 
             with m.State("END"):
-                m.d.comb += [transmitter.i.valid.eq(1), transmitter.i.payload.eq(END)]
-                with m.If(transmitter.i.ready):
+                m.d.comb += [line.to_host.valid.eq(1), line.to_host.payload.eq(END)]
+                with m.If(line.to_host.ready):
                     m.next = "RESET"
         return m
 
     @staticmethod
-    def _send(m: Module, line: Any, byte: Signal, sending: Signal, escaping: Signal) -> Value:
+    def _send(
+        m: Module, line: stream.Interface, byte: Signal, sending: Signal, escaping: Signal
+    ) -> Value:
         """Sends ``byte``, as two if framing reserves it. The result is high once it has gone."""
         reserved = byte.matches(*ESCAPED)
         stand_in = Mux(byte[0], ESCAPED[ESCAPE], ESCAPED[END])
         m.d.comb += [
-            line.i.valid.eq(sending),
-            line.i.payload.eq(Mux(reserved, Mux(escaping, stand_in, ESCAPE), byte)),
+            line.valid.eq(sending),
+            line.payload.eq(Mux(reserved, Mux(escaping, stand_in, ESCAPE), byte)),
         ]
-        with m.If(sending & line.i.ready):
+        with m.If(sending & line.ready):
             m.d.sync += escaping.eq(reserved & ~escaping)
-        return line.i.ready & (escaping | ~reserved)
+        return line.ready & (escaping | ~reserved)

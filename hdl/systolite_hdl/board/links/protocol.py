@@ -10,8 +10,6 @@ and gets no reply. Framing is SLIP's, so a receiver is back in step at the next 
 acts on every sound request that it hears, in order, and keeps no record of them.
 """
 
-from typing import Any
-
 from amaranth.lib import data
 from amaranth.lib.crc.catalog import CRC16_IBM_3740
 
@@ -37,6 +35,11 @@ FACTS = data.StructLayout({"memory_bytes": 32, "clock_hz": 32})
 
 def header(address: int, length: int, *, tag: int, registers: int = 0, write: int = 0) -> bytes:
     page, first = divmod(address, PAGE_BYTES)
-    fields: Any = {"tag": tag, "page": page, "registers": registers, "write": write}
+    fields: dict[int | str, int] = {
+        "tag": tag,
+        "page": page,
+        "registers": registers,
+        "write": write,
+    }
     fields |= {"first": first, "last": first + length - 1}
     return HEADER.const(fields).as_bits().to_bytes(HEADER_BYTES, "little")

@@ -1,12 +1,38 @@
 """A serial port of 8 data bits, no parity and one stop bit. A bit lasts ``divisor`` cycles."""
 
-from amaranth import Cat, Module, Signal
-from amaranth.lib import stream, wiring
+from collections.abc import Mapping
+from typing import Any
+
+from amaranth import Cat, Module, Signal, Value
+from amaranth.build import Platform
+from amaranth.lib import io, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from systolite_hdl.lib.pipeline import fires
 
+from ..parts import ByteLine, Link
+
 FRAME_BITS = 10
+
+
+class Uart(Link):
+    """The link over a board's ``uart`` resource."""
+
+    def pins(self) -> dict[str, wiring.Member]:
+        return {"rx": In(1, init=1), "tx": Out(1, init=1)}
+
+    def wire_up(self, m: Module, platform: Platform) -> dict[str, Value]:
+        uart: Any = platform.request("uart", dir="-")  # Its members are the board's to name.
+        m.submodules.rx = rx = io.Buffer(io.Direction.Input, uart.rx)
+        m.submodules.tx = tx = io.Buffer(io.Direction.Output, uart.tx)
+        return {"i_rx": rx.i, "o_tx": tx.o}
+
+    def attach(self, m: Module, pins: Mapping[str, Signal], *, clock_hz: int) -> ByteLine:
+        divisor = round(clock_hz / self.baud)
+        m.submodules.receiver = receiver = UartReceiver(divisor=divisor)
+        m.submodules.transmitter = transmitter = UartTransmitter(divisor=divisor)
+        m.d.comb += [receiver.rx.eq(pins["rx"]), pins["tx"].eq(transmitter.tx)]
+        return ByteLine(receiver.valid, receiver.data, transmitter.i)
 
 
 class UartReceiver(wiring.Component):

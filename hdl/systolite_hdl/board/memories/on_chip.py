@@ -1,21 +1,25 @@
 """On-chip memory, which stands in for an SoC's DRAM."""
 
-from typing import Any
-
-from amaranth import Const, Module, Mux, Signal
+from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from systolite_hdl.bus.axi import axi4
 from systolite_hdl.lib.fifo import Fifo, has_room
 from systolite_hdl.lib.pipeline import choose, delay
 from systolite_hdl.spec.bus import Bus
 
-from ..links.bridge import BYTE_BUS
+from ..parts import Memory, MemoryBlock
 
 BANK_WORDS = 16384
 """As deep as one block RAM or SPRAM can be. Banks are powers of two, so none needs a mux."""
+
+
+class OnChip(Memory):
+    """The memory that is made of the FPGA's own RAM blocks."""
+
+    def build(self, bus: Bus) -> MemoryBlock:
+        return OnChipMemory(bus, size=self.size)
 
 
 class Bank(wiring.Component):
@@ -49,7 +53,7 @@ class Bank(wiring.Component):
         return m
 
 
-class OnChipMemory(wiring.Component):
+class OnChipMemory(MemoryBlock):
     """An AXI4 slave for the core's bursts, with a second port for the bridge.
 
     It serves one burst at a time, a beat a cycle, and the bridge between bursts. It always answers
@@ -57,12 +61,9 @@ class OnChipMemory(wiring.Component):
     compact, registers on both sides of the banks leave a whole cycle for crossing the chip.
     """
 
-    axi: Any
-    host: Any
-
     def __init__(self, bus: Bus, *, size: int) -> None:
         self._bus, self._words = bus, size // bus.bus_bytes
-        super().__init__({"axi": In(axi4(bus)), "host": In(BYTE_BUS)})
+        super().__init__(bus)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -144,7 +145,7 @@ class OnChipMemory(wiring.Component):
         ]
         return m
 
-    def _banks(self, m: Module, word: Signal, write: Signal, written: Signal, stages: int) -> Any:
+    def _banks(self, m: Module, word: Signal, write: Signal, written: Signal, stages: int) -> Value:
         """Gives the word that was read ``1 + 3 * stages`` cycles ago."""
         address = delay(m, word[: exact_log2(BANK_WORDS)], stages, name="address")
         data_in = delay(m, written, stages, name="written")

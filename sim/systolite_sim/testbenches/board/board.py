@@ -16,7 +16,8 @@ DESIGN = BoardTop
 VARIANTS = {
     "icebreaker": {
         "config": SMALLEST.config,
-        "memory_bytes": SMALLEST.memory_bytes,
+        "link": SMALLEST.link,
+        "memory": SMALLEST.memory,
         "clock_hz": DIVISOR * BAUD,
     }
 }

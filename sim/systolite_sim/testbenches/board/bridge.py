@@ -1,14 +1,15 @@
 """The bridge: sound packets reach the bus, and damaged ones do nothing."""
 
 from systolite_hdl.board.links.bridge import Bridge
-from systolite_hdl.board.links.protocol import END, ESCAPE, ESCAPED, PAGE_BYTES, header
+from systolite_hdl.board.links.protocol import BAUD, END, ESCAPE, ESCAPED, PAGE_BYTES, header
+from systolite_hdl.board.links.uart import Uart
 
 from ..kit.bench import CROSSED_BRIEFLY, Agent, Bench, testbench
 from ..kit.serial_line import Line, on_the_line, with_crc
 
 DIVISOR = 4
 DESIGN = Bridge
-VARIANTS = {"4-cycles": {"divisor": DIVISOR}}
+VARIANTS = {"4-cycles": {"link": Uart(), "clock_hz": DIVISOR * BAUD}}
 
 
 class Bus(Agent):

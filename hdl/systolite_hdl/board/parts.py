@@ -1,0 +1,105 @@
+"""The two kinds of part that plug into a board's top: a link to the host, and a memory.
+
+A part is a small frozen description, which the board's entry holds. It has two sides::
+
+    the FPGA's pins ◄─ wire_up ─► ports of the top ◄─► the part's gateware ◄─► bridge or core
+
+The top is what is simulated. Buffers, PLLs and other cells of one chip stay outside it, in
+``wire_up``. The bridge and the core see a part in the ``sync`` domain. A part with a clock of its
+own, such as ``usb``, crosses over inside its gateware; the top then has the ports ``usb_clk`` and
+``usb_rst``, which ``wire_up`` drives.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from amaranth import Module, Signal, Value
+from amaranth.build import Platform
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ..bus.axi import Axi4, axi4
+from ..lib.types import Port
+from ..spec.bus import Bus
+from .links.protocol import BAUD, HEADER
+
+BYTE_BUS = wiring.Signature(
+    {
+        "valid": Out(1),
+        "write": Out(1),
+        "address": Out(HEADER["page"].width + 8),
+        "written": Out(8),
+        "done": In(1),
+        "read": In(8),
+    }
+)
+"""The master holds its outputs until ``done`` pulses, and ``read`` counts in that cycle."""
+
+
+class ByteBus(Port, Protocol):
+    valid: Signal
+    write: Signal
+    address: Signal
+    written: Signal
+    done: Signal
+    read: Signal
+
+
+class Part:
+    """One with no pins, such as on-chip memory, overrides nothing here."""
+
+    def pins(self) -> dict[str, wiring.Member]:
+        """The ports that it adds to the top."""
+        return {}
+
+    def wire_up(self, m: Module, platform: Platform) -> dict[str, Value]:
+        """Joins those to the board. Gives them as an ``Instance`` takes them, such as ``i_rx``."""
+        return {}
+
+
+class ByteLine(NamedTuple):
+    """A link, as the bridge sees it."""
+
+    arrived: Value
+    """Pulses for each byte from the host, which is lost if the bridge is busy."""
+    byte: Value
+    to_host: stream.Interface
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link(Part, ABC):
+    """Carries bytes between the host's serial port and the bridge, which makes packets of them."""
+
+    baud: int = BAUD
+    """The rate at which the host opens its port."""
+
+    @abstractmethod
+    def attach(self, m: Module, pins: Mapping[str, Signal], *, clock_hz: int) -> ByteLine:
+        """Adds its gateware to the bridge's module."""
+
+
+class MemoryBlock(wiring.Component):
+    """A memory's gateware: an AXI4 slave for the core's bursts, and a port for the bridge."""
+
+    axi: Axi4
+    host: ByteBus
+
+    def __init__(self, bus: Bus, **pins: wiring.Member) -> None:
+        super().__init__({"axi": In(axi4(bus)), "host": In(BYTE_BUS), **pins})
+
+    def elaborate(self, platform: object) -> Module:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Memory(Part, ABC):
+    """Holds a program, with its weights and tensors."""
+
+    size: int
+    """In bytes."""
+
+    @abstractmethod
+    def build(self, bus: Bus) -> MemoryBlock:
+        """Its gateware, which has its ``pins`` too."""

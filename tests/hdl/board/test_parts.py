@@ -1,0 +1,95 @@
+"""A link and a memory that no board has plug into the top, with pins and a clock of their own."""
+
+import dataclasses
+
+from amaranth import ClockDomain, Module
+from amaranth.lib import stream, wiring
+from amaranth.lib.fifo import AsyncFIFO
+from amaranth.lib.wiring import In, Out
+from amaranth.sim import Simulator
+
+from systolite_hdl.board.boards import BOARDS
+from systolite_hdl.board.links.protocol import END, FACTS_PAGE, PAGE_BYTES, header
+from systolite_hdl.board.memories.on_chip import OnChipMemory
+from systolite_hdl.board.parts import ByteLine, Link, Memory, MemoryBlock
+from systolite_hdl.board.top import BoardTop
+from systolite_sim.testbenches.kit.serial_line import on_the_line
+
+
+class Parallel(Link):
+    """A byte at a time, on the clock of the domain ``line``."""
+
+    def pins(self):
+        return {"given": In(8), "giving": In(1), "shown": Out(8), "showing": Out(1)}
+
+    def attach(self, m, pins, *, clock_hz):
+        m.submodules.inward = inward = AsyncFIFO(width=8, depth=4, w_domain="line", r_domain="sync")
+        m.submodules.outward = outward = AsyncFIFO(
+            width=8, depth=4, w_domain="sync", r_domain="line"
+        )
+        to_host = stream.Signature(8).create()
+        wiring.connect(m, to_host, outward.w_stream)
+        m.d.comb += [inward.w_data.eq(pins["given"]), inward.w_en.eq(pins["giving"])]
+        m.d.comb += [pins["shown"].eq(outward.r_data), pins["showing"].eq(outward.r_rdy)]
+        m.d.comb += [inward.r_en.eq(1), outward.r_en.eq(1)]
+        return ByteLine(inward.r_rdy, inward.r_data, to_host)
+
+
+class Lamped(Memory):
+    """Lights a pin from the host's first access on."""
+
+    def pins(self):
+        return {"lamp": Out(1)}
+
+    def build(self, bus):
+        inner = OnChipMemory(bus, size=self.size)
+
+        class Block(MemoryBlock):
+            def elaborate(self, platform):
+                m = Module()
+                m.submodules.inner = inner
+                wiring.connect(m, wiring.flipped(self.axi), inner.axi)
+                wiring.connect(m, wiring.flipped(self.host), inner.host)
+                m.d.sync += self.lamp.eq(self.lamp | self.host.valid)
+                return m
+
+        return Block(bus, **self.pins())
+
+
+BOARD = dataclasses.replace(BOARDS["icebreaker"], link=Parallel(), memory=Lamped(1024))
+
+
+def test_the_host_reaches_another_memory_over_another_link():
+    m = Module()
+    m.domains.line = ClockDomain()
+    m.submodules.top = top = BoardTop.of(BOARD)
+    assert list(top.signature.members) == ["given", "giving", "shown", "showing", "lamp", "busy"]
+
+    async def exchange(sim, request, answer):
+        for byte in on_the_line(request):
+            sim.set(top.given, byte)
+            sim.set(top.giving, 1)
+            await sim.tick("line")
+        sim.set(top.giving, 0)
+        reply = []
+        for _ in range(100):
+            *_, showing, shown = await sim.tick("line").sample(top.showing, top.shown)
+            reply += [shown] * showing
+            if END in reply:
+                break
+        assert bytes(reply) == bytes(on_the_line(answer))
+
+    async def host(sim):
+        asked = header(FACTS_PAGE * PAGE_BYTES, 4, tag=1, registers=1)
+        await exchange(sim, asked, asked + (1024).to_bytes(4, "little"))
+        assert not sim.get(top.lamp)
+        writing, reading = header(300, 2, tag=2, write=1), header(300, 2, tag=3)
+        await exchange(sim, writing + b"hi", writing)
+        await exchange(sim, reading, reading + b"hi")
+        assert sim.get(top.lamp)
+
+    simulator = Simulator(m)
+    simulator.add_clock(10e-9)
+    simulator.add_clock(47e-9, domain="line")
+    simulator.add_testbench(host)
+    simulator.run()
