@@ -46,7 +46,8 @@ def pll_dividers(platform: Any, clock_mhz: float) -> dict[str, int] | None:
             raise SystoliteError(f"this board runs from its oscillator, so at {given:g} MHz only.")
         return None
     # The phase detector needs 10 MHz or more, and the oscillator behind it 400 to 800 MHz.
-    reference = int(given // 10)
+    if not (reference := int(given // 10)):
+        raise SystoliteError(f"the PLL needs an oscillator of 10 MHz or more, not {given:g} MHz.")
     step = given / reference
     options = [
         (turns, round(turns * step / clock_mhz))

@@ -97,7 +97,8 @@ def test_every_board_has_its_pins_and_its_clock(name):
     platform, mhz = family(name).platform, BOARDS[name].clock_mhz
     for baud in BAUDS:
         check_clock(platform, mhz, baud)
-    extras = {f"{kind}_0" for kind in ("led", "button") if (kind, 0) in platform.resources}
+    reset = platform.default_rst or "button"
+    extras = {f"{kind}_0" for kind in ("led", reset) if (kind, 0) in platform.resources}
     assert pins(platform, mhz) == {f"{platform.default_clk}_0", "uart_0", *extras}
 
 
@@ -119,6 +120,12 @@ def test_a_board_of_another_family_is_refused():
     arty = dataclasses.replace(SMALLEST, platform="arty_a7:ArtyA7_35Platform")
     with pytest.raises(SystoliteError, match="ArtyA7_35Platform has no ECP5"):
         family_of(bitstream.platform_of(arty))
+
+
+def test_an_oscillator_that_is_too_slow_for_the_pll_is_refused():
+    badge = dataclasses.replace(SMALLEST, platform="supercon19badge:Supercon19BadgePlatform")
+    with pytest.raises(SystoliteError, match="10 MHz or more, not 8 MHz"):
+        check_clock(bitstream.platform_of(badge), 50)
 
 
 def test_a_clock_that_would_garble_the_serial_port_is_refused():
