@@ -1,7 +1,6 @@
 """Builds a block's Verilog with Icarus or Verilator, and runs its testbench."""
 
 import importlib
-import inspect
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -16,6 +15,8 @@ from cocotb_tools.runner import Icarus, Runner, Verilator
 from systolite_hdl.emit.tools import installed_version
 from systolite_hdl.emit.verilog import emit
 from systolite_hdl.errors import SystoliteError
+
+from .kit.bench import design_of
 
 OLDEST_ICARUS = (11, 0)
 OLDEST_VERILATOR = (5, 36)
@@ -77,12 +78,7 @@ def variants(block: str) -> list[str]:
 
 
 def design(block: str, variant: str) -> wiring.Component:
-    """A block that takes only a ``bus`` gets that of the variant's ``config``."""
-    module = module_of(block)
-    arguments = dict(module.VARIANTS[variant])
-    if "bus" in inspect.signature(module.DESIGN).parameters:
-        arguments["bus"] = arguments.pop("config").bus
-    return module.DESIGN(**arguments)
+    return design_of(module_of(block), variant)
 
 
 def verilog(block: str, variant: str) -> str:

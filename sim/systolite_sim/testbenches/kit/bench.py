@@ -1,12 +1,14 @@
 """The clock, reset and ports of a block under test, and the decorator that makes a test."""
 
 import functools
+import inspect
 import itertools
 import sys
 import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
 import cocotb
@@ -30,6 +32,14 @@ CROSSED_BRIEFLY = tuple(itertools.product(("never", "bursty"), ("never", "random
 """A smaller crossing, for blocks that simulate slowly."""
 
 T = TypeVar("T")
+
+
+def design_of(testbench: ModuleType, variant: str) -> wiring.Component:
+    """A block that takes only a ``bus`` gets that of the variant's ``config``."""
+    arguments = dict(testbench.VARIANTS[variant])
+    if "bus" in inspect.signature(testbench.DESIGN).parameters:
+        arguments["bus"] = arguments.pop("config").bus
+    return testbench.DESIGN(**arguments)
 
 
 class Agent:
@@ -66,7 +76,7 @@ class Bench:
         self.dut, self.idle, self.backpressure = dut, idle, backpressure
         self.arguments: dict[str, Any] = module.VARIANTS[cocotb.plusargs["variant"]]
         warnings.simplefilter("ignore", UnusedElaboratable)
-        self.design: Any = module.DESIGN(**self.arguments)
+        self.design: Any = design_of(module, str(cocotb.plusargs["variant"]))
         self.seed = int(cocotb.plusargs["stimulus"])
         test = zlib.crc32(f"{name} {idle} {backpressure}".encode())
         self.random = Random(np.random.default_rng([self.seed, test]))
