@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.pod.config import PodConfig
@@ -21,7 +21,7 @@ def _require_jax() -> None:
 
 
 def jit(
-    function: Callable[..., Any],
+    function: Callable[..., object],
     *,
     backend: str = "rtl",
     config: TrainingConfig | str | Path = "train",
@@ -42,7 +42,7 @@ def jit(
 
 
 def pmap(
-    function: Callable[..., Any],
+    function: Callable[..., object],
     axis_name: Hashable = "i",
     *,
     torus: tuple[int, int] = (2, 2),

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +14,7 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.pod.config import PodConfig
 
 
-def static_places(function: Callable[..., Any], argnums: Any) -> set[int | str]:
+def static_places(function: Callable[..., object], argnums: int | Sequence[int]) -> set[int | str]:
     """Each static argument's position, and its name too if it can be given by that."""
     numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     if not all(type(number) is int for number in numbers):
@@ -35,7 +34,7 @@ def static_places(function: Callable[..., Any], argnums: Any) -> set[int | str]:
     return {place for n in numbers for place in (n % len(named), named[n].name)}
 
 
-def require_concrete(values: Sequence[Any]) -> None:
+def require_concrete(values: Sequence[object]) -> None:
     if any(isinstance(each, Tracer) for each in values):
         raise SystoliteError(
             "JAX is tracing a call to the core, so it would run the function itself.\n"
@@ -48,8 +47,8 @@ class Arguments:
 
     def __init__(
         self,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
+        args: Sequence[object],
+        kwargs: dict[str, object],
         static: set[int | str],
         pod: PodConfig | None,
     ) -> None:
@@ -73,7 +72,7 @@ class Arguments:
         fixed = frozenset((at, value, type(value)) for at, value in self._fixed.items())
         return self._tree, self.types, fixed, repr(jax.config.values)
 
-    def trace(self, function: Callable[..., Any], axis: Hashable) -> tuple[ClosedJaxpr, Any]:
+    def trace(self, function: Callable[..., object], axis: Hashable) -> tuple[ClosedJaxpr, object]:
         """The function's jaxpr, and a pytree of its results' shapes and types."""
         args, kwargs = jax.tree.unflatten(self._tree, self.types)
         if named := {at: value for at, value in self._fixed.items() if isinstance(at, str)}:
@@ -107,7 +106,7 @@ def _narrowed(array: NDArray, dtype: np.dtype) -> NDArray:
     return narrow
 
 
-def _hashable(place: int | str, value: Any) -> Hashable:
+def _hashable(place: int | str, value: object) -> Hashable:
     try:
         hash(value)
     except TypeError as error:
@@ -117,7 +116,7 @@ def _hashable(place: int | str, value: Any) -> Hashable:
     return value
 
 
-def _own_type(leaf: Any, pod: PodConfig | None) -> jax.ShapeDtypeStruct:
+def _own_type(leaf: object, pod: PodConfig | None) -> jax.ShapeDtypeStruct:
     try:
         found = jax.typeof(leaf)
     except TypeError as error:

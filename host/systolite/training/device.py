@@ -4,8 +4,7 @@ import bisect
 import ctypes
 import threading
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,22 +30,30 @@ POD_MEMORY = 4 << 30
 """Shared evenly among a pod's cores."""
 
 
-def _machine(backend: str, target: Target, mirrored: bool, **options: Any) -> Any:
+def _model(target: Target, *, mirrored: bool) -> TrainingModel | PodModel:
     if isinstance(target, TrainingConfig):
-        if backend == "model":
-            return TrainingModel(target, MOST_MEMORY)
-        return TrainingRtl(target, MOST_MEMORY, **options)
-    size = min(MOST_MEMORY, POD_MEMORY >> (target.cores - 1).bit_length())
-    if backend == "rtl":
-        return PodRtl(target, size, **options)
-    return PodModel(target, size, mirrored=mirrored)
+        return TrainingModel(target, MOST_MEMORY)
+    return PodModel(target, _share(target), mirrored=mirrored)
+
+
+def _rtl(
+    target: Target, announce: Progress, on_cycle: Callable[[int], None], *, waves: bool
+) -> TrainingRtl | PodRtl:
+    if isinstance(target, TrainingConfig):
+        return TrainingRtl(target, MOST_MEMORY, announce=announce, on_cycle=on_cycle, waves=waves)
+    return PodRtl(target, _share(target), announce=announce, on_cycle=on_cycle)
+
+
+def _share(pod: PodConfig) -> int:
+    """The bytes of memory that each core has."""
+    return min(MOST_MEMORY, POD_MEMORY >> (pod.cores - 1).bit_length())
 
 
 class Device:
     """Hands out memory as numpy arrays, each with a row for every core, at the same address in all.
 
     That memory is free again once the array and all its views are dropped. A ``mirrored`` model of
-    a pod has one core, which stands for them all.
+    a pod has one core, which stands for them all. The RTL of a lone core can record ``waves``.
     """
 
     def __init__(
@@ -56,17 +63,13 @@ class Device:
         progress: Progress,
         *,
         mirrored: bool = False,
-        **options: Any,
+        waves: bool = False,
     ) -> None:
         self._backend, self._progress, self._lock = backend, progress, threading.Lock()
-        self.machine = _machine(
-            backend,
-            target,
-            mirrored,
-            announce=progress,
-            on_cycle=lambda cycle: self._progress(f"Running: cycle {cycle:,}"),
-            **options,
-        )
+        if backend == "model":
+            self.machine = _model(target, mirrored=mirrored)
+        else:
+            self.machine = _rtl(target, progress, self._on_cycle, waves=waves)
         self._memory = np.atleast_2d(self.machine.memory)
         self._cores, self._size = self._memory.shape
         self._used: list[tuple[int, int]] = []
@@ -99,6 +102,9 @@ class Device:
         sent = sum(x.nbytes for x, given in zip(inputs, arguments, strict=True) if x is not given)
         return results, describe(executable, timing, self._backend, sent)
 
+    def _on_cycle(self, cycle: int) -> None:
+        self._progress(f"Running: cycle {cycle:,}")
+
     def _send(self, rows: NDArray) -> NDArray:
         """A single row goes to every core."""
         words = self._allocate(rows[0].size)
@@ -117,9 +123,10 @@ class Device:
             raise SystoliteError(f"the arrays need more than a core's {self._size >> 20} MiB.")
         bisect.insort(self._used, (start, start + size))
         # Every view of the array keeps this owner alive, and the owner keeps the memory.
-        owner: Any = (ctypes.c_uint8 * self._memory.size).from_buffer(self._memory)  # pyright: ignore
+        owner = (ctypes.c_uint8 * self._memory.size).from_buffer(self._memory.data)
         weakref.finalize(owner, self._dropped.append, (start, start + size))
-        return np.ndarray((self._cores, words), np.uint32, owner, start, (self._size, 4))
+        whole = np.ctypeslib.as_array(owner)
+        return np.ndarray((self._cores, words), np.uint32, whole, start, (self._size, 4))
 
     def _address(self, rows: NDArray) -> int | None:
         """In words, if each row lies densely in its own core's memory, a word for each value."""

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.pod.config import PodConfig
 from systolite_hdl.spec.training.assembly import disassemble
+from systolite_sim.rtl.training import TrainingRtl
 from systolite_sim.training.wave_view import TRAINING_VIEW
 
 from ..reports.waves import Waves
@@ -32,14 +33,14 @@ _TRACING = ContextVar("tracing", default=False)
 class _Compiled(NamedTuple):
     executable: Executable
     constants: list[NDArray]
-    results: Any
+    results: object
     """A pytree of their shapes and types."""
 
 
 class _Function(ABC):
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., object],
         target: Target,
         *,
         axis: Hashable = None,
@@ -62,14 +63,14 @@ class _Function(ABC):
         """Describes the latest call."""
 
     @abstractmethod
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, /, *args: object, **kwargs: object) -> object: ...
 
-    def disassemble(self, /, *args: Any, **kwargs: Any) -> str:
+    def disassemble(self, /, *args: object, **kwargs: object) -> str:
         """The program for these arguments' shapes, with every array's address at 0."""
         executable = self._compile(self._arguments(args, kwargs)).executable
         return disassemble(executable.link([0] * executable.addresses), self._config)
 
-    def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+    def _arguments(self, args: Sequence[object], kwargs: dict[str, object]) -> Arguments:
         return Arguments(args, kwargs, self._static, self._pod)
 
     def _compile(self, arguments: Arguments) -> _Compiled:
@@ -85,7 +86,7 @@ class _Function(ABC):
             self._compiled[key] = _Compiled(executable, lowered.constants, results)
         return self._compiled[key]
 
-    def _call(self, arguments: Arguments, device: Device | None = None) -> Any:
+    def _call(self, arguments: Arguments, device: Device | None = None) -> object:
         executable, constants, results = self._compile(arguments)
         rows, (types, tree) = arguments.rows(), jax.tree.flatten(results)
         device = device or device_for(self._backend, self._target, self._progress)
@@ -104,13 +105,13 @@ class _Function(ABC):
 class Jitted(_Function):
     """What :func:`systolite.jit` returns."""
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if _TRACING.get():
             numbers = [at for at in self._static if isinstance(at, int)]
             return jax.jit(self._function, static_argnums=numbers)(*args, **kwargs)
         return self._call(self._arguments(args, kwargs))
 
-    def record(self, waves: Waves, /, *args: Any, **kwargs: Any) -> Any:
+    def record(self, waves: Waves, /, *args: object, **kwargs: object) -> Any:
         """Calls the function, and writes a waveform of some ``cycles`` or of all."""
         if self._backend != "rtl":
             raise SystoliteError('waveforms come from the RTL, so they need backend="rtl".')
@@ -118,6 +119,7 @@ class Jitted(_Function):
         arguments = self._arguments(args, kwargs)
         self._compile(arguments)  # A refusal need not await a build.
         device = Device("rtl", self._target, self._progress, waves=True)
+        assert isinstance(device.machine, TrainingRtl)
         with waves.recording(device.machine, waves.cycles, TRAINING_VIEW):
             return self._call(arguments, device)
 
@@ -125,12 +127,12 @@ class Jitted(_Function):
 class Mapped(_Function):
     """What :func:`systolite.pmap` returns."""
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if _TRACING.get():
             raise SystoliteError("pmap must be outermost. Put jit and grad inside it.")
         return self._call(self._arguments(args, kwargs))
 
-    def estimate(self, /, *args: Any, **kwargs: Any) -> Run:
+    def estimate(self, /, *args: object, **kwargs: object) -> Run:
         """A call's cycles, from a model of one core alone, so in seconds for any torus."""
         arguments = self._arguments(args, kwargs)
         executable, constants, results = self._compile(arguments)

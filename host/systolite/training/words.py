@@ -4,10 +4,8 @@ A bool is 0 or all ones, bf16 and fp16 are held as float32, and narrower integer
 with their sign or with zeros.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from systolite_hdl.errors import SystoliteError
 
@@ -19,7 +17,7 @@ _HELD_AS: dict[str, type[np.generic]] = {
 }
 
 
-def checked(dtype: Any, thing: str = "an array") -> np.dtype:
+def checked(dtype: DTypeLike, thing: str = "an array") -> np.dtype:
     """The numpy form of a type that fits a word. Any other is refused, naming ``thing``."""
     name = np.dtype(dtype).name if isinstance(dtype, type | str | np.dtype) else str(dtype)
     if name in _HELD_AS:
@@ -43,7 +41,7 @@ def to_words(array: ArrayLike) -> NDArray[np.uint32]:
     return held.view(np.uint32)
 
 
-def from_words(words: ArrayLike, dtype: Any) -> NDArray[Any]:
+def from_words(words: ArrayLike, dtype: DTypeLike) -> NDArray[np.generic]:
     """The reverse of :func:`to_words`."""
     wanted = checked(dtype)
     return np.asarray(words, np.uint32).view(_HELD_AS[wanted.name]).astype(wanted, copy=False)

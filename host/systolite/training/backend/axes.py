@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..kernels import (
     Contract,
-    Expression,
     Index,
     Kernel,
     Map,
     View,
     index_of,
-    reindexed,
     sources,
     targets,
     with_leaves,
@@ -25,23 +23,33 @@ def reduced_axes(kernel: Kernel) -> tuple[int, ...]:
     return () if isinstance(kernel, Map) else kernel.axes
 
 
-def with_views(kernel: K, source: Callable[[Any], Any], target: Callable[[View], Any]) -> K:
-    """Replaces each leaf that is read, and each view that is written."""
+def with_views(
+    kernel: K,
+    source: Callable[[View], View],
+    target: Callable[[View], View],
+    index: Callable[[Index], Index] = lambda same: same,
+) -> K:
+    """Replaces each view that is read, each that is written, and each bare index."""
+
+    def read(leaf: Index | View) -> Index | View:
+        return source(leaf) if isinstance(leaf, View) else index(leaf)
+
     if isinstance(kernel, Map):
-        stores = tuple((target(view), with_leaves(value, source)) for view, value in kernel.stores)
+        stores = tuple((target(view), with_leaves(value, read)) for view, value in kernel.stores)
         return replace(kernel, stores=stores)
-    changes: dict[str, Any] = {"target": target(kernel.target)}
-    changes["addend"] = kernel.addend and source(kernel.addend)
+    changes = {"target": target(kernel.target), "addend": kernel.addend and source(kernel.addend)}
     if isinstance(kernel, Contract):
         return replace(kernel, left=source(kernel.left), right=source(kernel.right), **changes)
-    return replace(kernel, value=with_leaves(kernel.value, source), **changes)
+    return replace(kernel, value=with_leaves(kernel.value, read), **changes)
 
 
-def with_indices(kernel: K, change: Callable[[Index], Index], **fields: Any) -> K:
-    def changed(leaf: Index | View) -> Expression:
-        return reindexed(leaf, change)
+def with_indices(kernel: K, change: Callable[[Index], Index], **fields: tuple[int, ...]) -> K:
+    """Replaces every index. ``fields`` are the new ``shape`` and ``axes``."""
 
-    return replace(with_views(kernel, changed, changed), **fields)
+    def changed(view: View) -> View:
+        return replace(view, at=change(view.at))
+
+    return replace(with_views(kernel, changed, changed, change), **fields)
 
 
 def simplified(kernel: K) -> K:

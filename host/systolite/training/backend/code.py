@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.training.config import TrainingConfig
@@ -13,6 +13,8 @@ from systolite_hdl.spec.training.isa import FLAG_BITS, REGISTERS, Bundle, Op, Re
 from ..kernels import Counter, Index
 from .packing import allocate, pack
 
+D = TypeVar("D", Register, None)
+Operand = Register | int | None
 ZERO = Register("s", 0)
 ACCUMULATORS = [Register("v", number) for number in range(REGISTERS - 4, REGISTERS)]
 """Vector registers that keep their values from one straight run to the next, if asked to."""
@@ -52,12 +54,17 @@ class Code:
         for counter in given:
             self._slot(counter)
 
-    def emit(self, name: str, d: Any = None, a: Any = None, b: Any = None, **numbers: int) -> Any:
+    def emit(
+        self, name: str, d: D = None, a: Register | None = None, b: Operand = None, **numbers: int
+    ) -> D:
+        """Gives ``d`` back, so that calls can nest."""
         immediate = b & 0xFFFF_FFFF if isinstance(b, int) else b
         self._run.append(Op(name, d, a, immediate, numbers))
         return d
 
-    def vector(self, name: str, a: Any = None, b: Any = None, **numbers: int) -> Register:
+    def vector(
+        self, name: str, a: Register | None = None, b: Operand = None, **numbers: int
+    ) -> Register:
         """Emits an operation whose result goes to a new vector register."""
         return self.emit(name, Register("v", next(self._vectors)), a, b, **numbers)
 

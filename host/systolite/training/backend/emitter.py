@@ -10,7 +10,7 @@ from systolite_hdl.spec.training.encoding import encode
 from ..kernels import CORE_NUMBER, Contract, Exchange, Kernel, Loop, Step
 from .code import Code
 from .collectives.all_reduce import PLACE, AllReduce
-from .collectives.permutation import Permutation
+from .collectives.rounds import Permutation
 from .executable import Executable, KernelInfo, preamble
 from .placement import Placement
 from .staging import emit_staged

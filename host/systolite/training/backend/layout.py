@@ -60,13 +60,13 @@ def _elementwise(kernel: Kernel, config: TrainingConfig) -> Iterator[Kernel]:
     views = views_read(kernel)
     leader = kernel.stores[0][0] if isinstance(kernel, Map) else max(views, key=words, default=None)
     across = leader and unit_axis(leader)
-    copies: dict[Index | View, View] = {}
+    copies: dict[View, View] = {}
     for view in views if across is not None and not transposed_axes(kernel) else ():
         along = unit_axis(view)
         if across is not None and along is not None and abs(view.at.strides[across]) > 2:
             copy, copies[view] = _copy(kernel, view, (along, across), config.lanes)
             yield copy
-    yield with_views(kernel, lambda leaf: copies.get(leaf, leaf), lambda view: view)
+    yield with_views(kernel, lambda view: copies.get(view, view), lambda view: view)
 
 
 def _contraction(kernel: Contract, config: TrainingConfig) -> Iterator[Kernel]:

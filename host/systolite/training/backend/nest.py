@@ -72,11 +72,11 @@ class Nest:
 
     def load(self, view: View, point: Point, shift: int = 0, **place: int) -> Register:
         base, offset = self.locate(view, point)
-        return self.code.vector("vload", b=base, offset=offset + shift, **place)
+        return self.code.vector("vload", None, base, offset=offset + shift, **place)
 
     def store(self, view: View, point: Point, value: Register, **place: int) -> None:
         base, offset = self.locate(view, point)
-        self.code.emit("vstore", a=value, b=base, offset=offset, **place)
+        self.code.emit("vstore", None, value, base, offset=offset, **place)
 
     def walk(
         self, levels: Sequence[Level], point: Point, body: Callable[[Point], None], ops: float

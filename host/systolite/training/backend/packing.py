@@ -1,9 +1,8 @@
 """Gives a straight run of operations its vector registers, and packs it into bundles."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.training import timing
@@ -33,13 +32,13 @@ def allocate(ops: Sequence[Op], free: Iterable[int]) -> list[Op]:
     """
     last_use = {r: n for n, op in enumerate(ops) for r in (op.d, *_reads(op))}
     pool = deque(Register("v", number) for number in free)
-    real: dict[Any, Register] = {}
+    real: dict[Register, Register] = {}
     found = []
     for n, op in enumerate(ops):
-        a, b = real.get(op.a, op.a), real.get(op.b, op.b)
+        a, b = (real.get(x, x) if isinstance(x, Register) else x for x in (op.a, op.b))
         dying = [real.pop(r) for r in dict.fromkeys(_reads(op)) if r in real and last_use[r] == n]
         d = op.d
-        if d and d.number >= REGISTERS:
+        if op.d and op.d.number >= REGISTERS:
             if not dying and not pool:
                 raise SystoliteError("it needs more than the 32 vector registers.")
             d = real[op.d] = dying.pop(0) if dying else pool.popleft()
@@ -56,8 +55,9 @@ def pack(ops: Sequence[Op], config: TrainingConfig) -> list[Bundle]:
     Stores must not overlap each other, nor any load but one of the same address before them.
     """
     cycles: dict[int, dict[str, Op]] = defaultdict(dict)
-    written: dict[Any, int] = defaultdict(int)  # When each register or state can next be touched,
-    read: dict[Any, int] = defaultdict(int)  # and when it can next be overwritten.
+    # When each register, state or address can next be touched, and when it can be overwritten.
+    written: dict[Hashable, int] = defaultdict(int)
+    read: dict[Hashable, int] = defaultdict(int)
     taken: set[tuple[str, int]] = set()
     for op in ops:
         place, state = (op.b, op.numbers.get("offset")), _STATE_OF.get(op.name)

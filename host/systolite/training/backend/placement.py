@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from systolite_hdl.spec.training.config import TrainingConfig
 
@@ -94,10 +94,8 @@ class Placement:
     def resolve(self, kernel: K) -> tuple[K, range]:
         """The kernel with addresses, and the part of the vector memory that is free meanwhile."""
 
-        def placed(leaf: Any) -> Any:
-            if isinstance(leaf, Index):
-                return leaf
-            buffer, at = leaf.buffer, leaf.at
+        def placed(view: View) -> View:
+            buffer, at = view.buffer, view.at
             if buffer in self._near:
                 return View(VECTOR_MEMORY, replace(at, offset=at.offset + self._near[buffer].start))
             base = self._base_of.get(buffer, self.bases[-1])

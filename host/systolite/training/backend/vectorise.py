@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from systolite_hdl.spec.training import timing
 from systolite_hdl.spec.training.config import TrainingConfig
@@ -121,7 +121,7 @@ def compute(
             made[node] = _count(nest, node, footprint, point)
         elif isinstance(node, Apply):
             a, *rest = node.operands
-            b: Any = rest[0] if rest else None
+            b = rest[0] if rest else None
             b = b.bits if isinstance(b, Constant) else b and made[b]
             made[node] = code.vector(node.op, register(a), b)
     return [register(value) for value in values]

@@ -28,8 +28,9 @@ CALLS = {
 @dataclass(frozen=True, eq=False)
 class Variable:
     shape: Shape
-    dtype: Any
-    known: Any = None
+    dtype: np.dtype
+    """For a random key or a token it is JAX's own object, which lowering refuses."""
+    known: object = None
     """The contents of a constant or a literal."""
 
 
@@ -39,6 +40,7 @@ class Equation:
     inputs: tuple[Variable, ...]
     outputs: tuple[Variable, ...]
     params: Mapping[str, Any]
+    """As JAX gives them. Each primitive has its own, and they change between releases."""
     line: str
     has_effects: bool = False
 
@@ -66,10 +68,11 @@ def flatten(closed: core.ClosedJaxpr, caller: str) -> Graph:
     return _pruned(Graph(inputs, tuple(inliner.equations), outputs))
 
 
-def _variable(atom: Any, known: Any = None) -> Variable:
+def _variable(atom: core.Var | core.Literal, known: object = None) -> Variable:
     # A token has neither shape nor type. It is refused later, with the equation that made it.
     shape = tuple(int(size) for size in getattr(atom.aval, "shape", ()))
-    return Variable(shape, getattr(atom.aval, "dtype", atom.aval), known)
+    dtype: Any = getattr(atom.aval, "dtype", atom.aval)
+    return Variable(shape, dtype, known)
 
 
 @dataclass
@@ -77,14 +80,19 @@ class _Inliner:
     equations: list[Equation] = field(default_factory=list)
 
     def call(
-        self, callee: Any, arguments: Sequence[Variable], caller: str, *, use_caller: bool
+        self,
+        callee: core.Jaxpr | core.ClosedJaxpr,
+        arguments: Sequence[Variable],
+        caller: str,
+        *,
+        use_caller: bool,
     ) -> tuple[Variable, ...]:
-        jaxpr = getattr(callee, "jaxpr", callee)
+        jaxpr = callee.jaxpr if isinstance(callee, core.ClosedJaxpr) else callee
         scope = dict(zip(jaxpr.invars, arguments, strict=True))
         for name, known in zip(jaxpr.constvars, getattr(callee, "consts", ()), strict=True):
             scope[name] = _variable(name, known)
 
-        def read(atom: Any) -> Variable:
+        def read(atom: core.Var | core.Literal) -> Variable:
             return _variable(atom, atom.val) if isinstance(atom, core.Literal) else scope[atom]
 
         for each in jaxpr.eqns:
@@ -98,12 +106,9 @@ class _Inliner:
             elif primitive == "call_hi_primitive":
                 outputs = self.call(_expanded(each), inputs, line, use_caller=True)
             else:
-                if primitive == "scan":
-                    params = _scan_params(params, line)
                 outputs = tuple(_variable(name) for name in each.outvars)
-                self.equations.append(
-                    Equation(primitive, inputs, outputs, params, line, bool(each.effects))
-                )
+                equation = Equation(primitive, inputs, outputs, params, line, bool(each.effects))
+                self.equations.append(_with_body(equation) if primitive == "scan" else equation)
             scope.update(zip(each.outvars, outputs, strict=True))
         return tuple(read(atom) for atom in jaxpr.outvars)
 
@@ -114,13 +119,13 @@ def _expanded(equation: core.JaxprEqn) -> core.ClosedJaxpr:
     return jax.make_jaxpr(expand)(*(atom.aval for atom in equation.invars))
 
 
-def _scan_params(params: Mapping[str, Any], line: str) -> Mapping[str, Any]:
+def _with_body(scan: Equation) -> Equation:
     """With the flattened body, and how many of the inputs are constants and carries."""
-    counts = {}
+    params, counts = scan.params, {}
     if "ft_in" in params:  # JAX 0.12 gives a tree of the inputs, where 0.10 counts them.
         constants, carries, _ = params["ft_in"].unpack()
         counts = {"num_consts": len(constants), "num_carry": len(carries)}
-    return {**params, **counts, "body": flatten(params["jaxpr"], line)}
+    return replace(scan, params={**params, **counts, "body": flatten(params["jaxpr"], scan.line)})
 
 
 def _pruned(graph: Graph) -> Graph:

@@ -19,8 +19,8 @@ from systolite_hdl.spec.pod.config import SENT, PodConfig
 
 from ..placement import VECTOR_MEMORY
 from ..staging import emit_kernel
-from ..transfers import from_word, in_vector_memory, shifted
 from .rounds import Ring, Rounds, rings
+from .transfers import from_word, in_vector_memory, shifted
 
 PLACE = Counter(), Counter(), Counter()
 """A core's ``PodConfig.place``."""

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from systolite.training.kernels import Counter, Exchange, Index, Map, Part, View
+from systolite.compiler.blocks import split
+from systolite.training.kernels import CORE_NUMBER, Counter, Exchange, Index, Map, Part, View
 from systolite_hdl.spec.pod.config import PodConfig
 
 from ..code import Code
 from ..placement import MEMORY
 from ..staging import FLAGS, emit_kernel
-from ..transfers import Transfers, from_word, in_vector_memory
+from .transfers import Transfers, from_word, in_vector_memory
 from .update import Update
+
+PERMUTE_FLAG = 7
 
 
 class Ring(NamedTuple):
@@ -88,3 +91,30 @@ class Rounds:
                 source, landing = Index((), self._spare), Index((), ring.remote + self._spare + 1)
                 self.transfers.send(source, landing, 1, ring.flag, times=ring.size - 1)
                 self.code.wait(ring.flag, 1)
+
+
+class Permutation(Rounds):
+    """A ``ppermute``, in rounds of as many words as the vector memory has room for."""
+
+    def emit(self) -> None:
+        code, route, landing = self.code, Counter(), self.start + self.room
+        code.reserve(route)
+        with code.scope():
+            own, chosen = code.load(CORE_NUMBER), code.emit("mov", code.scalar(), b=0)
+            mine = code.scalar()
+            for source, target in enumerate(self.kernel.destinations):
+                code.emit(
+                    "and", mine, code.emit("eq", mine, own, source), self.pod.route(source, target)
+                )
+                code.emit("or", chosen, chosen, mine)
+            code.store(route, chosen)
+        for words in split(range(self.kernel.size), self.room):
+            self.prefetch(words, self.start)
+            self.barrier()
+            self.fetch(words, self.start)
+            self.transfers.send(
+                Index((), self.start), Index((), landing, ((route, 1),)), len(words), PERMUTE_FLAG
+            )
+            code.wait(PERMUTE_FLAG, 1)
+            self.put(words, landing)
+            self.transfers.settle()

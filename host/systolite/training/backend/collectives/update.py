@@ -8,7 +8,7 @@ from systolite.training.kernels import Index, Map, View, targets, views_read
 from ..axes import with_views
 from ..code import Code
 from ..staging import emit_kernel
-from ..transfers import Transfers, from_word, in_vector_memory
+from .transfers import Transfers, from_word, in_vector_memory
 
 OPERAND_FLAG = 8
 
@@ -49,7 +49,8 @@ class Update:
         self._used += 1
         self._code.wait(OPERAND_FLAG, len(operands))
         self._transfers.await_stores(but_for=len(results))
-        inside = with_views(self._kernel, (operands | {self._sums: sums}).get, results.get)
+        reads = operands | {self._sums: sums}
+        inside = with_views(self._kernel, lambda view: reads[view], lambda view: results[view])
         emit_kernel(self._code, replace(inside, shape=(len(words),)))
         self._unstored += [(from_word(v, words), near, len(words)) for v, near in results.items()]
 

@@ -1,8 +1,7 @@
 """Rules for pooling and its derivatives, over views whose windows may overlap."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from systolite.training.kernels import Index, dense_strides
 
@@ -20,9 +19,9 @@ def in_temporary(b: Builder, x: Value) -> Value:
     return b.copy(x) if x.view.buffer.external else x
 
 
-def _windows(b: Builder, x: Value, fill: Value, params: Mapping[str, Any]) -> Value:
+def _windows(b: Builder, x: Value, fill: Value, equation: Equation) -> Value:
     """The first half of the result's axes choose a window, and the second an element of it."""
-    ones = (1,) * x.rank
+    params, ones = equation.params, (1,) * x.rank
     sizes, strides = params["window_dimensions"], params["window_strides"]
     spread, gaps = params.get("base_dilation", ones), params.get("window_dilation", ones)
     padding = [(*ends, step - 1) for ends, step in zip(params["padding"], spread, strict=True)]
@@ -37,7 +36,7 @@ def _inner(windows: Value) -> range:
 
 
 def _reduce_window(join: str, b: Builder, equation: Equation, x: Value) -> Value:
-    windows = _windows(b, x, identity(join, x.dtype), equation.params)
+    windows = _windows(b, x, identity(join, x.dtype), equation)
     return reduced(b, join, windows, _inner(windows))
 
 
@@ -48,13 +47,13 @@ def _place(windows: Value, radices: Sequence[int]) -> Index:
 
 def _winners(b: Builder, equation: Equation, x: Value, radices: Sequence[int]) -> Value:
     join = "max" if equation.params["select_prim"].name == "ge" else "min"
-    windows = _windows(b, x, identity(join, x.dtype), equation.params)
+    windows = _windows(b, x, identity(join, x.dtype), equation)
     return first_extreme(b, join, windows, _inner(windows), _place(windows, radices))
 
 
 def _select_and_gather_add(b: Builder, equation: Equation, tangents: Value, x: Value) -> Value:
     sizes = equation.params["window_dimensions"]
-    windows = _windows(b, tangents, Value((), x.dtype, ZERO), equation.params)
+    windows = _windows(b, tangents, Value((), x.dtype, ZERO), equation)
     winners, place = (
         _winners(b, equation, x, sizes).broadcast(windows.shape),
         _place(windows, sizes),

@@ -3,12 +3,12 @@
 from collections import Counter as Tally
 from dataclasses import replace
 
+from systolite.training.kernels import Counter, Index, View
 from systolite_hdl.spec.pod.config import SENT
 
-from ..kernels import Counter, Index, View
-from .code import Code
-from .placement import VECTOR_MEMORY
-from .staging import FLAGS
+from ..code import Code
+from ..placement import VECTOR_MEMORY
+from ..staging import FLAGS
 
 
 def shifted(at: Index, offset: int = 0, *counters: tuple[Counter, int]) -> Index:
