@@ -1,13 +1,11 @@
 """The on-chip memory, between cocotbext-axi's master and the bridge's port."""
 
-from typing import Any
-
 import cocotb
 from cocotbext.axi import AxiBus, AxiMaster
 
 from systolite_hdl.board.memories.on_chip import BANK_WORDS, OnChipMemory
 
-from ..kit.axi import quieten, stall
+from ..kit.axi import data_of, quieten, stall
 from ..kit.bench import CROSSED_BRIEFLY, Bench, testbench
 from ..kit.stimulus import COMPACT, small_config
 
@@ -32,7 +30,7 @@ async def both_ports_see_one_memory(bench: Bench) -> None:
     random, config = bench.random, bench.config
     quieten(bench)
     bus = AxiBus.from_prefix(bench.dut, "axi")
-    master: Any = AxiMaster(bus, bench.dut.clk, max_burst_len=config.burst_beats)
+    master = AxiMaster(bus, bench.dut.clk, max_burst_len=config.burst_beats)
     stall(bench, master, sends=("aw", "w", "ar"))
 
     start = BANK_WORDS * config.bus_bytes - random.between(1, 99)  # Across two banks.
@@ -54,7 +52,6 @@ async def both_ports_see_one_memory(bench: Bench) -> None:
     for offset in (random.between(0, 199) for _ in range(20)):
         bench.check(f"host_read at {offset}", await access(bench, start + offset), data[offset])
     await bench.until(lambda: reading.done() and writing.done())
-    bench.check("axi_rdata", reading.result().data.hex(), data.hex())
-    bench.check(
-        "axi_rdata", (await bench.during(master.read(5, 90, arid=0))).data.hex(), other.hex()
-    )
+    bench.check("axi_rdata", data_of(reading.result()).hex(), data.hex())
+    reply = await bench.during(master.read(5, 90, arid=0))
+    bench.check("axi_rdata", data_of(reply).hex(), other.hex())

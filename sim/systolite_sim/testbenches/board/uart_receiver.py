@@ -23,7 +23,7 @@ class Bytes(Agent):
 async def tolerates_a_clock_that_is_3_percent_out(bench: Bench) -> None:
     for error in (0.97, 1, 1.03):
         await bench.reset(rx=1)
-        line, got = LineDriver(bench, error * bench.arguments["divisor"]), Bytes(bench)
+        line, got = LineDriver(bench, error * bench.argument("divisor")), Bytes(bench)
         line.queue += (sent := [0, 255, *bench.random.octets(10).tolist()])
         await bench.finish()
         bench.check("the series on data", got.seen, sent)
@@ -32,7 +32,7 @@ async def tolerates_a_clock_that_is_3_percent_out(bench: Bench) -> None:
 @testbench(cycles=1000)
 async def ignores_a_glitch_and_a_break(bench: Bench) -> None:
     await bench.reset(rx=1)
-    line, got = LineDriver(bench, bench.arguments["divisor"]), Bytes(bench)
+    line, got = LineDriver(bench, bench.argument("divisor")), Bytes(bench)
     line.levels += [1] * 5 + [0] * 2 + [1] * 20 + [0] * 300 + [1] * 20
     line.queue.append(0x5A)
     await bench.finish()

@@ -14,6 +14,6 @@ VARIANTS = {"5-cycles": {"divisor": 5}}
 async def sends_every_byte(bench: Bench) -> None:
     sent = [0, 255, *bench.random.octets(20).tolist()]
     Source(bench, "i", sent)
-    line = LineMonitor(bench, bench.arguments["divisor"])
+    line = LineMonitor(bench, bench.argument("divisor"))
     await bench.until(lambda: len(line.received) == len(sent))
     bench.check("the series on tx", line.received, sent)

@@ -17,11 +17,11 @@ VARIANTS = {
 
 @testbench(cycles=2500, stalls=CROSSED)
 async def keeps_words_with_their_tags(bench: Bench) -> None:
-    random, lanes = bench.random, bench.arguments["lanes"]
+    random, lanes = bench.random, bench.argument("lanes")
     contents = BufferReads(bench).contents.view("i1")
     reads, words = [], []
     for _ in range(80):
-        start, tag = random.between(0, lanes), random.bits(bench.arguments["tag"])
+        start, tag = random.between(0, lanes), random.bits(bench.argument("tag"))
         address = random.between(-start, len(contents) - lanes)
         span = {"address": address, "start": start, "stop": random.between(start, lanes)}
         reads.append(span | {"tag": tag})

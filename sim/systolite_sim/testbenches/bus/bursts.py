@@ -25,7 +25,7 @@ async def cuts_at_every_boundary(bench: Bench) -> None:
         page = random.choice([0, random.bits(32) // longest * longest, 2**32 - longest])
         address = page + random.choice([0, longest - 1, random.between(0, longest)])
         length = random.choice([1, longest, longest + 1, random.between(1, 4 * longest)])
-        last, tag = random.chance(), random.bits(bench.arguments["tag_bits"])
+        last, tag = random.chance(), random.bits(bench.argument("tag_bits"))
         runs.append({"address": address, "length": length, "last": last, "tag": tag})
         expected += reference.bursts(address + skew, length, bench.config.bus, last=bool(last))
         tags += [tag] * (len(expected) - len(tags))

@@ -17,7 +17,7 @@ MEMORY_BYTES = 2048
 
 def fetch(bench: Bench, lengths: list[int]) -> tuple[FetchedMemory, Sink]:
     """Starts a run of about each of these lengths in bytes."""
-    random, width = bench.random, bench.arguments["row_bytes"]
+    random, width = bench.random, bench.argument("row_bytes")
     contents = random.octets(MEMORY_BYTES)
     rows = contents.reshape(-1, width)
     runs, expected = [], []

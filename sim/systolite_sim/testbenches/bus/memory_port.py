@@ -5,6 +5,7 @@ from systolite_hdl.bus.memory_port import MemoryPort
 from ..kit import reference
 from ..kit.axi import AxiMemory
 from ..kit.bench import CROSSED, CROSSED_BRIEFLY, Agent, Bench, testbench
+from ..kit.reference import Fields, Item
 from ..kit.stimulus import small_config
 from ..kit.streams import Recorder, Sink, Source
 
@@ -24,9 +25,9 @@ class Clients(Agent):
     def __init__(self, bench: Bench, memory: AxiMemory) -> None:
         super().__init__(bench)
         self.memory, self.expected = memory, memory.contents.copy()
-        self.requests = [Source(bench, f"readers_{n}_request") for n in range(READERS)]
-        self.responses = [Sink(bench, f"readers_{n}_response") for n in range(READERS)]
-        self.writer = Source(bench, "writer_request")
+        self.requests = [Source[Fields](bench, f"readers_{n}_request") for n in range(READERS)]
+        self.responses = [Sink[Item](bench, f"readers_{n}_response") for n in range(READERS)]
+        self.writer = Source[Item](bench, "writer_request")
         self.done = Recorder(bench, "writer_done")
         self.faults = {name: Recorder(bench, name) for name in ("out_of_range", "bus_error")}
         self.writes = 0

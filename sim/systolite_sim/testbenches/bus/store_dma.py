@@ -8,6 +8,7 @@ from systolite_sim.golden import walks
 from ..kit import reference
 from ..kit.bench import CROSSED, Bench, testbench
 from ..kit.peers import BufferReads, skew_memory
+from ..kit.reference import Item
 from ..kit.stimulus import COMPACT, small_config
 from ..kit.streams import Sink, Source
 
@@ -23,7 +24,7 @@ async def copies_rows_to_memory(bench: Bench) -> None:
     config = bench.config
     jobs = [bench.random.transfer(WriteHostMemory, config, 2**config.memory_bits) for _ in range(8)]
     Source(bench, "i", [encode([job], config) for job in jobs])
-    buffer, beats = BufferReads(bench).contents, Sink(bench, "memory_request")
+    buffer, beats = BufferReads(bench).contents, Sink[Item](bench, "memory_request")
     skew = skew_memory(bench, config.bus)
     for job in jobs:
         targets, sources = (each[:, 0] for each in walks.transfer(job))

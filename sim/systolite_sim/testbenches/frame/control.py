@@ -12,7 +12,7 @@ from systolite_hdl.spec.registers import (
     setting_values,
 )
 
-from ..kit.axi import Host
+from ..kit.axi import Host, data_of
 from ..kit.bench import CROSSED, CROSSED_BRIEFLY, Bench, testbench
 from ..kit.stimulus import small_config
 from ..kit.streams import Recorder
@@ -48,9 +48,9 @@ async def holds_the_setup(bench: Bench) -> None:
     block = b"".join(kept[name].to_bytes(4, "little") for name in SETUP)
     await bench.during(host.master.write(OFFSETS["base"], block))
     reply = await bench.during(host.master.read(OFFSETS["base"], len(block)))
-    bench.check("the setup, read in one go", reply.data.hex(), block.hex())
+    bench.check("the setup, read in one go", data_of(reply).hex(), block.hex())
     reply = await bench.during(host.master.read(0x7C, 4))
-    bench.check("an unused address", reply.data, bytes(4))
+    bench.check("an unused address", data_of(reply), bytes(4))
 
     await host.write(control=START, **dict.fromkeys(SETUP, 0))
     kept["base"] |= kept.pop("base_high") << 32

@@ -5,7 +5,7 @@ from systolite_sim.golden.arithmetic import Integers
 from systolite_sim.golden.matrix import join
 
 from ..kit.bench import CROSSED, Agent, Bench, testbench
-from ..kit.reference import Item
+from ..kit.reference import Fields
 from ..kit.streams import Sink, Source
 
 DESIGN = Accumulators
@@ -20,19 +20,19 @@ VARIANTS = {
 class Array(Agent):
     """Books rows, delivers random sums ``lead`` cycles later, and expects the finished totals."""
 
-    def __init__(self, bench: Bench, bookings: list[Item]) -> None:
+    def __init__(self, bench: Bench, bookings: list[Fields]) -> None:
         super().__init__(bench)
         self._totals: dict[int, Integers] = {}
         self.bookings = Source(bench, "book", bookings, then=self._booked)
-        self.results = Sink(bench, "o")
+        self.results = Sink[Integers](bench, "o")
 
     def drive(self) -> None:
         self.bench.scramble("sums")
 
-    def _booked(self, booking: Item) -> None:
-        bench, arguments, row = self.bench, self.bench.arguments, booking["row"]
-        total = bench.random.signed(arguments["sum_bits"], arguments["cols"])
-        bench.set_at(bench.cycle + arguments["lead"], sums=total)
+    def _booked(self, booking: Fields) -> None:
+        bench, row = self.bench, booking["row"]
+        total = bench.random.signed(bench.argument("sum_bits"), bench.argument("cols"))
+        bench.set_at(bench.cycle + bench.argument("lead"), sums=total)
         if not booking.get("first"):
             total = join(self._totals[row], total, maximum=bool(booking.get("maximum")))
         self._totals[row] = total
@@ -42,8 +42,8 @@ class Array(Agent):
 
 @testbench(cycles=2000, stalls=CROSSED)
 async def totals_each_row(bench: Bench) -> None:
-    random, rows = bench.random, bench.arguments["rows"]
-    bookings: list[Item] = [{"row": row, "first": 1} for row in range(rows)]
+    random, rows = bench.random, bench.argument("rows")
+    bookings: list[Fields] = [{"row": row, "first": 1} for row in range(rows)]
     for _ in range(120):
         row = random.choice([bookings[-random.between(1, 4)]["row"], random.between(0, rows - 1)])
         recent = [booking["row"] for booking in bookings[1 - REUSE_CYCLES :]]
@@ -63,7 +63,7 @@ async def waits_only_when_told_and_until_no_row_is_in_flight(bench: Bench) -> No
         short = rows < REUSE_CYCLES
         bookings = [{"row": r, "waits": short and not r} | f for f in passes for r in range(rows)]
         array = Array(bench, bookings)
-        array.bookings.items[-rows]["last"] = rows <= bench.arguments["fifo_rows"]
+        array.bookings.items[-rows]["last"] = rows <= bench.argument("fifo_rows")
         await bench.finish()
         each_pass = [1] * (rows - 1) + [REUSE_CYCLES if short else 1]
         array.bookings.check_gaps((each_pass * len(passes))[:-1])
@@ -71,7 +71,7 @@ async def waits_only_when_told_and_until_no_row_is_in_flight(bench: Bench) -> No
 
 @testbench(cycles=400)
 async def books_no_result_without_room(bench: Bench) -> None:
-    room = bench.arguments["fifo_rows"]
+    room = bench.argument("fifo_rows")
     result, partial = {"row": 0, "first": 1, "last": 1}, {"row": 1, "first": 1}
     array = Array(bench, [result] * room + [partial] + [result] * room)
     array.results.pause("always")

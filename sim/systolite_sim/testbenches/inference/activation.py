@@ -30,10 +30,10 @@ class Jobs:
         self._bench, self._config = bench, bench.config
         self._model = Datapath(bench.config, np.zeros(0, np.uint8))
         self._model.buffer[:] = BufferReads(bench).contents
-        self._instructions = Source(bench, "i")
+        self._instructions = Source[bytes](bench, "i")
         self._parameters = Source(bench, "parameters", then=self._took_row)
         self._table_ends: list[int] = []
-        self.results = Source(bench, "results")
+        self.results = Source[np.ndarray](bench, "results")
         self.writes = BufferWrites(bench, "o")
 
     def activate(self, **operands: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from systolite_hdl.inference.activation.requantizer import Requantizer
 from systolite_sim.golden import arithmetic
 
 from ..kit.bench import Bench, testbench
-from ..kit.reference import Item
+from ..kit.reference import Fields
 
 DESIGN = Requantizer
 VARIANTS = {"one-lane": {}}
@@ -19,35 +20,42 @@ HALF = 1 << 30
 """The multiplier that halves."""
 
 
-def case(value: int, multiplier: int, exponent: int, *, bias: int = 0, **settings: int) -> Item:
+class Case(NamedTuple):
+    """What is on each input."""
+
+    value: int
+    channel: Fields
+    settings: Fields
+
+
+def case(value: int, multiplier: int, exponent: int, *, bias: int = 0, **settings: int) -> Case:
     channel = {"bias": bias, "multiplier": multiplier, "exponent": exponent}
     plain = {"round_once": 0, "zero_point": 0, "low": -128, "high": 127, "table": 0}
-    return {"value": value, "channel": channel, "settings": plain | settings}
+    return Case(value, channel, plain | settings)
 
 
-def outputs(inputs: Item, table: np.ndarray | None) -> Item:
-    settings = dict(inputs["settings"])
-    channel = arithmetic.Channels(**inputs["channel"])
-    scaled = arithmetic.scale(inputs["value"], channel, round_once=settings.pop("round_once"))
-    settings["table"] = table if settings["table"] else None
+def outputs(inputs: Case, table: np.ndarray | None) -> Fields:
+    settings, channel = dict(inputs.settings), arithmetic.Channels(**inputs.channel)
+    scaled = arithmetic.scale(inputs.value, channel, round_once=bool(settings.pop("round_once")))
+    table = table if settings.pop("table") else None
     return {
         "word": int(arithmetic.wrap(scaled)),
-        "byte": int(arithmetic.finish(scaled, **settings)),
+        "byte": int(arithmetic.finish(scaled, table=table, **settings)),
     }
 
 
-async def check(bench: Bench, cases: Iterable[Item], table: np.ndarray | None = None) -> None:
+async def check(bench: Bench, cases: Iterable[Case], table: np.ndarray | None = None) -> None:
     """Feeds the cases in, with junk in the cycles in which ``advance`` is low."""
     pauses = bench.random.pauses(bench.backpressure)
-    pipeline: deque[Item] = deque([{}] * Requantizer.LATENCY)
+    pipeline: deque[Fields] = deque([{}] * Requantizer.LATENCY)
     for inputs in [*cases, *[case(0, 0, 0)] * Requantizer.LATENCY]:
         while next(pauses):
             bench.set(advance=0)
-            for port in inputs:
+            for port in Case._fields:
                 bench.scramble(port)
             await bench.tick()
             bench.expect(**pipeline[0])
-        bench.set(advance=1, **inputs)
+        bench.set(advance=1, **inputs._asdict())
         await bench.tick()
         bench.expect(**pipeline.popleft())
         pipeline.append(outputs(inputs, table))
@@ -57,10 +65,10 @@ async def check(bench: Bench, cases: Iterable[Item], table: np.ndarray | None = 
 async def scales_corner_values_by_every_exponent(bench: Bench) -> None:
     random = bench.random
 
-    def cases(exponent: int) -> Iterator[Item]:
-        for value in (-(2**31), 2**31 - 1, -1, random.signed(32)):
+    def cases(exponent: int) -> Iterator[Case]:
+        for value in (-(2**31), 2**31 - 1, -1, random.integer(32)):
             for multiplier in (2**31 - 1, 2**32 - 1, random.choice([0, 1, HALF]), random.bits(32)):
-                bias = random.choice([0, random.signed(32)])
+                bias = random.choice([0, random.integer(32)])
                 yield case(value, multiplier, exponent, bias=bias, round_once=random.chance())
 
     await check(bench, (each for exponent in EXPONENTS for each in cases(exponent)))
@@ -92,7 +100,7 @@ async def offsets_clamps_and_looks_up(bench: Bench) -> None:
 
     cases = [case(value, HALF, 1, table=1) for value in range(-128, 128)]
     for _ in range(500):
-        settings = {name: random.signed(8) for name in ("zero_point", "low", "high")}
-        value = random.signed(random.choice([8, 9, 10, 11, 12, 30]))
+        settings = {name: random.integer(8) for name in ("zero_point", "low", "high")}
+        value = random.integer(random.choice([8, 9, 10, 11, 12, 30]))
         cases.append(case(value, HALF, 1, table=random.chance(0.3), **settings))
     await check(bench, cases, table)

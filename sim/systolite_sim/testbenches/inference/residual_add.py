@@ -37,7 +37,11 @@ def slices(job: Add, config: Config, buffer: Bytes) -> Iterator[Integers]:
 @testbench(cycles=3000, stalls=CROSSED)
 async def sums_two_tensors(bench: Bench) -> None:
     random, config = bench.random, bench.config
-    source, buffer, sink = Source(bench, "i"), BufferReads(bench).contents, Sink(bench, "o")
+    source, buffer, sink = (
+        Source[bytes](bench, "i"),
+        BufferReads(bench).contents,
+        Sink[Integers](bench, "o"),
+    )
     # These two put every odd value of `b` on a tie, in the first rounding and in the second.
     ties = [{"b_multiplier": 1 << 10, "b_shift": 0}, {"b_multiplier": 1 << 30, "b_shift": 20}]
     for scale in [*ties, *[{}] * 6]:

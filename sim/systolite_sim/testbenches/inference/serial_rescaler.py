@@ -26,7 +26,10 @@ async def rescales_by_every_exponent(bench: Bench) -> None:
     for exponent in range(-32, 32):
         tie = int(arithmetic.wrap(random.choice([-3, -1, 1]) << abs(exponent)))
         cases = [(tie + beside, 0, 1 << 30) for beside in (-2, 0, 1)]
-        cases += [(-(2**31), 0, 2**32 - 1), (random.signed(32), random.signed(32), random.bits(32))]
+        cases += [
+            (-(2**31), 0, 2**32 - 1),
+            (random.integer(32), random.integer(32), random.bits(32)),
+        ]
         for value, bias, multiplier in cases:
             once = random.chance()
             bench.set(round_once=once, carry=0)

@@ -1,10 +1,11 @@
 """The far side of the AXI ports, built on cocotbext-axi: a memory and a host."""
 
 import logging
-from typing import Any
 
 import numpy as np
-from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiResp, AxiSlave
+from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiMaster, AxiResp, AxiSlave
+from cocotbext.axi.axi_master import AxiReadResp
+from cocotbext.axi.axil_master import AxiLiteReadResp, AxiLiteWriteResp
 
 from systolite_hdl.spec.operands import Unit
 from systolite_hdl.spec.registers import OFFSETS, STATUS, Fault
@@ -14,7 +15,9 @@ from .reference import Bytes
 from .streams import Held
 
 
-def stall(bench: Bench, model: Any, *, sends: tuple[str, ...]) -> None:
+def stall(
+    bench: Bench, model: AxiSlave | AxiMaster | AxiLiteMaster, *, sends: tuple[str, ...]
+) -> None:
     """Gives the channels that a model sends on the idle pattern, and the others back-pressure."""
     for name in ("aw", "w", "b", "ar", "r"):
         side = model.read_if if name in ("ar", "r") else model.write_if
@@ -25,6 +28,12 @@ def stall(bench: Bench, model: Any, *, sends: tuple[str, ...]) -> None:
 
 def quieten(bench: Bench) -> None:
     logging.getLogger(f"cocotb.{bench.dut._name}").setLevel(logging.WARNING)
+
+
+def data_of(reply: object) -> bytes:
+    """What a master's ``read`` came back with."""
+    assert isinstance(reply, AxiReadResp | AxiLiteReadResp)
+    return reply.data
 
 
 def _held(bench: Bench, channel: str, *fields: str) -> Held:
@@ -45,7 +54,8 @@ class AxiMemory(Agent):
         self.open_bursts = 0
         self._prefix = prefix
         quieten(bench)
-        slave: Any = AxiSlave(AxiBus.from_prefix(bench.dut, prefix), bench.dut.clk, target=self)
+        slave = AxiSlave(AxiBus.from_prefix(bench.dut, prefix), bench.dut.clk, target=self)
+        assert slave.read_if and slave.write_if
         # Deep queues leave it to the master to limit the bursts in flight.
         for channel in (slave.read_if.ar_channel, slave.write_if.b_channel):
             channel.queue_occupancy_limit = 16
@@ -97,7 +107,7 @@ class Host(Agent):
     def __init__(self, bench: Bench, prefix: str) -> None:
         super().__init__(bench)
         quieten(bench)
-        self.master: Any = AxiLiteMaster(AxiLiteBus.from_prefix(bench.dut, prefix), bench.dut.clk)
+        self.master = AxiLiteMaster(AxiLiteBus.from_prefix(bench.dut, prefix), bench.dut.clk)
         stall(bench, self.master, sends=("aw", "w", "ar"))
         self._replies = [_held(bench, f"{prefix}_b"), _held(bench, f"{prefix}_r", "data")]
 
@@ -110,10 +120,12 @@ class Host(Agent):
             reply = await self.bench.during(
                 self.master.write(OFFSETS[name], value.to_bytes(4, "little"))
             )
+            assert isinstance(reply, AxiLiteWriteResp)
             self.bench.check(f"bresp for {name}", reply.resp, AxiResp.OKAY)
 
     async def read(self, name: str) -> int:
         reply = await self.bench.during(self.master.read(OFFSETS[name], 4))
+        assert isinstance(reply, AxiLiteReadResp)
         self.bench.check(f"rresp for {name}", reply.resp, AxiResp.OKAY)
         return int.from_bytes(reply.data, "little")
 

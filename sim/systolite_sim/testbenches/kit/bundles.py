@@ -1,7 +1,6 @@
 """Words and bundles for the training core's blocks, and the rules by which bundles issue."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from cocotb.triggers import Timer
@@ -36,13 +35,13 @@ PORTS = {"scalar0": 0, "scalar1": 1, "alu0": 2, "alu1": 3, "load": 4, "pop": 5, 
 """Each slot's write port."""
 
 
-def small_core(lanes: int, sublanes: int, **settings: int) -> dict[str, Any]:
+def small_core(lanes: int, sublanes: int, **settings: int) -> dict[str, TrainingConfig]:
     small = {"vector_memory_bytes": 8192, "scalar_memory_words": 16, "instruction_bundles": 16}
     return {"config": TrainingConfig(lanes=lanes, sublanes=sublanes, **small | settings)}
 
 
 def core(bench: Bench) -> TrainingConfig:
-    return bench.arguments["config"]
+    return bench.argument("config", TrainingConfig)
 
 
 def words(random: Random, *shape: int, odd: float = 0.6) -> Words:
@@ -76,16 +75,17 @@ def random_op(bench: Bench, slot: str, *names: str, registers: int = REGISTERS, 
     random, config = bench.random, core(bench)
     form = random.choice([form for form in SLOTS[slot] if form.name in names or not names])
 
-    def operand(kinds: str) -> Any:
-        if (kind := random.choice(kinds or " ")) == "i":
-            return int(words(random, 1)[0])
-        return Register(kind, REGISTERS - random.between(1, registers)) if kinds else None
+    def register(kind: str) -> Register | None:
+        return Register(kind, REGISTERS - random.between(1, registers)) if kind else None
 
     numbers = {}
     for name in form.numbers:
         values, usual = NUMBERS[name].values(config), NUMBERS[name].default(config)
         numbers[name] = random.choice([values[0], values[-1], usual, random.choice(values)])
-    return Op(form.name, operand(form.d), operand(form.a), operand(form.b), numbers | fixed)
+    kind = form.b and random.choice(form.b)
+    d, a = register(form.d), register(form.a)
+    b = int(words(random, 1)[0]) if kind == "i" else register(kind)
+    return Op(form.name, d, a, b, numbers | fixed)
 
 
 def is_legal(ops: Slots) -> bool:
@@ -187,7 +187,8 @@ class Issuer(Agent):
 
     def offer(self, ops: Slots) -> None:
         bench = self.bench
-        bench.set(**{f"i_{s}": slot_bits(bench, s, ops.get(s)) for s in bench.design.SLOTS})
+        slots = [slot for slot in SLOTS if f"i_{slot}" in bench.codecs]
+        bench.set(**{f"i_{slot}": slot_bits(bench, slot, ops.get(slot)) for slot in slots})
 
     async def issue(self, **ops: Op) -> int:
         """Returns the cycle in which the bundle issued, once that has passed."""
@@ -203,7 +204,7 @@ class Issuer(Agent):
         return bench.cycle
 
 
-class ProgramMemory(Sink):
+class ProgramMemory(Sink[reference.Fields]):
     """Holds a program behind the block's ``memory`` port, near a 4 KiB boundary."""
 
     def __init__(self, bench: Bench, bundles: Sequence[int]) -> None:
@@ -211,11 +212,11 @@ class ProgramMemory(Sink):
         offset = 4096 - BUNDLE_BYTES * bench.random.between(1, 8)
         self._start = offset + skew_memory(bench, core(bench).bus)
         self._contents = np.frombuffer(bytes(self._start) + code(bundles), np.uint8)
-        self.beats = Source(bench, "memory_response")
+        self.beats = Source[reference.Item](bench, "memory_response")
         bench.set(start=offset, end=offset + BUNDLE_BYTES * len(bundles))
 
-    def take(self) -> Any:
-        burst, bus = self.bench.get(self.payload), core(self.bench).bus
+    def take(self) -> reference.Fields:
+        burst, bus = self.bench.fields(self.payload), core(self.bench).bus
         run = reference.extent(burst, bus)
         if not self._start <= run.start < run.stop <= len(self._contents):
             self.bench.fail(f"{self.payload} is {burst}, expected a burst inside the program")

@@ -1,7 +1,6 @@
 """Models of a block's neighbours: the unified buffer and the memory port."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -10,11 +9,11 @@ from systolite_hdl.spec.bus import Bus
 
 from . import reference
 from .bench import Bench
-from .reference import Bytes
+from .reference import Bytes, Fields, Item
 from .streams import Pulse, Sink, Source
 
 
-class BufferReads(Sink):
+class BufferReads(Sink[Fields]):
     """Answers on a block's ``buffer`` read port, with junk wherever the real one may give junk."""
 
     def __init__(self, bench: Bench) -> None:
@@ -26,8 +25,8 @@ class BufferReads(Sink):
         super().drive()
         self.bench.scramble("buffer_data")
 
-    def take(self) -> Any:
-        bench, span = self.bench, self.bench.get(self.payload)
+    def take(self) -> Fields:
+        bench, span = self.bench, self.bench.fields(self.payload)
         word = bench.random.octets(bench.config.word_bytes)
         for lane, address in reference.lanes(span).items():
             if not 0 <= address < len(self.contents):
@@ -37,7 +36,7 @@ class BufferReads(Sink):
         return span
 
 
-class BufferWrites(Sink):
+class BufferWrites(Sink[Fields]):
     """Checks the bytes on a buffer write port, in order, however they are grouped into words.
 
     The block's ``done`` must pulse with each instruction's last byte.
@@ -49,15 +48,17 @@ class BufferWrites(Sink):
 
     def expect_instruction(self, addresses: Iterable[int], values: Iterable[int]) -> None:
         written = list(zip(addresses, values, strict=True))
-        self.items += [(*pair, n == len(written)) for n, pair in enumerate(written, start=1)]
+        for n, (address, value) in enumerate(written, start=1):
+            self.items.append({"address": address, "value": value, "last": n == len(written)})
 
-    def take(self) -> Any:
+    def take(self) -> Fields:
         bench = self.bench
-        span = bench.codecs[self.payload].unpack(bench.sample(self.payload))
+        span = bench.codecs[self.payload].fields(bench.sample(self.payload))
         for lane in reference.lanes(span):
-            address, value, last = self.next_expected()
-            bench.expect(**{self.payload: {"address": address - lane, "data": {lane: value}}})
-            if last:
+            byte = self.next_expected()
+            word = {"address": byte["address"] - lane, "data": {lane: byte["value"]}}
+            bench.expect(**{self.payload: word})
+            if byte["last"]:
                 self.done.now()
         return span
 
@@ -69,16 +70,16 @@ def skew_memory(bench: Bench, bus: Bus) -> int:
     return skew
 
 
-class MemoryReads(Sink):
+class MemoryReads(Sink[Fields]):
     """Answers on a block's ``memory`` read port. ``beats`` is the stream that carries the data."""
 
     def __init__(self, bench: Bench, contents: Bytes) -> None:
         super().__init__(bench, "memory_request")
         self._contents = np.pad(contents, (skew_memory(bench, bench.config.bus), 0))
-        self.beats = Source(bench, "memory_response")
+        self.beats = Source[Item](bench, "memory_response")
 
-    def take(self) -> Any:
-        burst = self.bench.get(self.payload)
+    def take(self) -> Fields:
+        burst = self.bench.fields(self.payload)
         run = reference.extent(burst, self.bench.config.bus)
         if not run or run.stop > len(self._contents):
             self.bench.fail(f"{self.payload} is {burst}, expected a burst inside memory")

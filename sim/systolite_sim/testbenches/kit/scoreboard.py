@@ -4,11 +4,17 @@ A struct is a dict, an array is a list, and any run of bits can be given as a nu
 ``bytes``. In an expected value, ``None`` and whatever is left out mean "don't care".
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
 from amaranth import Shape
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data
+
+Parts: TypeAlias = "np.ndarray | Sequence[Payload] | Mapping[str, Payload] | Mapping[int, Payload]"
+Payload: TypeAlias = "int | np.integer | np.bool_ | Parts | None"
+"""What a port can be set to, or be expected to show."""
 
 _KNOWN = str.maketrans("xXzZ", "0000")
 _UNKNOWN = str.maketrans("1xXzZ", "01111")
@@ -42,43 +48,54 @@ class Sample(NamedTuple):
 class Codec:
     """An Amaranth shape, measured once so that it is cheap to use in every cycle."""
 
-    def __init__(self, shape: Any) -> None:
+    def __init__(self, shape: ShapeLike) -> None:
         self.width, self._signed = Shape.cast(shape).width, Shape.cast(shape).signed
         self._is_array = isinstance(shape, data.ArrayLayout)
         fields = shape if isinstance(shape, data.Layout) else ()
         self._fields = {key: (field.offset, Codec(field.shape)) for key, field in fields}
 
-    def pack(self, value: Any) -> int:
+    def pack(self, value: Payload) -> int:
+        assert value is not None, "an input must have a value"
         if isinstance(value, bytes):
             value = int.from_bytes(value, "little")
-        elif hasattr(value, "__len__"):
+        elif isinstance(value, Sequence | Mapping | np.ndarray):
             value = sum(codec.pack(part) << offset for _, offset, codec, part in self._split(value))
         return int(value) & (1 << self.width) - 1
 
-    def unpack(self, sample: Sample) -> Any:
+    def number(self, sample: Sample) -> int:
+        negative = self._signed and sample.bits >> self.width - 1
+        return sample.bits - (1 << self.width) if negative else sample.bits
+
+    def fields(self, sample: Sample) -> dict[str, int]:
+        """Each field of a struct as one number, but for those that have an X or a Z."""
+        return {
+            str(key): codec.number(part)
+            for key, (offset, codec) in self._fields.items()
+            if not (part := sample.part(offset, codec.width)).unknown
+        }
+
+    def unpack(self, sample: Sample) -> object:
+        """The whole value, in lists and dicts, with ``X`` where unknown."""
         if self._fields:
             parts = {
                 key: codec.unpack(sample.part(offset, codec.width))
                 for key, (offset, codec) in self._fields.items()
             }
             return list(parts.values()) if self._is_array else parts
-        if sample.unknown:
-            return "X"
-        negative = self._signed and sample.bits >> self.width - 1
-        return sample.bits - (1 << self.width) if negative else sample.bits
+        return "X" if sample.unknown else self.number(sample)
 
-    def differences(self, signal: str, sample: Sample, expected: Any) -> Iterator[Difference]:
-        if hasattr(expected, "__len__"):
+    def differences(self, signal: str, sample: Sample, expected: Payload) -> Iterator[Difference]:
+        if isinstance(expected, Sequence | Mapping | np.ndarray):
             for label, offset, codec, part in self._split(expected):
                 yield from codec.differences(signal + label, sample.part(offset, codec.width), part)
         elif expected is not None and (actual := self.unpack(sample)) != expected:
             yield Difference(signal, actual, int(expected))
 
-    def _split(self, value: Any) -> Iterator[tuple[str, int, "Codec", Any]]:
+    def _split(self, value: Parts) -> Iterator[tuple[str, int, "Codec", Payload]]:
         """Each part's label, offset, codec and value. A plain port splits into bytes."""
-        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
             if isinstance(value, bytes) or not self._fields:
-                yield f"[byte {key}]", 8 * key, _BYTE, part
+                yield f"[byte {key}]", 8 * int(key), _BYTE, part
             else:
                 yield (f"[{key}]" if self._is_array else f".{key}"), *self._fields[key], part
 

@@ -15,18 +15,18 @@ from systolite_hdl.spec.operands import UNIT, Unit
 PATTERNS = ("never", "random", "bursty")
 """When a stream pauses: not at all, in half of the cycles, or for long stretches."""
 
-COMPACT: dict[str, Any] = {"compact": True, "bus_bytes": 2, "burst_beats": 1, "address_bits": 17}
+COMPACT = {"compact": True, "bus_bytes": 2, "burst_beats": 1, "address_bits": 17}
 """The settings of the smallest kind of core."""
 
 T = TypeVar("T")
 Form = TypeVar("Form", bound=isa.Instruction)
 
 
-def small_config(rows: int, cols: int, **settings: Any) -> dict[str, Any]:
+def small_config(rows: int, cols: int, **settings: int | str) -> dict[str, Config]:
     """Arguments for a block of a core whose memories are small enough to fill quickly."""
     small: dict[str, Any] = {"buffer_bytes": 1024, "accumulator_rows": 16}
-    small |= {"result_fifo_rows": 4, "weight_fifo_rows": 8}
-    return {"config": Config(rows=rows, cols=cols, **small | settings)}
+    small.update({"result_fifo_rows": 4, "weight_fifo_rows": 8} | settings)
+    return {"config": Config(rows=rows, cols=cols, **small)}
 
 
 class Random:
@@ -54,13 +54,16 @@ class Random:
     def octets(self, *shape: int) -> NDArray[np.uint8]:
         return self.generator.integers(0, 256, shape, np.uint8)
 
-    def signed(self, width: int, *shape: int) -> Any:
+    def integer(self, width: int) -> int:
+        """One number of :meth:`signed`."""
+        return int(self.signed(width))
+
+    def signed(self, width: int, *shape: int) -> NDArray[np.int64]:
         """Two's-complement numbers, a quarter of them at the ends of the range or next to zero."""
         half = 1 << width - 1
         corners = self.generator.choice([-half, -1, 0, 1, half - 1], shape)
         others = self.generator.integers(-half, half, shape)
-        values = np.where(self.generator.random(shape) < 0.25, corners, others)
-        return values if shape else int(values)
+        return np.where(self.generator.random(shape) < 0.25, corners, others)
 
     def pauses(self, pattern: str) -> Iterator[bool]:
         """For each cycle in turn, whether to pause. ``always`` is a pattern too."""
@@ -70,16 +73,17 @@ class Random:
             else:
                 yield bool(self.chance()) if pattern == "random" else pattern == "always"
 
-    def instruction(self, form: type[Form], config: Config, **fixed: Any) -> Form:
+    def instruction(self, form: type[Form], config: Config, **fixed: int | Unit) -> Form:
         """Any legal value for each operand that is not ``fixed``, often its first or last."""
         operands: dict[str, Any] = {}
         for field in dataclasses.fields(form):
             values = legal_values(form, config)[field.name]
             value = self.choice([values[0], values[-1], self.choice(values), self.choice(values)])
             operands[field.name] = Unit(value) if field.metadata["kind"] is UNIT else value
-        if form is isa.Matmul and (operands | fixed)["depthwise"]:
+        operands.update(fixed)
+        if form is isa.Matmul and operands["depthwise"] and "depth" not in fixed:
             operands["depth"] = self.between(1, config.taps)
-        return form(**operands | fixed)
+        return form(**operands)
 
     def transfer(self, form: type[Form], config: Config, memory_bytes: int) -> Form:
         """A DMA instruction at any alignment, whose rows may be a byte long or several bursts."""
@@ -90,7 +94,7 @@ class Random:
             operands[space] = self.between(0, size - length - (rows - 1) * step)
         return self.instruction(form, config, length=length, rows=rows, **operands)
 
-    def requantize(self, form: type[Form], config: Config, **fixed: Any) -> Form:
+    def requantize(self, form: type[Form], config: Config, **fixed: int | Unit) -> Form:
         """A small ``activate`` or ``add``: it reads below the buffer's middle and writes above."""
         channels = self.between(1, 2 * config.cols + 1)
         step = 4 * channels + self.between(0, 3)

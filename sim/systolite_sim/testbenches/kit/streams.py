@@ -2,22 +2,24 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Generic, TypeVar
 
 from .bench import Agent, Bench
-from .scoreboard import Sample
+from .scoreboard import Payload, Sample
+
+T = TypeVar("T", bound=Payload)
 
 
-class StreamEnd(Agent):
+class StreamEnd(Agent, Generic[T]):
     """``cycles`` lists when each transfer was made, and ``then`` is called with each item."""
 
     def __init__(
         self,
         bench: Bench,
         name: str,
-        items: Iterable[Any],
+        items: Iterable[T],
         pattern: str,
-        then: Callable[[Any], object] | None,
+        then: Callable[[T], object] | None,
     ) -> None:
         super().__init__(bench)
         self.valid, self.ready, self.payload = (
@@ -40,22 +42,22 @@ class StreamEnd(Agent):
         for before, after, gap in zip(self.cycles[:-1], self.cycles[1:], gaps, strict=True):
             self.bench.check(f"the gap on {self.valid} after cycle {before}", after - before, gap)
 
-    def _transferred(self, item: Any) -> None:
+    def _transferred(self, item: T) -> None:
         self.cycles.append(self.bench.cycle)
         if self._then:
             self._then(item)
 
 
-class Source(StreamEnd):
+class Source(StreamEnd[T]):
     """Offers ``items`` in order, with the bench's idle pattern and junk between them."""
 
     def __init__(
         self,
         bench: Bench,
         name: str,
-        items: Iterable[Any] = (),
+        items: Iterable[T] = (),
         *,
-        then: Callable[[Any], object] | None = None,
+        then: Callable[[T], object] | None = None,
     ) -> None:
         super().__init__(bench, name, items, bench.idle, then)
         self._offering = False
@@ -100,16 +102,16 @@ class Held:
         return not self._waiting
 
 
-class Sink(StreamEnd):
+class Sink(StreamEnd[T]):
     """Takes items with the bench's back-pressure, and compares each with the next expected."""
 
     def __init__(
         self,
         bench: Bench,
         name: str,
-        expected: Iterable[Any] = (),
+        expected: Iterable[T] = (),
         *,
-        then: Callable[[Any], object] | None = None,
+        then: Callable[[T], object] | None = None,
     ) -> None:
         super().__init__(bench, name, expected, bench.backpressure, then)
         self._held = Held(bench, self.valid, self.ready, [self.payload])
@@ -124,13 +126,13 @@ class Sink(StreamEnd):
         if self._held.fires():
             self._transferred(self.take())
 
-    def take(self) -> Any:
+    def take(self) -> T:
         """Checks the item that is being transferred, and returns it."""
         expected = self.next_expected()
         self.bench.expect(**{self.payload: expected})
         return expected
 
-    def next_expected(self) -> Any:
+    def next_expected(self) -> T:
         if not self.items:
             self.bench.fail(f"{self.valid} is 1, expected 0 as every item has come")
         return self.items.popleft()
@@ -155,12 +157,12 @@ class Pulse(Agent):
 
 
 class Recorder(Agent):
-    """Notes an output by cycle: a number whenever it is not zero, and a structure always."""
+    """Notes an output by cycle, whenever it is not zero."""
 
     def __init__(self, bench: Bench, port: str) -> None:
         super().__init__(bench)
         self._port = port
-        self.seen: dict[int, Any] = {}
+        self.seen: dict[int, int] = {}
 
     def sample(self) -> None:
         if value := self.bench.get(self._port):

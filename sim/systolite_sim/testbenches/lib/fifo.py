@@ -9,8 +9,8 @@ DESIGN = Fifo
 VARIANTS = {"shallow": {"shape": 12, "depth": 4}, "deep": {"shape": 12, "depth": 32}}
 
 
-def stream(bench: Bench) -> tuple[Source, Sink]:
-    items = [bench.random.bits(bench.arguments["shape"]) for _ in range(100)]
+def stream(bench: Bench) -> tuple[Source[int], Sink[int]]:
+    items = [bench.random.bits(bench.argument("shape")) for _ in range(100)]
     return Source(bench, "i", items), Sink(bench, "o", items)
 
 
@@ -24,20 +24,20 @@ async def keeps_order(bench: Bench) -> None:
 async def moves_one_item_a_cycle(bench: Bench) -> None:
     source, sink = stream(bench)
     await bench.finish()
-    bench.check("the latency", sink.cycles[0] - source.cycles[0], bench.design.latency)
+    bench.check("the latency", sink.cycles[0] - source.cycles[0], bench.latency)
     source.check_gaps(1)
     sink.check_gaps(1)
 
 
 @testbench(cycles=300)
 async def fills_and_loses_nothing(bench: Bench) -> None:
-    depth = bench.arguments["depth"]
+    depth = bench.argument("depth")
     source, sink = stream(bench)
     sink.pause("always")
     await bench.tick(2 * depth + 10)
     bench.expect(i_ready=0, o_valid=1)
     # Each register after the memory holds one more.
-    bench.check("the capacity", len(source.cycles), depth + bench.design.latency - 1)
+    bench.check("the capacity", len(source.cycles), depth + bench.latency - 1)
     sink.pause("never")
     await bench.finish()
     sink.check_gaps(1)

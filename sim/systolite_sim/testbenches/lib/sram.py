@@ -10,7 +10,7 @@ VARIANTS = {"byte-enables": {"width": 32, "depth": 12, "enables": 4}}
 
 @testbench(cycles=1100)
 async def reads_what_was_written(bench: Bench) -> None:
-    random, depth, lanes = bench.random, bench.arguments["depth"], bench.arguments["enables"]
+    random, depth, lanes = bench.random, bench.argument("depth"), bench.argument("enables")
     words: list[dict[int, int]] = [{} for _ in range(depth)]  # The bytes known so far.
     output: dict[int, int] = {}
     for _ in range(1000):

@@ -21,8 +21,8 @@ TILES = 6
 @testbench(cycles=600)
 async def multiplies_while_the_next_tile_loads(bench: Bench) -> None:
     """Each tile takes ``2 * rows`` cycles: its weights shift in while the one before is in use."""
-    random, rows, cols = bench.random, bench.arguments["rows"], bench.arguments["cols"]
-    taps = bench.arguments.get("taps", 0)
+    random, rows, cols = bench.random, bench.argument("rows"), bench.argument("cols")
+    taps = bench.argument("taps", default=0)
     length = (TILES + 2) * 2 * rows + cols
     # Every port, in every cycle. What is not set below is junk that must do no harm.
     a, weights = random.signed(8, length, rows), random.signed(8, length, cols)
@@ -48,7 +48,7 @@ async def multiplies_while_the_next_tile_loads(bench: Bench) -> None:
                 for row in range(taps):
                     if tap_use[t + row + col, row, col]:
                         vector[row] = tap_value[t + row + col, row, col]
-                sums[t + rows + col][col] = vector @ tile[:, col]
+                sums[t + rows + col][col] = int(vector @ tile[:, col])
 
     for t in range(length):
         bench.set(a=a[t], weights=weights[t], shift=shift[t], swap=swap[t])

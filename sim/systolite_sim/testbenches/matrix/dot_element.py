@@ -4,6 +4,7 @@ import numpy as np
 
 from systolite_hdl.matrix.variants.dot_element import DotCell, DotElement
 from systolite_hdl.spec.formats import VARIANTS as ALL
+from systolite_hdl.spec.formats import Variant
 from systolite_sim.golden.dot_product import dot
 from systolite_sim.golden.float_cases import cases
 
@@ -21,7 +22,7 @@ CYCLES = 300
 
 @testbench(cycles=CYCLES + 30)
 async def sums_a_block_every_cycle(bench: Bench) -> None:
-    random, variant = bench.random, bench.arguments["variant"]
+    random, variant = bench.random, bench.argument("variant", Variant)
     cell, lanes = DotCell.of(variant), variant.block
     a, b, c = cases(random.generator, variant, CYCLES)
     shadow, used = np.zeros_like(b[0]), np.zeros_like(b)

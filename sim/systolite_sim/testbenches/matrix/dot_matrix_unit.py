@@ -1,6 +1,6 @@
 """The matrix unit with cells that are slow, or span several rows, or both."""
 
-from typing import Any
+import numpy as np
 
 from systolite_hdl.matrix.matrix_unit import MatrixUnit
 from systolite_hdl.matrix.variants.dot_element import DotCell
@@ -9,6 +9,7 @@ from systolite_sim.golden.dot_product import dot
 from systolite_sim.golden.float_cases import cases
 
 from ..kit.bench import CROSSED_BRIEFLY, Bench, testbench
+from ..kit.reference import Item
 from ..kit.streams import Source
 
 DESIGN = MatrixUnit
@@ -24,12 +25,12 @@ VARIANTS = {
 }
 
 
-def stream(bench: Bench, batches: list[int]) -> Source:
-    rows, cols = bench.arguments["rows"], bench.arguments["cols"]
-    variant = bench.arguments["cell"].variant
+def stream(bench: Bench, batches: list[int]) -> Source[Item]:
+    rows, cols = bench.argument("rows"), bench.argument("cols")
+    variant = bench.argument("cell", DotCell).variant
     vectors, weight_rows, products = [], [], []
 
-    def draw(count: int) -> Any:
+    def draw(count: int) -> tuple[np.ndarray, ...]:
         return cases(bench.random.generator, variant, count * rows)
 
     for count in batches:
@@ -42,8 +43,8 @@ def stream(bench: Bench, batches: list[int]) -> Source:
         vectors += [{"data": data[n], "swap": n == 0, "addend": addends[n]} for n in range(count)]
         products += list(dot(variant, data[:, None], weights, addends))
 
-    def accepted(_: Any) -> None:
-        bench.expect_at(bench.cycle + bench.design.latency, sums=products.pop(0))
+    def accepted(_: Item) -> None:
+        bench.expect_at(bench.cycle + bench.latency, sums=products.pop(0))
 
     Source(bench, "weights", weight_rows).pause(bench.backpressure)
     return Source(bench, "i", vectors, then=accepted)
@@ -51,7 +52,7 @@ def stream(bench: Bench, batches: list[int]) -> Source:
 
 @testbench(cycles=1500, stalls=CROSSED_BRIEFLY)
 async def takes_a_vector_a_cycle_and_a_tile_in_its_rows(bench: Bench) -> None:
-    rows = bench.arguments["rows"]
+    rows = bench.argument("rows")
     batches = [1, 1, rows, rows + 1, 2]
     vectors = stream(bench, batches)
     await bench.finish()

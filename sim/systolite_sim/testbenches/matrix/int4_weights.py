@@ -15,7 +15,7 @@ VARIANTS = {
 
 @testbench(cycles=2000, stalls=CROSSED)
 async def packed_and_plain_tiles(bench: Bench) -> None:
-    random, rows, taps = bench.random, bench.arguments["rows"], bench.arguments["taps"]
+    random, rows, taps = bench.random, bench.argument("rows"), bench.argument("taps")
     batches = [(1,), (rows + 1,), (1, 1), (1, rows), (rows + 1, 1)]
     loads = [Load(depth, each) for depth in range(1, rows + 1) for each in batches]
     loads += [Load(depth, each, True) for depth in range(1, taps + 1) for each in batches[1:4]]
@@ -25,7 +25,7 @@ async def packed_and_plain_tiles(bench: Bench) -> None:
 
 @testbench(cycles=2000)
 async def a_load_costs_all_its_vectors_or_its_depth(bench: Bench) -> None:
-    rows = bench.arguments["rows"]
+    rows = bench.argument("rows")
     for depth in (1, rows - 1, rows):
         for batch in (1, rows, rows + 1):
             for tiles in (1, 2):

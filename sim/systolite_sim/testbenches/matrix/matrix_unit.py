@@ -1,6 +1,6 @@
 """Both matrix units: products, depthwise filters, its latency and the cost of a tile."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,17 +10,18 @@ from systolite_hdl.matrix.multiplier import LutMultiplier
 from systolite_hdl.matrix.variants.tree_unit import TreeUnit
 
 from ..kit.bench import CROSSED, Bench, testbench
+from ..kit.reference import Item
 from ..kit.streams import Source
 
 
-def matrix_unit(*, tree: bool = False, **settings: Any) -> MatrixUnit:
-    return (TreeUnit if tree else MatrixUnit)(**settings)
+def matrix_unit(*, rows: int, cols: int, taps: int, cell: Cell, tree: bool = False) -> MatrixUnit:
+    return (TreeUnit if tree else MatrixUnit)(rows=rows, cols=cols, taps=taps, cell=cell)
 
 
 DESIGN = matrix_unit
 VARIANTS = {
     "4x2": {"rows": 4, "cols": 2, "taps": 3, "cell": Cell(product_cycles=1)},
-    "2x4": {"rows": 2, "cols": 4, "taps": 2},
+    "2x4": {"rows": 2, "cols": 4, "taps": 2, "cell": Cell()},
     "tree-5x2": {"tree": True, "rows": 5, "cols": 2, "taps": 3, "cell": Cell(product_cycles=2)},
     "tree-2x4": {
         "tree": True,
@@ -39,9 +40,9 @@ class Load(NamedTuple):
     depthwise: bool = False
 
 
-def stream(bench: Bench, loads: list[Load]) -> tuple[Source, Source]:
+def stream(bench: Bench, loads: list[Load]) -> tuple[Source[Item], Source[Item]]:
     """Starts the vectors and weights for some loads, and expects each product on time."""
-    random, rows, cols = bench.random, bench.arguments["rows"], bench.arguments["cols"]
+    random, rows, cols = bench.random, bench.argument("rows"), bench.argument("cols")
     vectors, weight_rows, products = [], [], []
     for depth, batches, depthwise in loads:
         packed = len(batches) == 2
@@ -62,8 +63,8 @@ def stream(bench: Bench, loads: list[Load]) -> tuple[Source, Source]:
                 else:
                     products.append((history * weights).sum(0) if len(history) == depth else None)
 
-    def accepted(_: Any) -> None:
-        bench.expect_at(bench.cycle + bench.design.latency, sums=products.pop(0))
+    def accepted(_: Item) -> None:
+        bench.expect_at(bench.cycle + bench.latency, sums=products.pop(0))
 
     inputs = Source(bench, "i", vectors, then=accepted)
     weights_in = Source(bench, "weights", weight_rows)
@@ -73,7 +74,7 @@ def stream(bench: Bench, loads: list[Load]) -> tuple[Source, Source]:
 
 @testbench(cycles=1500, stalls=CROSSED)
 async def mixed_tiles(bench: Bench) -> None:
-    random, rows, taps = bench.random, bench.arguments["rows"], bench.arguments["taps"]
+    random, rows, taps = bench.random, bench.argument("rows"), bench.argument("taps")
     batches = (1, rows, rows + 1)
     tiles = [Load(depth, (batch,)) for depth in range(1, rows + 1) for batch in batches]
     tiles += [Load(depth, (batch,), True) for depth in range(1, taps + 1) for batch in (1, 7)]
@@ -83,7 +84,7 @@ async def mixed_tiles(bench: Bench) -> None:
 
 @testbench(cycles=1000)
 async def a_tile_costs_its_vectors_or_its_depth(bench: Bench) -> None:
-    rows = bench.arguments["rows"]
+    rows = bench.argument("rows")
     for depth in (1, rows - 1, rows):
         for batch in (1, rows, rows + 1):
             await bench.reset()

@@ -17,7 +17,7 @@ VARIANTS = {
 
 @testbench(cycles=1500)
 async def sums_tiles_in_place(bench: Bench) -> None:
-    random, rows, cols = bench.random, bench.arguments["rows"], bench.arguments["cols"]
+    random, rows, cols = bench.random, bench.argument("rows"), bench.argument("cols")
     for depth in random.shuffled([1, rows - 1, rows, rows + 1, 20] * 10):
         a, b = random.signed(8, rows, depth), random.signed(8, depth, cols)
         addend = random.signed(32, rows, cols)
@@ -31,7 +31,7 @@ async def sums_tiles_in_place(bench: Bench) -> None:
             bench.set(a=a[:, k], b=b[k], first=k == 0, last=k == depth - 1)
             await bench.tick()
         for row, sums in enumerate(wrap(a @ b + addend, 32)):
-            due = bench.cycle + bench.design.latency + row
+            due = bench.cycle + bench.latency + row
             bench.set_at(due - 1, addend=addend[row])
             bench.expect_at(due, sums=sums)
     bench.set(last=0)

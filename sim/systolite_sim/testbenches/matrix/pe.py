@@ -14,14 +14,14 @@ VARIANTS = {
 
 @testbench(cycles=1100)
 async def multiplies_and_passes_on(bench: Bench) -> None:
-    random, bits = bench.random, bench.arguments["sum_bits"]
+    random, bits = bench.random, bench.argument("sum_bits")
     # Reset leaves both weights alone, so put a known one in each.
     bench.set(weight_in=0, shift_in=1, swap_in=1)
     await bench.tick(4)
     weight = shadow = 0
-    products = [0] * bench.arguments.get("product_cycles", 0)
+    products = [0] * bench.argument("product_cycles", default=0)
     for _ in range(1000):
-        a, total, offered = random.signed(8), random.signed(bits), random.signed(8)
+        a, total, offered = random.integer(8), random.integer(bits), random.integer(8)
         shift, swap = random.chance(), random.chance(0.3)
         bench.set(a_in=a, sum_in=total, weight_in=offered, shift_in=shift, swap_in=swap)
         await bench.tick()

@@ -5,7 +5,7 @@ from collections import deque
 from systolite_hdl.matrix.recirculator import Recirculator
 
 from ..kit.bench import CROSSED, Agent, Bench, testbench
-from ..kit.reference import Item
+from ..kit.reference import Fields
 from ..kit.streams import Sink, Source
 
 DESIGN = Recirculator
@@ -30,24 +30,24 @@ class Array(Agent):
         self._partial: deque[int] = deque()
         Source(bench, "addends", self._addends)
         self.bookings = Source(bench, "book", bookings, then=self._booked)
-        self.results = Sink(bench, "o")
+        self.results = Sink[int](bench, "o")
 
     def drive(self) -> None:
         self.bench.scramble("sums")
 
-    def _booked(self, booking: Item) -> None:
+    def _booked(self, booking: Fields) -> None:
         bench, sums = self.bench, self.bench.random.bits(16)
         if booking["first"]:
             bench.expect(start=self._addends.popleft() if booking["add"] else 0)
         else:
             bench.expect(start=self._partial.popleft())
-        bench.set_at(bench.cycle + bench.arguments["lead"], sums=sums)
+        bench.set_at(bench.cycle + bench.argument("lead"), sums=sums)
         (self.results.items if booking["last"] else self._partial).append(sums)
 
 
 @testbench(cycles=3000, stalls=CROSSED)
 async def brings_sums_round(bench: Bench) -> None:
-    random, rows = bench.random, bench.arguments["rows"]
+    random, rows = bench.random, bench.argument("rows")
     sizes = [rows, 1, *(random.between(1, rows) for _ in range(4))]
     Array(
         bench,
@@ -58,7 +58,7 @@ async def brings_sums_round(bench: Bench) -> None:
 
 @testbench(cycles=400)
 async def books_at_full_rate_until_results_have_no_room(bench: Bench) -> None:
-    room = bench.arguments["fifo_rows"]
+    room = bench.argument("fifo_rows")
     array = Array(bench, [(2, 1, 0)] * room)
     array.results.pause("always")
     await bench.tick(room + 30)

@@ -6,6 +6,7 @@ from systolite_hdl.pod.link import Kind, Link, link_cycles, patience, receive_pa
 from systolite_hdl.spec.pod.network import Network
 
 from ..kit.bench import CROSSED, Agent, Bench, testbench
+from ..kit.reference import Fields
 from ..kit.scoreboard import Sample
 from ..kit.streams import Recorder, Sink, Source
 
@@ -26,14 +27,14 @@ class Wire(Agent):
     def __init__(self, bench: Bench, source: str, target: str) -> None:
         super().__init__(bench)
         self._source, self._target = source, target
-        self._line = deque([0] * bench.arguments["network"].link_latency)
+        self._line = deque[int | Fields]([0] * bench.argument("network", Network).link_latency)
         self.words: list[tuple[int, int]] = []
 
     def drive(self) -> None:
         self.bench.set(**{self._target: self._line.popleft()})
 
     def sample(self) -> None:
-        wires = self.bench.get(self._source)
+        wires = self.bench.fields(self._source)
         self._line.append(wires)
         if wires["kind"] in (Kind.HEADER, Kind.DATA):
             self.words.append((self.bench.cycle, wires["kind"]))
@@ -43,17 +44,17 @@ class Loop:
     """Sends a packet with each of ``headers``, and expects it back."""
 
     def __init__(self, bench: Bench, headers: list[int]) -> None:
-        network = bench.arguments["network"]
+        network = bench.argument("network", Network)
         bits, size = network.packet["data"].offset, 8 * network.data_bytes
         packets = [header % (1 << bits) | bench.random.bits(size) << bits for header in headers]
         self.wire = Wire(bench, "outgoing", "incoming")
         self.source = Source(bench, "i", packets)
-        self.sink = Sink(bench, "o", (bench.codecs["o_payload"].unpack(Sample(p)) for p in packets))
+        self.sink = Sink(bench, "o", (bench.codecs["o_payload"].fields(Sample(p)) for p in packets))
 
 
 def runs(bench: Bench, count: int) -> list[int]:
     """Headers that mostly count up, with carries out of each field, and sometimes repeat."""
-    random, bits = bench.random, bench.arguments["network"].packet["data"].offset
+    random, bits = bench.random, bench.argument("network", Network).packet["data"].offset
     headers = [1]
     while len(headers) < count:
         ones = (1 << random.between(0, bits)) - 1
@@ -71,7 +72,7 @@ async def carries_packets(bench: Bench) -> None:
 
 @testbench(cycles=2000)
 async def leaves_out_headers_and_gaps(bench: Bench) -> None:
-    network = bench.arguments["network"]
+    network = bench.argument("network", Network)
     headers = [*range(5, 5 + 3 * receive_packets(network)), *runs(bench, 40)]
     loop = Loop(bench, headers)
     await bench.finish()
@@ -87,7 +88,7 @@ async def leaves_out_headers_and_gaps(bench: Bench) -> None:
 
 @testbench(cycles=2000)
 async def sends_only_what_the_buffer_holds(bench: Bench) -> None:
-    network = bench.arguments["network"]
+    network = bench.argument("network", Network)
     room = receive_packets(network)
     loop = Loop(bench, list(range(1, 2 * room)))
     loop.sink.pause("always")
@@ -102,7 +103,7 @@ async def sends_only_what_the_buffer_holds(bench: Bench) -> None:
 
 @testbench(cycles=200)
 async def dies_of_a_long_silence_and_stays_dead(bench: Bench) -> None:
-    cycles = patience(bench.arguments["network"])
+    cycles = patience(bench.argument("network", Network))
     dead = Recorder(bench, "dead")
     for silence in (cycles - 1, cycles - 1, cycles):
         bench.set(incoming={"kind": Kind.DEAD})

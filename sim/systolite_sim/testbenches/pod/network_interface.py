@@ -25,7 +25,7 @@ async def sends_each_transfer_its_own_way(bench: Bench) -> None:
     contents, skew = random.octets(bus.buffer_bytes), skew_memory(bench, bus)
     routes, beats, packets, written = [], [], [], []
     for _ in range(10):
-        route = {"dx": random.signed(3), "dy": random.signed(3), "sibling": random.chance()}
+        route = {"dx": random.integer(3), "dy": random.integer(3), "sibling": random.chance()}
         routes.append(route := route | {"remote": random.chance(0.6), "flag": random.bits(4)})
         first, count = random.between(0, 1000), random.between(1, 90)
         own = [

@@ -1,37 +1,38 @@
 """A router that is a whole torus, so that each of its links leads back to it."""
 
 from collections import defaultdict, deque
-from typing import Any
+from functools import partial
 
 from systolite_hdl.pod.link import Kind, patience, receive_packets
 from systolite_hdl.pod.router import EXIT_CYCLES, Router, hop_cycles
 from systolite_hdl.spec.pod.network import DIRECTIONS, OPPOSITE, Network
 
 from ..kit.bench import CROSSED_BRIEFLY, Agent, Bench, testbench
+from ..kit.reference import Fields
 from ..kit.streams import Sink, Source
 from .link import Wire
 
 DESIGN = Router
-_SMALL: dict[str, Any] = {"tag_bits": 8, "hop_bits": 3, "link_latency": 2}
+_small = partial(Network, tag_bits=8, hop_bits=3, link_latency=2)
 VARIANTS = {
-    "one-core": {"network": Network(data_bytes=16, queue_packets=32, **_SMALL)},
-    "two-cores": {"network": Network(data_bytes=4, cores=2, queue_packets=8, **_SMALL)},
+    "one-core": {"network": _small(data_bytes=16, queue_packets=32)},
+    "two-cores": {"network": _small(data_bytes=4, cores=2, queue_packets=8)},
 }
 
 Route = tuple[int, int, int]
 """``dx``, ``dy`` and ``core``."""
 
 
-class Exit(Sink):
+class Exit(Sink[Fields]):
     """Expects the packets of each flow in order. The data's low byte names the flow."""
 
     def __init__(self, bench: Bench, name: str) -> None:
         super().__init__(bench, name)
-        self.flows: dict[int, deque[dict[str, int]]] = defaultdict(deque)
+        self.flows: dict[int, deque[Fields]] = defaultdict(deque)
         self.order: list[int] = []
 
-    def next_expected(self) -> Any:
-        self.order.append(flow := self.bench.get(self.payload)["data"] & 0xFF)
+    def next_expected(self) -> Fields:
+        self.order.append(flow := self.bench.fields(self.payload)["data"] & 0xFF)
         if not self.flows[flow]:
             self.bench.fail(f"{self.payload} is of flow {flow}, expected no more of that")
         return self.flows[flow].popleft()
@@ -44,9 +45,9 @@ class Torus:
     """Joins the links, and sends packets whose tags count up in each flow."""
 
     def __init__(self, bench: Bench) -> None:
-        self._bench, self.network = bench, bench.arguments["network"]
+        self._bench, self.network = bench, bench.argument("network", Network)
         self.wires = {n: Wire(bench, f"{n}_out", f"{OPPOSITE[n]}_in") for n in DIRECTIONS}
-        self.sources = [Source(bench, f"i_{n}") for n in range(self.network.cores)]
+        self.sources = [Source[Fields](bench, f"i_{n}") for n in range(self.network.cores)]
         self.exits = [Exit(bench, f"o_{n}") for n in range(self.network.cores)]
         self._flows: dict[tuple[int, Route], int] = {}
         self._sent: dict[int, int] = defaultdict(int)
@@ -80,12 +81,12 @@ class Ring(Agent):
 
     def __init__(self, bench: Bench) -> None:
         super().__init__(bench)
-        network = bench.arguments["network"]
+        network = bench.argument("network", Network)
         header = {"kind": Kind.HEADER, "data": network.packet.const({"dx": 2}).as_bits()}
         self._packet = [header] + [{"kind": Kind.DATA}] * network.data_cycles
         self.words = len(self._packet)
         self._credits = receive_packets(network)
-        self._sending: deque[dict[str, int]] = deque()
+        self._sending: deque[Fields] = deque()
 
     def drive(self) -> None:
         if self._credits and not self._sending:
@@ -94,8 +95,8 @@ class Ring(Agent):
         self.bench.set(west_in=self._sending.popleft() if self._sending else {"kind": Kind.IDLE})
 
     def sample(self) -> None:
-        self._credits += self.bench.get("west_out")["credit"]
-        begins = self.bench.get("east_out")["kind"] == Kind.HEADER
+        self._credits += self.bench.fields("west_out")["credit"]
+        begins = self.bench.fields("east_out")["kind"] == Kind.HEADER
         self.bench.set_at(self.bench.cycle + 1, east_in={"kind": Kind.IDLE, "credit": begins})
 
 
@@ -150,7 +151,7 @@ async def an_exit_serves_the_links_in_turn_at_full_rate(bench: Bench) -> None:
 
 @testbench(cycles=1500)
 async def a_core_has_every_other_turn_at_a_link_that_others_fill(bench: Bench) -> None:
-    network, ring = bench.arguments["network"], Ring(bench)
+    network, ring = bench.argument("network", Network), Ring(bench)
     await bench.tick(4 * network.queue_packets)
     core = Source(bench, "i_0", [{"dx": 1}] * 4 * network.queue_packets)
     await bench.until(lambda: not core.items)
@@ -162,5 +163,5 @@ async def a_core_has_every_other_turn_at_a_link_that_others_fill(bench: Bench) -
 async def names_the_link_that_is_silent(bench: Bench) -> None:
     for bit, silent in enumerate(DIRECTIONS):
         await bench.reset(**{f"{n}_in": {"kind": Kind.IDLE} for n in DIRECTIONS if n != silent})
-        await bench.tick(patience(bench.arguments["network"]) + 1)
+        await bench.tick(patience(bench.argument("network", Network)) + 1)
         bench.expect(dead=1 << bit)

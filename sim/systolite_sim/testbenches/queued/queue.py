@@ -27,7 +27,7 @@ def sync(bench: Bench, on: Unit, count: int) -> bytes:
 async def passes_on_all_but_syncs(bench: Bench) -> None:
     random = bench.random
     bench.set(completed=[9] * len(QUEUED_UNITS))
-    source, sink = Source(bench, "i"), Sink(bench, "o")
+    source, sink = Source[bytes](bench, "i"), Sink[bytes](bench, "o")
     for _ in range(40):
         while random.chance(0.4):
             source.items.append(sync(bench, random.choice(QUEUED_UNITS), random.between(0, 9)))
@@ -38,7 +38,7 @@ async def passes_on_all_but_syncs(bench: Bench) -> None:
 
 @testbench(cycles=500)
 async def holds_at_a_sync_until_its_count(bench: Bench) -> None:
-    source, sink = Source(bench, "i"), Sink(bench, "o")
+    source, sink = Source[bytes](bench, "i"), Sink[bytes](bench, "o")
     for on in QUEUED_UNITS:
         count, job = bench.random.choice([1, MOST, bench.random.between(1, MOST)]), work(bench)
         bench.set(completed=[count - 1 if unit is on else MOST for unit in QUEUED_UNITS])

@@ -1,11 +1,13 @@
 """The unified buffer: any alignment, its clients' priorities, and accesses out of range."""
 
+from typing import NamedTuple
+
 from systolite_hdl.bus.buffer_port import read_latency
 from systolite_hdl.queued.unified_buffer import UnifiedBuffer
 
 from ..kit import reference
 from ..kit.bench import Bench, testbench
-from ..kit.reference import Item
+from ..kit.reference import Bytes, Fields
 from ..kit.stimulus import COMPACT, small_config
 from ..kit.streams import Pulse
 
@@ -20,13 +22,13 @@ VARIANTS = {
 }
 
 
-def random_span(bench: Bench, *, may_stray: bool) -> Item:
+def random_span(bench: Bench, *, may_stray: bool) -> Fields:
     """Half are near an end, where even a legal access can have unused lanes outside."""
     random, size, lanes = bench.random, bench.config.buffer_bytes, bench.config.word_bytes
     while True:
         near = random.choice([0, size, random.between(0, size), random.between(0, size)])
         if may_stray and random.chance(0.2):
-            near = random.signed(bench.config.offset_bits - 1)
+            near = random.integer(bench.config.offset_bits - 1)
         start = random.choice([0, random.between(0, lanes)])
         stop = random.choice([lanes, random.between(0, lanes)])
         span = {"address": near + random.between(-lanes, 1), "start": start, "stop": stop}
@@ -34,20 +36,26 @@ def random_span(bench: Bench, *, may_stray: bool) -> Item:
             return span
 
 
-def strays(bench: Bench, span: Item) -> bool:
+def strays(bench: Bench, span: Fields) -> bool:
     return any(not 0 <= at < bench.config.buffer_bytes for at in reference.lanes(span).values())
 
 
-async def contend(bench: Bench, *, may_stray: bool) -> dict[str, Item]:
+class Access(NamedTuple):
+    span: Fields
+    data: Bytes
+    """Junk, in a read."""
+
+
+async def contend(bench: Bench, *, may_stray: bool) -> dict[str, Access]:
     """Lets clients ask at random for a cycle, and returns the accesses that are to be granted."""
     random, granted, ready = bench.random, {}, {}
     for ports in (READERS, WRITERS):
         taken = False
         for port in ports:
-            valid, access = random.chance(0.4), random_span(bench, may_stray=may_stray)
-            if port in WRITERS:
-                access["data"] = random.octets(bench.config.word_bytes)
-            bench.set(**{f"{port}_valid": valid, f"{port}_payload": access})
+            valid, span = random.chance(0.4), random_span(bench, may_stray=may_stray)
+            access = Access(span, random.octets(bench.config.word_bytes))
+            payload = {**span, "data": access.data} if port in WRITERS else span
+            bench.set(**{f"{port}_valid": valid, f"{port}_payload": payload})
             ready[f"{port}_ready"] = not taken
             if valid and not taken:
                 granted[port], taken = access, True
@@ -63,13 +71,13 @@ async def reads_see_earlier_writes(bench: Bench) -> None:
     for _ in range(800):
         granted = await contend(bench, may_stray=False)
         written = {
-            address: granted[port]["data"][lane]
+            address: granted[port].data[lane]
             for port in granted.keys() & WRITERS
-            for lane, address in reference.lanes(granted[port]).items()
+            for lane, address in reference.lanes(granted[port].span).items()
         }
         for port in granted.keys() & READERS:
             # A byte that is written in the same cycle has no defined value.
-            lanes = reference.lanes(granted[port]).items()
+            lanes = reference.lanes(granted[port].span).items()
             word = {lane: contents.get(at) for lane, at in lanes if at not in written}
             bench.expect_at(
                 bench.cycle + read_latency(bench.config.bus),
@@ -85,5 +93,6 @@ async def names_the_client_that_strays(bench: Bench) -> None:
     for _ in range(400):
         granted = await contend(bench, may_stray=True)
         out_of_range.due[bench.cycle + 2] = sum(
-            strays(bench, span) << (READERS + WRITERS).index(port) for port, span in granted.items()
+            strays(bench, span) << (READERS + WRITERS).index(port)
+            for port, (span, _) in granted.items()
         )

@@ -7,6 +7,7 @@ from systolite_hdl.tensor.sum_writer import SumWriter
 from ..kit import reference
 from ..kit.bench import CROSSED, Bench, testbench
 from ..kit.peers import skew_memory
+from ..kit.reference import Bytes, Item
 from ..kit.stimulus import small_config
 from ..kit.streams import Sink, Source
 
@@ -26,7 +27,7 @@ async def writes_vectors_one_after_another(bench: Bench) -> None:
         for _ in range(5)
     ]
     Source(bench, "i", [encode([job], config) for job in jobs])
-    sums, beats = Source(bench, "sums"), Sink(bench, "memory_request")
+    sums, beats = Source[Bytes](bench, "sums"), Sink[Item](bench, "memory_request")
     skew = skew_memory(bench, config.bus)
     for job in jobs:
         sums.items += list(memory[job.memory :][: job.length].reshape(-1, size))

@@ -34,7 +34,7 @@ class Memory(Agent):
             bench.expect(**{port: {"valid": expected is not None}})
             if expected is None:
                 continue
-            access = bench.get(port)
+            access = bench.fields(port)
             found = places(access, config)
             bench.check(f"where {port} goes", found, expected)
             if len({at - n % config.lanes & ONES for n, at in found.items()}) > 1:

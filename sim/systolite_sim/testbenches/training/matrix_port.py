@@ -14,6 +14,7 @@ from systolite_sim.training.matrix import Matrix
 
 from ..kit.bench import Bench, testbench
 from ..kit.bundles import IDLING, Issuer, bits, core, small_core, words
+from ..kit.scoreboard import Sample
 from ..kit.streams import Pulse, Recorder
 
 DESIGN = MatrixPort
@@ -96,7 +97,8 @@ async def takes_a_row_every_cycle(bench: Bench) -> None:
     first = pushed[0] + entry_cycles(config) + array + leaving
     expected = [first + n * config.sublanes for n in range(count)]
     bench.check("the cycle of each pop", await driver.pop(count), expected)
-    active = sum(seen["vector_enters"] for seen in activity.seen.values())
+    fields = bench.codecs["activity"].fields
+    active = sum(fields(Sample(seen))["vector_enters"] for seen in activity.seen.values())
     bench.check("the cycles in which a vector enters", active, count * config.sublanes)
     await driver.finish()
 

@@ -8,6 +8,7 @@ from systolite_hdl.training.sync_flags import DIRECTIONS, SyncFlags
 
 from ..kit.bench import CROSSED_BRIEFLY, Bench, testbench
 from ..kit.bundles import Issuer, core, random_op, slot_bits, small_core
+from ..kit.reference import Fields
 from ..kit.streams import Pulse, Sink
 
 DESIGN = SyncFlags
@@ -16,7 +17,7 @@ QUEUE_CYCLES = 3
 """From a DMA's issue to the offer of its transfer."""
 
 
-def start(bench: Bench, op: Op, engine: Sink) -> None:
+def start(bench: Bench, op: Op, engine: Sink[Fields]) -> None:
     """Gives a DMA that has just issued its registers, and expects its transfer."""
     numbers, memory = op.numbers, bench.random.bits(30)
     vector = bench.random.between(0, core(bench).vector_memory_words - 1)
@@ -32,7 +33,7 @@ def start(bench: Bench, op: Op, engine: Sink) -> None:
 @testbench(cycles=600, stalls=CROSSED_BRIEFLY[::3])
 async def waits_for_room_and_for_flags(bench: Bench) -> None:
     random, pauses = bench.random, bench.random.pauses(bench.idle)
-    engines = [Sink(bench, f"transfers_{n}") for n in range(2)]
+    engines = [Sink[Fields](bench, f"transfers_{n}") for n in range(2)]
     Pulse(bench, "out_of_range")
     owed: list[deque[int]] = [deque(), deque()]
     flags, used, started = [0] * FLAGS, random.shuffled(range(FLAGS))[:3], False
@@ -85,7 +86,7 @@ async def starts_nothing_that_is_out_of_range(bench: Bench) -> None:
     issuer, out_of_range = Issuer(bench, junk=()), Pulse(bench, "out_of_range")
     size = core(bench).vector_memory_words
     for n, name in enumerate(DIRECTIONS):
-        Sink(bench, f"transfers_{n}")
+        Sink[Fields](bench, f"transfers_{n}")
         for memory, vector in ((1 << 30, 0), (1 << 31, 0), (0, size), (0, 1 << 31)):
             cycle = await issuer.issue(misc=random_op(bench, "misc", name))
             bench.set_at(cycle + 1, memory=memory, vector=vector)
