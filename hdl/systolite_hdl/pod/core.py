@@ -1,12 +1,12 @@
 """A training core whose DMA can reach the other cores of a pod."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Value
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out, connect
 
+from ..frame.frame import AddUnit
 from ..lib.fifo import Fifo
+from ..lib.types import Port
 from ..spec.pod.config import SENT, PodConfig
 from ..spec.training.timing import DMA_QUEUE
 from ..training.core import TrainingCore
@@ -19,7 +19,7 @@ class RemoteSyncFlags(SyncFlags):
     """Also gives each ``dma_out``'s route, in order, and raises a flag for what has ``landed``."""
 
     routes: stream.Interface
-    landed: Any
+    landed: data.View
 
     def __init__(self, pod: PodConfig) -> None:
         self._pod = pod
@@ -60,8 +60,9 @@ class PodCore(TrainingCore):
         return RemoteSyncFlags(self._pod)
 
     def _network(
-        self, m: Module, unit: Any, flags: Any, outward: Any, inward: Any
-    ) -> tuple[Any, Any]:
+        self, m: Module, unit: AddUnit, flags: SyncFlags, outward: Port, inward: Port
+    ) -> tuple[Port, Port]:
+        assert isinstance(flags, RemoteSyncFlags)
         interface = unit("network_interface", NetworkInterface(self._pod, core=self._core))
         connect(m, flags.routes, interface.routes)
         connect(m, interface.memory, outward)

@@ -1,14 +1,12 @@
 """The network interface, which makes packets of a core's remote DMA and lands those of others."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..bus.buffer_port import buffer_write_port
-from ..bus.bursts import extra_beats, write_port
+from ..bus.bursts import WritePort, extra_beats, write_port
 from ..lib.pipeline import fires, new_stream, piped
 from ..spec.pod.config import PodConfig
 from ..spec.training.isa import FLAGS
@@ -34,13 +32,13 @@ class NetworkInterface(wiring.Component):
     """
 
     routes: stream.Interface
-    beats: Any
-    memory: Any
+    beats: WritePort
+    memory: WritePort
     o: stream.Interface
     loaded: stream.Interface
     i: stream.Interface
     vector_memory: stream.Interface
-    landed: Any
+    landed: data.View
 
     def __init__(self, pod: PodConfig, *, core: int) -> None:
         self._pod, self._core = pod, core

@@ -1,9 +1,7 @@
 """The router, which joins a chip's cores to its four links."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ..lib.fifo import Fifo, has_room
@@ -47,8 +45,8 @@ class Router(wiring.Component):
     needs 8 for its full rate.
     """
 
-    i: Any
-    o: Any
+    i: list[stream.Interface]
+    o: list[stream.Interface]
     dead: Signal
 
     def __init__(self, network: Network) -> None:
@@ -113,14 +111,14 @@ class Router(wiring.Component):
         return output, two, two | one & link.stalled
 
 
-def _goes(packet: Any, direction: str) -> Value:
+def _goes(packet: data.View, direction: str) -> Value:
     x, y = DIRECTIONS[direction]
     hops = packet.dx if x else packet.dy
     remain = hops > 0 if x + y > 0 else hops < 0
     return remain if x else remain & (packet.dx == 0)
 
 
-def _arrives(packet: Any, core: int) -> Value:
+def _arrives(packet: data.View, core: int) -> Value:
     return (packet.dx == 0) & (packet.dy == 0) & (packet.core == core)
 
 

@@ -1,12 +1,11 @@
 """The training core: its block diagram, wired up."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module
 from amaranth.lib.wiring import Member, connect
 
 from ..bus.dma import LoadDma, StoreDma
 from ..frame.frame import AddUnit, Datapath, Frame, MemoryPorts
+from ..lib.types import Port
 from ..spec.operands import Unit
 from ..spec.training.config import TrainingConfig
 from ..spec.training.registers import description
@@ -21,7 +20,7 @@ from .vector_memory import VectorMemory
 from .vector_unit import VectorUnit
 
 
-class TrainingCore(Frame):
+class TrainingCore(Frame[BundleSequencer]):
     """A core like the TPUv2's, with the inference core's ports and registers::
 
     s_axi, irq ◄─► control ─► sequencer and instruction memory ─► a slot for each unit
@@ -45,12 +44,14 @@ class TrainingCore(Frame):
         return SyncFlags(self._training)
 
     def _network(
-        self, m: Module, unit: Any, flags: Any, outward: Any, inward: Any
-    ) -> tuple[Any, Any]:
+        self, m: Module, unit: AddUnit, flags: SyncFlags, outward: Port, inward: Port
+    ) -> tuple[Port, Port]:
         """Where the DMA engines write. In a pod, a network interface stands in front of both."""
         return outward, inward
 
-    def _datapath(self, m: Module, unit: AddUnit, sequencer: Any, memory: MemoryPorts) -> Datapath:
+    def _datapath(
+        self, m: Module, unit: AddUnit, sequencer: BundleSequencer, memory: MemoryPorts
+    ) -> Datapath:
         config = self._training
         scalar = unit("scalar_unit", ScalarUnit(config))
         vector = unit("vector_unit", VectorUnit(config))

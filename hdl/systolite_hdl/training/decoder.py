@@ -2,7 +2,6 @@
 
 import itertools
 from operator import or_
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import data, wiring
@@ -46,8 +45,8 @@ def needs_layout(config: TrainingConfig) -> data.StructLayout:
 class Decoder(wiring.Component):
     """Plain logic from a bundle to its needs. It is ``legal`` if ``encoding.decode`` takes it."""
 
-    i: Any
-    o: Any
+    i: data.View
+    o: data.View
 
     def __init__(self, config: TrainingConfig) -> None:
         self._config = config
@@ -59,7 +58,7 @@ class Decoder(wiring.Component):
         slots = {name: Slot(name, self.i[name], config) for name in SLOTS}
         load, store, misc = slots["load"], slots["store"], slots["misc"]
         writes = [self._mask(m, slots[name], "d") for name in WRITERS]
-        written = named(m, pairwise(writes, or_), "written")
+        written = named(m, Value.cast(pairwise(writes, or_)), "written")
         reads = [self._mask(m, slot, field) for slot in slots.values() for field in "ab"]
         due = {name: self._due(m, slots[name]) for name in WRITERS}
 
@@ -83,7 +82,7 @@ class Decoder(wiring.Component):
         return m
 
     @staticmethod
-    def _mask(m: Module, slot: Slot, field: str) -> Any:
+    def _mask(m: Module, slot: Slot, field: str) -> Value | int:
         """The register that a field names, if it names one."""
         if field not in slot.bits.shape().members:
             return 0

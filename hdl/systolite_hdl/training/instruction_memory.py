@@ -1,13 +1,11 @@
 """The instruction memory, and the fetch that reads it."""
 
-from typing import Any
-
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..bus.bursts import read_port
+from ..bus.bursts import ReadPort, read_port
 from ..bus.fetcher import Fetcher
 from ..lib.sram import Sram
 from ..spec.training.config import TrainingConfig
@@ -29,7 +27,7 @@ class InstructionMemory(wiring.Component):
 
     start: Signal
     end: Signal
-    memory: Any
+    memory: ReadPort
     o: stream.Interface
     jumps: Signal
     target: Signal

@@ -1,16 +1,14 @@
 """The load and store slots: from a register and constants to accesses of the vector memory."""
 
-from typing import Any
-
-from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import wiring
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..bus.bursts import lane_mask
 from ..lib.pipeline import delay, named
 from ..spec.training.config import TrainingConfig
-from .slots import Slot, issue_port
+from .slots import IssuePort, Slot, issue_port
 from .vector_memory import READ_CYCLES, access
 
 
@@ -23,14 +21,14 @@ class LoadStoreUnit(wiring.Component):
 
     SLOTS = ("load", "store")
 
-    i: Any
+    i: IssuePort
     load_base: Signal
     store_base: Signal
     stored: Signal
     loaded: Signal
-    read: Any
+    read: data.View
     read_data: Signal
-    write: Any
+    write: data.View
     write_data: Signal
 
     def __init__(self, config: TrainingConfig) -> None:
@@ -79,7 +77,9 @@ class LoadStoreUnit(wiring.Component):
         ]
         return m
 
-    def _walk(self, m: Module, slot: Slot, base: Signal, port: Any, *, only_first_lane: Any) -> Any:
+    def _walk(
+        self, m: Module, slot: Slot, base: Signal, port: data.View, *, only_first_lane: Value | int
+    ) -> Value:
         """Drives ``port``, and gives whether another access of the same operation is to follow."""
         config, place = self._config, slot.numbers(slot.forms[0].name)
         address, stride, lanes, wanted = (

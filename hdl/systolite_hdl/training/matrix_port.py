@@ -1,7 +1,5 @@
 """The bf16 matrix unit, behind the FIFOs that ``weights``, ``push`` and ``pop`` use."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -15,7 +13,7 @@ from ..matrix.variants.dot_element import DotCell
 from ..spec.formats import BF16, find_variant
 from ..spec.training.config import TrainingConfig
 from ..spec.training.timing import push_fifo_registers
-from .slots import Slot, issue_port
+from .slots import IssuePort, Slot, issue_port
 
 CELL = DotCell.of(find_variant("bf16"))
 
@@ -42,7 +40,7 @@ class MatrixPort(wiring.Component):
 
     SLOTS = ("push", "pop")
 
-    i: Any
+    i: IssuePort
     operand: Signal
     o: Signal
     activity: data.View

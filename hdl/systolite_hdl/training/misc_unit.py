@@ -1,7 +1,5 @@
 """The vector operations of the misc slot: functions, and moves and reductions across lanes."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -12,7 +10,7 @@ from ..spec.training.isa import FUNCTIONS
 from ..spec.training.timing import misc_cycles
 from .cross_lane import Permuter, Reducer, Transposer
 from .function_unit import FunctionLane
-from .slots import Slot, issue_port
+from .slots import IssuePort, Slot, issue_port
 
 
 class MiscUnit(wiring.Component):
@@ -30,7 +28,7 @@ class MiscUnit(wiring.Component):
 
     SLOTS = ("misc",)
 
-    i: Any
+    i: IssuePort
     operand: Signal
     o: Signal
 
@@ -51,7 +49,7 @@ class MiscUnit(wiring.Component):
 
         rows = Signal.like(self.operand, reset_less=True)
         row = rows[: 32 * config.lanes]
-        job = Slot("misc", Signal(slot.bits.shape(), name="job", reset_less=True), config)
+        job = Slot("misc", Signal.like(slot.bits, name="job", reset_less=True), config)
         m.d.sync += rows.eq(rows[len(row) :])
         with m.If(slot.is_a(*FUNCTIONS, "reduce", "permute")):
             m.d.sync += [rows.eq(self.operand), job.bits.eq(slot.bits)]
@@ -85,7 +83,7 @@ class MiscUnit(wiring.Component):
             ("permute",): Cat(gathered(permuter.o, "permuted")),
             ("transpose_out",): transposer.o,
         }
-        result: Any = 0
+        result: Value | int = 0
         for names, value in results.items():
             cycles = misc_cycles(names[0], config) - 2
             due = delay(m, slot.is_a(*names), cycles, name=f"{names[0]}_due", reset=True)

@@ -1,7 +1,5 @@
 """A register file with many ports, made of memories that have one of each."""
 
-from typing import Any
-
 from amaranth import Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -21,10 +19,10 @@ class RegisterFile(wiring.Component):
     same cycle, and a register has no defined value in the cycle in which it is written.
     """
 
-    reads: Any
-    values: Any
-    writes: Any
-    results: Any
+    reads: list[Signal]
+    values: list[Signal]
+    writes: list[data.View]
+    results: list[Signal]
 
     def __init__(self, *, width: int, reads: int, writes: int) -> None:
         self._width = width

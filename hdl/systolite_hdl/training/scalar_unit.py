@@ -1,9 +1,9 @@
 """The scalar unit: 32 registers, two ALUs, the scalar memory and the branch condition."""
 
-from typing import Any
+from typing import Protocol
 
 from amaranth import Module, Mux, Signal
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..lib.pipeline import delay, named
@@ -11,7 +11,7 @@ from ..lib.sram import Sram
 from ..spec.training.config import TrainingConfig
 from .alu import exact_result
 from .register_file import WRITE, RegisterFile
-from .slots import Slot, issue_port
+from .slots import IssuePort, Slot, issue_port
 
 OPERANDS = (
     ("alu0", "b"),
@@ -24,6 +24,12 @@ OPERANDS = (
 """The fields of other slots that can name a scalar register."""
 
 
+class Operands(Protocol):
+    """A word for each of ``OPERANDS``, named like ``alu0_b``."""
+
+    def __getattr__(self, name: str) -> Signal: ...
+
+
 class ScalarUnit(wiring.Component):
     """Runs the two scalar slots, and reads scalar registers for the others.
 
@@ -34,9 +40,9 @@ class ScalarUnit(wiring.Component):
 
     SLOTS = ("scalar0", "scalar1", "alu0", "alu1", "load", "store", "misc")
 
-    i: Any
-    writes: Any
-    operands: Any
+    i: IssuePort
+    writes: list[data.View]
+    operands: Operands
     jumps: Signal
     target: Signal
     out_of_range: Signal

@@ -1,12 +1,10 @@
 """The sequencer: fetches bundles, and issues each when nothing stands in its way."""
 
-from typing import Any
-
-from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import wiring
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..bus.bursts import read_port
+from ..bus.bursts import ReadPort, read_port
 from ..frame.control import completed_layout
 from ..lib.pipeline import named
 from ..spec.operands import QUEUED_UNITS
@@ -38,16 +36,16 @@ class BundleSequencer(wiring.Component):
 
     start: Signal
     end: Signal
-    memory: Any
-    bundle: Any
+    memory: ReadPort
+    bundle: data.View
     units_ready: Signal
     issues: Signal
-    writes: Any
+    writes: list[data.View]
     jumps: Signal
     target: Signal
     dma_idle: Signal
     retired: Signal
-    completed: Any
+    completed: data.View
     pc: Signal
     tag: Signal
     interrupt: Signal
@@ -129,15 +127,18 @@ class BundleSequencer(wiring.Component):
         misc = Slot("misc", bundle.misc, config)
         with m.If(self.issues & misc.is_a("tag")):
             m.d.sync += self.tag.eq(misc.numbers("tag").value)
-        m.d.sync += [count.eq(count + self.retired[n]) for n, count in enumerate(self.completed)]
+        for n, retired in enumerate(self.retired):
+            m.d.sync += self.completed[n].eq(self.completed[n] + retired)
         return m
 
-    def _scoreboard(self, m: Module, bundle: Any, needs: Any) -> tuple[Signal, list[Value]]:
+    def _scoreboard(
+        self, m: Module, bundle: data.View, needs: data.View
+    ) -> tuple[Signal, list[Value]]:
         """The registers that have a result on its way, and the slots whose write port is taken."""
         pending, landing, clashes = Signal(2 * REGISTERS), [], []
         ports = iter(self.writes)
         for file, sharers in WRITE_PORTS.items():
-            landed: Any = 0
+            landed: Value = Const(0)
             for slots, port in zip(sharers, ports, strict=False):
                 # Entry n is the write of n cycles from now.
                 length = max(len(needs[slot]) for slot in slots) - 2

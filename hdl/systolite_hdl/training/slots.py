@@ -1,15 +1,23 @@
 """A bundle's slots, as the units see them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..lib.types import Port
 from ..spec.training.config import TrainingConfig
 from ..spec.training.encoding import SOURCES, numbers_layout, slot_layout
 from ..spec.training.isa import SLOTS, Form
+
+
+class IssuePort(Port, Protocol):
+    issues: Signal
+    ready: Signal
+
+    def __getattr__(self, slot: str) -> data.View: ...
 
 
 def issue_port(config: TrainingConfig, *slots: str) -> wiring.Signature:
@@ -21,10 +29,10 @@ def issue_port(config: TrainingConfig, *slots: str) -> wiring.Signature:
 class Slot:
     """Decodes one slot. ``d``, ``a`` and ``b`` are its fields."""
 
-    def __init__(self, name: str, bits: Any, config: TrainingConfig) -> None:
+    def __init__(self, name: str, bits: data.View, config: TrainingConfig) -> None:
         self.name, self.bits, self.forms, self._config = name, bits, SLOTS[name], config
 
-    def __getattr__(self, field: str) -> Any:
+    def __getattr__(self, field: str) -> Value:
         return self.bits[field]
 
     def where(self, wanted: Callable[[Form], object]) -> Value:
@@ -39,7 +47,7 @@ class Slot:
         has_choice = "source" in self.bits.shape().members
         return used & (self.bits.source == SOURCES.index(file)) if has_choice else used
 
-    def numbers(self, name: str) -> Any:
+    def numbers(self, name: str) -> data.View:
         """The constant operands, as the form with this name has them."""
         layout = numbers_layout(next(f for f in self.forms if f.name == name), self._config)
         return data.View(layout, self.bits.numbers[: layout.size])

@@ -1,7 +1,5 @@
 """The queues in front of the DMA engines, and the sync flags that they raise."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -14,7 +12,7 @@ from ..spec.isa import Transfer
 from ..spec.training.config import TrainingConfig
 from ..spec.training.isa import FLAG_BITS, FLAGS
 from ..spec.training.timing import DMA_QUEUE
-from .slots import Slot, issue_port
+from .slots import IssuePort, Slot, issue_port
 
 DIRECTIONS = ("dma_in", "dma_out")
 
@@ -29,10 +27,10 @@ class SyncFlags(wiring.Component):
 
     SLOTS = ("misc",)
 
-    i: Any
+    i: IssuePort
     memory: Signal
     vector: Signal
-    transfers: Any
+    transfers: list[stream.Interface]
     done: Signal
     idle: Signal
     out_of_range: Signal

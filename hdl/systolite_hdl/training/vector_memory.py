@@ -2,14 +2,13 @@
 
 from functools import reduce
 from operator import or_
-from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..bus.buffer_port import buffer_read_port, buffer_write_port, read_latency
+from ..bus.buffer_port import BufferReadPort, buffer_read_port, buffer_write_port, read_latency
 from ..bus.bursts import lane_mask
 from ..lib.pipeline import choose, delay, named
 from ..lib.sram import Sram
@@ -35,10 +34,10 @@ class MemoryLane(wiring.Component):
     cycles after ``reads``, with 0 for each sublane that did not ask.
     """
 
-    reads: Any
-    writes: Any
-    i: Any
-    o: Any
+    reads: list[data.View]
+    writes: list[data.View]
+    i: list[Signal]
+    o: list[Signal]
 
     def __init__(self, *, rows: int, sublanes: int) -> None:
         self._rows, self._sublanes = rows, sublanes
@@ -83,12 +82,12 @@ class VectorMemory(wiring.Component):
     ``dma_write``.
     """
 
-    read: Any
+    read: data.View
     o: Signal
-    write: Any
+    write: data.View
     i: Signal
-    dma_read: Any
-    dma_write: Any
+    dma_read: BufferReadPort
+    dma_write: stream.Interface
     out_of_range: Signal
 
     def __init__(self, config: TrainingConfig) -> None:
@@ -132,7 +131,9 @@ class VectorMemory(wiring.Component):
         ]
         return m
 
-    def _port(self, m: Module, name: str, dma: Any, lanes: list[Any]) -> tuple[Value, Value]:
+    def _port(
+        self, m: Module, name: str, dma: stream.Interface, lanes: list[list[data.View]]
+    ) -> tuple[Value, Value]:
         """Gives the access's first lane, and a cycle later whose it is if out of range."""
         config, own = self._config, getattr(self, name)
         wanted = Signal(access(config), name=f"{name}_wanted")

@@ -1,9 +1,7 @@
 """The vector unit: 32 registers of sublanes × lanes words, and two ALUs for each word."""
 
-from typing import Any
-
-from amaranth import Cat, Const, Module, Mux, Signal
-from amaranth.lib import wiring
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..lib.pipeline import delay, named
@@ -11,7 +9,7 @@ from ..spec.training.config import TrainingConfig
 from ..spec.training.isa import SLOTS
 from .alu import Alu
 from .register_file import WRITE, RegisterFile
-from .slots import Slot, issue_port
+from .slots import IssuePort, Slot, issue_port
 
 ALUS = ("alu0", "alu1")
 
@@ -65,9 +63,9 @@ class VectorUnit(wiring.Component):
 
     SLOTS = (*ALUS, "store", "push", "misc")
 
-    i: Any
-    scalars: Any
-    writes: Any
+    i: IssuePort
+    scalars: list[Signal]
+    writes: list[data.View]
     stored: Signal
     sent: Signal
     loaded: Signal
@@ -106,7 +104,7 @@ class VectorUnit(wiring.Component):
         ]
         return m
 
-    def _alus(self, m: Module, number: int, a: Signal, b: Signal) -> Any:
+    def _alus(self, m: Module, number: int, a: Signal, b: Signal) -> Value:
         config, name = self._config, ALUS[number]
         slot = Slot(name, getattr(self.i, name), config).issued(m, self.i.issues)
         scalar = named(m, Mux(slot.takes_b_from("s"), self.scalars[number], slot.b), f"{name}_word")

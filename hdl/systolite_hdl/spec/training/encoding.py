@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
 
 from amaranth import Shape
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data
 
 from ..encoding import IllegalInstruction
@@ -29,7 +29,7 @@ def numbers_layout(form: Form, config: TrainingConfig) -> data.StructLayout:
 def slot_layout(slot: str, config: TrainingConfig) -> data.StructLayout:
     forms = SLOTS[slot]
     assert len(forms) < 1 << CODE_BITS[slot]
-    fields: dict[str, Any] = {"code": CODE_BITS[slot]}
+    fields: dict[str, ShapeLike] = {"code": CODE_BITS[slot]}
     fields |= {name: range(REGISTERS) for name in "dab" if any(getattr(f, name) for f in forms)}
     if any("i" in form.b for form in forms):
         fields |= {"b": 32, "source": range(len(SOURCES))}
@@ -160,11 +160,12 @@ def _decoded(form: Form, values: dict[str, int], config: TrainingConfig) -> Op:
     kind = (SOURCES + "?")[values["source"]] if "i" in form.b else form.b
     if kind not in form.b:
         raise IllegalInstruction(f"{form.name} cannot take its b from there.")
-    d, a, b = (
-        None if not k else values[name] if k == "i" else Register(k, values[name] % REGISTERS)
-        for name, k in zip("dab", (form.d, form.a, kind), strict=True)
-    )
-    op = Op(form.name, d, a, b, numbers := {})  # pyright: ignore[reportArgumentType]
+
+    def register(name: str, file: str) -> Register | None:
+        return Register(file, values[name] % REGISTERS) if file else None
+
+    b = values["b"] if kind == "i" else register("b", kind)
+    op = Op(form.name, register("d", form.d), register("a", form.a), b, numbers := {})
     for name in form.numbers:
         legal, value = NUMBERS[name].values(config), values[name]
         signed = value - len(legal) * (legal[0] < 0 and value > legal[-1])
