@@ -13,6 +13,7 @@ from ..queued.core import QueuedCore, matrix_activity
 from ..queued.sequencer import Sequencer
 from ..queued.unified_buffer import UnifiedBuffer
 from ..queued.weight_fetcher import WeightFetcher
+from ..spec import isa
 from ..spec.config import Config
 from ..spec.operands import Unit
 from .accumulators import Accumulators
@@ -79,6 +80,16 @@ class Core(QueuedCore):
         matrix = unit("matrix_unit", matrix_unit_for(config, self._multiplier))
         accumulators = unit("accumulators", accumulators_for(config))
         activation = unit("activation", activation_for(config))
+        sequencer.require_logic(
+            {
+                Unit.LOAD: [isa.ReadHostMemory],
+                Unit.WEIGHTS: [isa.ReadWeights],
+                Unit.PARAMETERS: [isa.ReadParameters],
+                Unit.MATRIX: [isa.Matmul],
+                Unit.ACTIVATION: activation.RUNS,
+                Unit.STORE: [isa.WriteHostMemory],
+            }
+        )
 
         connect(m, parameters.memory, memory[Unit.PARAMETERS])
         connect(m, load.memory, memory[Unit.LOAD])

@@ -1,5 +1,6 @@
 """The sequencer: fetches the program, checks it and deals it out to the units."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
@@ -11,7 +12,7 @@ from ..bus.fetcher import Fetcher
 from ..frame.control import completed_layout
 from ..spec.config import Config
 from ..spec.encoding import WORD_BYTES, is_legal, view, word_count
-from ..spec.isa import Halt, Instruction, Interrupt, Opcode, Sync, Tag, instructions_of
+from ..spec.isa import Halt, Instruction, Interrupt, Nop, Opcode, Sync, Tag, instructions_of
 from ..spec.operands import QUEUED_UNITS, Unit
 from .queue import InstructionQueue, is_met, longest_layout
 
@@ -40,6 +41,7 @@ class Sequencer(wiring.Component):
     """
 
     DECODE_CYCLES = 3
+    RUNS = (Sync, Tag, Interrupt, Nop, Halt)
 
     start: Signal
     end: Signal
@@ -84,6 +86,19 @@ class Sequencer(wiring.Component):
 
     def queue(self, unit: Unit) -> stream.Interface:
         return getattr(self, unit.name.lower())
+
+    def require_logic(self, units: Mapping[Unit, Collection[type[Instruction]]]) -> None:
+        """Refuses to build a core in which an instruction goes to a unit with no logic for it.
+
+        A unit decodes only enough to tell its own instructions apart, so it would take a stranger
+        for one of those.
+        """
+        for form in self._forms:
+            if form not in {Unit.SEQUENCER: self.RUNS, **units}.get(form.runs_on, ()):
+                raise NotImplementedError(
+                    f"The {form.runs_on.name.lower()} unit of {self._config} has no logic for "
+                    f"{form.__name__}"
+                )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

@@ -1,20 +1,25 @@
 """The instruction set. Decoder, assembler, golden model and manual all derive from this file.
 
-A class's docstring and its operands' descriptions are the text of the manual.
+A class's docstring and its operands' descriptions are the text of the manual. Code that treats
+instructions apart matches on one of the unions at the end, and closes with ``assert_never``, so
+pyright lists each place that a new instruction needs.
 """
 
+import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 from amaranth.lib import enum
 
 from . import operands as kind
+from .accesses import Access, Loop, Space, reach
 from .config import Config
 from .operands import Unit, operand
 
 CHANNEL_ROWS = 9
 """Parameter rows for one column group: bias (4 bytes), multiplier (4) and exponent (1)."""
 TABLE_BYTES = 256
+MEMORY, BUFFER = Space.MEMORY, Space.BUFFER
 
 
 class Opcode(enum.Enum, shape=8):
@@ -40,9 +45,27 @@ class Opcode(enum.Enum, shape=8):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Instruction:
+class Form:
+    """What every instruction declares. It inherits operands, but never a declaration."""
+
     opcode: ClassVar[Opcode]
-    runs_on: ClassVar[Unit] = Unit.SEQUENCER
+    runs_on: ClassVar[Unit]
+
+    def __init_subclass__(cls) -> None:
+        if "opcode" in vars(cls):
+            uses_array = vars(cls).get("runs_on") is Unit.MATRIX
+            for name in ("runs_on", "accesses", *["vectors"] * uses_array):
+                if name not in vars(cls):
+                    raise TypeError(f"The instruction {cls.__name__} must declare its `{name}`")
+
+    def accesses(self, config: Config) -> list[Access]:
+        """All that it reads and writes in memory and the buffer. Its tokens come from this."""
+        raise NotImplementedError
+
+    @property
+    def vectors(self) -> int:
+        """How many it sends through the array."""
+        return 0
 
     @property
     def queue(self) -> Unit:
@@ -50,43 +73,57 @@ class Instruction:
         return self.runs_on
 
 
+def _nothing(self: Form, config: Config) -> list[Access]:
+    return []
+
+
 @dataclass(frozen=True, kw_only=True)
-class Nop(Instruction):
+class Nop(Form):
     """Does nothing."""
 
     opcode = Opcode.NOP
+    runs_on = Unit.SEQUENCER
+    accesses = _nothing
 
 
 @dataclass(frozen=True, kw_only=True)
-class Halt(Instruction):
+class Halt(Form):
     """Waits for every earlier instruction to complete, then ends the run."""
 
     opcode = Opcode.HALT
+    runs_on = Unit.SEQUENCER
+    accesses = _nothing
 
 
 @dataclass(frozen=True, kw_only=True)
-class Interrupt(Instruction):
+class Interrupt(Form):
     """Waits for every earlier instruction to complete, raises the interrupt and carries on."""
 
     opcode = Opcode.INTERRUPT
+    runs_on = Unit.SEQUENCER
+    accesses = _nothing
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tag(Instruction):
+class Tag(Form):
     """Shows a number in the `tag` register once the sequencer gets here."""
 
     opcode = Opcode.TAG
+    runs_on = Unit.SEQUENCER
+    accesses = _nothing
     value: int = operand(kind.TALLY, "The compiler puts the layer's number here.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sync(Instruction):
+class Sync(Form):
     """Holds one unit's queue until a unit has completed enough instructions in this run.
 
     A `sync` is not itself counted.
     """
 
     opcode = Opcode.SYNC
+    runs_on = Unit.SEQUENCER
+    accesses = _nothing
     unit: Unit = operand(kind.UNIT, "The unit that waits.")
     on: Unit = operand(kind.UNIT, "The unit that it waits for, which may be itself.")
     count: int = operand(kind.TALLY, "Instructions that `on` must have completed.")
@@ -97,7 +134,7 @@ class Sync(Instruction):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transfer(Instruction):
+class Transfer(Form):
     memory: int = operand(kind.MEMORY, "First byte in memory.")
     buffer: int = operand(kind.ADDRESS, "First byte in the unified buffer.")
     length: int = operand(kind.LENGTH, "Bytes in each row.")
@@ -113,6 +150,12 @@ class ReadHostMemory(Transfer):
     opcode = Opcode.READ_HOST_MEMORY
     runs_on = Unit.LOAD
 
+    def accesses(self, config: Config) -> list[Access]:
+        return [
+            MEMORY.read(self.memory, self.length, (self.rows, self.memory_step)),
+            BUFFER.write(self.buffer, self.length, (self.rows, self.buffer_step)),
+        ]
+
 
 @dataclass(frozen=True, kw_only=True)
 class WriteHostMemory(Transfer):
@@ -121,9 +164,15 @@ class WriteHostMemory(Transfer):
     opcode = Opcode.WRITE_HOST_MEMORY
     runs_on = Unit.STORE
 
+    def accesses(self, config: Config) -> list[Access]:
+        return [
+            MEMORY.write(self.memory, self.length, (self.rows, self.memory_step)),
+            BUFFER.read(self.buffer, self.length, (self.rows, self.buffer_step)),
+        ]
+
 
 @dataclass(frozen=True, kw_only=True)
-class Fetch(Instruction):
+class Fetch(Form):
     memory: int = operand(kind.ROW_ADDRESS, "First byte in memory.")
     length: int = operand(kind.ROW_LENGTH, "Bytes to fetch.")
 
@@ -143,6 +192,9 @@ class ReadWeights(Fetch):
         kind.PACKED, "Each tile is two of int4: its bytes' low halves, then their high halves.", 0
     )
 
+    def accesses(self, config: Config) -> list[Access]:
+        return [MEMORY.read(self.memory, self.length)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadParameters(Fetch):
@@ -155,9 +207,12 @@ class ReadParameters(Fetch):
     opcode = Opcode.READ_PARAMETERS
     runs_on = Unit.PARAMETERS
 
+    def accesses(self, config: Config) -> list[Access]:
+        return [MEMORY.read(self.memory, self.length)]
+
 
 @dataclass(frozen=True, kw_only=True)
-class Matmul(Instruction):
+class Matmul(Form):
     """Multiplies or convolves an image in the unified buffer with tiles from the weight FIFO.
 
     Its loops, outermost first, are `groups`, `kernel_rows`, `kernel_cols`, `chunks`, `rows` and
@@ -215,9 +270,37 @@ class Matmul(Instruction):
         first, step = (self.depth - 1, 1 + self.skip) if self.depthwise else (0, 1)
         return outer * len(range(first, inner, step))
 
+    @property
+    def vectors(self) -> int:
+        return self.groups * self.tiles * self.rows * self.cols
+
+    def accesses(self, config: Config) -> list[Access]:
+        traffic = self.vectors * (config.cols if self.depthwise else self.depth)
+        return [Access(BUFFER, self._part_of_image(config), traffic, writes=False)]
+
+    def _part_of_image(self, config: Config) -> slice:
+        """The bytes that its loops reach, less the padding."""
+        y = reach(self.y, 1, (self.kernel_rows, self.kernel_row_step), (self.rows, self.row_step))
+        x = reach(
+            self.x,
+            self.groups * config.cols if self.depthwise else self.depth,
+            (self.kernel_cols, self.kernel_col_step),
+            (self.chunks, self.depth),
+            (self.cols, self.col_step),
+        )
+        if max(y.stop, x.stop) > 1 << config.offset_bits:  # An offset wraps, back into the image.
+            return slice(self.address, self.address + self.height - 1 + self.width)
+        if y.stop <= 0 or x.stop <= 0 or y.start >= self.height or x.start >= self.width:
+            return slice(0, 0)
+        # The last row inside the image lies a whole number of steps from the first.
+        pitch = math.gcd(self.kernel_row_step, self.row_step) or 1
+        last_row = min(y.stop - 1, self.height - 1 - (self.height - 1 - self.y) % pitch)
+        first = self.address + max(y.start, 0) + max(x.start, 0)
+        return slice(first, max(self.address + last_row + min(x.stop, self.width), 0))
+
 
 @dataclass(frozen=True, kw_only=True)
-class Requantize(Instruction):
+class Requantize(Form):
     address: int = operand(kind.ADDRESS, "Where the first value goes in the unified buffer.")
     channels: int = operand(kind.LENGTH, "Values at each position, taken `cols` at a time.")
     outer: int = operand(kind.COUNT, "Turns of the middle loop.", 1)
@@ -228,6 +311,9 @@ class Requantize(Instruction):
     low: int = operand(kind.INT8, "The lowest output.", -128)
     high: int = operand(kind.INT8, "The highest output, which wins over `low`.", 127)
     table: int = operand(kind.FLAG, "Passes the output through the table.", 0)
+
+    def _loops(self, outer_step: int, inner_step: int) -> tuple[Loop, Loop]:
+        return (self.outer, outer_step), (self.inner, inner_step)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -244,6 +330,10 @@ class Activate(Requantize):
     round_once: int = operand(kind.FLAG, "Rounds the exact product once, with ties up.", 0)
     wide: int = operand(kind.FLAG, "Stores the scaled int32, in four bytes, as it is.", 0)
     each_vector: int = operand(kind.FLAG, "Takes a parameter record for every vector.", 0)
+
+    def accesses(self, config: Config) -> list[Access]:
+        length = self.channels * (4 if self.wide else 1)
+        return [BUFFER.write(self.address, length, *self._loops(self.outer_step, self.inner_step))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -266,13 +356,23 @@ class Add(Requantize):
     b_multiplier: int = operand(kind.MULTIPLIER, "Zero leaves `b` out.", 0)
     b_shift: int = operand(kind.SHIFT, "The right shift after the multiplier.", 0)
 
+    def accesses(self, config: Config) -> list[Access]:
+        return [
+            BUFFER.write(
+                self.address, self.channels, *self._loops(self.outer_step, self.inner_step)
+            ),
+            BUFFER.read(self.a, self.channels, *self._loops(self.a_outer_step, self.a_inner_step)),
+            BUFFER.read(self.b, self.channels, *self._loops(self.b_outer_step, self.b_inner_step)),
+        ]
+
 
 @dataclass(frozen=True, kw_only=True)
-class LoadTable(Instruction):
+class LoadTable(Form):
     """Fills the activation table with 256 bytes from the parameter FIFO, for -128 first."""
 
     opcode = Opcode.LOAD_TABLE
     runs_on = Unit.ACTIVATION
+    accesses = _nothing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -284,9 +384,12 @@ class ReadAddends(Fetch):
     memory: int = operand(kind.SUMS_ADDRESS, "First byte in memory.")
     length: int = operand(kind.SUMS_LENGTH, "Bytes to fetch.")
 
+    def accesses(self, config: Config) -> list[Access]:
+        return [MEMORY.read(self.memory, self.length)]
+
 
 @dataclass(frozen=True, kw_only=True)
-class Mma(Instruction):
+class Mma(Form):
     """Multiplies a matrix in the unified buffer by tiles from the weight FIFO, and accumulates.
 
     Its loops, outermost first, are `groups`, `chunks` and `rows`. Each turn of `chunks` takes one
@@ -303,9 +406,17 @@ class Mma(Instruction):
     groups: int = operand(kind.COUNT, "Groups of `cols` columns in the result.", 1)
     add: int = operand(kind.FLAG, "Starts the sums from the addend FIFO, and not from +0.", 0)
 
+    @property
+    def vectors(self) -> int:
+        return self.groups * self.chunks * self.rows
+
+    def accesses(self, config: Config) -> list[Access]:
+        length = self.chunks * config.vector_bytes
+        return [BUFFER.read(self.address, length, (self.groups, 0), (self.rows, self.row_step))]
+
 
 @dataclass(frozen=True, kw_only=True)
-class WriteSums(Instruction):
+class WriteSums(Form):
     """Moves vectors of sums from the result FIFO to memory, one after another."""
 
     opcode = Opcode.WRITE_SUMS
@@ -313,14 +424,35 @@ class WriteSums(Instruction):
     memory: int = operand(kind.SUMS_ADDRESS, "First byte in memory.")
     length: int = operand(kind.SUMS_LENGTH, "Bytes to write.")
 
+    def accesses(self, config: Config) -> list[Access]:
+        return [MEMORY.write(self.memory, self.length)]
 
-_FEEDING = (ReadHostMemory, ReadWeights)
-_FOR_MODELS = (ReadParameters, Matmul, Activate, Add, LoadTable, WriteHostMemory)
-_FOR_MATRICES = (ReadAddends, Mma, WriteSums)
-_CONTROL = (Sync, Tag, Interrupt, Nop, Halt)
-INSTRUCTIONS: tuple[type[Instruction], ...] = (*_FEEDING, *_FOR_MODELS, *_FOR_MATRICES, *_CONTROL)
+
+InferenceJob = (
+    ReadHostMemory
+    | ReadWeights
+    | ReadParameters
+    | Matmul
+    | Activate
+    | Add
+    | LoadTable
+    | WriteHostMemory
+)
+"""What the units of an inference core run."""
+TensorJob = ReadHostMemory | ReadWeights | ReadAddends | Mma | WriteSums
+"""What the units of a tensor core run."""
+Job = InferenceJob | TensorJob
+Control = Sync | Tag | Interrupt | Nop | Halt
+"""What the sequencer and the queues run themselves."""
+Instruction = Job | Control
+
+INSTRUCTIONS: tuple[type[Instruction], ...] = get_args(Instruction)
+if sorted(form.opcode.value for form in INSTRUCTIONS) != list(range(1, len(Opcode))):
+    raise TypeError("Opcodes must count up from 1, each with one class in the unions above")
+
+_OF_INFERENCE, _OF_TENSOR = get_args(InferenceJob | Control), get_args(TensorJob | Control)
 
 
 def instructions_of(config: Config) -> tuple[type[Instruction], ...]:
     """Those that a core has. It takes any other as illegal."""
-    return (*_FEEDING, *(_FOR_MATRICES if config.format else _FOR_MODELS), *_CONTROL)
+    return _OF_TENSOR if config.format else _OF_INFERENCE

@@ -12,6 +12,7 @@ from ..queued.core import QueuedCore, matrix_activity
 from ..queued.sequencer import Sequencer
 from ..queued.unified_buffer import UnifiedBuffer
 from ..queued.weight_fetcher import WeightFetcher
+from ..spec import isa
 from ..spec.config import Config
 from ..spec.operands import Unit
 from .data_setup import MatrixSetup
@@ -58,6 +59,15 @@ class TensorCore(QueuedCore):
         matrix = unit("matrix_unit", matrix_unit_for(config))
         accumulators = unit("accumulators", accumulators_for(config))
         writer = unit("sum_writer", SumWriter(config))
+        sequencer.require_logic(
+            {
+                Unit.LOAD: [isa.ReadHostMemory],
+                Unit.WEIGHTS: [isa.ReadWeights],
+                Unit.PARAMETERS: [isa.ReadAddends],
+                Unit.MATRIX: [isa.Mma],
+                Unit.STORE: [isa.WriteSums],
+            }
+        )
 
         connect(m, weights.memory, memory[Unit.WEIGHTS])
         connect(m, addends.memory, memory[Unit.PARAMETERS])

@@ -10,15 +10,20 @@ from ..lib.floats import leading_zeros
 from ..lib.pipeline import delay, named
 from ..matrix.variants.dot_product import FloatDotProduct
 from ..spec.formats import FP32, find_variant
-from ..spec.training.isa import COMPARING, ROUNDED
+from ..spec.training.isa import COMPARING, PASSING, ROUNDED
 
 ONE, SIGN = 0x3F80_0000, 1 << 31
 FUSED = find_variant("fp32")
 ROUNDING_CYCLES = FloatDotProduct.lead(FUSED) + FloatDotProduct.latency(FUSED)
 
 
-def exact_result(m: Module, names: Sequence[str], code: Value, a: Value, b: Value) -> Value:
-    """The operations that round nothing, a cycle later. ``code`` counts ``names`` from 1."""
+def exact_result(
+    m: Module, names: Sequence[str], code: Value, a: Value, b: Value, *, others: Sequence[str] = ()
+) -> Value:
+    """The operations that round nothing, a cycle later. ``code`` counts ``names`` from 1.
+
+    ``others`` are those of them that the caller has logic for.
+    """
 
     def is_a(*wanted: str) -> Value:
         return code.matches(*(n for n, name in enumerate(names, start=1) if name in wanted))
@@ -55,6 +60,9 @@ def exact_result(m: Module, names: Sequence[str], code: Value, a: Value, b: Valu
         ("shr", "sra"): shifted,
         ("clz",): Mux(a.any(), leading_zeros(m, a), 32) if "clz" in names else 0,
     }
+    known = {"mul", *ROUNDED, *PASSING, *others, *(name for group in results for name in group)}
+    if unknown := [name for name in names if name not in known]:
+        raise NotImplementedError(f"The ALU has no logic for {unknown[0]}")
     result = Signal(32)
     m.d.comb += result.eq(b)
     with m.Switch(code):
@@ -74,7 +82,7 @@ class Alu(wiring.Component):
 
     A result that is rounded comes ``ROUNDING_CYCLES`` later, from the matrix unit's own datapath:
     a sum is ``a × 1 + b``, and a product ``a × b - 0``. Any other comes ``exact_cycles`` later, and
-    is lost if a rounded one comes in that cycle. A name that the ALU does not know gives ``b``.
+    is lost if a rounded one comes in that cycle. Those in ``PASSING`` give ``b``.
     """
 
     code: Signal

@@ -83,6 +83,9 @@ class MiscUnit(wiring.Component):
             ("permute",): Cat(gathered(permuter.o, "permuted")),
             ("transpose_out",): transposer.o,
         }
+        known = [name for names in results for name in names]
+        if unknown := [form.name for form in slot.forms if form.d and form.name not in known]:
+            raise NotImplementedError(f"The misc unit has no logic for {unknown[0]}")
         result: Value | int = 0
         for names, value in results.items():
             cycles = misc_cycles(names[0], config) - 2

@@ -78,7 +78,9 @@ class ScalarUnit(wiring.Component):
             a = values[name, "a"]
             b = named(m, Mux(slot.takes_b_from("s"), values[name, "b"], slot.b), f"{name}_operand")
             names = [form.name for form in slot.forms]
-            result = exact_result(m, names, slot.code, a, b)
+            result = exact_result(
+                m, names, slot.code, a, b, others=("sload", "sstore", "bz", "bnz")
+            )
             if n == 0:
                 self._control(m, slot, memory, a, b)
                 result = Mux(

@@ -29,17 +29,13 @@ class _Tagged:
     """From the first vector that they sent through the array to the last."""
 
 
-def vector_count(job: isa.Matmul) -> int:
-    return job.groups * job.tiles * job.rows * job.cols
-
-
 def matmul_spans(code: Sequence[isa.Instruction], timing: Timing) -> list[range]:
     """For each ``matmul``, the cycles from its first vector's entering the array to its last's."""
     if timing.trace is None:
         return timing.matmuls
     entered = np.flatnonzero(timing.trace["kind"] == CYCLE_KINDS.index("array_active"))
     spans, before = [], 0
-    for count in (vector_count(job) for job in code if isinstance(job, isa.Matmul)):
+    for count in (job.vectors for job in code if job.vectors):
         spans.append(range(int(entered[before]), int(entered[before + count - 1]) + 1))
         before += count
     return spans
@@ -114,7 +110,7 @@ def _tagged(code: Sequence[isa.Instruction], timing: Timing) -> list[_Tagged]:
         if isinstance(job, isa.Tag):
             found.append(_Tagged(job.value, done))
         elif job.runs_on in retired:
-            vectors = next(matmuls) if isinstance(job, isa.Matmul) else None
+            vectors = next(matmuls) if job.vectors else None
             done = max(done, next(retired[job.runs_on]), vectors.stop if vectors else 0)
             if found:
                 found[-1].done = done

@@ -19,6 +19,7 @@ from pydantic import NonNegativeInt, PositiveInt, TypeAdapter
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
+from systolite_hdl.spec.accesses import Space
 from systolite_hdl.spec.assembly import format_instruction
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import decode
@@ -212,12 +213,7 @@ class Program:
 
 def _is_bounded(job: isa.Instruction, config: Config) -> bool:
     """Whether its loops fill the core's storage at most once, as a compiled instruction's do."""
-    match job:
-        case isa.Transfer():
-            return job.rows * job.length <= config.buffer_bytes
-        case isa.Requantize():
-            return job.outer * job.inner * job.channels <= config.buffer_bytes
-        case isa.Matmul():
-            return job.rows * job.cols <= config.taps * config.accumulator_rows
-        case _:
-            return True
+    if isinstance(job, isa.Matmul):  # It reads its image again for each tile.
+        return job.rows * job.cols <= config.taps * config.accumulator_rows
+    in_buffer = (each for each in job.accesses(config) if each.space is Space.BUFFER)
+    return all(each.traffic <= config.buffer_bytes for each in in_buffer)

@@ -1,6 +1,7 @@
 """The effect of each instruction on memory, the buffer, the accumulators and the FIFOs."""
 
 from collections import deque
+from typing import assert_never
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +43,11 @@ class RowQueue:
 
 
 class Datapath:
-    """Runs one instruction at a time, each in an instant."""
+    """Runs one instruction at a time, each in an instant.
+
+    It works out each address for itself, and never asks an instruction for its ``accesses``, so it
+    can catch a mistake in those. Every address passes through ``_at`` or ``_fetch``.
+    """
 
     def __init__(self, config: Config, memory: NDArray[np.uint8]) -> None:
         self.config = config
@@ -58,39 +63,41 @@ class Datapath:
         self.weights, self.depths = RowQueue(), RowQueue()
         self.parameters, self.results = RowQueue(), RowQueue()
 
-    def can_run(self, job: isa.Instruction) -> bool:
+    def can_run(self, job: isa.Job) -> bool:
         """Whether the FIFOs hold all that ``job`` takes from them."""
-        if isinstance(job, isa.Matmul):
-            return self.weights.rows >= job.groups * job.tiles * job.depth
-        results, rows = 0, 0
-        if isinstance(job, isa.Activate):
-            groups = -(-job.channels // self.config.cols)
-            results = groups * job.outer * job.inner
-            rows = isa.CHANNEL_ROWS * (results if job.each_vector else groups)
-        elif isinstance(job, isa.Add):
-            rows = isa.CHANNEL_ROWS
-        elif isinstance(job, isa.LoadTable):
-            rows = isa.TABLE_BYTES // self.config.cols
-        return self.results.rows >= results and self.parameters.rows >= rows
+        assert isinstance(job, isa.InferenceJob)
+        match job:
+            case isa.Matmul():
+                return self.weights.rows >= job.groups * job.tiles * job.depth
+            case isa.Activate():
+                groups = -(-job.channels // self.config.cols)
+                results = groups * job.outer * job.inner
+                rows = isa.CHANNEL_ROWS * (results if job.each_vector else groups)
+                return self.results.rows >= results and self.parameters.rows >= rows
+            case isa.Add():
+                return self.parameters.rows >= isa.CHANNEL_ROWS
+            case isa.LoadTable():
+                return self.parameters.rows >= isa.TABLE_BYTES // self.config.cols
+            case isa.ReadHostMemory() | isa.WriteHostMemory():
+                return True
+            case isa.ReadWeights() | isa.ReadParameters():
+                return True
+            case _:
+                assert_never(job)
 
-    def run(self, job: isa.Instruction) -> None:
+    def run(self, job: isa.Job) -> None:
         self._unit = job.runs_on
         if self._races:
             self._races.begin(job.runs_on)
         self._execute(job)
 
-    def _execute(self, job: isa.Instruction) -> None:
+    def _execute(self, job: isa.Job) -> None:
+        assert isinstance(job, isa.InferenceJob)
         match job:
             case isa.ReadHostMemory():
-                memory, buffer = self._transfer(job)
-                self.buffer[self._at("buffer", buffer, True)] = self.memory[
-                    self._at("memory", memory)
-                ]
+                self._load(job)
             case isa.WriteHostMemory():
-                memory, buffer = self._transfer(job)
-                self.memory[self._at("memory", memory, True)] = self.buffer[
-                    self._at("buffer", buffer)
-                ]
+                self._store(job)
             case isa.ReadWeights():
                 self._read_weights(job)
             case isa.ReadParameters():
@@ -101,9 +108,11 @@ class Datapath:
                 self._activate(job)
             case isa.Add():
                 self._add(job)
-            case _:
+            case isa.LoadTable():
                 rows = self.parameters.pop(isa.TABLE_BYTES // self.config.cols)
                 self.table = rows.view(np.int8).ravel()
+            case _:
+                assert_never(job)
 
     def _at(self, space: str, addresses: Integers, writes: bool = False) -> Integers:
         """Checks an access for range and races, and gives its addresses back."""
@@ -117,6 +126,14 @@ class Datapath:
         if job.buffer + (job.rows - 1) * job.buffer_step + job.length > len(self.buffer):
             raise OutOfRange  # Before making an index for every byte.
         return walks.transfer(job)
+
+    def _load(self, job: isa.ReadHostMemory) -> None:
+        memory, buffer = self._transfer(job)
+        self.buffer[self._at("buffer", buffer, True)] = self.memory[self._at("memory", memory)]
+
+    def _store(self, job: isa.WriteHostMemory) -> None:
+        memory, buffer = self._transfer(job)
+        self.memory[self._at("memory", memory, True)] = self.buffer[self._at("buffer", buffer)]
 
     def _fetch(self, job: isa.Fetch, row_bytes: int) -> NDArray[np.uint8]:
         run = slice(job.memory, job.memory + job.length)

@@ -1,6 +1,7 @@
 """The instruction-level model: the same bits as the RTL, much sooner."""
 
 from collections import deque
+from typing import assert_never
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
@@ -10,11 +11,13 @@ from systolite_hdl.spec.encoding import IllegalInstruction, decode
 from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 from systolite_hdl.spec.registers import Fault
 
-from ..machine import CoreFault, Hang, Machine, Numbered, Timing
+from ..machine import CoreFault, Hang, Machine, Timing
 from ..timing import estimate
 from .datapath import Datapath, OutOfRange
 from .races import RaceDetector
 from .tensor_datapath import TensorDatapath
+
+_Queue = deque[tuple[int, isa.Job | isa.Sync]]
 
 
 class ModelMachine(Machine):
@@ -59,22 +62,22 @@ class ModelMachine(Machine):
         sizes = {"memory": len(self.memory), "buffer": self.config.buffer_bytes}
         races = RaceDetector(**sizes) if check_races else None
         self.datapath.reset(races)
-        queues: dict[Unit, deque[Numbered]] = {unit: deque() for unit in QUEUED_UNITS}
+        queues: dict[Unit, _Queue] = {unit: deque() for unit in QUEUED_UNITS}
         completed = dict.fromkeys(QUEUED_UNITS, 0)
         for number, instruction in enumerate(program):
-            if isinstance(instruction, isa.Halt | isa.Interrupt):
+            if isinstance(instruction, isa.Job | isa.Sync):
+                queues[instruction.queue].append((number, instruction))
+                while any(self._step(queue, completed, races) for queue in queues.values()):
+                    pass
+            elif isinstance(instruction, isa.Halt | isa.Interrupt):
                 if any(not isinstance(job, isa.Sync) for q in queues.values() for _, job in q):
                     raise Hang(queue[0] for queue in queues.values() if queue)
                 if races:
                     races.barrier()
-            elif instruction.queue in queues:
-                queues[instruction.queue].append((number, instruction))
-                while any(self._step(queue, completed, races) for queue in queues.values()):
-                    pass
+            elif not isinstance(instruction, isa.Tag | isa.Nop):
+                assert_never(instruction)
 
-    def _step(
-        self, queue: deque[Numbered], completed: dict[Unit, int], races: RaceDetector | None
-    ) -> bool:
+    def _step(self, queue: _Queue, completed: dict[Unit, int], races: RaceDetector | None) -> bool:
         """Runs the head of a queue, if it can run."""
         if not queue:
             return False

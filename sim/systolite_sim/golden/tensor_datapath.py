@@ -1,5 +1,7 @@
 """The effect of each instruction of a tensor core."""
 
+from typing import assert_never
+
 import numpy as np
 
 from systolite_hdl.errors import SystoliteError
@@ -16,18 +18,26 @@ _AT_ONCE = 1 << 12
 class TensorDatapath(Datapath):
     """Its FIFOs hold rows of bytes, and ``parameters`` holds the addends."""
 
-    def can_run(self, job: isa.Instruction) -> bool:
-        if isinstance(job, isa.Mma):
-            weights, addends = job.chunks * self.config.rows, job.rows * job.add
-            return self.weights.rows >= job.groups * weights and (
-                self.parameters.rows >= job.groups * addends
-            )
-        sums = job.length // self.config.sums_bytes if isinstance(job, isa.WriteSums) else 0
-        return self.results.rows >= sums
+    def can_run(self, job: isa.Job) -> bool:
+        assert isinstance(job, isa.TensorJob)
+        match job:
+            case isa.Mma():
+                weights = job.groups * job.chunks * self.config.rows
+                addends = job.groups * job.rows * job.add
+                return self.weights.rows >= weights and self.parameters.rows >= addends
+            case isa.WriteSums():
+                return self.results.rows >= job.length // self.config.sums_bytes
+            case isa.ReadHostMemory() | isa.ReadWeights() | isa.ReadAddends():
+                return True
+            case _:
+                assert_never(job)
 
-    def _execute(self, job: isa.Instruction) -> None:
+    def _execute(self, job: isa.Job) -> None:
+        assert isinstance(job, isa.TensorJob)
         config = self.config
         match job:
+            case isa.ReadHostMemory():
+                self._load(job)
             case isa.ReadWeights():
                 rows = self._fetch(job, config.row_bytes)
                 self.weights.push(rows)
@@ -40,7 +50,7 @@ class TensorDatapath(Datapath):
                 places = self._at("memory", np.arange(job.memory, job.memory + job.length), True)
                 self.memory[places] = self.results.pop(job.length // config.sums_bytes).ravel()
             case _:
-                super()._execute(job)
+                assert_never(job)
 
     def _mma(self, job: isa.Mma) -> None:
         config, variant = self.config, self.config.variant

@@ -1,6 +1,7 @@
 """The units as concurrent processes that step by burst, tile and run of vectors."""
 
 from collections.abc import Sequence
+from typing import assert_never
 
 import numpy as np
 import simpy
@@ -43,8 +44,6 @@ def _cycle_of(time: float) -> int:
 
 
 class CoreTiming:
-    SETUP_CYCLES = DataSetup.LATENCY
-
     def __init__(
         self, config: Config, latency: int, weight_bandwidth: float, memory: Memory | None
     ) -> None:
@@ -92,7 +91,7 @@ class CoreTiming:
             matmuls=self.matmul_spans,
         )
 
-    def sequencer(self, program: Sequence[isa.Instruction]) -> Process:
+    def sequencer(self, program: Sequence[isa.Instruction]) -> Process[float]:
         env = self.env
         lengths = [WORD_BYTES * word_count(type(each), self.config) for each in program]
         env.process(self.code.fetch(0, sum(lengths)))
@@ -100,7 +99,7 @@ class CoreTiming:
         for number, (job, length) in enumerate(zip(program, lengths, strict=True)):
             yield from self.code.take(length)
             yield env.timeout(Sequencer.DECODE_CYCLES)
-            if job.queue in dealt:
+            if isinstance(job, isa.Job | isa.Sync):
                 yield self.queues[job.queue].put((number, job, env.now + 2))
                 if self.config.compact:
                     yield from self.until_taken(job, dealt)
@@ -108,9 +107,11 @@ class CoreTiming:
             elif isinstance(job, isa.Halt | isa.Interrupt):
                 for unit, count in dealt.items():
                     yield from self.until(unit, count)
+            elif not isinstance(job, isa.Tag | isa.Nop):
+                assert_never(job)
         return env.now + HALT_CYCLES
 
-    def until_taken(self, job: isa.Instruction, dealt: dict[Unit, int]) -> Process:
+    def until_taken(self, job: isa.Job | isa.Sync, dealt: dict[Unit, int]) -> Process[None]:
         """With no queues, an instruction stays in the sequencer while its unit needs it."""
         if isinstance(job, isa.Sync):
             yield from self.until(job.on, job.count)
@@ -118,7 +119,7 @@ class CoreTiming:
             copied = isinstance(job, isa.Matmul | isa.Fetch)
             yield from self.until(job.queue, dealt[job.queue] + (not copied))
 
-    def until(self, unit: Unit, count: int) -> Process:
+    def until(self, unit: Unit, count: int) -> Process[None]:
         while len(self.retired[unit]) < count:
             yield self.retirement
 
@@ -130,10 +131,11 @@ class CoreTiming:
 
         after(self.env, cycles + COUNT_CYCLES, count)
 
-    def unit(self, unit: Unit) -> Process:
+    def unit(self, unit: Unit) -> Process[None]:
         env, cleared_at = self.env, 0
         while True:
-            number, job, visible_at = yield self.queues[unit].get()
+            dealt: tuple[int, isa.Job | isa.Sync, float] = yield self.queues[unit].get()
+            number, job, visible_at = dealt
             self.unfinished[number] = job
             if isinstance(job, isa.Transfer):  # Its loops start while the last one's bursts go out.
                 start = env.now if self.config.compact else cleared_at
@@ -143,40 +145,53 @@ class CoreTiming:
                 yield from self.until(job.on, job.count)
                 yield env.timeout(InstructionQueue.SYNC_CYCLES + 1)
                 cleared_at = env.now
-            elif unit is Unit.MATRIX:
-                yield self.matmuls.put((number, job, env.now + self.SETUP_CYCLES))
-                continue
-            else:
-                self.retire(unit, (yield from self.issue(job)))
-            del self.unfinished[number]
+                del self.unfinished[number]
+            elif (cycles := (yield from self.issue(number, job))) is not None:
+                self.retire(unit, cycles)
+                del self.unfinished[number]
 
-    def issue(self, job: isa.Instruction) -> Process:
-        """Lasts until the unit is free, and returns the cycles from then until ``job`` is done."""
+    def issue(self, number: int, job: isa.Job) -> Process[float | None]:
+        """Lasts until the unit is free, and returns the cycles from then until ``job`` is done.
+
+        It returns ``None`` for one that goes on to the array, which retires it.
+        """
+        assert isinstance(job, isa.InferenceJob)
         match job:
+            case isa.ReadHostMemory() | isa.WriteHostMemory():
+                return (yield from self.transfer(job))
             case isa.ReadWeights():
-                yield self.tile_runs.put(job)
-                return (yield from self.weights.fetch(job.memory, job.length))
+                return (yield from self.read_weights(job))
             case isa.ReadParameters():
                 if self.config.compact and self.memory is not None:
                     self.parameter_bytes += bytes(self.memory[job.memory : job.memory + job.length])
                 return (yield from self.parameters.fetch(job.memory, job.length))
-            case isa.Transfer():
-                return (yield from self.transfer(job))
-            case isa.Requantize() if self.config.compact:
+            case isa.Matmul():
+                yield self.matmuls.put((number, job, self.env.now + DataSetup.LATENCY))
+                return None
+            case isa.Activate() | isa.Add() if self.config.compact:
                 yield from self.requantize_serially(job)
                 return 0
-            case isa.Requantize():
+            case isa.Activate() | isa.Add():
                 yield from self.requantize(job)
                 return Activation.LATENCY - 1
-            case _:
-                yield self.env.timeout(Activation.LATENCY)
-                for _ in range(isa.TABLE_BYTES // self.config.cols):
-                    yield from self.parameters.take(self.config.cols)
-                    yield self.env.timeout(self.config.cols - 1)
-                del self.parameter_bytes[: isa.TABLE_BYTES]
+            case isa.LoadTable():
+                yield from self.load_table()
                 return 0
+            case _:
+                assert_never(job)
 
-    def transfer(self, job: isa.Transfer) -> Process:
+    def read_weights(self, job: isa.ReadWeights) -> Process[float]:
+        yield self.tile_runs.put(job)
+        return (yield from self.weights.fetch(job.memory, job.length))
+
+    def load_table(self) -> Process[None]:
+        yield self.env.timeout(Activation.LATENCY)
+        for _ in range(isa.TABLE_BYTES // self.config.cols):
+            yield from self.parameters.take(self.config.cols)
+            yield self.env.timeout(self.config.cols - 1)
+        del self.parameter_bytes[: isa.TABLE_BYTES]
+
+    def transfer(self, job: isa.Transfer) -> Process[float]:
         end = 0
         for row in range(job.rows):
             for _, beats in bursts(self.config.bus, job.memory + row * job.memory_step, job.length):
@@ -188,7 +203,7 @@ class CoreTiming:
                     end = BufferReader.LATENCY + self.latency + 2
         return end
 
-    def weight_loader(self) -> Process:
+    def weight_loader(self) -> Process[None]:
         """A packed tile is two, and frees the shadow registers when its first goes to work."""
         set_aside = 0
         while True:
@@ -200,7 +215,7 @@ class CoreTiming:
                 yield self.swapped.get(set_aside + 1)
                 set_aside = job.packed
 
-    def array(self) -> Process:
+    def array(self) -> Process[None]:
         env, config = self.env, self.config
         lead = matrix_latency(config) + (1 if config.compact else 2)
         to_results = lead + Fifo.latency_at(config.result_fifo_rows)
@@ -233,7 +248,7 @@ class CoreTiming:
             self.retire(Unit.MATRIX, -1)
             del self.unfinished[number]
 
-    def stream(self, unit: Unit, cycles: float, spare: int = 0) -> Process:
+    def stream(self, unit: Unit, cycles: float, spare: int = 0) -> Process[None]:
         """A unit's reads of the buffer, and then those it lost to more urgent units meanwhile.
 
         It does not need the port in ``spare`` of the cycles.
@@ -244,7 +259,7 @@ class CoreTiming:
             yield self.env.timeout(cycles)
             cycles, spare = sum(self.buffer_reads[other] for other in urgent) - before, 0
 
-    def requantize(self, job: isa.Requantize) -> Process:
+    def requantize(self, job: isa.Activate | isa.Add) -> Process[None]:
         env, config = self.env, self.config
         record = isa.CHANNEL_ROWS * config.cols
         activate = job if isinstance(job, isa.Activate) else None
@@ -271,7 +286,7 @@ class CoreTiming:
                     yield from self.stream(Unit.ACTIVATION, cycles, spare=cycles - 2 * count)
                 left -= count
 
-    def requantize_serially(self, job: isa.Requantize) -> Process:
+    def requantize_serially(self, job: isa.Activate | isa.Add) -> Process[None]:
         cols, positions = self.config.cols, job.outer * job.inner
         activate = job if isinstance(job, isa.Activate) else None
         cycles, shifts = SerialActivation.VALUE_CYCLES, [0] * cols
@@ -290,7 +305,7 @@ class CoreTiming:
                 if activate:
                     self.result_room.put(1)
 
-    def load_record(self) -> Process:
+    def load_record(self) -> Process[list[int]]:
         """Returns the cycles that a compact core shifts each column for: one a bit of exponent."""
         cols = self.config.cols
         size = isa.CHANNEL_ROWS * cols

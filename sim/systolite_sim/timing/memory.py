@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import simpy
 
@@ -15,15 +15,20 @@ from systolite_hdl.spec.bus import Bus
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Unit
 
-Process = Generator[simpy.Event, Any, Any]
+Outcome = TypeVar("Outcome")
+Process = Generator[simpy.Event, Any, Outcome]
+"""It is sent the value of each event that it waits for."""
 CHOOSING_CYCLES = 2
 """The part of a read's latency that is over once its request is chosen."""
 
 
 def after(env: simpy.Environment, cycles: float, action: Callable[[], object]) -> None:
     """Does something later, without waiting for it."""
-    timeout: Any = env.timeout(cycles)
-    timeout.callbacks.append(lambda _: action())
+
+    def act(_: simpy.Event) -> None:
+        action()
+
+    env.timeout(cycles).callbacks.append(act)
 
 
 def bursts(bus: Bus, address: int, length: int) -> Iterator[tuple[int, int]]:
@@ -54,7 +59,7 @@ class ReadBus:
         self._listed = deque([-math.inf], (config.bus.bursts_in_flight + 1) * config.compact)
         """When the last bursts end. A compact core lists so few that a chosen one waits here."""
 
-    def request(self, unit: Unit, beats: int) -> Process:
+    def request(self, unit: Unit, beats: int) -> Process[float]:
         """Waits to be served, and returns the cycles from then until the first beat arrives."""
         env = self._env
         place = self._places.request(priority=self._order.index(unit))
@@ -83,7 +88,7 @@ class Fetcher:
         self._room = simpy.Container(env, init=beats * config.bus_bytes)
         self._held = simpy.Container(env)
 
-    def fetch(self, address: int, length: int) -> Process:
+    def fetch(self, address: int, length: int) -> Process[float]:
         """Asks for a run, and returns the cycles from then until all of it has arrived."""
         end = 0
         yield self._env.timeout(1)
@@ -95,7 +100,7 @@ class Fetcher:
             end = wait + beats
         return end
 
-    def take(self, length: int) -> Process:
+    def take(self, length: int) -> Process[None]:
         while length:
             size = min(length, int(self._held.level) or 1, self._config.burst_bytes)
             yield self._held.get(size)

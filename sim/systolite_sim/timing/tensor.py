@@ -1,5 +1,7 @@
 """The timing of the units in which a tensor core differs."""
 
+from typing import assert_never
+
 import simpy
 
 from systolite_hdl.lib.fifo import Fifo
@@ -15,8 +17,6 @@ from .memory import Fetcher, Process, after
 
 
 class TensorCoreTiming(CoreTiming):
-    SETUP_CYCLES = MatrixSetup.LATENCY
-
     def __init__(self, config: Config, latency: int, weight_bandwidth: float) -> None:
         super().__init__(config, latency, weight_bandwidth, None)
         env = self.env
@@ -28,7 +28,7 @@ class TensorCoreTiming(CoreTiming):
         self.run_rows = max(1, min(RUN, config.result_fifo_rows // 8, config.accumulator_rows // 8))
         env.process(self.addend_mover())
 
-    def addend_mover(self) -> Process:
+    def addend_mover(self) -> Process[None]:
         while True:
             for count in self.runs((yield self.addend_runs.get())):
                 yield from self.parameters.take(count * self.config.sums_bytes)
@@ -37,13 +37,26 @@ class TensorCoreTiming(CoreTiming):
     def runs(self, rows: int) -> list[int]:
         return [min(self.run_rows, rows - start) for start in range(0, rows, self.run_rows)]
 
-    def issue(self, job: isa.Instruction) -> Process:
+    def issue(self, number: int, job: isa.Job) -> Process[float | None]:
+        assert isinstance(job, isa.TensorJob)
+        match job:
+            case isa.ReadHostMemory():
+                return (yield from self.transfer(job))
+            case isa.ReadWeights():
+                return (yield from self.read_weights(job))
+            case isa.ReadAddends():
+                yield self.addend_runs.put(job.length // self.config.sums_bytes)
+                return (yield from self.parameters.fetch(job.memory, job.length))
+            case isa.Mma():
+                yield self.matmuls.put((number, job, self.env.now + MatrixSetup.LATENCY))
+                return None
+            case isa.WriteSums():
+                return (yield from self.write_sums(job))
+            case _:
+                assert_never(job)
+
+    def write_sums(self, job: isa.WriteSums) -> Process[float]:
         size = self.config.sums_bytes
-        if isinstance(job, isa.ReadAddends):
-            yield self.addend_runs.put(job.length // size)
-            return (yield from self.parameters.fetch(job.memory, job.length))
-        if not isinstance(job, isa.WriteSums):
-            return (yield from super().issue(job))
         beats = size // self.config.bus_bytes
         for count in self.runs(job.length // size):
             yield self.results.get(count)
@@ -52,7 +65,7 @@ class TensorCoreTiming(CoreTiming):
             self.result_room.put(count)
         return self.latency + 2
 
-    def array(self) -> Process:
+    def array(self) -> Process[None]:
         env, config = self.env, self.config
         lap = matrix_latency(config) + Fifo.latency_at(config.accumulator_rows)
         while True:

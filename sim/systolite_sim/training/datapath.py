@@ -10,7 +10,7 @@ import numpy as np
 
 from systolite_hdl.spec.operands import Unit
 from systolite_hdl.spec.training.config import TrainingConfig
-from systolite_hdl.spec.training.isa import REDUCTIONS, REGISTERS, SLOTS, Op, Register
+from systolite_hdl.spec.training.isa import PASSING, REDUCTIONS, REGISTERS, SLOTS, Op, Register
 
 from .access import Access
 from .arithmetic import ALU, FUNCTIONS, SCALAR, Words, reduce
@@ -118,7 +118,7 @@ class Datapath:
 
     def _alu(self, op: Op, d: int, a: int) -> Step:
         v, shape, (file, b) = self.vectors, self._shape, self._b(op)
-        function = ALU.get(op.name, lambda _, b: b)
+        function = (lambda _, b: b) if op.name in PASSING else ALU[op.name]
         if op.name in ("sublane", "lane"):
             file = [np.indices(shape, np.uint32)[("sublane", "lane").index(op.name)]]
         elif isinstance(op.b, int):
@@ -148,9 +148,11 @@ class Datapath:
         if op.name == "push":
             swap, resume, hold = (op.numbers[name] for name in ("swap", "resume", "hold"))
             return lambda: matrix.push(v[a], swap, resume, hold)
-        if op.name == "weights":
-            return lambda: matrix.weights(v[a])
-        return lambda: v.__setitem__(d, matrix.pop())
+        steps: dict[str, Step] = {
+            "weights": lambda: matrix.weights(v[a]),
+            "pop": lambda: v.__setitem__(d, matrix.pop()),
+        }
+        return steps[op.name]
 
     def _access(self, op: Op) -> Access:
         return Access(op, self._config, self.dma, self._running)

@@ -10,6 +10,7 @@ from systolite_hdl.spec.training.assembly import assemble, disassemble, format_b
 from systolite_hdl.spec.training.config import PRESETS
 from systolite_hdl.spec.training.encoding import BUNDLE_BYTES, bundle_layout, decode, encode
 from systolite_hdl.spec.training.isa import NUMBERS, SLOTS, Op, Register
+from systolite_hdl.training.alu import Alu
 
 CONFIG = PRESETS["train"]
 
@@ -109,3 +110,9 @@ def test_illegal_bits():
             decode(code, CONFIG)
         with pytest.raises(SystoliteError, match=r"^bundle 1: "):
             disassemble(nop + code, CONFIG)
+
+
+@pytest.mark.filterwarnings("ignore:.* created but never used")
+def test_no_alu_is_built_with_an_operation_that_it_has_no_logic_for():
+    with pytest.raises(NotImplementedError, match="no logic for toy"):
+        Alu(["add", "toy"]).elaborate(None)

@@ -6,6 +6,7 @@ import pytest
 import systolite
 from support.configs import TINY
 from support.networks import Network
+from systolite_hdl.spec.operands import QUEUED_UNITS
 from systolite_sim.wave_view import GROUPS, read_header
 
 
@@ -43,6 +44,11 @@ def test_the_view_groups_signals_and_names_opcodes(model):
             assert any(re.fullmatch(pattern, name) for name in names), pattern
     assert "my waves.opcodes.txt" in view
     assert "0a matmul\n" in path.with_suffix(".opcodes.txt").read_text()
+
+
+def test_the_view_shows_every_unit_s_queue():
+    patterns = " ".join(pattern for group in GROUPS.values() for pattern in group)
+    assert [unit for unit in QUEUED_UNITS if f".{unit.name.lower()}_queue" not in patterns] == []
 
 
 def test_a_range_of_cycles(model):

@@ -20,6 +20,7 @@ from systolite_hdl.spec.training.functions import ERROR_ULPS, LOG_ERROR
 from systolite_sim.golden.dot_product import dot
 from systolite_sim.golden.races import Race
 from systolite_sim.machine import CoreFault
+from systolite_sim.timing.training.estimate import needs_of
 from systolite_sim.training.arithmetic import ALU, FUNCTIONS, NAN, SCALAR, reduce, round_bf16
 from systolite_sim.training.machine import TrainingModel
 from systolite_sim.training.matrix import multiply
@@ -402,6 +403,19 @@ def test_stores_hold_back_an_inward_dma_and_loads_do_not():
 def test_a_loop_that_outgrows_the_instruction_memory_is_fetched_each_lap():
     text = "mov s1, 10 / top: sub s1, s1, 1 / " + "nop / " * 20 + "bnz s1, top / halt"
     assert run(text)[1] > run(text, config=WIDE_WINDOW)[1] + 10 * 2 * 20
+
+
+@pytest.mark.parametrize("slot", isa.SLOTS)
+def test_an_operation_that_the_model_does_not_know_is_taken_for_no_other(slot):
+    file = "s" if slot.startswith("scalar") else "v"
+    toy = isa.Op("toy", isa.Register(file, 1), isa.Register(file, 2), isa.Register(file, 3))
+    with pytest.raises(KeyError, match="toy"):
+        TrainingModel(SMALL, CODE).datapath.steps({slot: toy})
+    with pytest.raises(NotImplementedError, match="no rule for toy"):
+        needs_of({slot: isa.Op("toy")}, SMALL)
+    if file == "v":
+        with pytest.raises(KeyError, match="toy"):
+            needs_of({slot: toy}, SMALL)
 
 
 # Random programs

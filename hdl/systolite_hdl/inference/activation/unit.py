@@ -11,7 +11,7 @@ from systolite_hdl.bus.buffer_port import buffer_read_port, buffer_write_port
 from systolite_hdl.lib.pipeline import Pipeline, choose, fires, new_stream, registered
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import layout, view
-from systolite_hdl.spec.isa import CHANNEL_ROWS, Activate, Add, Opcode
+from systolite_hdl.spec.isa import CHANNEL_ROWS, Activate, Add, Instruction, LoadTable, Opcode
 
 from ..accumulators import result_vector
 from .requantizer import TABLE_WRITE, Requantizer
@@ -35,6 +35,7 @@ class Activation(wiring.Component):
     ``done`` pulses as an instruction's last byte is written.
     """
 
+    RUNS: tuple[type[Instruction], ...] = (Activate, Add, LoadTable)
     LATENCY = Requantizer.LATENCY + 1
     """Cycles from a vector's last slice to its write."""
 

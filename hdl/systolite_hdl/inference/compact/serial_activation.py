@@ -11,7 +11,7 @@ from systolite_hdl.lib.loops import CompactLoops
 from systolite_hdl.lib.pipeline import choose, fires
 from systolite_hdl.lib.sram import Sram
 from systolite_hdl.spec.encoding import view
-from systolite_hdl.spec.isa import CHANNEL_ROWS, TABLE_BYTES, Activate, Opcode
+from systolite_hdl.spec.isa import CHANNEL_ROWS, TABLE_BYTES, Activate, Add, LoadTable, Opcode
 
 from ..activation.unit import Activation
 from .serial_rescaler import SerialRescaler, Step
@@ -31,6 +31,7 @@ class SerialActivation(Activation):
     exponents, though never on the values. An instruction is taken only as it completes.
     """
 
+    RUNS = (Activate, Add, LoadTable)
     VALUE_CYCLES = 19
     """For each value of an ``activate``, shifts aside."""
     ADD_CYCLES = 27

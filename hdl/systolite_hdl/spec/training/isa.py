@@ -130,6 +130,8 @@ FUNCTIONS = {
     "itof": "An int32 as the nearest float",
     "ftoi": "A float as an int32, towards zero. It saturates, and NaN gives 0.",
 }
+PASSING = ("mov", "lane", "sublane")
+"""An ALU gives these its second operand as it is. For the last two, that is the number."""
 _PLACE = ("offset", "stride", "lanes", "sublanes")
 _DMA = ("length", "rows", "memory_step", "vector_step", "flag")
 

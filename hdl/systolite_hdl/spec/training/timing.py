@@ -14,7 +14,7 @@ cycle after:
 from amaranth.utils import exact_log2
 
 from .config import TrainingConfig
-from .isa import FUNCTIONS, ROUNDED, Op, number
+from .isa import COMPARING, FUNCTIONS, INTEGER, PASSING, ROUNDED, Op, number
 
 SCALAR_CYCLES = 3
 """From an operation's issue to that of one that uses its result, as are the next four."""
@@ -27,6 +27,12 @@ BRANCH_BUBBLES = (1, 3)
 """Empty cycles after a branch that is not taken, and after one that is."""
 DMA_QUEUE = 16
 """Transfers that can wait in each direction."""
+_FIXED_CYCLES = {
+    **dict.fromkeys((*INTEGER, *COMPARING, *PASSING, "clz"), INTEGER_CYCLES),
+    **dict.fromkeys(ROUNDED, ROUNDED_CYCLES),
+    "pop": POP_CYCLES,
+}
+"""The vector results whose latency is the same on every core. There is no default."""
 
 
 def is_slow(op: Op, config: TrainingConfig) -> bool:
@@ -53,7 +59,7 @@ def misc_cycles(name: str, config: TrainingConfig) -> int:
     if name == "transpose_out":
         return POP_CYCLES + 1
     stages = {"reduce": exact_log2(config.lanes) * (ROUNDED_CYCLES - 3), "permute": 1}
-    return 3 + config.sublanes + stages.get(name, FUNCTION_STAGES)
+    return 3 + config.sublanes + (FUNCTION_STAGES if name in FUNCTIONS else stages[name])
 
 
 def latency(op: Op, config: TrainingConfig) -> int:
@@ -64,9 +70,7 @@ def latency(op: Op, config: TrainingConfig) -> int:
         return LOAD_CYCLES + (config.sublanes - 1) * is_slow(op, config)
     if op.name in (*FUNCTIONS, "reduce", "permute", "transpose_out"):
         return misc_cycles(op.name, config)
-    return {"pop": POP_CYCLES}.get(
-        op.name, ROUNDED_CYCLES if op.name in ROUNDED else INTEGER_CYCLES
-    )
+    return _FIXED_CYCLES[op.name]
 
 
 def push_fifo_registers(config: TrainingConfig) -> tuple[int, int]:

@@ -159,7 +159,9 @@ class Emitter:
         assert self._free <= self._areas[0] + self.segment.staging_bytes
         return staged
 
-    def _copy(self, form: type[isa.Transfer], image: View, staged: Placed) -> None:
+    def _copy(
+        self, form: type[isa.ReadHostMemory | isa.WriteHostMemory], image: View, staged: Placed
+    ) -> None:
         """Moves a box in as few transfers as it takes; each has one loop around a run of bytes."""
         home = Placed.whole(image, self.memory.address(image.tensor))
         length = staged.pixel_bytes

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite.compiler.tokens import accesses
 from systolite.runtime.attribution import matmul_spans
 from systolite.runtime.program import Program
 from systolite_hdl.spec import isa
+from systolite_hdl.spec.accesses import Space
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 from systolite_hdl.spec.registers import CYCLE_KINDS
@@ -46,7 +46,7 @@ def spans(program: Program, timings: Sequence[Timing]) -> list[Span]:
             elif (unit := job.runs_on) in ends:
                 end, later = next(ends[unit]), moves[unit][moves[unit].searchsorted(free[unit]) :]
                 start = min(int(later[0]) if len(later) else free[unit], end)
-                at = next(matmuls) if isinstance(job, isa.Matmul) else range(start, end)
+                at = next(matmuls) if job.vectors else range(start, end)
                 found.append(Span(job, layer, range(elapsed + at.start, elapsed + at.stop)))
                 free[unit] = end
         elapsed += timing.cycles
@@ -79,13 +79,14 @@ def occupancy(ran: Sequence[Span], config: Config) -> list[tuple[int, int]]:
         np.add.at(changes, np.clip(needed[parts], written[parts], None).clip(max=now), -1)
 
     for job, _, cycles in ran:
-        for space, span, writes in sorted(accesses(job, config), key=lambda each: each.writes):
+        in_buffer = (each for each in job.accesses(config) if each.space is Space.BUFFER)
+        for _, span, _, writes in sorted(in_buffer, key=lambda each: each.writes):
             parts = slice(span.start // part, -(-span.stop // part))
-            if space == "buffer" and writes:
+            if writes:
                 written[parts] = np.minimum(written[parts], cycles.start)
                 settle(parts, cycles.start)
                 written[parts], needed[parts] = cycles.start, cycles.stop
-            elif space == "buffer":
+            else:
                 needed[parts] = np.maximum(needed[parts], cycles.stop)
     settle(slice(None), len(changes))
     times = np.flatnonzero(changes)

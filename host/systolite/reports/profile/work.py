@@ -1,44 +1,50 @@
 """What an instruction asks of each part of the core, counted from its operands."""
 
 from collections import Counter
+from typing import assert_never
 
 from systolite_hdl.inference.activation.slices import wide_bytes
 from systolite_hdl.spec import isa
+from systolite_hdl.spec.accesses import Space
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import WORD_BYTES, word_count
 
 Work = Counter[str]
 """The events that the energy table prices, and the least cycles that three units need."""
+_BYTE_EVENTS = {Space.MEMORY: "memory_byte", Space.BUFFER: "buffer_byte"}
 
 
 def work_of(job: isa.Instruction, config: Config, *, packed: bool = False) -> Work:
     """``packed`` says that a ``matmul``'s tiles shift into the array two at a time."""
     work = Counter(memory_byte=WORD_BYTES * word_count(type(job), config))
+    for access in job.accesses(config):
+        work[_BYTE_EVENTS[access.space]] += access.traffic
+    assert isinstance(job, isa.InferenceJob | isa.Control), "a tensor core runs no models"
     match job:
-        case isa.Transfer():
-            work.update(memory_byte=job.rows * job.length, buffer_byte=job.rows * job.length)
-        case isa.Fetch():
-            weights = job.length * isinstance(job, isa.ReadWeights)
-            work.update(memory_byte=job.length, weight_byte=weights)
+        case isa.ReadWeights():
+            work.update(weight_byte=job.length)
         case isa.Matmul():
-            tiles, vectors = job.groups * job.tiles, job.rows * job.cols
+            tiles = job.groups * job.tiles
             loads = -(-tiles // 2) if packed else tiles
             work.update(
-                vectors=tiles * vectors,
-                shifts=max(loads * job.depth - tiles * vectors, 0),
-                mac=tiles * vectors * job.depth * config.cols,
-                buffer_byte=tiles * vectors * (config.cols if job.depthwise else job.depth),
+                vectors=job.vectors,
+                shifts=max(loads * job.depth - job.vectors, 0),
+                mac=job.vectors * job.depth * config.cols,
                 accumulator_byte=2 * 4 * tiles * job.sums * config.cols,
             )
-        case isa.Requantize():
+        case isa.Activate() | isa.Add():
             positions, wide = job.outer * job.inner, isinstance(job, isa.Activate) and job.wide
-            size = 4 if wide else 3 if isinstance(job, isa.Add) else 1
             step = wide_bytes(config) / 4 if wide else config.lanes
             work.update(
                 requantisation=positions * job.channels,
-                buffer_byte=positions * job.channels * size,
                 slices=positions * int(-(-job.channels // step)),
             )
+        case isa.ReadHostMemory() | isa.WriteHostMemory() | isa.ReadParameters() | isa.LoadTable():
+            pass  # They only move bytes.
+        case isa.Sync() | isa.Tag() | isa.Interrupt() | isa.Nop() | isa.Halt():
+            pass
+        case _:
+            assert_never(job)
     return work
 
 

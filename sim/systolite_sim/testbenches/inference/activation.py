@@ -72,7 +72,7 @@ class Jobs:
         self._run(isa.LoadTable(), table.reshape(-1, self._config.cols))
         self._table_ends.append(len(self._parameters.cycles) + len(self._parameters.items))
 
-    def _run(self, job: isa.Instruction, parameters: Bytes) -> None:
+    def _run(self, job: isa.Job, parameters: Bytes) -> None:
         # Above a short instruction, the sequencer leaves the words of an earlier one.
         leftovers = self._bench.random.octets(32).tobytes()
         self._instructions.items.append(encode([job], self._config) + leftovers)

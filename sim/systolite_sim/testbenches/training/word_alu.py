@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from systolite_hdl.spec.training.isa import COMPARING, ROUNDED, SLOTS
+from systolite_hdl.spec.training.isa import COMPARING, PASSING, ROUNDED, SLOTS
 from systolite_hdl.spec.training.timing import INTEGER_CYCLES, ROUNDED_CYCLES
 from systolite_hdl.training.alu import Alu
 from systolite_sim.training.arithmetic import ALU, SIGN
@@ -36,7 +36,7 @@ async def takes_an_operation_every_cycle(bench: Bench) -> None:
         await bench.tick()
         latency = ROUNDED_CYCLES if name in ROUNDED else INTEGER_CYCLES
         if (due := bench.cycle + latency - REGISTER_CYCLES) not in rounded:
-            bench.expect_at(due, o=(ALU[name](a, b) if name in ALU else b)[0])
+            bench.expect_at(due, o=(b if name in PASSING else ALU[name](a, b))[0])
         if name in ROUNDED:
             rounded.add(due)
     bench.set(code=0)

@@ -17,6 +17,11 @@ END_CYCLES = 5
 """From the last result or transfer to the end of the run."""
 _PORTS = {"alu0": 0, "alu1": 1, "load": 2, "pop": 3, "misc": 3}
 """The vector registers' write ports. Scalar results all take as long, so they never meet."""
+_WITHOUT_RESULT = (
+    *("sstore", "bz", "bnz", "vstore", "weights", "push"),
+    *("transpose_in", "dma_in", "dma_out", "wait", "tag", "halt"),
+)
+"""Those that write no register, and whose waits this file knows. ``latency`` has the others."""
 _HORIZON = 256
 """More than any latency."""
 
@@ -53,6 +58,8 @@ def needs_of(bundle: dict[str, Op], config: TrainingConfig) -> Needs:
         return unit[1] if slot in bundle and (unit := occupancy(bundle[slot], config)) else 0
 
     ops, misc, push = bundle.values(), bundle.get("misc", Op("")), bundle.get("push")
+    if unknown := [op.name for op in ops if not op.d and op.name not in _WITHOUT_RESULT]:
+        raise NotImplementedError(f"The estimator has no rule for {unknown[0]}")
     return Needs(
         registers=tuple({index(operand) for op in ops for operand in (op.d, op.a, op.b)} - {0}),
         results=tuple((index(op.d), latency(op, config)) for op in ops if index(op.d)),
