@@ -97,3 +97,7 @@ class Machine(ABC):
     @abstractmethod
     def wait(self) -> Timing:
         """Returns when the program halts. Raises :class:`CoreFault` or :class:`Hang`."""
+
+    def in_detail(self, timing: Timing, start: int, end: int) -> Timing:
+        """The timing of a run that has ended, with ``retired`` filled in."""
+        return timing

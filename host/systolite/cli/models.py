@@ -37,11 +37,11 @@ def inspect(
     """Say what runs where, and what memory it needs, with no simulation."""
     from rich.console import Console
 
-    from ..api import load
     from ..reports import tables
     from ..runtime.backends import CoreChoice
+    from ..workload import program_for
 
-    program = load(model, CoreChoice.parse(config or None), batch)
+    program = program_for(model, CoreChoice.parse(config or None), batch)
     if json:
         print(tables.program_as_json(program))
     else:

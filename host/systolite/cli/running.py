@@ -3,9 +3,10 @@
 import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console
 from typer import Argument, Option
 
 import systolite
@@ -27,6 +28,11 @@ from .options import (
     pixel_scaling,
 )
 from .progress import showing_progress
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ..workload import Workload
 
 commands = typer.Typer()
 
@@ -98,61 +104,34 @@ def run(
     ] = None,
 ) -> None:
     """Run a model or a program, and show where the cycles went."""
-    import numpy as np
-    from rich.console import Console
-
-    from ..api import load
-    from ..data.labels import LabelReader, check_alignment, count_classes, read_class_names
-    from ..data.samples import read_samples
-    from ..files import check_outputs, replacing
+    from ..data.labels import check_alignment, read_class_names
     from ..reports import tables
     from ..runtime.backends import open_backend
+    from ..workload import Workload, check_model
 
-    if not waves and (waves_layer or waves_cycles):
-        raise SystoliteError("--waves-layer and --waves-cycles need --waves FILE.vcd.")
-    recording = systolite.Waves(waves, waves_layer, _cycle_range(waves_cycles)) if waves else None
+    recording = _recording(waves, waves_layer, waves_cycles)
     names = read_class_names(class_names) if class_names else []
     if label_offset is not None and not labels:
         raise SystoliteError("--label-offset needs --labels FILE.")
     scaling = pixel_scaling(pixel_mean, pixel_std)
-    if energy:
-        from ..reports.profile.energy import read_prices
-
-        if not page:
-            raise SystoliteError("--energy needs --report FILE.html.")
-        read_prices(energy)  # A bad table is refused before the run.
-    with showing_progress() as progress:
-        with open_backend(backend, config, port) as opened:
-            program = load(model, opened.choice, batch)
-        tensors = program.for_one_sample(program.inputs)
-        samples = read_samples(
-            inputs or None, tensors, program.expected, scaling=scaling, any_range=any_range
+    _check_energy(energy, page)
+    with showing_progress() as progress, open_backend(backend, config, port, progress) as opened:
+        workload = Workload(
+            opened,
+            model,
+            inputs or None,
+            batch=batch,
+            reset_every=reset_every,
+            scaling=scaling,
+            any_range=any_range,
+            waves=recording,
         )
-        if recording:
-            recording.check(program)
-        check_outputs(
-            [output, page, trace, *(recording.files if recording else ())],
-            [model, config, labels, class_names, energy, *samples.files],
-        )
-        scores = program.for_one_sample(program.outputs)[0].sample_shape
-        classes, answers = count_classes(scores, names) if names or labels else 0, None
-        if labels:
-            answers = LabelReader(
-                path=labels,
-                samples=len(samples),
-                classes=classes,
-                sample_names=samples.names,
-                class_names=names,
-                offset=label_offset or 0,
-            ).read()
-
-        where = {"config": program.config, "backend": backend, "port": port, "progress": progress}
-        checked = systolite.check(model, samples, **where) if check else None
-        result = systolite.run(program, samples, reset_every=reset_every, waves=recording, **where)
+        workload.check_outputs([output, page, trace], also_read=[labels, class_names, energy])
+        classes, answers = _answers(workload, labels, names, label_offset or 0)
+        checked = check_model(opened, model, workload.samples) if check else None
+        result = workload.run()
     if output:
-        outputs = {f"output_{n}": array for n, array in enumerate(result.outputs)}
-        with replacing(output) as file:
-            np.savez(file, allow_pickle=False, **outputs)
+        _save_outputs(result, output)
     if page:
         systolite.write_report(result, page, energy=energy, name=model.name)
     if trace:
@@ -160,13 +139,13 @@ def run(
     if answers is not None and label_offset is None:  # Last, as the outputs are right either way.
         check_alignment(tables.classes(result), answers, classes)
 
-    notes = tables.Notes(samples.names, names, answers, checked)
+    notes = tables.Notes(workload.samples.names, names, answers, checked)
     if json:
         print(tables.as_json(result, notes, random_input=not inputs))
     else:
         tables.show(result, notes, Console())
     unasked = "No --input was given, so this used a seeded random sample."
-    if remark := samples.remark if inputs else unasked:
+    if remark := workload.samples.remark if inputs else unasked:
         print(remark, file=sys.stderr if json else sys.stdout)
     for path in filter(None, [page, trace]):
         print(f"Wrote {path}.", file=sys.stderr)
@@ -174,6 +153,56 @@ def run(
         print(f"Wrote {waves}. Open its view, {recording.view}, in GTKWave.", file=sys.stderr)
     if checked and checked.first_difference:
         raise typer.Exit(1)
+
+
+def _check_energy(energy: Path | None, page: Path | None) -> None:
+    """A bad table is refused before the run."""
+    if energy:
+        from ..reports.profile.energy import read_prices
+
+        if not page:
+            raise SystoliteError("--energy needs --report FILE.html.")
+        read_prices(energy)
+
+
+def _answers(
+    workload: "Workload", labels: Path | None, names: list[str], offset: int
+) -> tuple[int, "NDArray | None"]:
+    """How many classes the model has, if that matters, and each sample's right one."""
+    from ..data.labels import LabelReader, count_classes
+
+    program, samples = workload.program, workload.samples
+    scores = program.for_one_sample(program.outputs)[0].sample_shape
+    classes = count_classes(scores, names) if names or labels else 0
+    if not labels:
+        return classes, None
+    reader = LabelReader(
+        path=labels,
+        samples=len(samples),
+        classes=classes,
+        sample_names=samples.names,
+        class_names=names,
+        offset=offset,
+    )
+    return classes, reader.read()
+
+
+def _save_outputs(result: "systolite.Result", path: Path) -> None:
+    import numpy as np
+
+    from ..files import replacing
+
+    outputs = {f"output_{n}": array for n, array in enumerate(result.outputs)}
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, **outputs)
+
+
+def _recording(
+    path: Path | None, layer: str | None, cycles: str | None
+) -> "systolite.Waves | None":
+    if not path and (layer or cycles):
+        raise SystoliteError("--waves-layer and --waves-cycles need --waves FILE.vcd.")
+    return systolite.Waves(path, layer, _cycle_range(cycles)) if path else None
 
 
 def _cycle_range(text: str | None) -> range | None:

@@ -20,7 +20,6 @@ from ..ir.fixed_point import INT32_MAX, INT32_MIN
 from ..ir.graph import Dense, Graph
 from ..ir.tensors import DType, Tensor
 from ..runtime.backends import Backend, ConfigLike, Progress, open_backend, silent
-from ..runtime.runner import Runner
 from .operands import check_size, convert
 from .tensor_product import TensorProduct
 
@@ -64,7 +63,7 @@ def matmul(
         raise SystoliteError(
             "the output-stationary array is in no core, so it needs --backend rtl."
         )
-    with open_backend(backend, config, port) as opened:
+    with open_backend(backend, config, port, progress) as opened:
         core = (opened.config or Config()).with_format(format, arithmetic, sums)
         if core.format and dataflow not in (None, "weight"):
             raise SystoliteError(f"a core for {core.format} has only the weight dataflow.")
@@ -72,8 +71,8 @@ def matmul(
             core = dataclasses.replace(core, adder_tree=dataflow == "tree")
         if opened.board and core != opened.config:
             raise SystoliteError(f"the board on {port} is {opened.config}, not {core}.")
-        engine = _on_bare_array if dataflow == "output" else functools.partial(_on_core, opened)
-        return _multiply(a, b, add, core, functools.partial(engine, config=core, progress=progress))
+        engine = _on_bare_array if dataflow == "output" else _on_core
+        return _multiply(a, b, add, core, functools.partial(engine, opened, core))
 
 
 def check_dataflow(name: str) -> None:
@@ -82,30 +81,26 @@ def check_dataflow(name: str) -> None:
 
 
 def _on_core(
-    backend: Backend, a: NDArray, b: NDArray, addend: NDArray, config: Config, progress: Progress
+    backend: Backend, config: Config, a: NDArray, b: NDArray, addend: NDArray
 ) -> tuple[NDArray, int]:
-    def running(text: str) -> None:
-        progress(f"Running: {text}")
-
-    if config.format:
-        product = TensorProduct(a, b, addend, config)
-        sums, timing = product.run(backend.machine(product, building=progress, running=running))
-        return sums, timing.cycles
-    program = compile_graph(dense_graph(a, b, addend), config)
-    runner = Runner(program, backend.machine(program, building=progress, running=running))
-    return runner.run([a])[0], runner.timings[0].cycles
+    product = TensorProduct(a, b, addend, config) if config.format else None
+    program = product.program if product else compile_graph(dense_graph(a, b, addend), config)
+    runner = backend.load(program, lambda text: backend.progress(f"Running: {text}"))
+    [output] = runner.run([] if product else [a])
+    return product.matrix_from(output) if product else output, runner.cycles
 
 
 def _on_bare_array(
-    a: NDArray, b: NDArray, addend: NDArray, config: Config, progress: Progress
+    backend: Backend, config: Config, a: NDArray, b: NDArray, addend: NDArray
 ) -> tuple[NDArray, int]:
+    """It has no core around it, and so takes no program."""
     return output_stationary.multiply(
         a,
         b,
         addend,
         config,
-        announce=progress,
-        on_cycle=lambda n: progress(f"Running: cycle {n:,}"),
+        announce=backend.progress,
+        on_cycle=lambda n: backend.progress(f"Running: cycle {n:,}"),
     )
 
 

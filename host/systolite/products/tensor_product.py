@@ -16,7 +16,6 @@ from systolite_hdl.matrix.choice import matrix_latency
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import encode
-from systolite_sim.machine import Machine, Timing
 
 from ..compiler.allocate import pack
 from ..compiler.blocks import ceil_div, split
@@ -24,6 +23,7 @@ from ..compiler.image import MemoryImage
 from ..compiler.schedule.pricing import BLOCK_CYCLES
 from ..compiler.tokens import add_tokens
 from ..ir.tensors import Tensor
+from ..runtime.program import DeviceStep, Program, TensorInfo
 from .operands import DTYPES, lanes
 
 
@@ -45,29 +45,36 @@ class TensorProduct:
         rows, chunks = min(self._block_sizes(), key=lambda size: self._price(*size))
         self._blocks = split(range(len(a)), rows)
         self._passes = split(range(self._tiles.shape[1]), chunks)
-        self._sums_bytes = len(a) * self._groups * config.sums_bytes
-        sums = [Tensor(name=f"sums{n}", shape=(self._sums_bytes,)) for n in range(2)]
+        sums_bytes = len(a) * self._groups * config.sums_bytes
+        sums = [Tensor(name=f"sums{n}", shape=(sums_bytes,)) for n in range(2)]
         sums = sums[: len(self._passes)]
         addresses = pack(dict.fromkeys(sums, range(1)), alignment=config.alignment)
         self._memory = memory = MemoryImage(config, addresses)
         self._sums = [memory.address(tensor) for tensor in sums]
         code = encode(add_tokens(self._instructions(), config, memory.start), config)
-        self._start = memory.constant(code)
-        self._end = self._start + len(code)
-        self.memory_bytes = memory.size
+        start, last = memory.constant(code), sums[(len(self._passes) - 1) % 2]
+        self.program = Program(
+            config=config,
+            inputs=(),  # The operands are constants of its image.
+            expected=(),
+            outputs=(TensorInfo.of(last, memory.address(last)),),
+            layers=(),
+            steps=(DeviceStep(start=start, end=start + len(code)),),
+            batch=1,
+            state_bytes=0,
+            image_address=memory.start,
+            image=bytes(memory.data),
+        )
 
-    def run(self, machine: Machine) -> tuple[NDArray, Timing]:
-        machine.write(self._memory.start, bytes(self._memory.data))
-        machine.start(self._start, self._end)
-        timing = machine.wait()
-        data = machine.read(self._sums[(len(self._passes) - 1) % 2], self._sums_bytes)
-        sums = np.frombuffer(data, DTYPES[self.config.variant.sums.name])
+    def matrix_from(self, output: NDArray) -> NDArray:
+        """The result, given the program's output."""
+        sums = np.frombuffer(output, DTYPES[self.config.variant.sums.name])
         cols = self.config.cols
         blocks = np.split(sums, [block.start * self._groups * cols for block in self._blocks[1:]])
         whole = np.vstack(
             [np.hstack(list(each.reshape(self._groups, -1, cols))) for each in blocks]
         )
-        return whole[:, : self._shape[1]], timing
+        return whole[:, : self._shape[1]]
 
     def _block_sizes(self) -> Iterator[tuple[int, int]]:
         """Rows and chunks that fit half of the buffer, and leave no tiny last block."""

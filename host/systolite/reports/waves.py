@@ -65,11 +65,12 @@ class Waves:
         if self.layer is not None or self.cycles is not None:
             runner.run(sample)  # Every run has the same timing, so this shows where things lie.
             runner.reset()
-            total = sum(timing.cycles for timing in runner.timings)
             spans = layer_spans(runner.program, runner.timings)
             cycles = self.cycles or spans[self._layer_number(runner.program)]
-            if cycles.start >= total:
-                raise SystoliteError(f"the run has no cycle {cycles.start:,}: it takes {total:,}.")
+            if cycles.start >= runner.cycles:
+                raise SystoliteError(
+                    f"the run has no cycle {cycles.start:,}: it takes {runner.cycles:,}."
+                )
         with self.recording(runner.machine, cycles, INFERENCE_VIEW):
             return runner.run(sample)
 

@@ -1,11 +1,13 @@
-"""The machines that a program can run on."""
+"""The machines that a program can run on.
+
+Every program takes one way: :func:`open_backend`, then :meth:`Backend.load`, then ``Runner.run``.
+"""
 
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
@@ -16,6 +18,8 @@ from systolite_sim.rtl.machine import RtlMachine
 
 from .board.link import Link
 from .board.machine import Attached, BoardMachine
+from .program import Program
+from .runner import Runner
 
 ConfigLike = Config | str | Path
 Progress = Callable[[str], None]
@@ -26,29 +30,21 @@ def silent(text: str) -> None:
     """The progress that shows nothing."""
 
 
-class Needs(Protocol):
-    """What any program asks of a machine."""
-
-    @property
-    def config(self) -> Config: ...
-
-    @property
-    def memory_bytes(self) -> int: ...
-
-
 @dataclass(frozen=True)
 class CoreChoice:
     """The core that was asked for. A bare size, or nothing, leaves ``int4_weights`` open."""
 
     config: Config | None
     is_literal: bool
+    given: ConfigLike | None = None
+    """As the user put it, which may name a file."""
 
     @classmethod
     def parse(cls, config: ConfigLike | None) -> "CoreChoice":
         if config is None:
             return cls(None, is_literal=False)
         is_size = isinstance(config, str) and array_size(config)
-        return cls(Config.parse(config), is_literal=not is_size)
+        return cls(Config.parse(config), is_literal=not is_size, given=config)
 
     def core(self, *, int4_weights: bool) -> Config:
         """The one for a model that has such weights, or has none."""
@@ -63,6 +59,7 @@ class CoreChoice:
 class Backend:
     name: str
     choice: CoreChoice
+    progress: Progress
     board: Attached | None = None
 
     @property
@@ -70,9 +67,11 @@ class Backend:
         """The user's choice or the board's own, if there is either."""
         return self.choice.config
 
-    def machine(
-        self, program: Needs, *, building: Progress, running: Progress, waves: bool = False
-    ) -> Machine:
+    def load(self, program: Program, running: Progress, *, waves: bool = False) -> Runner:
+        """Puts a program on a machine of its own. ``running`` hears how far each run has come."""
+        return Runner(program, self._machine(program, running, waves=waves))
+
+    def _machine(self, program: Program, running: Progress, *, waves: bool) -> Machine:
         if self.board:
             return BoardMachine(self.board, program.memory_bytes, running)
         if self.name == "model":
@@ -81,13 +80,15 @@ class Backend:
             program.config,
             program.memory_bytes,
             waves=waves,
-            announce=building,
+            announce=self.progress,
             on_cycle=lambda cycle: running(f"cycle {cycle:,}"),
         )
 
 
 @contextlib.contextmanager
-def open_backend(name: str, config: ConfigLike | None, port: str | None) -> Iterator[Backend]:
+def open_backend(
+    name: str, config: ConfigLike | None, port: str | None, progress: Progress = silent
+) -> Iterator[Backend]:
     if name not in ("rtl", "model", "board"):
         raise SystoliteError(f"there is no backend {name!r}. Use rtl, model or board.")
     if (name == "board") != (port is not None):
@@ -96,7 +97,7 @@ def open_backend(name: str, config: ConfigLike | None, port: str | None) -> Iter
         )
     wanted = CoreChoice.parse(config)
     if port is None:
-        yield Backend(name, wanted)
+        yield Backend(name, wanted, progress)
         return
     with contextlib.closing(Link(port)) as link:
         board = Attached(link)
@@ -105,4 +106,5 @@ def open_backend(name: str, config: ConfigLike | None, port: str | None) -> Iter
                 f"the board on {port} is {board.config}, not {wanted.config}. "
                 "Leave the configuration out."
             )
-        yield Backend(name, CoreChoice.parse(board.config), board)
+        own = CoreChoice(board.config, is_literal=True, given=config)
+        yield Backend(name, own, progress, board)

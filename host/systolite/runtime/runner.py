@@ -86,6 +86,16 @@ class Runner:
         self._steps_taken += 1
         return outputs
 
+    @property
+    def cycles(self) -> int:
+        """The last sample's, over all its runs of the core."""
+        return sum(timing.cycles for timing in self.timings)
+
+    def detailed_timings(self) -> list[Timing]:
+        """``timings``, with the cycle in which each instruction completed, counted or estimated."""
+        pairs = zip(self.program.device_steps, self.timings, strict=True)
+        return [self.machine.in_detail(timing, step.start, step.end) for step, timing in pairs]
+
     def reset(self) -> None:
         """Puts the model's state back as it was before the first sample."""
         program = self.program

@@ -9,6 +9,7 @@ from support.example import ROOT
 from systolite import Config
 from systolite.products.operands import DTYPES, convert, lanes
 from systolite.products.tensor_product import TensorProduct
+from systolite.runtime.runner import Runner
 from systolite_hdl.spec import formats, registers
 from systolite_sim.golden.dot_product import dot, lane_dtype
 from systolite_sim.golden.float_cases import corners
@@ -68,8 +69,9 @@ def test_whole_cores(config):
                 assert_same_bits(run.value, wanted)
             assert runs[1].cycles == pytest.approx(runs[0].cycles, rel=0.15, abs=25), shape
         product = TensorProduct(a, b, c, config)
-        machine = RtlMachine(config, product.memory_bytes, latency=33, stall_percent=40)
-        assert_same_bits(product.run(machine)[0], expected(config.variant, a, b, c))
+        machine = RtlMachine(config, product.program.memory_bytes, latency=33, stall_percent=40)
+        [output] = Runner(product.program, machine).run([])
+        assert_same_bits(product.matrix_from(output), expected(config.variant, a, b, c))
     values = {each.name: machine.read_register(each.name) for each in registers.SETTINGS}
     assert registers.config_from(values) == config
 
@@ -77,9 +79,10 @@ def test_whole_cores(config):
 def test_a_core_takes_a_vector_every_cycle():
     config = CORES[0]
     a, b, c = operands(config.variant, 64, 8, 64)
-    product = TensorProduct(a, b, np.zeros_like(c), config)
-    machine = RtlMachine(config, product.memory_bytes)
-    active = np.flatnonzero(product.run(machine)[1].trace["kind"] == 0)
+    program = TensorProduct(a, b, np.zeros_like(c), config).program
+    runner = Runner(program, RtlMachine(config, program.memory_bytes))
+    runner.run([])
+    active = np.flatnonzero(runner.timings[0].trace["kind"] == 0)
     assert len(active) == np.ptp(active) + 1 == 64 * 8 * 64 // config.products
 
 

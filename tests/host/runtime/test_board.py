@@ -7,6 +7,7 @@ import pty
 import random
 import termios
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ import serial
 
 import systolite
 from support.example import INPUT, MODEL
+from support.networks import Network
 from support.shared import shared
+from systolite.runtime import backends
 from systolite.runtime.board import link
 from systolite.runtime.board.machine import Attached, BoardMachine
 from systolite_hdl.board.boards import BOARDS
@@ -50,6 +53,16 @@ def check_kws(board, samples):
     expected = np.load(folder / "expected.npz")["output_0"][:samples]
     np.testing.assert_array_equal(result.outputs[0], expected)
     return result
+
+
+def test_a_check_and_its_run_share_one_opening_of_the_port(board, command, monkeypatch):
+    opened = []
+    monkeypatch.setattr(backends, "Link", lambda port: opened.append(port) or link.Link(port))
+    net = Network(0)
+    net.conv(net.input((1, 3, 3, 2)), 2, kernel=2)
+    Path("m.tflite").write_bytes(net.to_bytes())
+    command("run", "m.tflite", "--check", "--backend", "board", "--port", board.port)
+    assert opened == [board.port]
 
 
 class Tap:

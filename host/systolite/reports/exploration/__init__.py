@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from systolite.api import model_bytes
 from systolite.files import write_files
 from systolite.importers import read_model
 from systolite.runtime.backends import Progress, silent
+from systolite.workload import model_bytes
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 from systolite_sim.rtl.build import MOST_CELLS

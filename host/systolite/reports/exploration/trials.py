@@ -16,11 +16,10 @@ import systolite
 import systolite_hdl
 import systolite_sim
 from systolite.api import run
-from systolite.compiler import compile_graph
 from systolite.files import write_files
-from systolite.importers import read_model
-from systolite.runtime.backends import Progress
+from systolite.runtime.backends import CoreChoice, Progress
 from systolite.runtime.program import Program
+from systolite.workload import compile_model
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 from systolite_sim.timing import estimate
@@ -34,7 +33,7 @@ class Trial(NamedTuple):
     config: Config
 
     def compile(self) -> Program:
-        return compile_graph(read_model(self.model, "the model"), self.config)
+        return compile_model(self.model, "the model", CoreChoice.parse(self.config))
 
     def estimate(self) -> Outcome:
         try:

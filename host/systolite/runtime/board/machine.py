@@ -69,7 +69,7 @@ class BoardMachine(Machine):
         self.config = board.config
         self._board, self._link, self._progress = board, board.link, progress
         self._span = (0, 0)
-        self.estimate = functools.cache(self._estimate)
+        self._estimate = functools.cache(self._estimate_anew)
         self._claim()
 
     def write(self, address: int, data: bytes) -> None:
@@ -97,7 +97,7 @@ class BoardMachine(Machine):
         raise SystoliteError(f"{self._link.port} loses every start. Check the cable.")
 
     def wait(self) -> Timing:
-        expected = self.estimate(*self._span).cycles
+        expected = self._estimate(*self._span).cycles
         time.sleep(expected / self._board.clock_hz)
         while True:
             values = self._poll(registers.CYCLE_KINDS[-1])
@@ -115,7 +115,11 @@ class BoardMachine(Machine):
         counted = () if self.config.compact else registers.CYCLE_KINDS
         return Timing(cycles=values["cycles"], retired={}, counters={k: values[k] for k in counted})
 
-    def _estimate(self, start: int, end: int) -> Timing:
+    def in_detail(self, timing: Timing, start: int, end: int) -> Timing:
+        """A board counts only whole runs, so this is an estimate."""
+        return self._estimate(start, end)
+
+    def _estimate_anew(self, start: int, end: int) -> Timing:
         code = list(decode(super().read(start, end - start), self.config))
         return estimate(code, self.config, memory=self.memory, latency=MEMORY_LATENCY)
 

@@ -1,0 +1,133 @@
+"""From the user's model or program, and inputs, to a run on an open backend."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from numpy.typing import NDArray
+
+from systolite_hdl.errors import SystoliteError
+
+from .compiler import compile_graph
+from .compiler.passes.batch import batched
+from .data.samples import Samples, Source, read_samples
+from .files import check_outputs, read_file
+from .importers import read_model
+from .ir.expected import PixelScaling
+from .ir.graph import Graph
+from .references.comparison import Check, compare
+from .reports.waves import Waves
+from .runtime.backends import Backend, CoreChoice
+from .runtime.batches import run_batches
+from .runtime.program import MAGIC, Program, TensorInfo
+from .runtime.runner import Result
+
+
+def model_bytes(model: str | Path) -> bytes:
+    data = read_file(Path(model))
+    if data.startswith(MAGIC):
+        Program.from_bytes(data, str(model))
+        raise SystoliteError(f"{model} is already a program. Give the model that it came from.")
+    return data
+
+
+def compile_model(data: bytes, name: str, choice: CoreChoice, batch: int = 1) -> Program:
+    graph = batched(read_model(data, name), batch)
+    program = compile_graph(graph, choice.core(int4_weights=graph.has_int4_weights))
+    if graph.has_int4_weights and not program.config.int4_weights:
+        logging.getLogger(__name__).warning(
+            f"The int4 weights of {name} are widened to int8, as {program.config} lacks "
+            "int4_weights. The results are the same, but the weights take twice the memory."
+        )
+    return program
+
+
+def program_for(
+    source: str | Path | Program, choice: CoreChoice, batch: int | None = None
+) -> Program:
+    """A program as it is, or a model compiled. A program brings its own configuration and batch."""
+    name = "the program"
+    if not isinstance(source, Program):
+        name, data = str(source), read_file(Path(source))
+        if not data.startswith(MAGIC):
+            return compile_model(data, name, choice, 1 if batch is None else batch)
+        source = Program.from_bytes(data, name)
+    for what, wanted, own, suits in (
+        ("configuration", choice.config, source.config, choice.allows(source.config)),
+        ("batch", batch, source.batch, batch in (None, source.batch)),
+    ):
+        if not suits:
+            raise SystoliteError(
+                f"{name} was compiled for the {what} {own}, not {wanted}. "
+                "Compile the model again for this one, or run the program on its own."
+            )
+    return source
+
+
+class Workload:
+    """One run of a model or a program, with its samples. Making it refuses all that can be.
+
+    The options are those of :func:`systolite.run`.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        model: str | Path | Program,
+        inputs: Source | None = None,
+        *,
+        batch: int | None = None,
+        reset_every: int | None = None,
+        scaling: PixelScaling | None = None,
+        any_range: bool = False,
+        waves: Waves | None = None,
+    ) -> None:
+        if waves and backend.name != "rtl":
+            raise SystoliteError("waveforms come from the RTL, so they need the rtl backend.")
+        if reset_every is not None and reset_every < 1:
+            raise SystoliteError(f"the state cannot be reset every {reset_every} samples.")
+        self._backend, self._reset_every, self._waves = backend, reset_every, waves
+        self.program = program = program_for(model, backend.choice, batch)
+        tensors = program.for_one_sample(program.inputs)
+        self.samples: Samples = read_samples(
+            inputs, tensors, program.expected, scaling=scaling, any_range=any_range
+        )
+        named = (each for each in (model, backend.choice.given) if isinstance(each, str | Path))
+        self._files_read = [*named, *self.samples.files]
+        if waves:
+            waves.check(program)
+            self.check_outputs([])
+
+    def check_outputs(
+        self, outputs: Iterable[Path | None], also_read: Iterable[Path | None] = ()
+    ) -> None:
+        """Refuses outputs that cannot be written, or that would replace an input or each other."""
+        recorded = self._waves.files if self._waves else []
+        check_outputs([*outputs, *recorded], [*self._files_read, *also_read])
+
+    def run(self) -> Result:
+        record = self._waves.record if self._waves else None
+        return run_batches(
+            self._backend, self.program, self.samples, reset_every=self._reset_every, record=record
+        )
+
+
+def check_model(
+    backend: Backend, model: str | Path, inputs: Source | None, scaling: PixelScaling | None = None
+) -> Check:
+    """The comparison asks for a program that keeps every layer, and runs it a sample at a time."""
+    data = model_bytes(model)
+    graph = read_model(data, str(model))
+    core = backend.choice.core(int4_weights=graph.has_int4_weights)
+
+    def running(text: str) -> None:
+        backend.progress(f"Running: the check, {text}")
+
+    def prepare(watched: Graph) -> Callable[[Sequence[NDArray]], list[NDArray]]:
+        return backend.load(compile_graph(watched, core), running).run
+
+    tensors = [TensorInfo.of(tensor, 0) for tensor in graph.inputs]
+    expected = [graph.expected[tensor] for tensor in graph.inputs]
+    # Values that clip are as good as any for a comparison.
+    samples = read_samples(inputs, tensors, expected, scaling=scaling, any_range=True)
+    return compare(data, graph, samples, prepare)
