@@ -251,7 +251,7 @@ def routings(monkeypatch):
 
     def emit(top, name):
         top._MustUse__silence = True
-        return f"a bit is {top._divisor} cycles"
+        return f"a bit is {round(top._clock_hz / top._link.baud)} cycles"
 
     routed = []
     monkeypatch.setattr(bitstream, "_place_and_route", route)
