@@ -5,8 +5,10 @@ They come before any operator is read, so that one message says all that must ch
 
 from collections.abc import Collection
 
+from systolite.ir.tensors import DType
 from systolite_hdl.errors import SystoliteError
 
+from ..recipes import QUANTISED
 from .file import ModelFile
 
 QUANTISE_FULLY = """\
@@ -41,7 +43,7 @@ def _wrong_types(file: ModelFile) -> tuple[str, str] | None:
     computed = {tensor.dtype for tensor in file.tensors if not tensor.is_constant}
     constant = {tensor.dtype for tensor in file.tensors if tensor.is_constant}
 
-    if computed & {"int8", "uint8"}:
+    if computed & {*QUANTISED, DType.UINT8}:
         return None
     if "int16" in computed:
         return "has int16 activations, and the core runs int8.", QUANTISE_FULLY

@@ -84,7 +84,7 @@ def _elu(node: TfliteNode) -> graph.Layer:
 def _logistic(node: TfliteNode) -> graph.Layer:
     if node.scope.litert:
         return _in_float(node, lambda real: 1 / (1 + np.exp(-real)))
-    return _s_curve(node, fixed_point.logistic, fraction_bits=8, zero_point=-128)
+    return _s_curve(node, fixed_point.logistic, fraction_bits=8, zero_point=DType.INT8.limits[0])
 
 
 @reads("TANH", inputs=1, makes=(graph.Lookup,))
