@@ -23,7 +23,13 @@ class Fragmented(Exception):
 
 def allocate_tensors(plan: Plan) -> Plan:
     in_memory = memory_lives(plan)
-    computed = {t: life for t, life in in_memory.items() if not (t.is_constant or t.is_state)}
+    # Sharing bytes may cost a token, which a tensor that is under one burst is not worth.
+    always = range(max(life.stop for life in in_memory.values()))
+    computed = {
+        tensor: life if tensor.nbytes >= plan.config.burst_bytes else always
+        for tensor, life in in_memory.items()
+        if not (tensor.is_constant or tensor.is_state)
+    }
     memory = MemoryImage(
         plan.config,
         pack(computed, alignment=plan.config.alignment),

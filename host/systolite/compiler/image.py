@@ -36,9 +36,15 @@ class MemoryImage:
             self.addresses[tensor] = self.constant(tensor.data.tobytes())
         return self.addresses[tensor]
 
-    def constant(self, data: bytes) -> int:
-        """The address of a copy of ``data``. Equal constants share one."""
+    def constant(self, data: bytes, *, in_one_burst: bool = False) -> int:
+        """The address of a copy of ``data``. Equal constants share one.
+
+        With ``in_one_burst``, a short one is moved up to where it crosses no burst's boundary.
+        """
         if data not in self._constants:
+            left = -self.size % self._config.burst_bytes
+            if in_one_burst and left < len(data) <= self._config.burst_bytes:
+                self._append(bytes(left))
             self._constants[data] = self._append(data)
         return self._constants[data]
 

@@ -117,8 +117,15 @@ class Emitter:
             memory, buffer = self.memory.address(tensor), self._addresses[tensor]
             self.emit(isa.WriteHostMemory(memory=memory, buffer=buffer, length=tensor.nbytes))
 
+    def constant(self, data: bytes) -> int:
+        """The address of weights or parameters.
+
+        Staged blocks fetch theirs again and again on a busy bus, so there a burst is worth padding.
+        """
+        return self.memory.constant(data, in_one_burst=self.segment.staging_bytes > 0)
+
     def parameters(self, data: bytes) -> None:
-        self.emit(isa.ReadParameters(memory=self.memory.constant(data), length=len(data)))
+        self.emit(isa.ReadParameters(memory=self.constant(data), length=len(data)))
 
     def records(self, bias: ArrayLike, multiplier: ArrayLike, exponent: ArrayLike) -> None:
         """Fetches a record for each column group. The last axis is channels; any other, vectors."""

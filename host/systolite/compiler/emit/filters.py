@@ -123,7 +123,7 @@ class _Blocks:
         pairs = tiles[plain::2] & 15 | tiles[plain + 1 :: 2] << 4
         return [
             isa.ReadWeights(
-                memory=self._emitter.memory.constant(some.tobytes()),
+                memory=self._emitter.constant(some.tobytes()),
                 length=some.size,
                 depth=tiles.shape[1],
                 packed=packed,

@@ -35,8 +35,7 @@ def emit_product(op: Product, tiling: Tiling, emitter: Emitter) -> None:
         real = {"x": x, "y": y, "row_step": view.steps[0] * (len(rows) > 1)}
         passes = [(computed, real), *((computed, {"y": -1, "pad": pad}) for pad in pads)]
         passes += [
-            (emitter.memory.constant(np.full(length, v, np.int8).tobytes()), real)
-            for v in constants
+            (emitter.constant(np.full(length, v, np.int8).tobytes()), real) for v in constants
         ]
         for turn, (memory, walk) in enumerate(passes):
             emitter.emit(isa.ReadWeights(memory=memory, length=length, depth=depth))
