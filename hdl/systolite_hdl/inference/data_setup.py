@@ -1,12 +1,10 @@
 """Systolic data setup: turns a ``matmul`` into the vectors that enter the array."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..bus.buffer_port import buffer_read_port
+from ..bus.buffer_port import BufferReadPort, buffer_read_port
 from ..bus.buffer_reader import BufferReader, buffer_reader
 from ..bus.bursts import lane_mask
 from ..lib.loops import Loops, loops_for
@@ -36,7 +34,7 @@ class DataSetup(wiring.Component):
 
     i: stream.Interface
     o: stream.Interface
-    buffer: Any
+    buffer: BufferReadPort
     done: Signal
     overflow: Signal
 
@@ -124,7 +122,7 @@ class DataSetup(wiring.Component):
             tag=layout(Matmul, config),
         )
 
-        def innermost(across: Any, down: Any) -> list[Value]:
+        def innermost(across: Value | int, down: Value | int) -> list[Value]:
             return [Mux(job.downward, down, across), Mux(job.downward, across, down)]
 
         counts = [*innermost(job.cols, job.rows), job.chunks, job.kernel_cols, job.kernel_rows]
@@ -140,7 +138,7 @@ class DataSetup(wiring.Component):
         ]
         return loops.o
 
-    def _control(self, m: Module, points: stream.Interface, shape: data.StructLayout) -> Any:
+    def _control(self, m: Module, points: stream.Interface, shape: data.StructLayout) -> data.View:
         """Says what the array and the accumulators are to do with each point of the walk."""
         config = self._config
         job, first, last = points.p.tag, points.p.first, points.p.last

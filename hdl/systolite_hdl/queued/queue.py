@@ -1,7 +1,5 @@
 """A unit's instruction queue, which is also where it waits for other units."""
 
-from typing import Any
-
 from amaranth import Module, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -12,11 +10,11 @@ from ..lib.pipeline import choose, fires
 from ..spec.config import QUEUE_DEPTH, Config
 from ..spec.encoding import layout, view
 from ..spec.isa import Opcode, Sync, instructions_of
-from ..spec.operands import Unit
+from ..spec.operands import QUEUED_UNITS, Unit
 
 
-def is_met(sync: Any, completed: Any) -> Value:
-    return choose(sync.on, list(completed)) >= sync.count
+def is_met(sync: data.View, completed: data.View) -> Value:
+    return choose(sync.on, [completed[unit.value] for unit in QUEUED_UNITS]) >= sync.count
 
 
 def longest_layout(unit: Unit, config: Config) -> data.StructLayout:
@@ -37,7 +35,7 @@ class InstructionQueue(wiring.Component):
 
     i: stream.Interface
     o: stream.Interface
-    completed: Any
+    completed: data.View
 
     def __init__(self, config: Config, unit: Unit) -> None:
         self._config = config

@@ -1,13 +1,12 @@
 """The sequencer: fetches the program, checks it and deals it out to the units."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..bus.bursts import read_port
+from ..bus.bursts import ReadPort, read_port
 from ..bus.fetcher import Fetcher
 from ..frame.control import completed_layout
 from ..spec.config import Config
@@ -45,7 +44,7 @@ class Sequencer(wiring.Component):
 
     start: Signal
     end: Signal
-    memory: Any
+    memory: ReadPort
     load: stream.Interface
     weights: stream.Interface
     parameters: stream.Interface
@@ -53,7 +52,7 @@ class Sequencer(wiring.Component):
     activation: stream.Interface
     store: stream.Interface
     retired: Signal
-    completed: Any
+    completed: data.View
     pc: Signal
     tag: Signal
     interrupt: Signal
@@ -218,7 +217,7 @@ class Sequencer(wiring.Component):
             m.d.comb += [port.valid.eq(offer & ~waiting), port.payload.eq(bits)]
         return [Mux(waiting, met, port.ready) for port in ports]
 
-    def _is_last_piece(self, m: Module, count: Signal, low_byte: Any) -> Any:
+    def _is_last_piece(self, m: Module, count: Signal, low_byte: Value) -> Value:
         """The opcode gives the length. An unknown one is a piece long."""
         length = Signal.like(count, init=1)
         known = Signal.like(count)

@@ -1,13 +1,13 @@
 """The unified buffer, which holds activations."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..bus.buffer_port import buffer_read_port, buffer_write_port, read_latency
+from ..bus.buffer_port import BufferReadPort, buffer_read_port, buffer_write_port, read_latency
 from ..bus.bursts import lane_mask
 from ..lib.pipeline import delay, fires
 from ..lib.sram import Sram
@@ -37,8 +37,8 @@ class UnifiedBuffer(wiring.Component):
     cycles later; readers have the low bits.
     """
 
-    readers: Any
-    writers: Any
+    readers: Sequence[BufferReadPort]
+    writers: Sequence[stream.Interface]
     out_of_range: Signal
 
     def __init__(self, config: Config, *, readers: int, writers: int) -> None:
@@ -59,7 +59,7 @@ class UnifiedBuffer(wiring.Component):
         m.submodules.even = even = Sram(width=8 * lanes, depth=depth, enables=lanes)
         m.submodules.odd = odd = Sram(width=8 * lanes, depth=depth, enables=lanes)
 
-        def across(value: Any, name: str) -> Any:
+        def across(value: Value, name: str) -> Value:
             return delay(m, value, 0 if self._config.compact else 1, name=name)
 
         read, reading = self._arbitrate(m, "read", [port.request for port in self.readers])
@@ -107,9 +107,10 @@ class UnifiedBuffer(wiring.Component):
         return m
 
     @staticmethod
-    def _arbitrate(m: Module, name: str, ports: list[Any]) -> tuple[Any, Signal]:
+    def _arbitrate(m: Module, name: str, ports: list[stream.Interface]) -> tuple[data.View, Signal]:
         """Registers the winning request, and a bit that says whose it is."""
-        access = Signal(ports[0].payload.shape(), name=name, reset_less=True)
+        layout: data.StructLayout = ports[0].payload.shape()
+        access = Signal(layout, name=name, reset_less=True)
         granted = Signal(len(ports), name=f"{name}_granted")
         m.d.sync += [granted.eq(Cat(fires(port) for port in ports)), access.eq(ports[-1].payload)]
         for number, port in reversed(list(enumerate(ports))):
@@ -118,7 +119,7 @@ class UnifiedBuffer(wiring.Component):
                 m.d.sync += access.eq(port.payload)
         return access, granted
 
-    def _outside(self, access: Any) -> Value:
+    def _outside(self, access: data.View) -> Value:
         below = access.address + access.start < 0
         above = access.address + access.stop > self._config.buffer_bytes
         return (access.start < access.stop) & (below | above)

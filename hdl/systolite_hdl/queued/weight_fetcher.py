@@ -1,12 +1,10 @@
 """The weight fetcher and its weight FIFO."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..bus.bursts import read_port
+from ..bus.bursts import ReadPort, read_port
 from ..bus.fetcher import Fetcher
 from ..lib.fifo import Fifo
 from ..lib.pipeline import fires, new_stream, piped, skid
@@ -25,7 +23,7 @@ class WeightFetcher(wiring.Component):
 
     i: stream.Interface
     o: stream.Interface
-    memory: Any
+    memory: ReadPort
     done: Signal
 
     def __init__(self, config: Config) -> None:

@@ -112,7 +112,7 @@ def _check_taps(instruction: Instruction, config: Config) -> None:
         _check(Matmul, "depth", instruction.depth, range(1, config.taps + 1))
 
 
-def view(form: type[Instruction], config: Config, bits: Value) -> Any:
+def view(form: type[Instruction], config: Config, bits: Value) -> data.View:
     """The low end of ``bits``, seen as an instruction."""
     return data.View(layout(form, config), bits[: layout(form, config).size])
 

@@ -78,6 +78,9 @@ PACKED = Kind(
 )
 
 
-def operand(kind: Kind, meaning: str, default: Any = dataclasses.MISSING) -> Any:
-    """Declares one field of an instruction."""
-    return dataclasses.field(default=default, metadata={"kind": kind, "meaning": meaning})
+def operand(kind: Kind, meaning: str, default: int | None = None) -> Any:
+    """Declares one field of an instruction. The field's annotation gives its type."""
+    return dataclasses.field(
+        default=dataclasses.MISSING if default is None else default,
+        metadata={"kind": kind, "meaning": meaning},
+    )

@@ -1,12 +1,10 @@
 """Systolic data setup for plain matrices: turns an ``mma`` into vectors."""
 
-from typing import Any
-
 from amaranth import Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..bus.buffer_port import buffer_read_port
+from ..bus.buffer_port import BufferReadPort, buffer_read_port
 from ..bus.buffer_reader import BufferReader
 from ..lib.loops import Loops
 from ..lib.pipeline import fires
@@ -29,7 +27,7 @@ class MatrixSetup(wiring.Component):
 
     i: stream.Interface
     o: stream.Interface
-    buffer: Any
+    buffer: BufferReadPort
     done: Signal
 
     def __init__(self, config: Config) -> None:

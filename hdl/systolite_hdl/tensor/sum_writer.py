@@ -1,13 +1,11 @@
 """The unit that takes finished sums to memory."""
 
-from typing import Any
-
 from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..bus.bursts import Bursts, extra_beats, write_port
+from ..bus.bursts import Bursts, WritePort, extra_beats, write_port
 from ..lib.pipeline import fires
 from ..spec.config import Config
 from ..spec.encoding import layout
@@ -22,7 +20,7 @@ class SumWriter(wiring.Component):
 
     i: stream.Interface
     sums: stream.Interface
-    memory: Any
+    memory: WritePort
     done: Signal
 
     def __init__(self, config: Config) -> None:

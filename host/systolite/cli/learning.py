@@ -2,10 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
+from typer.models import OptionInfo
 
 import systolite
 from systolite_hdl.errors import SystoliteError
@@ -48,7 +49,7 @@ def animate(
         print(animation.text(), end="")
 
 
-def _values(meaning: str, default: str) -> Any:
+def _values(meaning: str, default: str) -> OptionInfo:
     return Option(metavar="N,N,...", help=f"{meaning} [default: {default}]")
 
 

@@ -3,9 +3,10 @@
 import io
 import itertools
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from amaranth import Elaboratable
 from amaranth.sim import Simulator
 from numpy.typing import NDArray
 from vcd.reader import TokenKind, tokenize
@@ -13,7 +14,10 @@ from vcd.reader import TokenKind, tokenize
 from systolite_hdl.matrix.matrix_unit import MatrixUnit
 from systolite_hdl.matrix.variants.output_stationary import OutputStationaryArray
 
-Driver = Callable[[Any], Awaitable[None]]
+if TYPE_CHECKING:
+    from amaranth.sim._async import SimulatorContext
+
+Driver = Callable[["SimulatorContext"], Awaitable[None]]
 Samples = Callable[[str], list[int]]
 """Gives a signal's value in each cycle, read as signed, from its name within the design."""
 _PERIOD_FS = 10**6
@@ -38,7 +42,7 @@ class Streaming:
                 self._vectors.append({"data": vector, "swap": number == 0})
                 self._places.append(self.product[number, col : col + cols])
 
-    async def __call__(self, context: Any) -> None:
+    async def __call__(self, context: "SimulatorContext") -> None:
         due: list[int] = []
         queues = ((self.unit.weights, self._weights), (self.unit.i, self._vectors))
         while self._places:
@@ -59,7 +63,7 @@ class Streaming:
 def one_tile(array: OutputStationaryArray, a: NDArray, b: NDArray) -> Driver:
     """Gives an output-stationary array a product that is as large as it is."""
 
-    async def drive(context: Any) -> None:
+    async def drive(context: "SimulatorContext") -> None:
         for k in range(len(b) + array.latency + len(a) - 1):
             context.set(array.a, a[:, k].tolist() if k < len(b) else [])
             context.set(array.b, b[k].tolist() if k < len(b) else [])
@@ -70,8 +74,8 @@ def one_tile(array: OutputStationaryArray, a: NDArray, b: NDArray) -> Driver:
     return drive
 
 
-def simulator(design: Any, driver: Driver) -> Simulator:
-    async def testbench(context: Any) -> None:
+def simulator(design: Elaboratable, driver: Driver) -> Simulator:
+    async def testbench(context: "SimulatorContext") -> None:
         await driver(context)
 
     made = Simulator(design)
@@ -80,7 +84,7 @@ def simulator(design: Any, driver: Driver) -> Simulator:
     return made
 
 
-def sample(design: Any, driver: Driver) -> Samples:
+def sample(design: Elaboratable, driver: Driver) -> Samples:
     """Records a waveform, and reads it just before each rising edge."""
     running, waves = simulator(design, driver), io.StringIO()
     with running.write_vcd(waves):  # pyright: ignore[reportArgumentType]

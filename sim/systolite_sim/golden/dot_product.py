@@ -1,6 +1,6 @@
 """``d = c + a·b`` for every variant, in exact integers. Numbers are arrays of their bits."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,8 @@ def dot(variant: Variant, a: Bits, b: Bits, c: Bits) -> Bits:
         return (_integer_products(variant, a, b).sum(-1) + c).astype(np.uint32)
     x, y = _decode(a, variant.operands), _decode(b, variant.operands)
     for start in range(0, a.shape[-1], variant.block):
-        lanes = (..., slice(start, start + variant.block))
-        c = _block(variant, _Number(*(f[lanes] for f in x)), _Number(*(f[lanes] for f in y)), c)
+        lanes = slice(start, start + variant.block)
+        c = _block(variant, x.part(lanes), y.part(lanes), c)
     return c
 
 
@@ -42,11 +42,14 @@ def _integer_products(variant: Variant, a: Bits, b: Bits) -> NDArray[np.int64]:
 class _Number(NamedTuple):
     """If it is finite, its size is ``digits * 2**(exponent - fraction_bits)``."""
 
-    negative: Any
-    digits: Any
-    exponent: Any
-    infinite: Any
-    nan: Any
+    negative: NDArray[np.bool_]
+    digits: NDArray[np.int64]
+    exponent: NDArray[np.int64]
+    infinite: NDArray[np.bool_]
+    nan: NDArray[np.bool_]
+
+    def part(self, lanes: slice) -> "_Number":
+        return self._make(field[..., lanes] for field in self)
 
 
 def _decode(bits: Bits, format: Format) -> _Number:

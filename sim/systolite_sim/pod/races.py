@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..training.journal import Event, Journal, Start
-from ..training.rows import Rows
-from ..training.transfer import Route
+from ..training.rows import Route, Rows
 from .clocks import Act, Acts, Order
 
 Places = NDArray[np.int64]

@@ -13,7 +13,6 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 from filelock import FileLock, Timeout
@@ -73,7 +72,7 @@ def core_design(config: Config, multiplier: type[Multiplier] = Multiplier) -> De
     )
 
 
-def load(path: Path, **functions: tuple[Any, ...]) -> Any:
+def load(path: Path, **functions: tuple[type | None, *tuple[type, ...]]) -> ctypes.CDLL:
     """Opens a library. Each function is given as its result's type, and then its arguments'."""
     library = ctypes.CDLL(str(path))
     for name, (result, *arguments) in functions.items():

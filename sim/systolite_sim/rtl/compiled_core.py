@@ -6,9 +6,10 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from ctypes import c_uint32, c_uint64, c_void_p
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypedDict
 
 import numpy as np
+from amaranth.lib import data
 from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
@@ -36,6 +37,18 @@ class World(ctypes.Structure):
 def retired_in(trace: NDArray[np.void]) -> dict[Unit, list[int]]:
     bits = trace["retired"]
     return {unit: np.flatnonzero(bits >> unit.value & 1).tolist() for unit in QUEUED_UNITS}
+
+
+class Options(TypedDict, total=False):
+    """What each kind of core passes on to :class:`CompiledCore`."""
+
+    simulator: str | None
+    waves: bool
+    latency: int
+    stall_percent: int
+    seed: int
+    announce: build.Announce
+    on_cycle: Callable[[int], None]
 
 
 class CompiledCore(Machine):
@@ -141,7 +154,7 @@ class CompiledCore(Machine):
             trace=self._trace(),
         )
 
-    def _run_to_end(self) -> tuple[Any, bool]:
+    def _run_to_end(self) -> tuple[data.Const, bool]:
         hung = False
         while True:
             outcome = self._library.harness_run(self._harness, SLICE_CYCLES)
@@ -159,8 +172,8 @@ class CompiledCore(Machine):
 
     def _trace(self) -> NDArray[np.void]:
         size = TRACE.itemsize * self._library.harness_cycle(self._harness)
-        data = ctypes.string_at(self._library.harness_trace(self._harness), size)
-        return np.frombuffer(data, TRACE)
+        raw = ctypes.string_at(self._library.harness_trace(self._harness), size)
+        return np.frombuffer(raw, TRACE)
 
     def _retired(self) -> dict[Unit, list[int]]:
         return retired_in(self._trace())

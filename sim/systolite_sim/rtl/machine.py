@@ -1,7 +1,7 @@
 """The compiled inference or tensor core, whose errors name an instruction."""
 
 import contextlib
-from typing import Any
+from typing import Unpack
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.matrix.multiplier import Multiplier
@@ -14,7 +14,7 @@ from systolite_hdl.spec.registers import Fault
 
 from ..machine import CoreFault, Hang, Numbered
 from . import build
-from .compiled_core import CompiledCore
+from .compiled_core import CompiledCore, Options
 
 
 class RtlMachine(CompiledCore):
@@ -24,7 +24,7 @@ class RtlMachine(CompiledCore):
         memory_bytes: int,
         *,
         multiplier: type[Multiplier] = Multiplier,
-        **options: Any,
+        **options: Unpack[Options],
     ) -> None:
         self.config = config
         super().__init__(build.core_design(config, multiplier), config.bus, memory_bytes, **options)

@@ -1,7 +1,7 @@
 """Drives the compiled training core, which has the inference core's ports and registers."""
 
 import dataclasses
-from typing import Any
+from typing import Unpack
 
 from numpy.typing import NDArray
 
@@ -18,7 +18,7 @@ from systolite_hdl.training.core import TrainingCore
 
 from ..machine import Timing, TrainingFault
 from . import build
-from .compiled_core import CompiledCore
+from .compiled_core import CompiledCore, Options
 
 MOST_LANES = 16
 
@@ -41,7 +41,9 @@ def describe_place(memory: NDArray, start: int, pc: int, config: TrainingConfig)
 
 
 class TrainingRtl(CompiledCore):
-    def __init__(self, config: TrainingConfig, memory_bytes: int, **options: Any) -> None:
+    def __init__(
+        self, config: TrainingConfig, memory_bytes: int, **options: Unpack[Options]
+    ) -> None:
         check_size(config)
         self._training = config
         design = build.Design(

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -129,7 +128,9 @@ def _curve(name: str, f: NDArray[np.int64]) -> NDArray[np.int64]:
     return c0 + ((c1 + (c2 * x >> REST_BITS)) * x >> REST_BITS)
 
 
-def _split(x: NDArray[np.float32]) -> tuple[Any, Any, Any]:
+def _split(
+    x: NDArray[np.float32],
+) -> tuple[NDArray[np.bool_], NDArray[np.int64], NDArray[np.int64]]:
     """Where ``x`` is finite and not zero, and there ``m`` and ``e``. Elsewhere they are 1's."""
     ordinary = np.isfinite(x) & (x != 0)
     fraction, exponent = np.frexp(np.where(ordinary, abs(x), 1).astype(np.float64))

@@ -4,7 +4,6 @@ A vector register holds an array that is never changed, so it can be shared and 
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -17,8 +16,7 @@ from .arithmetic import ALU, FUNCTIONS, SCALAR, Words, reduce
 from .dma import Dma
 from .errors import OutOfRange, Undefined
 from .matrix import Matrix
-from .rows import Rows
-from .transfer import Transfer
+from .rows import Rows, Transfer
 
 Step = Callable[[], object]
 
@@ -75,8 +73,10 @@ class Datapath:
         return (*steps, *last)
 
     def _move(self, register: Register, spare: int) -> Step:
-        file: list[Any] = self.scalars if register.file == "s" else self.vectors
-        return lambda: file.__setitem__(register.number, file[spare])
+        s, v, d = self.scalars, self.vectors, register.number
+        if register.file == "s":
+            return lambda: s.__setitem__(d, s[spare])
+        return lambda: v.__setitem__(d, v[spare])
 
     def _step(self, slot: str, op: Op, d: int) -> Step:
         a = op.a.number if op.a else 0
@@ -86,11 +86,9 @@ class Datapath:
             return self._alu(op, d, a)
         return self._misc(op, d, a) if slot == "misc" else self._stream(op, d, a)
 
-    def _b(self, op: Op) -> tuple[list[Any], int]:
-        """A list, and the place of ``b`` in it."""
-        if isinstance(op.b, Register):
-            return self.scalars if op.b.file == "s" else self.vectors, op.b.number
-        return [op.b], 0
+    def _b(self, op: Op) -> tuple[list[int], int]:
+        """A list, and the place in it of a ``b`` that is a scalar or an immediate."""
+        return (self.scalars, op.b.number) if isinstance(op.b, Register) else ([op.b or 0], 0)
 
     def _scalar(self, op: Op, d: int, a: int) -> Step:
         s, (file, b), words = self.scalars, self._b(op), self.scalar_memory
@@ -117,7 +115,8 @@ class Datapath:
         return steps[op.name]
 
     def _alu(self, op: Op, d: int, a: int) -> Step:
-        v, shape, (file, b) = self.vectors, self._shape, self._b(op)
+        v, s, shape = self.vectors, self.scalars, self._shape
+        file, b = v, op.b.number if isinstance(op.b, Register) else 0
         function = (lambda _, b: b) if op.name in PASSING else ALU[op.name]
         if op.name in ("sublane", "lane"):
             file = [np.indices(shape, np.uint32)[("sublane", "lane").index(op.name)]]
@@ -128,9 +127,9 @@ class Datapath:
             v[d] = function(v[a], file[b])
 
         def from_scalar() -> None:
-            v[d] = function(v[a], np.full(shape, file[b], np.uint32))
+            v[d] = function(v[a], np.full(shape, s[b], np.uint32))
 
-        return from_scalar if file is self.scalars else from_vector
+        return from_scalar if isinstance(op.b, Register) and op.b.file == "s" else from_vector
 
     def _stream(self, op: Op, d: int, a: int) -> Step:
         """An operation that takes a register to or from the vector memory or the matrix unit."""

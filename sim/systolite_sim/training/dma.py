@@ -15,8 +15,7 @@ from systolite_hdl.spec.training.isa import FLAG_BITS, FLAGS
 from .arithmetic import Words
 from .errors import OutOfRange, Short, Undefined
 from .journal import Journal
-from .rows import Rows
-from .transfer import Transfer
+from .rows import Rows, Transfer
 
 
 class Channel:

@@ -3,8 +3,7 @@
 from array import array
 from typing import NamedTuple
 
-from .rows import Rows
-from .transfer import Transfer
+from .rows import Rows, Transfer
 
 
 class Start(NamedTuple):

@@ -1,6 +1,7 @@
 """What each instruction declares that it reads and writes, against what the golden model does."""
 
 import copy
+import gc
 import random
 
 import numpy as np
@@ -162,3 +163,4 @@ def test_no_core_is_built_with_an_instruction_that_it_has_no_logic_for(config, u
     monkeypatch.setattr("systolite_hdl.queued.sequencer.instructions_of", lambda _: forms)
     with pytest.raises(NotImplementedError, match=f"{unit.name.lower()} unit .* no logic for Toy"):
         kind_of(config)(config).elaborate(None)
+    gc.collect()  # The half-built core warns now, and not in a later test.

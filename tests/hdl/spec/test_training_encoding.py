@@ -1,5 +1,7 @@
 """Bundles survive the trip to bits and to text, and what has no encoding is refused."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -116,3 +118,4 @@ def test_illegal_bits():
 def test_no_alu_is_built_with_an_operation_that_it_has_no_logic_for():
     with pytest.raises(NotImplementedError, match="no logic for toy"):
         Alu(["add", "toy"]).elaborate(None)
+    gc.collect()  # The half-built ALU warns now, and not in a later test.

@@ -1,7 +1,5 @@
 """One lane of the activation unit: int32 in, int8 out."""
 
-from typing import Any
-
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -17,7 +15,7 @@ SETTINGS = data.StructLayout(
 TABLE_WRITE = data.StructLayout({"enable": 1, "index": 8, "value": signed(8)})
 
 
-def shift_right_rounding(p: Any, name: str, *, ties_away: Any) -> None:
+def shift_right_rounding(p: Pipeline, name: str, *, ties_away: Value | int) -> None:
     """Three stages that shift a value of the pipeline right by its ``right``, to nearest.
 
     The stage before must have registered :func:`rounding`. Ties go up, or else away from 0.
@@ -99,7 +97,7 @@ class Requantizer(wiring.Component):
         m.d.comb += [self.byte.eq(p.byte), self.word.eq(p.word)]
         return m
 
-    def _scale(self, p: Any) -> None:
+    def _scale(self, p: Pipeline) -> None:
         exponent = p.exponent
         p.stage(
             total=(p.value + p.bias)[:32],

@@ -1,13 +1,11 @@
 """The front of the activation unit for ``add``: reads two tensors and sums them to scale."""
 
-from typing import Any
-
-from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from systolite_hdl.bus.buffer_port import buffer_read_port
+from systolite_hdl.bus.buffer_port import BufferReadPort, buffer_read_port
 from systolite_hdl.bus.buffer_reader import BufferReader
 from systolite_hdl.lib.loops import Loops
 from systolite_hdl.lib.pipeline import Pipeline, choose, fires
@@ -69,7 +67,7 @@ class ResidualAdd(wiring.Component):
 
     i: stream.Interface
     o: stream.Interface
-    buffer: Any
+    buffer: BufferReadPort
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -111,7 +109,7 @@ class ResidualAdd(wiring.Component):
         self._add(m, reader.o, Cat(held.b_zero_point, held.b_multiplier, held.b_shift))
         return m
 
-    def _add(self, m: Module, words: stream.Interface, scale: Any) -> None:
+    def _add(self, m: Module, words: stream.Interface, scale: Value) -> None:
         config = self._config
         advance = Signal()
         paired = Signal()

@@ -1,8 +1,7 @@
 """Cuts each ``activate`` and ``add`` into the steps that the requantisers take, one a cycle."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream
 from amaranth.utils import exact_log2
 
@@ -64,7 +63,7 @@ def slices(m: Module, config: Config, jobs: stream.Interface) -> stream.Interfac
 
 
 def _vectors(
-    m: Module, config: Config, jobs: stream.Interface, fields: dict[str, Any]
+    m: Module, config: Config, jobs: stream.Interface, fields: dict[str, ShapeLike]
 ) -> stream.Interface:
     new = jobs.p
     group_step = Mux(new.wide, 4 * config.cols, config.cols)

@@ -1,19 +1,19 @@
 """The loops that ``activate`` and ``add`` share."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import Module, Mux, Signal
+from amaranth.lib import data
 from amaranth.utils import exact_log2
 
-from systolite_hdl.lib.loops import Loops
+from systolite_hdl.lib.loops import Loops, Track
 from systolite_hdl.spec.config import Config
 
 INNER, OUTER, GROUP = range(3)
 
 
 def tensor_walk(
-    m: Module, config: Config, job: Any, tracks: Sequence[tuple[Any, Sequence[Any]]]
+    m: Module, config: Config, job: data.View, tracks: Sequence[Track]
 ) -> tuple[Loops, Signal]:
     """Builds the loops for ``job``, and gives the last column in use at their current point.
 

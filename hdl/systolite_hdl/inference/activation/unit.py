@@ -1,13 +1,11 @@
 """The activation unit: from int32 sums back to int8 tensors in the unified buffer."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from systolite_hdl.bus.buffer_port import buffer_read_port, buffer_write_port
+from systolite_hdl.bus.buffer_port import BufferReadPort, buffer_read_port, buffer_write_port
 from systolite_hdl.lib.pipeline import Pipeline, choose, fires, new_stream, registered
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import layout, view
@@ -42,7 +40,7 @@ class Activation(wiring.Component):
     i: stream.Interface
     results: stream.Interface
     parameters: stream.Interface
-    buffer: Any
+    buffer: BufferReadPort
     o: stream.Interface
     done: Signal
 
@@ -145,7 +143,7 @@ class Activation(wiring.Component):
                     m.d.sync += [row.eq(0), stale.eq(0)]
         return records
 
-    def _load_table(self, m: Module) -> Any:
+    def _load_table(self, m: Module) -> data.View:
         """Writes every lane's table, a byte a cycle, once earlier instructions have drained."""
         write = Signal(TABLE_WRITE)
         index = Signal(8)

@@ -1,9 +1,7 @@
 """A compact core's activation unit, which works on one value at a time."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal, Value, signed
-from amaranth.lib import wiring
+from amaranth.lib import stream, wiring
 from amaranth.utils import ceil_log2, exact_log2
 
 from systolite_hdl.bus.buffer_reader import CompactBufferReader
@@ -192,7 +190,9 @@ class SerialActivation(Activation):
         ]
         return m
 
-    def _walk(self, m: Module, track: Signal, offset: Value, reads: Any) -> Any:
+    def _walk(
+        self, m: Module, track: Signal, offset: Value, reads: stream.Interface
+    ) -> CompactLoops:
         """Walks the positions once for each column group, and addresses one byte at each."""
         config, job = self._config, self.i.p
         m.submodules.walk = walk = CompactLoops(
@@ -213,7 +213,7 @@ class SerialActivation(Activation):
             m.d.comb += [access.address.eq(address), access.stop.eq(1)]
         return walk
 
-    def _move_on(self, m: Module, walk: Any, channel: Signal, stale: Signal) -> None:
+    def _move_on(self, m: Module, walk: CompactLoops, channel: Signal, stale: Signal) -> None:
         """Goes to the next column, else the next position, else the next column group."""
         job = self.i.p
         column = channel[: exact_log2(self._config.cols)]

@@ -1,7 +1,6 @@
 """HTML pages that stand alone: each is one file, with its style, script and data inside."""
 
 import math
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -33,5 +32,5 @@ _TEMPLATES.filters["breakable"] = breakable
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
-def render(page: str, **data: Any) -> bytes:
+def render(page: str, **data: object) -> bytes:
     return _TEMPLATES.get_template(f"{page}.html").render(data).encode(errors="replace")

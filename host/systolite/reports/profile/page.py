@@ -1,12 +1,13 @@
 """Gathers what the report page shows."""
 
 from collections import Counter
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from systolite.names import shortened
 from systolite.runtime.attribution import layer_turns
+from systolite.runtime.program import LayerInfo
 from systolite.runtime.runner import Result
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
@@ -23,7 +24,18 @@ NAMED_POINTS = 12
 """The roofline numbers this many layers: the slowest."""
 
 
-def page_data(result: Result, prices: Prices, name: str) -> dict[str, Any]:
+@dataclass(frozen=True, kw_only=True)
+class _Layer(LayerInfo):
+    number: int
+    short_name: str
+    cycles: int
+    split: list[int]
+    """Its cycles, by the counter that each went to."""
+    work: Work
+    limit: str
+
+
+def page_data(result: Result, prices: Prices, name: str) -> dict[str, object]:
     program, timings, config = result.program, result.timings, result.config
     ran, kinds = spans(program, timings), cycle_kinds(timings)
     turns = list(layer_turns(program, timings))
@@ -40,17 +52,17 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, Any]:
             split[layer] += np.bincount(kinds[turn.start : turn.stop], minlength=len(CYCLE_KINDS))
 
     layers = [
-        vars(layer)
-        | {
-            "number": n,
-            "cycles": cycles[n],
-            "short_name": shortened(layer.name, NAME_LETTERS),
-            "work": works[n],
-            "split": split[n].tolist(),
-            "limit": limit(works[n], layer.macs, cycles[n], config)
+        _Layer(
+            **vars(layer),
+            number=n,
+            cycles=cycles[n],
+            short_name=shortened(layer.name, NAME_LETTERS),
+            work=works[n],
+            split=split[n].tolist(),
+            limit=limit(works[n], layer.macs, cycles[n], config)
             if layer.where == "device"
             else "It runs on the host, and is not counted.",
-        }
+        )
         for n, layer in enumerate(program.layers)
     ]
     opcodes = sorted({span.job.opcode.name.lower() for span in ran})
@@ -82,7 +94,7 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, Any]:
         "timeline": {
             "cycles": max(sum(cycles), 1),
             "counted": counted,
-            "names": [layer["short_name"] for layer in layers],
+            "names": [layer.short_name for layer in layers],
             "opcodes": opcodes,
             "tracks": tracks,
             "held": held,
@@ -101,17 +113,17 @@ def _events(work: Work, macs: int, prices: Prices) -> list[tuple[str, int, float
     ]
 
 
-def _roofline(layers: list[dict[str, Any]], config: Config, *, counted: bool) -> Plot:
-    working = [each for each in layers if each["macs"] and each["cycles"]]
+def _roofline(layers: list[_Layer], config: Config, *, counted: bool) -> Plot:
+    working = [each for each in layers if each.macs and each.cycles]
     points = [
         Point(
-            x=each["macs"] / each["work"]["memory_byte"],
-            y=each["macs"] / max(each["cycles"], bus_cycles(each["work"], config)),
-            about=f"{each['number']}: {each['short_name']}",
-            label=str(each["number"]) * (rank < NAMED_POINTS),
+            x=each.macs / each.work["memory_byte"],
+            y=each.macs / max(each.cycles, bus_cycles(each.work, config)),
+            about=f"{each.number}: {each.short_name}",
+            label=str(each.number) * (rank < NAMED_POINTS),
             strong=rank < NAMED_POINTS,
         )
-        for rank, each in enumerate(sorted(working, key=lambda each: -each["cycles"]))
+        for rank, each in enumerate(sorted(working, key=lambda each: -each.cycles))
     ]
     peak, bandwidth = config.rows * config.cols, config.bus_bytes * (1 + config.weight_port)
     ridge, xs = peak / bandwidth, [point.x for point in points]
