@@ -3,11 +3,14 @@ import runpy
 import shlex
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
-from support.example import ROOT
+import systolite
+from support.example import MODEL, ROOT
 
+SOURCES = ("host", "sim", "synth", "hdl", "tests", "examples", "bench", "docs", "formal", "tools")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -35,6 +38,22 @@ def test_the_manual_s_bundles_double_three_times(capsys):
     text = (ROOT / "docs/bundles.md").read_text(encoding="utf-8")
     exec(re.findall(r"```python\n(.*?)```", text, re.S)[0], {})
     assert capsys.readouterr().out == "[ 0.  8. 16. 24.]\n"
+
+
+def test_the_traced_layer_is_what_the_compiler_makes():
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    [listing] = re.findall(r"```text\n( +read_weights.*?) +```", text, re.S)
+    assert f"tag value=8\n{textwrap.dedent(listing)}\n" in systolite.compile(MODEL).disassemble()
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if p.stem != "contributing"], ids=lambda p: p.name
+)
+def test_files_that_are_named_exist(page):
+    """The recipes for contributors also name files that are yet to be written."""
+    sources = [path.as_posix() for top in SOURCES for path in (ROOT / top).rglob("*.py")]
+    named = re.findall(r"`([\w/]+/\w+\.py)`", page.read_text(encoding="utf-8"))
+    assert [name for name in named if not any(s.endswith(f"/{name}") for s in sources)] == []
 
 
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")

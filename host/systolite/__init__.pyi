@@ -21,8 +21,8 @@ from .reports.exploration import Sweep as Sweep
 from .reports.exploration import explore as explore
 from .reports.profile import write_report as write_report
 from .reports.profile import write_trace as write_trace
-from .reports.waves import Waves as Waves
 from .runtime.program import Program as Program
 from .runtime.runner import Result as Result
+from .runtime.waves import Waves as Waves
 from .training.api import jit as jit
 from .training.api import pmap as pmap

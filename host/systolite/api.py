@@ -5,10 +5,10 @@ from pathlib import Path
 from .data.samples import Source
 from .ir.expected import PixelScaling
 from .references.comparison import Check
-from .reports.waves import Waves
 from .runtime.backends import ConfigLike, CoreChoice, Progress, open_backend, silent
 from .runtime.program import Program
 from .runtime.runner import Result
+from .runtime.waves import Waves
 from .workload import Workload, check_model, compile_model, model_bytes
 
 

@@ -16,11 +16,11 @@ from .importers import read_model
 from .ir.expected import PixelScaling
 from .ir.graph import Graph
 from .references.comparison import Check, compare
-from .reports.waves import Waves
 from .runtime.backends import Backend, CoreChoice
 from .runtime.batches import run_batches
 from .runtime.program import MAGIC, Program, TensorInfo
 from .runtime.runner import Result
+from .runtime.waves import Waves
 
 
 def model_bytes(model: str | Path) -> bytes:

@@ -14,15 +14,7 @@ from ..lib.pipeline import choose, delay
 from ..spec.bus import Bus
 from ..spec.encoding import WORD_BYTES
 from ..spec.operands import QUEUED_UNITS, Unit
-from ..spec.registers import (
-    ADDRESS_BITS,
-    CYCLE_KINDS,
-    OFFSETS,
-    START,
-    STATUS,
-    STOP,
-    Fault,
-)
+from ..spec.registers import ADDRESS_BITS, CYCLE_KINDS, OFFSETS, START, STATUS, STOP, Fault
 from .counters import ACTIVITY, Counters
 
 EVENTS = data.StructLayout({"halted": 1, "interrupt": 1, "fault": Fault, "unit": Unit})

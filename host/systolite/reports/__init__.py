@@ -1,1 +1,1 @@
-"""What a run is shown as: tables, pages, animations and waveforms."""
+"""What a run is shown as: tables, pages and animations."""

@@ -144,7 +144,7 @@ class Program:
                 lines += ["", f"; on the host: {step.op} to {step.output.name!r}"]
                 continue
             for instruction in self.instructions(step):
-                if isinstance(instruction, isa.Tag) and instruction.value < len(self.layers):
+                if isinstance(instruction, isa.Tag):
                     layer = self.layers[instruction.value]
                     lines += ["", f"; {layer.op!r} {layer.name!r}"]
                 lines.append(format_instruction(instruction))
@@ -202,6 +202,7 @@ class Program:
             else:
                 sound &= self.image_address <= step.start < step.end <= self.memory_bytes
                 sound &= all(_is_bounded(job, self.config) for job in self.instructions(step))
+        sound = sound and all(number < len(self.layers) for number in self.tagged_layers())
         sound &= self.batch == 1 or all(t.shape[:1] == (self.batch,) for t in tensors)
         sound &= all(
             0 < tensor.scale < math.inf and abs(tensor.zero_point) < 1 << 16 for tensor in tensors

@@ -17,8 +17,8 @@ from systolite_hdl.spec.training.assembly import disassemble
 from systolite_sim.rtl.training import TrainingRtl
 from systolite_sim.training.wave_view import TRAINING_VIEW
 
-from ..reports.waves import Waves
 from ..runtime.backends import Progress
+from ..runtime.waves import Waves
 from .arguments import Arguments, static_places
 from .backend import Executable, compile_function
 from .device import Device, Target, device_for

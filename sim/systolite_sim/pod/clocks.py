@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from systolite_hdl.spec.pod.config import SENT
 
 from ..training.journal import Event, Start
-from ..training.rows import Route
+from ..transfers import Route
 
 Clock = NDArray[np.int32]
 BUNDLES = "bundles"

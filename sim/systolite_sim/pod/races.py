@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..training.journal import Event, Journal, Start
-from ..training.rows import Route, Rows
+from ..transfers import Route, Rows
 from .clocks import Act, Acts, Order
 
 Places = NDArray[np.int64]

@@ -8,7 +8,7 @@ from systolite_hdl.spec.pod.config import SENT, PodConfig
 from ..training.arithmetic import Words
 from ..training.dma import Dma
 from ..training.journal import Event, Journal, Start, Wait
-from ..training.rows import Route, Transfer
+from ..transfers import Route, Transfer
 
 
 @lru_cache(4096)

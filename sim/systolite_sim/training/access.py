@@ -8,10 +8,10 @@ from systolite_hdl.spec.operands import Unit
 from systolite_hdl.spec.training.config import TrainingConfig
 from systolite_hdl.spec.training.isa import Op
 
+from ..transfers import Rows
 from .arithmetic import ONES, Words
 from .dma import Dma
 from .errors import OutOfRange
-from .rows import Rows
 
 
 class Access:

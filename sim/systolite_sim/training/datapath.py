@@ -11,12 +11,12 @@ from systolite_hdl.spec.operands import Unit
 from systolite_hdl.spec.training.config import TrainingConfig
 from systolite_hdl.spec.training.isa import PASSING, REDUCTIONS, REGISTERS, SLOTS, Op, Register
 
+from ..transfers import Rows, Transfer
 from .access import Access
 from .arithmetic import ALU, FUNCTIONS, SCALAR, Words, reduce
 from .dma import Dma
 from .errors import OutOfRange, Undefined
 from .matrix import Matrix
-from .rows import Rows, Transfer
 
 Step = Callable[[], object]
 

@@ -12,10 +12,10 @@ from systolite_hdl.spec.operands import Unit
 from systolite_hdl.spec.training.config import TrainingConfig
 from systolite_hdl.spec.training.isa import FLAG_BITS, FLAGS
 
+from ..transfers import Rows, Transfer
 from .arithmetic import Words
 from .errors import OutOfRange, Short, Undefined
 from .journal import Journal
-from .rows import Rows, Transfer
 
 
 class Channel:

@@ -3,7 +3,7 @@
 from array import array
 from typing import NamedTuple
 
-from .rows import Rows, Transfer
+from ..transfers import Rows, Transfer
 
 
 class Start(NamedTuple):

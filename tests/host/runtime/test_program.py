@@ -58,6 +58,7 @@ def test_a_later_version_is_refused(program, tmp_path):
     "change",
     [
         lambda header: header.pop("layers"),
+        lambda header: header.update(layers=header["layers"][:2]),
         lambda header: header.update(image_address=2**40),
         lambda header: header["inputs"][0].update(address=2**29),
         lambda header: header["steps"][0].update(end=2**29),

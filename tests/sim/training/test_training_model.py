@@ -24,7 +24,7 @@ from systolite_sim.timing.training.estimate import needs_of
 from systolite_sim.training.arithmetic import ALU, FUNCTIONS, NAN, SCALAR, reduce, round_bf16
 from systolite_sim.training.machine import TrainingModel
 from systolite_sim.training.matrix import multiply
-from systolite_sim.training.rows import Rows
+from systolite_sim.transfers import Rows
 
 SMALL = TrainingConfig(lanes=4, sublanes=2, vector_memory_bytes=8192, instruction_bundles=16)
 WIDE_WINDOW = TrainingConfig(lanes=4, sublanes=2, vector_memory_bytes=8192)

@@ -7,12 +7,12 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite.importers.recipes import QUANTISED
 from systolite.ir.graph import LARGEST_TENSOR_MIB, MOST_AXES
 from systolite.ir.tensors import UNSIGNED_OFFSET, DType, Tensor
 from systolite.names import quoted
 from systolite_hdl.errors import SystoliteError
 
+from ..recipes import QUANTISED
 from .file import FileTensor
 from .survey import QUANTISE_FULLY
 

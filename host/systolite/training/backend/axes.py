@@ -4,17 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from ..kernels import (
-    Contract,
-    Index,
-    Kernel,
-    Map,
-    View,
-    index_of,
-    sources,
-    targets,
-    with_leaves,
-)
+from ..kernels import Contract, Index, Kernel, Map, View, index_of, sources, targets, with_leaves
 
 K = TypeVar("K", bound=Kernel)
 

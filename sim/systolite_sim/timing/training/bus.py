@@ -15,7 +15,7 @@ from systolite_hdl.spec.training.encoding import BUNDLE_BYTES
 from systolite_hdl.spec.training.isa import FLAGS
 from systolite_hdl.spec.training.timing import DMA_QUEUE
 from systolite_sim.machine import MEMORY_LATENCY
-from systolite_sim.training.rows import Transfer
+from systolite_sim.transfers import Transfer
 
 from ..memory import bursts
 

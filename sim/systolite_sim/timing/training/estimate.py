@@ -8,7 +8,7 @@ from systolite_hdl.spec.training.config import TrainingConfig
 from systolite_hdl.spec.training.isa import REGISTERS, Op, Register
 from systolite_hdl.spec.training.timing import BRANCH_BUBBLES, LOAD_CYCLES, latency, occupancy
 from systolite_sim.machine import Timing
-from systolite_sim.training.rows import Transfer
+from systolite_sim.transfers import Transfer
 
 from .array import ArrayTiming
 from .bus import BusTiming

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from systolite_hdl.spec.pod.config import SENT, PodConfig
 from systolite_hdl.spec.training.timing import DMA_QUEUE
-from systolite_sim.training.rows import Route, Rows, Transfer
+from systolite_sim.transfers import Route, Rows, Transfer
 
 from .bus import BusTiming, Engine, Port, Queue
 

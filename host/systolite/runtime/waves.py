@@ -15,9 +15,9 @@ from systolite_sim.wave_view import INFERENCE_VIEW, WaveView, view_files
 
 from ..files import replacing
 from ..names import own_name
-from ..runtime.attribution import layer_spans
-from ..runtime.program import Program
-from ..runtime.runner import Runner
+from .attribution import layer_spans
+from .program import Program
+from .runner import Runner
 
 
 @dataclass(frozen=True)
