@@ -16,15 +16,15 @@ import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from amaranth import Module, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from systolite_hdl.emit.hierarchy import ports_of
+from systolite_hdl.emit.ports import ports_of
 from systolite_hdl.emit.tools import run_tool, yowasp
 from systolite_hdl.emit.verilog import emit
+from systolite_hdl.matrix.multiplier import Multiplier
 from systolite_hdl.matrix.pe import ProcessingElement
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Unit
@@ -40,7 +40,7 @@ NARROW = Network(data_bytes=2, tag_bits=2, hop_bits=2, link_bytes=1, link_latenc
 class Proof:
     properties: str
     module: str
-    design: Callable[[Any], Any]
+    design: Callable[[types.ModuleType], wiring.Component]
     """Makes the block from its module."""
     bug: tuple[str, str]
     """A piece of the module's source, and what to put there."""
@@ -51,7 +51,7 @@ class Proof:
 class Product(wiring.Component):
     """A multiplier, used as a processing element uses it, but with no registers."""
 
-    def __init__(self, multiplier: Any) -> None:
+    def __init__(self, multiplier: type[Multiplier]) -> None:
         self._multiplier = multiplier
         super().__init__({"a": In(signed(8)), "w": In(signed(8)), "product": Out(signed(24))})
 
@@ -138,7 +138,7 @@ PROOFS = {
 }
 
 
-def _block(proof: Proof, *, planted: bool) -> Any:
+def _block(proof: Proof, *, planted: bool) -> wiring.Component:
     module = importlib.import_module(f"systolite_hdl.{proof.module}")
     if planted:
         source = inspect.getsource(module)

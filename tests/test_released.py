@@ -20,8 +20,8 @@ from systolite import cli
 from systolite.runtime.host_kernels import KERNELS
 from systolite.runtime.program import HostStep
 from systolite_hdl.cores import parse_any
-from systolite_hdl.emit.hierarchy import ports_of
 from systolite_hdl.emit.ip_core import IpCore
+from systolite_hdl.emit.ports import ports_of
 from systolite_hdl.spec import encoding, isa, registers
 from systolite_hdl.spec.training import encoding as bundles
 from systolite_hdl.spec.training import registers as training_registers

@@ -1,38 +1,35 @@
-"""Turns a tree of components into RTLIL with one module for each distinct block.
+"""Turns a design into RTLIL with one module for each distinct block.
 
 Left alone, Amaranth makes a module for every instance, with whichever signals cross its edge as
-ports. Here each component is converted by itself, with its signature as its ports, and its parent
-gets an instance. Blocks that come out the same share a definition, and one that is made with the
-same arguments as another is not even elaborated.
+ports. Here each block is converted by itself, with its signature as its ports, and its parent gets
+an instance. Blocks that come out the same share a definition. A submodule that is no block, such as
+one that shares a signal or a pad with the outside, is left in its parent for Amaranth to convert.
 """
 
+import copy
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
-from amaranth import ClockSignal, Fragment, Instance, ResetSignal, Signal, Value
-from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
-from amaranth.hdl._ir import PortDirection
-from amaranth.lib import memory, wiring
+from amaranth import Const, Signal, Value
+from amaranth.lib import wiring
 
-from ..lib.held_in_reset import HeldInReset
-from .wide_blocks import wide_blocks
+from ..errors import SystoliteError
+from ..lib.sram import NO_CONTENTS
+from .boundaries import Block, clock_ports, driven_by, find_blocks
+from .elaboration import Held, elaborate, origin, parts_of, walk
+from .internals import (
+    ClockDomain,
+    DomainLowerer,
+    Fragment,
+    FragmentTransformer,
+    Instance,
+    MemoryInstance,
+)
+from .ports import Port, ports_of
+from .wide_blocks import to_rtlil
 
-_UNNAMED = "unnamed_block_"
-
-
-def port_name(path: tuple[str | int, ...]) -> str:
-    return "_".join(map(str, path))
-
-
-def ports_of(component: Any) -> dict[str, tuple[Any, bool]]:
-    """Each port that has any bits, and whether it is an input."""
-    return {
-        port_name(path): (Value.cast(value), member.flow == wiring.In)
-        for path, member, value in component.signature.flatten(component)
-        if len(Value.cast(value))
-    }
+_UNNAMED = "$block"
 
 
 @dataclass(frozen=True)
@@ -42,83 +39,133 @@ class _Definition:
     """The component's class, in snake case."""
     place: str
     """Its first instance."""
-    clocked: bool
 
 
-def convert(top: Any, name: str) -> str:
+def convert(top: wiring.Component, name: str) -> str:
     """Every module but the top is called ``name``, then its class or else its place."""
-    definitions: dict[str, _Definition] = {}
-    with wide_blocks():
-        root = _define(top, (), definitions, {})
-    kinds = Counter(each.kind for each in definitions.values())
-    names = [
-        name if each is root else f"{name}_{each.kind if kinds[each.kind] == 1 else each.place}"
-        for each in definitions.values()
-    ]
-    names = [n if names.index(n) == k else f"{n}_{k}" for k, n in enumerate(names)]
-    text = "".join(
-        body.replace(f"module \\{_UNNAMED}\n", f"module \\{_UNNAMED}{each.number}\n")
-        for body, each in definitions.items()
+    root = FragmentTransformer()(elaborate(top))  # A copy, as resolving the domains changes it.
+    clocks = clock_ports(root._propagate_domains(ClockDomain))
+    root = DomainLowerer()(root)
+    ports = _top_ports(top, clocks)
+    foreign = {each.type for each in walk(root) if isinstance(each, Instance)}
+
+    converter = _Converter(find_blocks(root, ports))
+    converter.define(root, top, ports, ())
+    names = _module_names(list(converter.definitions.values()), name, foreign)
+    return "".join(
+        re.sub(
+            rf"^(module|  cell) \\{re.escape(_UNNAMED)}(\d*)",
+            lambda match, own=each.number: f"{match[1]} \\{names[int(match[2] or own)]}",
+            text,
+            flags=re.M,
+        )
+        for text, each in converter.definitions.items()
     )
-    return re.sub(rf"{_UNNAMED}(\d+)", lambda match: names[int(match[1])], text)
 
 
-def _define(
-    component: Any,
-    path: tuple[str, ...],
-    known: dict[str, _Definition],
-    made: dict[str, _Definition],
-) -> _Definition:
-    """``known`` has the definitions by their text, and ``made`` by what they were made from."""
-    component._MustUse__used = True
-    private = {k: v for k, v in vars(component).items() if re.match("_[a-z]", k)}
-    if (recipe := repr((type(component), component.signature, private))) in made:
-        return made[recipe]
-    module = component.elaborate(None)
-    submodules = module._named_submodules
-    inlined = [submodules.pop(n)[0] for n in list(submodules) if _is_helper(submodules[n][0])]
-    has_rom = False
-    for name, (child, where) in submodules.items():
-        reset: Any = ResetSignal()
-        if isinstance(child, HeldInReset):
-            child._MustUse__used = True  # pyright: ignore[reportAttributeAccessIssue]
-            child, reset = child.block, reset | child.when
-        if isinstance(child, memory.Memory):
-            # Only a ROM needs power-up contents, and Amaranth takes a second for each megabit.
-            if not (has_rom := "rom_style" in child.attrs):
-                child.data.init._raw = []  # pyright: ignore[reportAttributeAccessIssue]
-        else:
-            definition = _define(child, (*path, name), known, made)
-            submodules[name] = (_instance(child, name, reset, definition), where)
-
-    fragment: Any = Fragment.get(module, None)
-    for helper in inlined:
-        inner: Any = Fragment.get(helper, None)
-        for domain, statements in inner.statements.items():
-            fragment.add_statements(domain, statements)
-    ports: Any = {}
-    for name, (value, is_input) in ports_of(component).items():
-        value.name = name
-        ports[name] = (value, PortDirection.Input if is_input else PortDirection.Output)
-    text, _ = rtlil.convert_fragment(fragment, ports, _UNNAMED, emit_src=False)
-    if not has_rom:
-        text = re.sub(r"^  cell \$meminit_v2 .*\n(?:    .*\n)+  end\n", "", text, flags=re.M)
-
-    kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(component).__name__).lower()
-    clocked = bool(re.search(r"input \d+ +\\clk$", text, re.M))
-    made[recipe] = known.setdefault(text, _Definition(len(known), kind, "_".join(path), clocked))
-    return made[recipe]
+def _top_ports(top: wiring.Component, clocks: list[Port]) -> list[Port]:
+    ports, members = [], ports_of(top)
+    for name, (value, is_input) in members.items():
+        if isinstance(value, Const):  # Such as the `ready` of a stream that never stalls.
+            value = Signal(value.shape(), init=value.value)
+        if not isinstance(value, Signal):
+            raise SystoliteError(
+                f"port {name} of {type(top).__name__} is an expression. Make it a signal, and "
+                "assign to that."
+            )
+        ports.append(Port(name, value, is_input))
+    if clashes := [port.name for port in clocks if port.name in members]:
+        raise SystoliteError(
+            f"{type(top).__name__} has a port called {clashes[0]}, as does a clock domain that it "
+            "uses and does not define. Rename the port, or define the domain and drive it."
+        )
+    return ports + clocks
 
 
-def _is_helper(submodule: Any) -> bool:
-    """Plain logic with no signature, which belongs in its parent."""
-    return not isinstance(submodule, wiring.Component | HeldInReset)
+def _module_names(definitions: list[_Definition], top: str, foreign: set[str]) -> list[str]:
+    """The top comes last. No other takes the name of a module that the design instantiates."""
+    kinds = Counter(each.kind for each in definitions)
+    names: list[str] = []
+    for each in definitions[:-1]:
+        name = f"{top}_{each.kind if kinds[each.kind] == 1 else each.place}"
+        while name in names or name in foreign:
+            name += f"_{each.number}"
+        names.append(name)
+    return [*names, top]
 
 
-def _instance(child: Any, called: str, reset: Value, definition: _Definition) -> Instance:
-    pins: list[Any] = [("i", "clk", ClockSignal()), ("i", "rst", reset)] * definition.clocked
-    for name, (value, is_input) in ports_of(child).items():
-        assert isinstance(value, Signal)
-        value.name = f"{called}_{name}"
-        pins.append(("i" if is_input else "o", name, value))
-    return Instance(f"{_UNNAMED}{definition.number}", *pins)
+class _Converter:
+    def __init__(self, blocks: dict[Fragment, Block]) -> None:
+        self._blocks = blocks
+        self._converted: dict[Fragment, _Definition] = {}
+        self.definitions: dict[str, _Definition] = {}
+        """By their text."""
+
+    def define(
+        self, fragment: Fragment, component: object, ports: list[Port], path: tuple[str, ...]
+    ) -> _Definition:
+        self._cut(fragment, path)
+        text = to_rtlil(fragment, ports, _UNNAMED)
+        text = re.sub(_EMPTY_CONTENTS, "", text, flags=re.M)
+        fragment.statements, fragment.subfragments = {}, []  # Frees the memory.
+        if not path:
+            text += "\n"  # The top is a module of its own, even if some block is the same.
+        kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(component).__name__).lower()
+        new = _Definition(len(self.definitions), kind, "_".join(path))
+        return self.definitions.setdefault(text, new)
+
+    def _cut(self, parent: Fragment, path: tuple[str, ...]) -> None:
+        """Puts an instance in the place of each block, and takes in the logic of each helper."""
+        children, parent.subfragments = parent.subfragments, []
+        for number, (child, name, where) in enumerate(children):
+            place = (*path, name or f"u{number}")
+            if child in self._blocks or origin(child, Held):
+                child = self._instance(child, place)
+            elif isinstance(child, MemoryInstance) and NO_CONTENTS in child._attrs:
+                _drop_contents(child)
+            elif _is_helper(child, parent):
+                for domain, statements in child.statements.items():
+                    parent.add_statements(domain, statements)
+                continue
+            else:
+                self._cut(child, place)
+            parent.add_subfragment(child, name, src_loc=where)
+
+    def _instance(self, fragment: Fragment, path: tuple[str, ...]) -> Instance:
+        resets: dict[int, Value] = {}
+        if origin(fragment, Held):
+            fragment, name, when = parts_of(fragment)
+            if (domain := fragment.domains.get(name)) and domain.rst is not None:
+                resets[id(domain.rst)] = domain.rst | when
+        block = self._blocks[fragment]
+        if block.model is None:
+            ports = block.ports + block.clocks
+            self._converted[fragment] = self.define(fragment, block.component, ports, path)
+        definition = self._converted[block.model or fragment]
+
+        pins = [("i", name, resets.get(id(signal), signal)) for name, signal, _ in block.clocks]
+        for name, signal, is_input in block.ports:
+            signal.name = f"{path[-1]}_{name}"
+            pins.append(("i" if is_input else "o", name, signal))
+        return Instance(f"{_UNNAMED}{definition.number}", *pins)
+
+
+def _is_helper(child: Fragment, parent: Fragment) -> bool:
+    """Plain logic with no signature, which means the same when it is part of its parent."""
+    return (
+        type(child) is Fragment
+        and origin(child, wiring.Component) is None
+        and not child.subfragments
+        and dict(child.domains) == dict(parent.domains)
+        and driven_by(child).isdisjoint(driven_by(parent))
+    )
+
+
+_EMPTY_CONTENTS = r"^  cell \$meminit_v2 .*\n(?:    .*\n)*?    connect \\DATA \{  \}\n.*\n  end\n"
+
+
+def _drop_contents(memory: MemoryInstance) -> None:
+    """Before the conversion, in which Amaranth would take a second for each megabit."""
+    memory._data = data = copy.copy(memory._data)
+    data._init = copy.copy(data._init)
+    data._init._raw = []

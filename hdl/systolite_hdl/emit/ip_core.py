@@ -1,11 +1,10 @@
 """The core with the clock, reset and port names that AXI tools expect."""
 
-from typing import Any
-
 from amaranth import ClockDomain, ClockSignal, Module, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
+from ..bus.axi import Axi4, Axi4Lite
 from ..cores import AnyConfig, core_for
 from ..matrix.multiplier import Multiplier
 
@@ -15,8 +14,8 @@ class IpCore(wiring.Component):
 
     aclk: Signal
     aresetn: Signal
-    s_axi: Any
-    m_axi: Any
+    s_axi: Axi4Lite
+    m_axi: Axi4
     irq: Signal
 
     def __init__(self, config: AnyConfig, *, multiplier: type[Multiplier] = Multiplier) -> None:

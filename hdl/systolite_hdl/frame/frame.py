@@ -132,6 +132,7 @@ class Frame(wiring.Component, Generic[S]):
         }
 
         def unit(name: str, component: Block) -> Block:
+            assert isinstance(component, wiring.Component)
             m.submodules[name] = HeldInReset(component, when=~control.running)
             return component
 

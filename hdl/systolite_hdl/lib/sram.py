@@ -17,6 +17,10 @@ class SramPort(Port, Protocol):
     data: Signal
 
 
+NO_CONTENTS = "no_contents"
+"""An attribute for a memory that may power up holding anything. Synthesis gets no contents."""
+
+
 class Sram(wiring.Component):
     """A memory with one synchronous read port and one write port: any FPGA's block RAM.
 
@@ -38,7 +42,10 @@ class Sram(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.words = words = memory.Memory(
-            shape=self._width, depth=self._depth, init=[], attrs={"no_rw_check": "1"}
+            shape=self._width,
+            depth=self._depth,
+            init=[],
+            attrs={"no_rw_check": "1", NO_CONTENTS: "1"},
         )
         read = words.read_port()
         write = words.write_port(granularity=self._width // self._enables)

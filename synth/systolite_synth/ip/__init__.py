@@ -4,14 +4,14 @@ import importlib.metadata
 import inspect
 import re
 import textwrap
-from typing import Any
 
 from amaranth import Shape
-from amaranth.lib import data
+from amaranth.hdl import ShapeLike
+from amaranth.lib import data, wiring
 
 from systolite_hdl.cores import AnyConfig
-from systolite_hdl.emit.hierarchy import port_name, ports_of
 from systolite_hdl.emit.ip_core import IpCore
+from systolite_hdl.emit.ports import port_name, ports_of
 from systolite_hdl.emit.verilog import TOP, emit
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.matrix.multiplier import LutMultiplier, Multiplier
@@ -126,7 +126,7 @@ def _fusesoc_core(top: str, title: str) -> str:
         """)
 
 
-def _guide(top: str, title: str, config: AnyConfig, design: Any) -> str:
+def _guide(top: str, title: str, config: AnyConfig, design: wiring.Component) -> str:
     ports = [
         (f"`{name}`", "in" if is_input else "out", len(value), _fields(design, name))
         for name, (value, is_input) in ports_of(design).items()
@@ -153,8 +153,8 @@ def _guide(top: str, title: str, config: AnyConfig, design: Any) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _fields(design: Any, port: str) -> str:
-    def describe(shape: Any) -> str:
+def _fields(design: wiring.Component, port: str) -> str:
+    def describe(shape: ShapeLike) -> str:
         if isinstance(shape, data.ArrayLayout):
             return f"{shape.length} × {describe(shape.elem_shape)}"
         if isinstance(shape, data.StructLayout):

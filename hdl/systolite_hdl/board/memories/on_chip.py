@@ -7,6 +7,7 @@ from amaranth.utils import exact_log2
 
 from systolite_hdl.lib.fifo import Fifo, has_room
 from systolite_hdl.lib.pipeline import choose, delay
+from systolite_hdl.lib.sram import NO_CONTENTS
 from systolite_hdl.spec.bus import Bus
 
 from ..parts import Memory, MemoryBlock
@@ -40,7 +41,9 @@ class Bank(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.words = words = memory.Memory(shape=len(self.read), depth=self._depth, init=[])
+        m.submodules.words = words = memory.Memory(
+            shape=len(self.read), depth=self._depth, init=[], attrs={NO_CONTENTS: "1"}
+        )
         read, write = words.read_port(), words.write_port(granularity=8)
         m.d.comb += [
             read.addr.eq(self.address),

@@ -20,7 +20,7 @@ from cocotb.handle import HierarchyObject, LogicObject, ValueObjectBase
 from cocotb.simtime import get_sim_time
 from cocotb.triggers import RisingEdge, Timer, Trigger
 
-from systolite_hdl.emit.hierarchy import port_name
+from systolite_hdl.emit.ports import port_name
 from systolite_hdl.spec.config import Config
 
 from .scoreboard import Codec, Mismatch, Payload, Sample
