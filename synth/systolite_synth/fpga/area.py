@@ -7,7 +7,7 @@ import json
 import math
 import tempfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from amaranth.lib import wiring
 
@@ -18,8 +18,9 @@ from systolite_hdl.emit.verilog import emit
 from systolite_hdl.queued.sequencer import piece_bytes
 from systolite_hdl.spec.config import Config
 
-from .families import Ecp5
+from .families import check_ecp5_multipliers, ecp5_synthesis
 from .fit import LANE_DSPS
+from .reports import read_cells, read_report
 from .toolchain import find_tool
 
 LUTS_EACH = {
@@ -95,24 +96,22 @@ def synthesise(design: wiring.Component, *, route: bool = False) -> dict[str, fl
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
 
-        def run(tool: str, *arguments: str) -> Any:
+        def run(tool: str, *arguments: str) -> None:
             run_tool(tool, [*find_tool(tool, native=False), "-q", *arguments], folder=folder)
-            return json.loads((folder / "report.json").read_text(encoding="utf-8"))
 
         (folder / "top.v").write_text(emit(design, name="top"), encoding="utf-8")
         ending = "; write_json top.json" if route else " -run :check"
-        script = (
-            f"read_verilog top.v; {Ecp5(None).synthesis()}{ending}; tee -o report.json stat -json"
-        )
-        cells = run("yosys", "-p", script)["design"]["num_cells_by_type"]
+        script = f"read_verilog top.v; {ecp5_synthesis()}{ending}; tee -o stat.json stat -json"
+        run("yosys", "-p", script)
+        cells = json.loads((folder / "stat.json").read_bytes())["design"]["num_cells_by_type"]
         found: dict[str, float] = {
             resource: sum(size * cells.get(cell, 0) for cell, size in sizes.items())
             for resource, sizes in _CELLS.items()
         }
         if route:
-            netlist = json.loads((folder / "top.json").read_text(encoding="utf-8"))
-            Ecp5(None).untimed_path(netlist["modules"]["top"]["cells"], folder)
+            check_ecp5_multipliers(read_cells(folder))
             options = "--45k --out-of-context --json top.json --report report.json --seed 1"
-            clocks = run("nextpnr-ecp5", *options.split())["fmax"].values()
+            run("nextpnr-ecp5", *options.split())
+            clocks = read_report(folder)["fmax"].values()
             found["fmax_mhz"] = min(clock["achieved"] for clock in clocks)
     return found

@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.util
-import json
 import math
 import os
 import pkgutil
@@ -12,8 +11,8 @@ import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from amaranth.build import Platform
 from amaranth.build.run import LocalBuildProducts
 from filelock import FileLock
 
@@ -29,6 +28,7 @@ from systolite_hdl.spec.training.config import TrainingConfig
 from .families import Family, family_of
 from .fit import check_fit, check_packed, least_needs, multiplier_for, resources_used
 from .path_timing import TimedPath
+from .reports import Report, read_cells, read_report
 from .shell import MODULE, Shell, check_clock
 from .toolchain import INSTALL, find_tool
 
@@ -58,7 +58,7 @@ class Bitstream:
     """How ``fmax_mhz`` comes to cover the multipliers."""
 
 
-def platform_of(board: Board) -> Any:
+def platform_of(board: Board) -> Platform:
     if importlib.util.find_spec("amaranth_boards") is None:
         raise SystoliteError(f"amaranth-boards is missing. {INSTALL}")
     return pkgutil.resolve_name(f"amaranth_boards.{board.platform}")()
@@ -103,7 +103,7 @@ def build(
             _place_and_route(board, family, tools[0], [*tools[1], *options], work, progress)
             stamp.write_bytes(_stamp(recipe, family, work))
 
-        report = json.loads((work / "report.json").read_text(encoding="utf-8"))
+        report = read_report(work)
         family.check_routed(work)
         fmax_mhz = check_timing(board, family, report, work)
         progress("Packing the bitstream")
@@ -193,13 +193,13 @@ def _place_and_route(
     run_tool("yosys", [*yosys, "-q", "-l", "yosys.log", "top.ys"], folder=work)
     progress("nextpnr is packing")
     run_tool("nextpnr", [*nextpnr, "--pack-only"], folder=work)
-    check_packed(board, family, json.loads((work / "report.json").read_text(encoding="utf-8")))
+    check_packed(board, family, read_report(work))
     run_tool(
         "nextpnr", [*nextpnr, *family.outputs(), "--timing-allow-fail"], folder=work, watch=watch
     )
 
 
-def critical_path(report: dict[str, Any]) -> TimedPath:
+def critical_path(report: Report) -> TimedPath:
     """The slowest clock's, from nextpnr's report."""
     clock = min(report["fmax"], key=lambda name: report["fmax"][name]["achieved"])
     ends = {f"posedge {clock}"}
@@ -208,8 +208,8 @@ def critical_path(report: dict[str, Any]) -> TimedPath:
     return TimedPath(1000 / report["fmax"][clock]["achieved"], first, last)
 
 
-def check_timing(board: Board, family: Family, report: dict[str, Any], work: Path) -> float:
-    cells = json.loads((work / "top.json").read_text(encoding="utf-8"))["modules"]["top"]["cells"]
+def check_timing(board: Board, family: Family, report: Report, work: Path) -> float:
+    cells = read_cells(work)
     paths = [critical_path(report), family.untimed_path(cells, work)]
     worst = max((path for path in paths if path), key=lambda path: path.nanoseconds)
     fmax_mhz = 1000 / worst.nanoseconds

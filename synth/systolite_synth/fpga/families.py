@@ -5,19 +5,20 @@ import re
 from abc import ABC, abstractmethod
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar, Generic, TypeVar
 
+from amaranth.build.plat import Platform, TemplatedPlatform
 from amaranth.vendor import GowinPlatform, LatticePlatform, SiliconBluePlatform
 
 from systolite_hdl.errors import SystoliteError
 
 from . import path_timing
+from .reports import Cell
 
-Cells = dict[str, Any]
-"""The cells of a Yosys JSON netlist, by name."""
+Chip_co = TypeVar("Chip_co", bound=TemplatedPlatform, covariant=True)
 
 
-class Family(ABC):
+class _Family(ABC, Generic[Chip_co]):
     """The files of a build are all called ``top``."""
 
     nextpnr: ClassVar[str]
@@ -36,14 +37,14 @@ class Family(ABC):
     multiplier_timing: ClassVar[str]
     """How Fmax comes to cover the multipliers."""
 
-    def __init__(self, platform: Any, *, for_area: bool = False) -> None:
+    def __init__(self, platform: Chip_co, *, for_area: bool = False) -> None:
         self.platform, self.for_area = platform, for_area
 
     def sources(self) -> dict[str, str]:
         """The files that :meth:`synthesis` reads, by name."""
         return {}
 
-    def check_routed(self, folder: Path) -> None:  # noqa: B027
+    def check_routed(self, folder: Path) -> None:
         """Refuses a routed design that the tools are known to get wrong."""
 
     @abstractmethod
@@ -63,11 +64,11 @@ class Family(ABC):
         """The packer's arguments."""
 
     @abstractmethod
-    def untimed_path(self, cells: Cells, folder: Path) -> path_timing.TimedPath | None:
+    def untimed_path(self, cells: dict[str, Cell], folder: Path) -> path_timing.TimedPath | None:
         """The longest path through a multiplier that nextpnr does not time, if there is one."""
 
 
-class Ecp5(Family):
+class Ecp5(_Family[LatticePlatform]):
     nextpnr, packer, bitstream = "nextpnr-ecp5", "ecppack", ".bit"
     cells: ClassVar = {
         "luts": {"TRELLIS_COMB": 1},
@@ -80,11 +81,7 @@ class Ecp5(Family):
     multiplier_timing = "nextpnr timed the multipliers"
 
     def synthesis(self) -> str:
-        """ABC is told what a wire really costs, in picoseconds, so that it keeps logic shallow."""
-        usual = "synth_ecp5 -top top -nowidelut"
-        if self.for_area:
-            return f"{usual} -run :map_luts; abc -dress -lut 4; clean; {usual} -run map_cells:"
-        return f"scratchpad -set abc9.W 1500; {usual}"
+        return ecp5_synthesis(for_area=self.for_area)
 
     def device(self) -> list[str]:
         size = re.sub("^lfe5(u-)?", "", self.platform.device.lower()).replace("f", "k")
@@ -105,21 +102,33 @@ class Ecp5(Family):
     def packing(self) -> list[str]:
         return ["--compress", "--input", "top.config", "--bit", "top.bit"]
 
-    def untimed_path(self, cells: Cells, folder: Path) -> None:
-        for name, cell in cells.items():
-            registered = {
-                place
-                for place in ("INPUTA", "INPUTB", "OUTPUT")
-                if cell["parameters"].get(f"REG_{place}_CLK", "NONE").strip() != "NONE"
-            }
-            if cell["type"] == "MULT18X18D" and {"OUTPUT"} < registered:
-                raise SystoliteError(
-                    f"{name} has its input and output registers on, so nextpnr left its "
-                    "multiplier out of the timing."
-                )
+    def untimed_path(self, cells: dict[str, Cell], folder: Path) -> None:
+        check_ecp5_multipliers(cells)
 
 
-class Ice40(Family):
+def ecp5_synthesis(*, for_area: bool = False) -> str:
+    """ABC is told what a wire really costs, in picoseconds, so that it keeps logic shallow."""
+    usual = "synth_ecp5 -top top -nowidelut"
+    if for_area:
+        return f"{usual} -run :map_luts; abc -dress -lut 4; clean; {usual} -run map_cells:"
+    return f"scratchpad -set abc9.W 1500; {usual}"
+
+
+def check_ecp5_multipliers(cells: dict[str, Cell]) -> None:
+    for name, cell in cells.items():
+        registered = {
+            place
+            for place in ("INPUTA", "INPUTB", "OUTPUT")
+            if cell["parameters"].get(f"REG_{place}_CLK", "NONE").strip() != "NONE"
+        }
+        if cell["type"] == "MULT18X18D" and {"OUTPUT"} < registered:
+            raise SystoliteError(
+                f"{name} has its input and output registers on, so nextpnr left its "
+                "multiplier out of the timing."
+            )
+
+
+class Ice40(_Family[SiliconBluePlatform]):
     nextpnr, packer, bitstream = "nextpnr-ice40", "icepack", ".bin"
     cells: ClassVar = {
         "luts": {"ICESTORM_LC": 1},
@@ -150,7 +159,7 @@ class Ice40(Family):
     def packing(self) -> list[str]:
         return ["top.asc", "top.bin"]
 
-    def untimed_path(self, cells: Cells, folder: Path) -> path_timing.TimedPath:
+    def untimed_path(self, cells: dict[str, Cell], folder: Path) -> path_timing.TimedPath:
         registered = set()
         for name, cell in cells.items():
             if cell["type"] == "SB_MAC16":
@@ -164,7 +173,7 @@ class Ice40(Family):
         )
 
 
-class Gowin(Family):
+class Gowin(_Family[GowinPlatform]):
     nextpnr, packer, bitstream = "nextpnr-himbaechel-gowin", "gowin_pack", ".fs"
     cells: ClassVar = {
         "luts": {"LUT4": 1},
@@ -215,11 +224,14 @@ class Gowin(Family):
         pins = [f"--{name}_as_gpio" for name in ("mspi", "sspi", "ready", "done")]
         return ["-d", self.platform.family, *pins, "-o", "top.fs", "routed.json"]
 
-    def untimed_path(self, cells: Cells, folder: Path) -> path_timing.TimedPath:
+    def untimed_path(self, cells: dict[str, Cell], folder: Path) -> path_timing.TimedPath:
         return path_timing.longest_path(folder / "top.sdf", dsp_ns=self.DSP_NS)
 
 
-def family_of(platform: Any, *, for_area: bool = False) -> Family:
+Family = Ecp5 | Ice40 | Gowin
+
+
+def family_of(platform: Platform, *, for_area: bool = False) -> Family:
     kinds = {LatticePlatform: Ecp5, SiliconBluePlatform: Ice40, GowinPlatform: Gowin}
     for base, kind in kinds.items():
         if isinstance(platform, base):

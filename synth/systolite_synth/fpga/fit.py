@@ -1,13 +1,13 @@
 """Refuses a design that its board cannot hold, and says what would fit."""
 
 import math
-from typing import Any
 
 from systolite_hdl.board.boards import BOARDS, Board
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.matrix.multiplier import LutMultiplier, Multiplier
 
 from .families import Family
+from .reports import Report
 
 RESOURCES = {"luts": "LUTs", "flip_flops": "flip-flops", "dsps": "DSPs", "brams": "block RAMs"}
 LANE_DSPS = 6
@@ -57,7 +57,7 @@ def check_fit(board: Board, needs: dict[str, int], chip: dict[str, int] | None =
         )
 
 
-def check_packed(board: Board, family: Family, report: dict[str, Any]) -> None:
+def check_packed(board: Board, family: Family, report: Report) -> None:
     """Covers every kind of cell, as nextpnr can try for hours to place one that has run out."""
     named = {next(iter(cells)) for cells in family.cells.values()}
     # Kinds of which the chip has none are the packer's own, and take no place.
@@ -66,7 +66,7 @@ def check_packed(board: Board, family: Family, report: dict[str, Any]) -> None:
     check_fit(board, needs, {cell: n["available"] for cell, n in others.items()})
 
 
-def resources_used(family: Family, report: dict[str, Any]) -> dict[str, int]:
+def resources_used(family: Family, report: Report) -> dict[str, int]:
     """From nextpnr's report."""
     counts = report["utilization"]
     return {

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from amaranth import ClockDomain, ClockSignal, Elaboratable, Instance, Module, ResetSignal, Signal
+from amaranth.build import Platform
 from amaranth.lib import io
 from amaranth.lib.cdc import ResetSynchronizer
 from amaranth.vendor import LatticePlatform
@@ -18,7 +18,7 @@ MOST_BAUD_ERROR = 0.02
 """FTDI allows 3% between the two ends of a line. The rest is left to the adapter."""
 
 
-def check_clock(platform: Any, clock_mhz: float, baud: int = BAUD) -> None:
+def check_clock(platform: Platform, clock_mhz: float, baud: int = BAUD) -> None:
     """Refuses a clock that the board cannot make, or that the serial port cannot work from."""
     pll_dividers(platform, clock_mhz)
     if baud not in BAUDS:
@@ -35,7 +35,7 @@ def check_clock(platform: Any, clock_mhz: float, baud: int = BAUD) -> None:
         )
 
 
-def pll_dividers(platform: Any, clock_mhz: float) -> dict[str, int] | None:
+def pll_dividers(platform: Platform, clock_mhz: float) -> dict[str, int] | None:
     """The settings of an ECP5's PLL, or none on another chip, which runs from its oscillator.
 
     An ECP5 takes the PLL even at the oscillator's frequency, as the lock ends its first reset.
@@ -72,11 +72,13 @@ class Shell(Elaboratable):
     def __init__(self, clock_mhz: float, parts: Sequence[Part]) -> None:
         self._clock_mhz, self._parts = clock_mhz, parts
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: Platform) -> Module:
         m = Module()
 
-        def pin(name: str, direction: Any, port: Any) -> Any:
-            m.submodules[name] = buffer = io.Buffer(direction, port)
+        def pin(name: str, direction: str, resource: str) -> io.Buffer:
+            port = platform.request(resource, dir="-")
+            assert isinstance(port, io.PortLike)
+            m.submodules[name] = buffer = io.Buffer(io.Direction(direction), port)
             return buffer
 
         if platform.default_rst is None and ("button", 0) in platform.resources:
@@ -86,10 +88,10 @@ class Shell(Elaboratable):
         # until the block RAMs, which at first read as zeros, have woken.
         if dividers := pll_dividers(platform, self._clock_mhz):
             m.domains.sync = ClockDomain()
-            given = pin("clock", "i", platform.request(platform.default_clk, dir="-")).i
+            given = pin("clock", "i", platform.default_clk).i
             pressed = 0
             if platform.default_rst:
-                pressed = pin("button", "i", platform.request(platform.default_rst, dir="-")).i
+                pressed = pin("button", "i", platform.default_rst).i
             locked, feedback = Signal(), Signal()
             m.submodules.pll = Instance(
                 "EHXPLLL",
@@ -119,10 +121,6 @@ class Shell(Elaboratable):
             i_clk=ClockSignal(),
             i_rst=ResetSignal(),
             **ports,
-            o_busy=(
-                pin("led", "o", platform.request("led", dir="-")).o
-                if ("led", 0) in platform.resources
-                else Signal()
-            ),
+            o_busy=(pin("led", "o", "led").o if ("led", 0) in platform.resources else Signal()),
         )
         return m
