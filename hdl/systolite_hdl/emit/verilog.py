@@ -19,8 +19,12 @@ def emit(component: wiring.Component, *, name: str) -> str:
 
     # Yosys wakes each `always @*` at time zero through a register's initialiser. That is too
     # early for a SystemVerilog simulator, whose blocks then start as X; `initial` suits both.
-    text = re.sub(r"\\\$auto\$verilog_backend\S+ ", _unused_name("wake", text), text)
+    wake = _unused_name("wake", text)
+    text = re.sub(r"\\\$auto\$verilog_backend\S+ ", wake, text)
     text = re.sub(r"^(  reg .*?(\S+ ?)) = (\S+);$", r"\1;\n  initial \2 = \3;", text, flags=re.M)
+    # It forgets to wake the one that sets a register's constant bits, which then never runs.
+    woken = rf"  always @* begin\n    if ({wake}) begin end\n\1  end\n"
+    text = re.sub(r"^  always @\*\n(    .* = \d+'\w+;\n)", woken, text, flags=re.M)
     # A field named `sums[0]` clashes with bit 0 of `sums` in netlists, which crashes Yosys's ABC9.
     text = re.sub(rf"{_STRING}|\.?\\\S+", _without_brackets, text)
     # Fields of no bits, and attributes of wires that only Yosys reads, would just draw warnings.
