@@ -1,4 +1,4 @@
-"""The commands that run something."""
+"""The command that runs a model: its options, and what it prints."""
 
 import re
 import sys
@@ -13,18 +13,14 @@ import systolite
 from systolite_hdl.errors import SystoliteError
 
 from .options import (
-    ArithmeticOption,
     BackendOption,
     BatchOption,
-    DataflowOption,
-    FormatOption,
     JsonOption,
     ManyFiles,
     MeanOption,
     OptionalConfig,
     PortOption,
     StdOption,
-    SumsOption,
     pixel_scaling,
 )
 from .progress import showing_progress
@@ -212,55 +208,3 @@ def _cycle_range(text: str | None) -> range | None:
     if not match:
         raise SystoliteError(f"--waves-cycles is {text!r}, but must be like 1000:2000.")
     return range(int(match[1] or 0), int(match[2] or sys.maxsize))
-
-
-@commands.command(
-    epilog="Example: systolite matmul A.npy B.npy --format bf16 --arithmetic a100 --output D.npy"
-)
-def matmul(
-    a: Annotated[Path, Argument(metavar="A.npy", help="int8 values, or values for --format.")],
-    b: Annotated[Path, Argument(metavar="B.npy", help="The same.")],
-    output: Annotated[Path, Option("--output", "-o", metavar="D.npy", help="The result.")],
-    add: Annotated[Path | None, Option(metavar="C.npy", help="Values to add.")] = None,
-    format: FormatOption = None,
-    arithmetic: ArithmeticOption = None,
-    sums: SumsOption = None,
-    dataflow: DataflowOption = None,
-    config: OptionalConfig = None,
-    backend: BackendOption = "rtl",
-    port: PortOption = None,
-) -> None:
-    """Compute A @ B + C by numpy's shape rules."""
-    import numpy as np
-
-    from ..data.arrays import read_array
-    from ..files import check_outputs, replacing
-    from ..reports import tables
-
-    check_outputs([output], [a, b, add, config])
-    with replacing(output) as file, showing_progress() as progress:
-        product = systolite.matmul(
-            read_array(a),
-            read_array(b),
-            add=read_array(add) if add else None,
-            format=format,
-            arithmetic=arithmetic,
-            sums=sums,
-            dataflow=dataflow,
-            config=config,
-            backend=backend,
-            port=port,
-            progress=progress,
-        )
-        np.save(file, product.value)
-    for remark in product.remarks:
-        print(remark)
-    where = f"{product.config}, {tables.source_of_cycles(backend)}"
-    if dataflow == "output":
-        size = f"{product.config.rows}x{product.config.cols}"
-        where = f"the RTL of a {size} output-stationary array, with no core or memory around it"
-    print(
-        f"Wrote {output}, of shape {product.value.shape}: {product.macs:,} MACs in "
-        f"{product.cycles:,} cycles on {where}; "
-        f"utilisation {tables.utilisation(product.macs, product.cycles, product.config)}."
-    )
