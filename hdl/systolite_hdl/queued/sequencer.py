@@ -10,8 +10,8 @@ from ..bus.bursts import ReadPort, read_port
 from ..bus.fetcher import Fetcher
 from ..frame.control import completed_layout
 from ..spec.config import Config
-from ..spec.encoding import WORD_BYTES, is_legal, view, word_count
-from ..spec.isa import Halt, Instruction, Interrupt, Nop, Opcode, Sync, Tag, instructions_of
+from ..spec.encoding import WORD_BITS, WORD_BYTES, layout, legal_values, view, word_count
+from ..spec.isa import Halt, Instruction, Interrupt, Matmul, Nop, Opcode, Sync, Tag, instructions_of
 from ..spec.operands import QUEUED_UNITS, Unit
 from .queue import InstructionQueue, is_met, longest_layout
 
@@ -23,6 +23,23 @@ def piece_bytes(config: Config) -> int:
 
 def pieces(form: type[Instruction], config: Config) -> int:
     return word_count(form, config) * WORD_BYTES // piece_bytes(config)
+
+
+def _is_legal(form: type[Instruction], config: Config, bits: Value) -> Value:
+    """The checks of ``decode``, as logic."""
+    wrong = [bits[layout(form, config).size : word_count(form, config) * WORD_BITS].any()]
+    for name, values in legal_values(form, config).items():
+        value = view(form, config, bits)[name]
+        if values[0] > 0:
+            wrong.append(value == 0)
+        if values.step > 1:
+            wrong.append(value[: values.step.bit_length() - 1].any())
+        if values[0] >= 0 and values.stop < 1 << len(value):
+            wrong.append(value >= values.stop)
+    if form is Matmul:
+        matmul = view(form, config, bits)
+        wrong.append(matmul.depthwise & (matmul.depth > config.taps))
+    return ~Cat(wrong).any()
 
 
 class Sequencer(wiring.Component):
@@ -134,7 +151,7 @@ class Sequencer(wiring.Component):
         m.d.sync += unfinished.eq(unfinished + dealt - sum(self.retired))
 
         m.d.sync += legal.eq(
-            Cat((opcode == form.opcode) & is_legal(form, config, bits) for form in self._forms)
+            Cat((opcode == form.opcode) & _is_legal(form, config, bits) for form in self._forms)
         )
 
         def is_a(form: type[Instruction]) -> Value:

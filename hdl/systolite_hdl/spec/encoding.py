@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from amaranth import Cat, Shape, Value
+from amaranth import Shape, Value
 from amaranth.lib import data
 
 from ..errors import SystoliteError
@@ -115,20 +115,3 @@ def _check_taps(instruction: Instruction, config: Config) -> None:
 def view(form: type[Instruction], config: Config, bits: Value) -> data.View:
     """The low end of ``bits``, seen as an instruction."""
     return data.View(layout(form, config), bits[: layout(form, config).size])
-
-
-def is_legal(form: type[Instruction], config: Config, bits: Value) -> Value:
-    """The checks of :func:`decode`, as logic."""
-    wrong = [bits[layout(form, config).size : word_count(form, config) * WORD_BITS].any()]
-    for name, values in legal_values(form, config).items():
-        value = view(form, config, bits)[name]
-        if values[0] > 0:
-            wrong.append(value == 0)
-        if values.step > 1:
-            wrong.append(value[: values.step.bit_length() - 1].any())
-        if values[0] >= 0 and values.stop < 1 << len(value):
-            wrong.append(value >= values.stop)
-    if form is Matmul:
-        matmul = view(form, config, bits)
-        wrong.append(matmul.depthwise & (matmul.depth > config.taps))
-    return ~Cat(wrong).any()

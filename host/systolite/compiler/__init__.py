@@ -18,10 +18,10 @@ from .allocate import Fragmented, allocate_tensors
 from .emit import emit_instructions
 from .link import link_program
 from .lower import lower_layers
-from .lower.aliases import alias_copies
 from .passes.fuse import fuse_padding
 from .passes.place import place_layers
 from .plan import Plan
+from .schedule.aliases import alias_copies
 from .schedule.cascade import cascade
 from .schedule.residents import choose_residents
 from .schedule.tiles import tile

@@ -7,6 +7,7 @@ import systolite
 from support.configs import SQUARE, TALL, WIDE
 from support.networks import Network, random_inputs
 from systolite.compiler import allocate
+from systolite.importers.tflite.file import unpack
 from systolite.ir.tensors import Tensor
 from systolite_hdl.spec import isa
 from tflite_writer import constant
@@ -32,15 +33,20 @@ def sliced(net, x, axis, start, stop, step):
     return net._layer("STRIDED_SLICE", [x, *operands], values, same, {"BeginMask": 0})
 
 
-def checked(net, path, config, backend="model"):
-    """The bytes that the program stores, once its outputs have matched the reference's."""
+def reference_outputs(model, x):
     micro = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-    path.write_bytes(model := net.to_bytes())
-    [x], reference = random_inputs(model), micro.Interpreter.from_bytes(model, arena_size=1 << 20)
+    reference = micro.Interpreter.from_bytes(model, arena_size=1 << 20)
     reference.set_input(x, 0)
     reference.invoke()
+    return [reference.get_output(n) for n in range(len(unpack(model, "m").outputs))]
+
+
+def checked(net, path, config, backend="model"):
+    """The bytes that the program stores, once its outputs have matched the reference's."""
+    path.write_bytes(model := net.to_bytes())
+    [x] = random_inputs(model)
     result = systolite.run(path, x, config=config, backend=backend)
-    np.testing.assert_array_equal(result.outputs[0], reference.get_output(0))
+    np.testing.assert_array_equal(result.outputs, reference_outputs(model, x))
     assert len(np.unique(result.outputs[0])) > 20
     code = result.program.instructions(*result.program.steps)
     return sum(i.rows * i.length for i in code if isinstance(i, isa.WriteHostMemory))
@@ -63,13 +69,21 @@ def test_a_concatenation_costs_no_copy(tmp_path, axis):
 
 @pytest.mark.parametrize("reader", ["conv", "depthwise", "max_pool"])
 @pytest.mark.parametrize(
-    "cut", [(1, 2, 8, 1), (1, 1, 9, 2), (2, 1, 6, 1), (2, 0, 7, 3), (3, 3, 12, 1)]
+    "cut", [(1, 2, 8, 1), (1, 1, 9, 2), (2, 1, 6, 1), (2, 0, 7, 3), (3, 3, 11, 1)]
 )
 def test_a_slice_costs_no_copy(tmp_path, cut, reader):
     net = Network(0)
-    part = sliced(net, net.conv(net.input((1, 9, 8, 3)), 13, kernel=3), *cut)
-    getattr(net, reader)(part, *[4] * (reader == "conv"), kernel=3, stride=1, padding="SAME")
+    part = sliced(net, net.conv(net.input((1, 9, 8, 3)), 16, kernel=3), *cut)
+    getattr(net, reader)(part, *[8] * (reader == "conv"), kernel=3, stride=1, padding="SAME")
     check_costs_no_copy(net, tmp_path / "m")
+
+
+def test_a_slice_is_copied_once_if_its_readers_would_each_gather_it(tmp_path):
+    net = Network(0)
+    part = sliced(net, net.conv(net.input((1, 4, 4, 3)), 16), 3, 0, 16, 2)
+    net.conv(concatenated(net, [part, part], 3), 8)
+    net.operators[0].outputs[0].scale, net.operators[0].outputs[0].zero_point = 0.1, 3
+    assert checked(net, tmp_path / "m", SQUARE) == 16 * (16 + 8 + 8)
 
 
 def test_memory_that_a_tensor_has_finished_with_is_reused(tmp_path):
@@ -105,3 +119,42 @@ def test_a_schedule_that_cannot_be_packed_is_made_again_with_slack(tmp_path, mon
     net.conv(net.conv(net.conv(net.input((1, 20, 20, 3)), 4, 3, stride=2), 4, 3), 30, 3)
     checked(net, tmp_path / "m", systolite.Config(buffer_bytes=2048))
     assert len(list(filter(None, rooms))) == 2
+
+
+def tangle(seed):
+    """Slices, concatenations and reshapes, at random between layers and of each other."""
+    net, random = Network(seed), np.random.default_rng(seed)
+    made = [net.input((1, 8, 8, 6), scale=0.1, zero_point=3)]
+    for _ in range(9):
+        x = made[-1] if random.random() < 0.6 else random.choice(made)
+        axis = int(random.integers(1, 4))
+        alike = [t for t in made if np.array_equal(*(np.delete(u.shape, axis) for u in (t, x)))]
+        match random.integers(8):
+            case 0 | 1 if x.shape[axis] > 3:
+                start, step = random.integers((0, 1), (3, 3)).tolist()
+                y = sliced(net, x, axis, start, x.shape[axis] - int(random.integers(2)), step)
+            case 2 | 3 if x.shape[axis] < 20:
+                y = concatenated(net, [*random.permutation([x, random.choice(alike)])], axis)
+            case 4:
+                y = net.reshape(x, (1, x.shape[2], x.shape[1], x.shape[3]))
+            case 5:
+                y = net.add(x, random.choice([t for t in made if t.shape == x.shape]))
+            case 6:
+                y = net.depthwise(x, dilation=int(random.integers(1, 3)))
+            case _:
+                y = net.conv(x, int(random.choice([3, 6])), kernel=int(random.integers(1, 4)))
+        y.scale, y.zero_point = 0.1, 3
+        made.append(y)
+    net.conv(made[-1], 8, kernel=3)
+    return net
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_tangled_views(tmp_path, seed):
+    (tmp_path / "m").write_bytes(model := tangle(seed).to_bytes())
+    [x] = random_inputs(model)
+    reference = reference_outputs(model, x)
+    for config in (CRAMPED, TALL, SQUARE):
+        result = systolite.run(tmp_path / "m", x, config=config, backend="model")
+        for got, wanted in zip(result.outputs, reference, strict=True):
+            np.testing.assert_array_equal(got, wanted)

@@ -7,7 +7,7 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 
 from ..operations import Copy, Elementwise, Filter, Operation, Product
-from ..plan import Plan, Segment, Tiling
+from ..plan import FilterTiling, Plan, Segment, Tiling
 from .mappings import mappings
 from .pricing import cheapest_tiling
 
@@ -30,11 +30,7 @@ def _choose(
 ) -> list[tuple[Operation, Tiling | None]]:
     match op:
         case Filter():
-            options = [
-                [(each, cheapest_tiling(each, segment, config)) for each in mapping]
-                for mapping in mappings(op, config)
-            ]
-            best = min(options, key=lambda option: sum(tiling.cycles for _, tiling in option))
+            best = cheapest_mapping(op, segment, config)
             if any(math.isinf(tiling.cycles) for _, tiling in best):
                 raise SystoliteError(
                     "even its smallest block overflows the buffer. Raise buffer_bytes."
@@ -48,6 +44,16 @@ def _choose(
             return [(op, None)]  # Each transfer is as long as its room allows.
         case _:
             raise TypeError(f"no way to tile {op}")
+
+
+def cheapest_mapping(
+    op: Filter, segment: Segment, config: Config
+) -> list[tuple[Filter, FilterTiling]]:
+    options = [
+        [(each, cheapest_tiling(each, segment, config)) for each in mapping]
+        for mapping in mappings(op, config)
+    ]
+    return min(options, key=lambda option: sum(tiling.cycles for _, tiling in option))
 
 
 def _tile_product(op: Product, segment: Segment, config: Config) -> Tiling:

@@ -2,7 +2,8 @@
 
 A slice's reader can read the tensor that it was cut from. The maker of one input of a
 concatenation can write straight into the result. Each is done only if the copy is all that stands
-between two layers: with more readers, one dense copy may cost less than their strided reads.
+between two layers: with more readers, one dense copy may cost less than their strided reads. Gaps
+can also leave the array part empty, or break another copy into short runs, so both ways are priced.
 """
 
 import dataclasses
@@ -10,9 +11,12 @@ from collections import defaultdict
 
 from systolite.ir.tensors import Tensor
 from systolite.ir.views import View
+from systolite_hdl.spec.config import Config
 
-from ..operations import Copy, Operation
+from ..operations import Copy, Filter, Operation
 from ..plan import Plan, Segment
+from .pricing import RUN_CYCLES
+from .tiles import cheapest_mapping
 
 
 def alias_copies(plan: Plan) -> Plan:
@@ -21,10 +25,10 @@ def alias_copies(plan: Plan) -> Plan:
         for view in (view for op in segment.operations for view in op.views):
             segments_of[view.tensor].add(number)
     pinned = plan.seen_by_host() | {t for t, found in segments_of.items() if len(found) > 1}
-    return plan.with_segments(lambda segment: _without_copies(segment, pinned))
+    return plan.with_segments(lambda segment: _without_copies(segment, pinned, plan.config))
 
 
-def _without_copies(segment: Segment, pinned: set[Tensor]) -> Segment:
+def _without_copies(segment: Segment, pinned: set[Tensor], config: Config) -> Segment:
     operations = dict(enumerate(segment.operations))
     users: dict[Tensor, set[int]] = defaultdict(set)
     for number, op in operations.items():
@@ -42,13 +46,32 @@ def _without_copies(segment: Segment, pinned: set[Tensor]) -> Segment:
             others = {n: operations[n] for n in users[guest.tensor] if n in operations}
             del others[number]
             if guest.is_whole and guest.tensor not in pinned and _is_link(guest, copy, others):
-                moved = {n: op.moved(guest.tensor, home) for n, op in others.items()}
-                if all(moved.values()):
-                    operations.update((n, op) for n, op in moved.items() if op)
+                moved = {
+                    n: new for n, op in others.items() if (new := op.moved(guest.tensor, home))
+                }
+                if len(moved) == len(others) and (
+                    sum(_cycles(op, config) for op in moved.values())
+                    < sum(_cycles(op, config) for op in (copy, *others.values()))
+                ):
+                    operations.update(moved)
                     users[home.tensor] |= set(moved)
                     del operations[number]
                     break
     return dataclasses.replace(segment, operations=tuple(operations.values()))
+
+
+def _cycles(op: Operation, config: Config) -> float:
+    """Roughly those that depend on its views' strides, if its tensors are in the buffer."""
+    if isinstance(op, Copy):
+        innermost = (view.strides.loops()[0] for view in op.views)
+        run = min(count if step == 1 else 1 for count, step in innermost)
+        return op.target.strides.size * (
+            op.target.value_bytes / config.bus_bytes + RUN_CYCLES / run
+        )
+    if isinstance(op, Filter):
+        alone = Segment(operations=(op,), residents=frozenset(view.tensor for view in op.views))
+        return sum(tiling.cycles for _, tiling in cheapest_mapping(op, alone, config))
+    return 0
 
 
 def _is_link(guest: View, copy: Copy, others: dict[int, Operation]) -> bool:
