@@ -96,7 +96,7 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
         raise SystoliteError(f"cannot read {name}: {error.strerror}.") from None
     except Exception as error:  # Each of Pillow's decoders has its own errors.
         raise SystoliteError(
-            f"{name} is no picture that can be read: {error}. Save it as PNG or JPEG."
+            f"{name} is no picture that can be read: {error}. Save it as an 8-bit PNG or JPEG."
         ) from None
 
 
@@ -116,7 +116,9 @@ def pixels(picture: Picture, layout: Layout) -> NDArray[np.uint8]:
     with _opened(picture) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            if 0 < (levels := np.asarray(image)).max() < 1 << 12:
+                raise ValueError("only 12 or fewer of its 16 bits are used, so white is unknown")
+            image = Image.fromarray((levels >> 8).astype(np.uint8))
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if layout.channels == 1 else "RGB")
     image = image.resize((layout.width, layout.height), Image.Resampling.BILINEAR)

@@ -102,7 +102,29 @@ def compare(model: bytes, graph: Graph, samples: Samples, ours: Execute) -> Chec
             layers[tensor].count(got, expected[tensor])
     stand_in = "the golden model, as no reference runtime that is installed takes the model"
     name = runtime.name if runtime else stand_in
-    return Check(reference=name, exact=not is_onnx(model), layers=list(layers.values()))
+    check = Check(reference=name, exact=not is_onnx(model), layers=list(layers.values()))
+    if len(tensors) > len(graph.outputs) and not check.first_difference:
+        check.layers.extend(_wrong_outputs(graph, samples, ours))
+    return check
+
+
+def _wrong_outputs(graph: Graph, samples: Samples, ours: Execute) -> list[LayerCheck]:
+    """Checks the ordinary program too, as keeping every layer stops the compiler from joining any.
+
+    Each layer has matched by now, so the golden model's chain of them gives the right outputs.
+    """
+    makers = {layer.output: n for n, layer in enumerate(graph.layers)}
+    checks = {
+        tensor: LayerCheck(number=n, name=graph.layers[n].name, op=graph.layers[n].op)
+        for tensor in graph.outputs
+        if (n := makers.get(tensor)) is not None
+    }
+    step, golden = ours(graph), open_golden(graph)
+    for sample in samples:
+        for tensor, got, wanted in zip(graph.outputs, step(sample), golden(sample), strict=True):
+            if tensor in checks:
+                checks[tensor].count(got, wanted)
+    return [check for check in checks.values() if check.differing]
 
 
 def _runtime(model: bytes, graph: Graph) -> Reference | None:

@@ -148,6 +148,12 @@ def test_no_picture_of_a_folder_is_dropped_unsaid(tmp_path):
         next(tmp_path.glob("b*")).unlink()
 
 
+def test_a_16_bit_picture_that_may_hold_12(tmp_path):
+    Image.new("I;16", (9, 9), 4095).save(tmp_path / "a.png")
+    with pytest.raises(SystoliteError, match="only 12 or fewer of its 16 bits"):
+        read(tmp_path)
+
+
 def test_pictures_are_read_only_as_they_are_used(tmp_path):
     """As floats, these would take 24 GiB at once."""
     for number in range(2000):

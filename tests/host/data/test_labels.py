@@ -70,6 +70,12 @@ def test_labels_that_could_mean_two_classes(tmp_path):
         ",path,size,class_id\n0,/d/x y.jpg,7,1\n1,/d/dog/1.png,7,4\n2,2.png,7,0\n3,cat/1.png,7,3",
         'cat/1.png 3\ncat/2.png  0\ndog/1.png 4\n"x y.jpg" 1\n',
         "\tlabel\n3\t1\n2\t4\n1\t0\n0\t3\n",
+        "index,label,split\n3,1,test\n2,4,test\n1,0,test\n0,3,test\n",
+        ",index,label\n0,3,1\n1,2,4\n2,1,0\n3,0,3\n",
+        "set,file,x,y,category,label\nt,x y,1,2,2,1\nt,dog/1,2,2,2,4\nt,2,3,2,2,0\nt,cat/1,4,2,2,3",
+        "# index label\n0 3\n1 0\n2 4\n3 1\n",
+        ",0\n0,3\n1,0\n2,4\n3,1\n",
+        "a,b,c,d,e\n0,0,0,1,0\n1,0,0,0,0\n0,0,0,0,1\n0,1,0,0,0\n",
         "id,label\n1,3\n2,0\n3,4\n4,1\n",
         "0,0,0,1,0\n1,0,0,0,0\n0,0,0,0,1\n0,1,0,0,0\n",
     ],
@@ -77,6 +83,12 @@ def test_labels_that_could_mean_two_classes(tmp_path):
 def test_tables(tmp_path, text):
     (path := tmp_path / "labels.csv").write_text(text, encoding="utf-8")
     assert read_labels(path, [*"abcde"], 4, sample_names=FILES).tolist() == [3, 0, 4, 1]
+
+
+@pytest.mark.parametrize("text", [",id,label\n0,0070,2\n1,0050,4\n", "0070,2\n0050,4\n"])
+def test_numbers_that_name_pictures(tmp_path, text):
+    (path := tmp_path / "labels.csv").write_text(text)
+    assert read_labels(path, sample_names=["0050.png", "0070.png"]).tolist() == [4, 2]
 
 
 def test_a_table_for_arrays_is_in_their_order(tmp_path):
@@ -90,6 +102,8 @@ def test_a_table_for_arrays_is_in_their_order(tmp_path):
         [[0, 3], [1, 0], [2, 4]],
         [[3, 4], [1, 3], [2, 0]],
         [[3, 0, 4]],
+        np.array([(4, 2), (3, 0), (0, 1)], [("label", "i4"), ("index", "i4")]),
+        np.array([["é".encode(), b"3"], [b"b", b"0"], [b"c", b"4"]]),
         np.eye(5)[[3, 0, 4]] * 0.9 + 0.02,
         [["0", "3"], ["1", "0"], ["2", "4"]],
     ],
@@ -109,6 +123,8 @@ def test_arrays(tmp_path, array):
         ("1\n2\n5\n3", "run from 1 to 5.* add --label-offset -1"),
         ("tac\n1\n2\n3", "label 1 is 'tac'"),
         ("file,,label\ncat/1,,n/a\n2,,0\ndog/1,,4\nx y,,1", "label 1 is 'n/a'"),
+        ("class,target\n1,3\n2,0\n3,4\n4,1", "no heading says which one"),
+        ("id,row,label\n0,3,3\n1,2,0\n2,1,4\n3,0,1", "'id' and 'row', which order"),
         ("file,label", "0 labels for 4 samples"),
         ("", "0 labels for 4 samples"),
     ],

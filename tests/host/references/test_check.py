@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 
 import systolite
+from support.example import MODEL
 from support.onnx_models import MODELS, float_model, save_text
 from support.operators import CASES, Maker, model, operator_model, samples_for
 from support.shared import shared
 from systolite import references
 from systolite.compiler import lower
+from systolite.compiler.schedule import cascade
 from systolite.references.runtimes import LITERT, MICRO, RUNTIMES
 from tflite_writer import Operator, constant, write_tflite
 
@@ -64,6 +66,18 @@ def test_public_models_without_tflite_micro(name, hide):
 def test_where_litert_departs_the_golden_model_decides(name, op, hide, saved):
     hide(MICRO)
     assert op in passes(saved(operator_model(name, "int8", 1)), LITERT).remark
+
+
+def test_a_fault_in_layers_that_are_joined_fails(monkeypatch):
+    """A program that keeps every layer has no strips."""
+
+    def faulty(*arguments, right=cascade._strips):
+        return [dataclasses.replace(op, weights=op.weights // 2) for op in right(*arguments)]
+
+    options = {"config": "8x8,buffer_bytes=2048", "backend": "model"}
+    assert systolite.check(MODEL, **options).first_difference is None
+    monkeypatch.setattr(cascade, "_strips", faulty)
+    assert systolite.check(MODEL, **options).first_difference.name == "probabilities"
 
 
 @pytest.mark.parametrize("hidden", [[], [MICRO], [MICRO, LITERT]], ids=str)
