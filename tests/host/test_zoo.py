@@ -22,10 +22,10 @@ MOST_CYCLES = {  # At 16x16: about 2% above the RTL's count.
     "mobilenet_v1_96": 83_100,
     "mobilenet_v1_uint8": 154_500,
     "mobilenet_v2_160": 371_000,
-    "okay_nabu": 8_300,
+    "okay_nabu": 4_750,
     "on_off_1d": 58_500,
     "person_detect": 65_600,
-    "ssd_slim": 206_800,
+    "ssd_slim": 204_000,
 }
 
 
