@@ -36,13 +36,13 @@ def test_the_layers_split_the_rtl_s_counters_exactly():
     assert data["split"] == list(result.counters.values())
     assert data["work"]["vectors"] == result.counters["array_active"]
     for layer, shown in zip(result.layers, data["layers"], strict=True):
-        assert sum(shown["split"]) == shown["cycles"] == layer.cycles
+        assert sum(shown.split) == shown.cycles == layer.cycles
     moving = result.timings[0].trace["moving"]
     beats = sum(np.count_nonzero(moving >> unit & 1) for unit in (0, 1, 2, 5, 6))
     code = result.program.instructions(result.program.steps[0])
     control = sum(8 for job in code if isinstance(job, isa.Tag | isa.Sync | isa.Halt))
     padding = 6  # The ten scores end within a beat.
-    assert data["work"]["memory_byte"] + control + padding == 8 * beats
+    assert data.work["memory_byte"] + control + padding == 8 * beats
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_the_sentence_names_the_limit(tmp_path, shape, layer, sentence):
     layer(net, net.input(shape))
     config = systolite.Config(lanes=2, bus_bytes=32 if "Loading" in sentence else 8)
     _, data = data_of(saved(net, tmp_path), config=config, backend="model")
-    assert data["layers"][0]["limit"].startswith(sentence)
+    assert data["layers"][0].limit.startswith(sentence)
 
 
 def test_occupancy_lasts_from_a_write_to_the_last_read():
