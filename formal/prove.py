@@ -118,7 +118,7 @@ PROOFS = {
         properties="axi_slave.sv",
         module="frame.control",
         design=lambda m: m.Control(SMALL.bus, description(SMALL)),
-        bug=("~bus.awready & ~bus.bvalid", "~bus.awready"),
+        bug=("~axi.awready & ~axi.bvalid", "~axi.awready"),
         steps=6,
     ),
     "tokens": Proof(

@@ -42,7 +42,7 @@ def test_the_layers_split_the_rtl_s_counters_exactly():
     code = result.program.instructions(result.program.steps[0])
     control = sum(8 for job in code if isinstance(job, isa.Tag | isa.Sync | isa.Halt))
     padding = 6  # The ten scores end within a beat.
-    assert data.work["memory_byte"] + control + padding == 8 * beats
+    assert data["work"]["memory_byte"] + control + padding == 8 * beats
 
 
 @pytest.mark.parametrize(

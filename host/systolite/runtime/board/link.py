@@ -94,6 +94,11 @@ class Link:
         self._once = echo[1:]  # With any tag.
         return self._try(echo, data, 0, FIRST_WAIT_SECONDS) is not None
 
+    def settle(self) -> None:
+        """Waits for quiet, as a board hears nothing while it answers a repeated request."""
+        for _ in self._packets(FIRST_WAIT_SECONDS):
+            pass
+
     def _find_baud(self) -> None:
         """At a wrong rate the board hears noise, and keeps silent."""
         for wait in _waits():

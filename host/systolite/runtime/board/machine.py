@@ -94,6 +94,7 @@ class BoardMachine(Machine):
                 return
             if self._poll("size")["interrupt_enable"] == self._mark:
                 return
+            self._link.settle()
         raise SystoliteError(f"{self._link.port} loses every start. Check the cable.")
 
     def wait(self) -> Timing:
