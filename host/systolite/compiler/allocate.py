@@ -8,7 +8,7 @@ from systolite_hdl.spec.config import Config
 
 from ..ir.graph import HostLayer
 from ..ir.tensors import Tensor
-from .image import MemoryImage
+from .image import MemoryImage, end_of
 from .plan import Plan, Segment, lives
 
 _TRIES = 12
@@ -40,11 +40,9 @@ def allocate_tensors(plan: Plan) -> Plan:
 
 
 def _in_buffer(segment: Segment, config: Config) -> Segment:
-    assert segment.residents is not None
     room = config.buffer_bytes - 2 * segment.staging_bytes
-    residents = {t: life for t, life in segment.lives().items() if t in segment.residents}
-    addresses = pack(residents, room=room)
-    if (excess := _top(addresses) - room) > 0:
+    addresses = pack(segment.resident_lives(), room=room)
+    if (excess := end_of(addresses) - room) > 0:
         raise Fragmented(excess)
     return dataclasses.replace(segment, addresses=addresses)
 
@@ -89,10 +87,10 @@ def pack(
     order, tries = sorted(lives, key=lambda tensor: -tensor.nbytes), []
     for _ in range(_TRIES):
         tries.append(addresses := _first_fit(order, lives, alignment))
-        if room is None or _top(addresses) <= room:
+        if room is None or end_of(addresses) <= room:
             break
         order.sort(key=lambda tensor: addresses[tensor] + tensor.nbytes <= room)
-    return min(tries, key=_top)
+    return min(tries, key=end_of)
 
 
 def _first_fit(
@@ -111,7 +109,3 @@ def _first_fit(
         for time in lives[tensor]:
             taken[time].append((address, address + size))
     return addresses
-
-
-def _top(addresses: Mapping[Tensor, int]) -> int:
-    return max((address + tensor.nbytes for tensor, address in addresses.items()), default=0)

@@ -9,6 +9,11 @@ from ..ir.tensors import Tensor
 from ..runtime.program import MOST_MEMORY
 
 
+def end_of(addresses: Mapping[Tensor, int]) -> int:
+    """The first byte above all of these tensors."""
+    return max((address + tensor.nbytes for tensor, address in addresses.items()), default=0)
+
+
 class MemoryImage:
     """Collects the image. State starts it, so that writing that part again resets it."""
 
@@ -19,8 +24,7 @@ class MemoryImage:
         self._constants: dict[bytes, int] = {}
         self.addresses = dict(addresses)
         self.data = bytearray()
-        top = max((address + tensor.nbytes for tensor, address in addresses.items()), default=0)
-        self.start = self._aligned(top)
+        self.start = self._aligned(end_of(addresses))
         for tensor in state:
             assert tensor.initial is not None
             self.addresses[tensor] = self._append(tensor.initial.tobytes())

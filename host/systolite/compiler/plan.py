@@ -65,6 +65,10 @@ class Segment:
         """For each tensor that passes through the buffer, the operations in which it is live."""
         return lives([view.tensor for view in (*op.sources, op.target)] for op in self.operations)
 
+    def resident_lives(self) -> dict[Tensor, range]:
+        assert self.residents is not None
+        return {tensor: life for tensor, life in self.lives().items() if tensor in self.residents}
+
 
 Stage = Segment | HostLayer
 

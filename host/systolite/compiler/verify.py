@@ -60,7 +60,7 @@ def _faults(op: Operation) -> Iterator[str]:
 def _verify_schedule(segment: Segment, buffer_bytes: int) -> None:
     if segment.residents is None:
         return
-    lives = {t: life for t, life in segment.lives().items() if t in segment.residents}
+    lives = segment.resident_lives()
     room = buffer_bytes - 2 * segment.staging_bytes
     if peak_bytes(lives) > room:
         raise InvalidIR("the residents and the staging areas overflow the buffer.")

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
 
+from .tensors import DType
+
 STEPS = 255
 """From the lowest value of an 8-bit tensor to its highest."""
 
@@ -54,8 +56,8 @@ class Expected:
 
 def limits_of(dtype: str, scale: float, zero_point: int) -> tuple[float, float]:
     """The real values that an integer type's lowest and highest stand for."""
-    codes = np.iinfo(dtype)
-    return scale * (codes.min - zero_point), scale * (codes.max - zero_point)
+    low, high = DType(dtype).limits
+    return scale * (low - zero_point), scale * (high - zero_point)
 
 
 def misfit(values: NDArray, limits: tuple[float, float], *, are_pictures: bool) -> str | None:

@@ -201,8 +201,9 @@ class Program:
                 inspect.signature(KERNELS[step.kernel]).bind(*step.inputs, **step.arguments)
             else:
                 sound &= self.image_address <= step.start < step.end <= self.memory_bytes
-                sound &= all(_is_bounded(job, self.config) for job in self.instructions(step))
-        sound = sound and all(number < len(self.layers) for number in self.tagged_layers())
+                code = self.instructions(step)
+                sound &= all(_is_bounded(job, self.config) for job in code)
+                sound &= all(i.value < len(self.layers) for i in code if isinstance(i, isa.Tag))
         sound &= self.batch == 1 or all(t.shape[:1] == (self.batch,) for t in tensors)
         sound &= all(
             0 < tensor.scale < math.inf and abs(tensor.zero_point) < 1 << 16 for tensor in tensors
