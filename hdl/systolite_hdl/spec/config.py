@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..errors import SystoliteError
 from .bus import Bus
 from .formats import VARIANTS, Variant, find_variant
-from .presets import NAMED_CORES
+from .presets import NAMED_CORES, WITHOUT_OPTIONAL_UNITS
 from .settings import DERIVED, Settings
 
 AXI_PAGE_BYTES = 4096
@@ -15,6 +15,7 @@ AXI_PAGE_BYTES = 4096
 QUEUE_DEPTH = 16
 """Instructions that each unit's queue holds."""
 SWITCHES = ("compact", "weight_port", "adder_tree", "int4_weights")
+SWITCHES += ("int16_activations", "data_movement")
 NAMES = ("format", "arithmetic", "sums")
 """The settings that choose a tensor core's variant."""
 
@@ -55,6 +56,13 @@ class Config(Settings):
     """Makes each column multipliers and a tree of adders, in place of a chain of cells."""
     int4_weights: bool = False
     """Lets the array also take int4 weights, packed two to a byte."""
+    int16_activations: bool = DERIVED
+    """Lets the array take int16 values, in two passes. On unless compact."""
+    vector_lanes: int = DERIVED
+    """Lanes of the vector unit, or 0 for none. Half of ``cols``, and 2 or more, unless compact."""
+    data_movement: bool = DERIVED
+    """Adds copies and transposes in the buffer, weights from it, and indexed transfers. On unless
+    compact."""
     format: str | None = None
     """Makes a tensor core, which multiplies matrices of this format and runs no models."""
     arithmetic: str | None = None
@@ -74,6 +82,7 @@ class Config(Settings):
             object.__setattr__(self, "lanes", 1 if self.compact else self.cols // 2)
         if self.bus_bytes is None:
             object.__setattr__(self, "bus_bytes", min(max(self.row_bytes, 4), 128))
+        self._derive_optional_units()
         for name in SWITCHES:
             if type(value := getattr(self, name)) is not bool:
                 raise SystoliteError(f"{name} is {value!r}, but must be true or false.")
@@ -85,6 +94,7 @@ class Config(Settings):
         self._require_power_of_two(
             "bus_bytes", 2, min(self.sums_bytes, 128) if self.format else 128
         )
+        self._check_optional_units()
         self._require_power_of_two("burst_beats", 1, min(256, AXI_PAGE_BYTES // self.bus_bytes))
         self._require_within("address_bits", 16, 64)
         if self.memory_bits is None:
@@ -101,6 +111,28 @@ class Config(Settings):
                 f"from {16 * step} to {2**25}."
             )
 
+    def _derive_optional_units(self) -> None:
+        can_have = not (self.compact or self.format)
+        is_narrow = max(self.rows, self.cols) < 4 and self.bus_bytes == 2  # No word holds an int32.
+        usual = {
+            "int16_activations": can_have,
+            "vector_lanes": max(self.cols // 2, 2) if can_have and not is_narrow else 0,
+            "data_movement": can_have,
+        }
+        for name, value in usual.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, value)
+
+    def _check_optional_units(self) -> None:
+        for name in WITHOUT_OPTIONAL_UNITS:
+            if getattr(self, name) and (self.compact or self.format):
+                kind = f"a core for {self.format}" if self.format else "a compact core"
+                raise SystoliteError(f"{kind} cannot have {name}.")
+        if type(self.vector_lanes) is not int or self.vector_lanes:
+            if self.word_bytes < 4:
+                raise SystoliteError("vector_lanes must be 0, unless bus_bytes is 4 or more.")
+            self._require_power_of_two("vector_lanes", 2, self.word_bytes // 2)
+
     @classmethod
     def presets(cls) -> "dict[str, Config]":
         return PRESETS
@@ -115,9 +147,9 @@ class Config(Settings):
             format, arithmetic, sums = self.format, arithmetic or self.arithmetic, sums or self.sums
         usual = self.bus_bytes == dataclasses.replace(self, bus_bytes=DERIVED).bus_bytes
         bus_bytes = DERIVED if usual else self.bus_bytes
-        return dataclasses.replace(
-            self, format=format, arithmetic=arithmetic, sums=sums, bus_bytes=bus_bytes
-        )
+        units = WITHOUT_OPTIONAL_UNITS if format else {}
+        names = {"format": format, "arithmetic": arithmetic, "sums": sums}
+        return dataclasses.replace(self, **names, **units, bus_bytes=bus_bytes)
 
     def __str__(self) -> str:
         name = next((name for name, preset in self.presets().items() if preset == self), None)
@@ -141,7 +173,7 @@ class Config(Settings):
     def _unusual(self) -> list[str]:
         given = {name: getattr(self, name) for name in (*self.SIZE, *NAMES)}
         usual = dataclasses.asdict(Config(**given))
-        usual |= dict.fromkeys(NAMES)
+        usual |= dict.fromkeys(NAMES) | (WITHOUT_OPTIONAL_UNITS if self.compact else {})
         return [f"{k}={v}".lower() for k, v in dataclasses.asdict(self).items() if v != usual[k]]
 
     @property

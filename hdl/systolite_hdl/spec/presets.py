@@ -4,7 +4,14 @@ from .settings import Value
 
 KIB = 1024
 
-_NARROW: dict[str, Value] = {"address_bits": 20, "count_bits": 10, "accumulator_rows": 128}
+WITHOUT_OPTIONAL_UNITS: dict[str, Value] = {
+    "int16_activations": False,
+    "vector_lanes": 0,
+    "data_movement": False,
+}
+"""The settings that leave a core with int8 arithmetic alone, and the rest to its host."""
+
+_NARROW = WITHOUT_OPTIONAL_UNITS | {"address_bits": 20, "count_bits": 10, "accumulator_rows": 128}
 _IN_64_KIB = _NARROW | {"buffer_bytes": 16 * KIB, "address_bits": 16, "count_bits": 8}
 _FOR_KWS = _IN_64_KIB | {"result_fifo_rows": 16, "weight_fifo_rows": 32}
 _FOR_UP5K: dict[str, Value] = {
@@ -32,8 +39,8 @@ NAMED_CORES: dict[str, dict[str, Value]] = {
         "weight_fifo_rows": 1024,
         "weight_port": True,
     },
-    "ulx3s-85f": {"rows": 8, "cols": 8},
-    "ulx3s-85f-16x16": {"rows": 16, "cols": 16},
+    "ulx3s-85f": WITHOUT_OPTIONAL_UNITS | {"rows": 8, "cols": 8},
+    "ulx3s-85f-16x16": WITHOUT_OPTIONAL_UNITS | {"rows": 16, "cols": 16},
     "ulx3s-45f": _NARROW | {"rows": 4, "cols": 8, "lanes": 2, "buffer_bytes": 48 * KIB},
     "ulx3s-25f": _IN_64_KIB | {"rows": 8, "cols": 8, "lanes": 2},
     "ulx3s-12f": _FOR_KWS | {"rows": 4, "cols": 4, "lanes": 1, "accumulator_rows": 32},

@@ -92,6 +92,9 @@ SETTING_OFFSETS = {
     "adder_tree": 0xB8,
     "int4_weights": 0xBC,
     "variant": 0xC0,
+    "int16_activations": 0xC4,
+    "vector_lanes": 0xC8,
+    "data_movement": 0xCC,
 }
 """Where a core reports each setting. A new one takes the next offset, so that there is no gap.
 

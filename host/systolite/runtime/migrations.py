@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS
+
 from ..ir.expected import limits_of
 
 Header = dict[str, Any]
@@ -24,5 +26,10 @@ def _add_expected(header: Header) -> Header:
     return header | {"expected": [{"limits": limits(tensor)} for tensor in header["inputs"]]}
 
 
-MIGRATIONS: dict[int, Callable[[Header], Header]] = {1: _add_expected}
+def _name_optional_units(header: Header) -> Header:
+    """Format 3 has settings for units that are there by default, and that no earlier core had."""
+    return header | {"config": header["config"] | WITHOUT_OPTIONAL_UNITS}
+
+
+MIGRATIONS: dict[int, Callable[[Header], Header]] = {1: _add_expected, 2: _name_optional_units}
 """By the version that each starts from."""

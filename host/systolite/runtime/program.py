@@ -30,7 +30,7 @@ from ..ir.tensors import Tensor
 from .host_kernels import KERNELS
 from .migrations import MIGRATIONS
 
-VERSION = 2
+VERSION = 3
 MOST_MEMORY = 1 << 30
 DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32")
 MAGIC = b"PK\x03\x04"

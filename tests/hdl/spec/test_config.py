@@ -118,7 +118,7 @@ def test_a_board_s_name_stands_for_its_core(name):
 
 def test_a_core_is_shown_by_its_first_name():
     shown = [str(Config.parse(name)) for name in ("icesugar", "ulx3s-85f", "ulx3s-45f")]
-    assert shown == ["2x2 (icebreaker)", "8x8", "4x8 (ulx3s-45f)"]
+    assert shown == ["2x2 (icebreaker)", "8x8 (ulx3s-85f)", "4x8 (ulx3s-45f)"]
 
 
 @pytest.mark.parametrize("config", Config.presets().values(), ids=Config.presets())
