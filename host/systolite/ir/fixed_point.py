@@ -79,7 +79,7 @@ def exp_of_negative(x: ArrayLike, integer_bits: int) -> Integers:
     quarters = (remainder - x) // quarter
     result = _exp_of_remainder(remainder << integer_bits)
     for bit in range(integer_bits + 2):
-        factor = _constant(math.exp(-(2**bit) / 4))
+        factor = in_fixed_point(math.exp(-(2**bit) / 4))
         result = np.where((quarters >> bit) & 1, multiply(result, factor), result)
     return np.where(x == 0, ALMOST_ONE, result)
 
@@ -93,7 +93,7 @@ def logistic(x: ArrayLike, integer_bits: int) -> Integers:
     """``1 / (1 + exp(-x))`` in Q0, for ``x`` in Q``integer_bits``."""
     x = _integers(x)
     upper_half = reciprocal_of_one_plus(exp_of_negative(-np.abs(x), integer_bits))
-    return np.select([x > 0, x < 0], [upper_half, ALMOST_ONE - upper_half], _constant(0.5))
+    return np.select([x > 0, x < 0], [upper_half, ALMOST_ONE - upper_half], in_fixed_point(0.5))
 
 
 def tanh(x: ArrayLike, integer_bits: int) -> Integers:
@@ -101,18 +101,18 @@ def tanh(x: ArrayLike, integer_bits: int) -> Integers:
     x = _integers(x)
     # The same bits, read with one more before the point, are twice the value.
     decay = exp_of_negative(-np.abs(x), integer_bits + 1)
-    return np.sign(x) * _shift_left(_two_over_one_plus(decay) - _constant(1, 2), 2)
+    return np.sign(x) * _shift_left(_two_over_one_plus(decay) - in_fixed_point(1, 2), 2)
 
 
 def _exp_of_remainder(x: Integers) -> Integers:
     """``exp(x)`` for ``x`` in [-1/4, 0), all in Q0: five terms of the series about -1/8."""
-    d = x + _constant(1 / 8)
+    d = x + in_fixed_point(1 / 8)
     d2 = multiply(d, d)
     d3 = multiply(d2, d)
     d4 = multiply(d2, d2)
     # d²/2 + d³/6 + d⁴/24, as ((d⁴/4 + d³)/3 + d²)/2
-    tail = shift_right(multiply(shift_right(d4, 2) + d3, _constant(1 / 3)) + d2, 1)
-    centre = _constant(math.exp(-1 / 8))
+    tail = shift_right(multiply(shift_right(d4, 2) + d3, in_fixed_point(1 / 3)) + d2, 1)
+    centre = in_fixed_point(math.exp(-1 / 8))
     return centre + multiply(centre, d + tail)
 
 
@@ -120,9 +120,9 @@ def _two_over_one_plus(x: ArrayLike) -> Integers:
     """``2 / (1 + x)`` in Q2, for ``x`` in [0, 1) in Q0, by three steps of Newton's method."""
     divisor = shift_right(_integers(x) + ALMOST_ONE, 1)
     # The straight line that is closest to 1/divisor between 1/2 and 1.
-    estimate = _constant(48 / 17, 2) + multiply(divisor, _constant(-32 / 17, 2))
+    estimate = in_fixed_point(48 / 17, 2) + multiply(divisor, in_fixed_point(-32 / 17, 2))
     for _ in range(3):
-        error = _constant(1, 2) - multiply(divisor, estimate)
+        error = in_fixed_point(1, 2) - multiply(divisor, estimate)
         estimate = estimate + _shift_left(multiply(estimate, error), 2)
     return estimate
 
@@ -131,7 +131,8 @@ def _shift_left(value: Integers, bits: int) -> Integers:
     return np.clip(value << bits, INT32_MIN, INT32_MAX)
 
 
-def _constant(value: float, integer_bits: int = 0) -> int:
+def in_fixed_point(value: float, integer_bits: int = 0) -> int:
+    """The nearest number in Q``integer_bits``."""
     return int(round_half_away(value * 2 ** (31 - integer_bits)))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from systolite_hdl.errors import SystoliteError
 
 from . import graph as ir
+from .formula import Primitive
 from .tensors import DType, Tensor
 
 Kind = TypeVar("Kind", bound=ir.Layer)
@@ -215,6 +216,21 @@ def _lookup(layer: ir.Lookup) -> bool:
 @_rule(ir.LocalResponse, types=_floats)
 def _keeps_rows(layer: ir.Layer) -> bool:
     return _has_axis(layer, 0) and layer.inputs[0].shape == layer.output.shape
+
+
+@_rule(ir.Formula, inputs=None, types=lambda xs, y: DType.FLOAT32 not in (*xs, y))
+def _formula(layer: ir.Formula) -> bool:
+    shapes: list[tuple[int, ...]] = []
+    for step in layer.steps:
+        if step.strides is not None:
+            is_input = step.primitive is Primitive.INPUT
+            if is_input and not _lies_in(step.strides.span, layer.inputs[step.number]):
+                return False
+            shapes.append(step.strides.shape)
+            continue
+        shape = np.broadcast_shapes(*(shapes[place] for place in step.operands))
+        shapes.append((*shape[:-1], 1) if step.primitive.reduces else shape)
+    return math.prod(shapes[-1]) == layer.output.size
 
 
 @_rule(ir.FloatSoftmax, types=_floats)

@@ -23,6 +23,7 @@ from .layer import Folded, HostLayer, Layer, PerSample, Scale, Window
 from .movement import Gather, Pad, Rearrange, Reshape, ResizeBilinear, Transpose
 from .nonlinear import (
     FloatSoftmax,
+    Formula,
     L2Normalise,
     LocalResponse,
     LstmCell,
@@ -57,6 +58,7 @@ __all__ = [
     "FlipSign",
     "FloatSoftmax",
     "Folded",
+    "Formula",
     "Function",
     "Gather",
     "Graph",

@@ -1,9 +1,24 @@
 """Layers whose arithmetic takes several steps: softmax, normalisation and an LSTM's gates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+from ..formula import Step, Term, flattened
+from ..tensors import Tensor
 from .layer import PerSample, Scale
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Formula(PerSample):
+    """The values of its last step, in order, cut or widened to the output's type as C does it."""
+
+    steps: tuple[Step, ...] = field(repr=False)
+
+    @classmethod
+    def of(cls, result: Term, *, name: str, op: str, output: Tensor, **_: object) -> "Formula":
+        """Takes any layer's fields. Its inputs are the tensors that ``result`` reads."""
+        steps, inputs = flattened(result)
+        return cls(name=name, op=op, inputs=inputs, output=output, steps=steps)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,10 +2,15 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue, TypeAdapter
 
 from systolite.ir import fixed_point
+from systolite.ir.formula import Step, evaluate
 from systolite.ir.graph import Function
 from systolite.ir.tensors import DType
+
+STEPS = TypeAdapter(tuple[Step, ...])
+"""A formula's steps, to and from JSON."""
 
 
 def _divide(a: NDArray, b: NDArray) -> NDArray:
@@ -18,6 +23,10 @@ FUNCTIONS = {each: getattr(np, each) for each in Function} | {Function.DIVIDE: _
 def elementwise(*inputs: NDArray, function: str, limits: list[float] | None = None) -> NDArray:
     result = FUNCTIONS[Function(function)](*inputs)
     return result.clip(limits[0], limits[1]) if limits else result
+
+
+def formula(*inputs: NDArray, steps: JsonValue) -> NDArray:
+    return evaluate(STEPS.validate_python(steps), inputs)
 
 
 def cast(x: NDArray) -> NDArray:
@@ -51,4 +60,4 @@ def arg_extreme(x: NDArray, *, axis: int, largest: bool) -> NDArray:
     return x.argmax(axis) if largest else x.argmin(axis)
 
 
-KERNELS = (elementwise, cast, flip, quantize, dequantize, transpose, gather, arg_extreme)
+KERNELS = (elementwise, formula, cast, flip, quantize, dequantize, transpose, gather, arg_extreme)

@@ -5,6 +5,8 @@ from pydantic import JsonValue
 from systolite.ir import graph as ir
 from systolite.ir.tensors import DType
 
+from .general import STEPS
+
 _Call = tuple[str, dict[str, JsonValue]]
 
 
@@ -24,6 +26,10 @@ def host_layer(layer: ir.Layer) -> ir.HostLayer | None:
 
 
 def _in_any_type(layer: ir.Layer) -> _Call | None:
+    if isinstance(layer, ir.Formula):
+        return "formula", {
+            "steps": STEPS.dump_python(layer.steps, mode="json", exclude_defaults=True)
+        }
     x, y = layer.inputs[0], layer.output
     match layer:
         case ir.Arithmetic(bounds=(low, high)):
