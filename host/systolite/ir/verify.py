@@ -259,7 +259,17 @@ def _transpose(layer: ir.Transpose) -> bool:
 @_rule(ir.Gather, inputs=2, types=lambda xs, y: xs[0] == y and xs[1] in _INDICES)
 def _gather(layer: ir.Gather) -> bool:
     (x, indices), axis = (tensor.shape for tensor in layer.inputs), layer.axis
-    return _has_axis(layer, axis) and layer.output.shape == (*x[:axis], *indices, *x[axis + 1 :])
+    shared = layer.batch_dims
+    if not (_has_axis(layer, axis) and 0 <= shared <= axis and x[:shared] == indices[:shared]):
+        return False
+    return layer.output.shape == (*x[:axis], *indices[shared:], *x[axis + 1 :])
+
+
+@_rule(ir.Scatter, inputs=3, types=lambda xs, y: xs[0] == xs[2] == y and xs[1] in _INDICES)
+def _scatter(layer: ir.Scatter) -> bool:
+    base, indices, updates = layer.inputs
+    has_a_row_each = updates.size == indices.size * math.prod(base.shape[1:])
+    return _has_axis(layer, 0) and has_a_row_each and layer.output.shape == base.shape
 
 
 @_rule(ir.LstmCell, ir.LstmOutput, inputs=3, types=_gates)

@@ -24,7 +24,7 @@ def layers():
 
 def test_every_kind_has_a_rule():
     names = (getattr(ir, name) for name in ir.__all__)
-    bases = {ir.Layer, ir.PerSample, ir.Weighted, ir.Reduction, ir.LstmGates}
+    bases = {ir.Layer, ir.PerSample, ir.Indexed, ir.Weighted, ir.Reduction, ir.LstmGates}
     assert {each for each in names if issubclass(each, ir.Layer)} - bases == set(RULES)
 
 

@@ -20,7 +20,7 @@ from .elementwise import (
     Quantise,
 )
 from .layer import Folded, HostLayer, Layer, PerSample, Scale, Window
-from .movement import Gather, Pad, Rearrange, Reshape, ResizeBilinear, Transpose
+from .movement import Gather, Indexed, Pad, Rearrange, Reshape, ResizeBilinear, Scatter, Transpose
 from .nonlinear import (
     FloatSoftmax,
     Formula,
@@ -63,6 +63,7 @@ __all__ = [
     "Gather",
     "Graph",
     "HostLayer",
+    "Indexed",
     "L2Normalise",
     "Largest",
     "Layer",
@@ -82,6 +83,7 @@ __all__ = [
     "Reshape",
     "ResizeBilinear",
     "Scale",
+    "Scatter",
     "Softmax",
     "Source",
     "Sum",

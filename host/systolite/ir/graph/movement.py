@@ -43,10 +43,31 @@ class Transpose(PerSample):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Gather(PerSample):
+class Indexed(PerSample):
+    """A layer whose second input lists places in its first. One outside it ends the run."""
+
+    from_end: bool = False
+    """A negative index counts from the end of the axis, as in ONNX."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gather(Indexed):
     """The places along the first input's ``axis`` that the second input lists."""
 
     axis: int
+    batch_dims: int = 0
+    """The inputs share this many leading axes, and each place there has indices of its own."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scatter(Indexed):
+    """The first input, with the rows that the second lists replaced by those of the third.
+
+    A row is a place along axis 0. If one is listed twice, the later update wins.
+    """
+
+    adds: bool = False
+    """Each update is added to its row instead. Integers wrap, and for bool the sum is an or."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

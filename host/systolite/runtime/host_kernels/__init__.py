@@ -10,11 +10,17 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from . import general, images, lstm, norms
+from . import general, images, indexing, lstm, norms
 
 KERNELS: dict[str, Callable[..., NDArray]] = {
     kernel.__name__: kernel
-    for kernel in (*general.KERNELS, *norms.KERNELS, *images.KERNELS, *lstm.KERNELS)
+    for kernel in (
+        *general.KERNELS,
+        *norms.KERNELS,
+        *images.KERNELS,
+        *indexing.KERNELS,
+        *lstm.KERNELS,
+    )
 }
 
 

@@ -1,4 +1,4 @@
-"""Conversions, indexing and elementwise arithmetic."""
+"""Conversions and elementwise arithmetic."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,12 +52,8 @@ def transpose(x: NDArray, *, axes: list[int]) -> NDArray:
     return x.transpose(axes)
 
 
-def gather(x: NDArray, indices: NDArray, *, axis: int) -> NDArray:
-    return x.take(indices, axis)
-
-
 def arg_extreme(x: NDArray, *, axis: int, largest: bool) -> NDArray:
     return x.argmax(axis) if largest else x.argmin(axis)
 
 
-KERNELS = (elementwise, formula, cast, flip, quantize, dequantize, transpose, gather, arg_extreme)
+KERNELS = (elementwise, formula, cast, flip, quantize, dequantize, transpose, arg_extreme)

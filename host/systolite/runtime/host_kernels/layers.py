@@ -45,7 +45,10 @@ def _in_any_type(layer: ir.Layer) -> _Call | None:
         case ir.Transpose():
             return "transpose", {"axes": list(layer.axes)}
         case ir.Gather():
-            return "gather", {"axis": layer.axis}
+            names = ("axis", "batch_dims", "from_end")
+            return "gather", {name: getattr(layer, name) for name in names}
+        case ir.Scatter():
+            return "scatter", {"from_end": layer.from_end, "adds": layer.adds}
         case ir.ArgExtreme():
             return "arg_extreme", {"axis": layer.axis, "largest": layer.largest}
         case ir.FloatSoftmax():
