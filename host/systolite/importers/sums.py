@@ -133,7 +133,7 @@ def _largest_sums(layer: Layer) -> NDArray[np.float64] | float:
             low, high = _extremes(layer.inputs[0], layer.weights)
             return np.maximum(-(layer.bias + low), layer.bias + high)
         case graph.MatrixProduct():
-            return product() * layer.inputs[0].shape[-1]
+            return product() * layer.inputs[0].shape[-1] + np.abs(layer.bias, dtype=np.float64)
         case graph.Multiply():
             return product()
         case graph.Sum():

@@ -62,6 +62,18 @@ def rescale(value: ArrayLike, multiplier: ArrayLike, exponent: ArrayLike) -> Int
     return shift_right(multiply(shifted, multiplier), np.maximum(-exponent, 0))
 
 
+def rescale_once(value: ArrayLike, multiplier: ArrayLike, exponent: ArrayLike) -> Integers:
+    """``value * multiplier * 2**(exponent - 31)`` for a value of 48 bits: exact, with ties up.
+
+    The product has 80 bits, so it is taken in two parts. A result beyond 2**37 is only as large.
+    """
+    value, multiplier, shift = _integers(value), _integers(multiplier), 31 - _integers(exponent)
+    carried, low = np.divmod(value % 2**24 * multiplier + (1 << shift >> 1), 2**24)
+    high = (value >> 24) * multiplier + carried
+    whole = high.clip(-(2**38), 2**38) << 24 | low
+    return np.where(shift < 24, whole >> shift, high >> np.maximum(shift - 24, 0))
+
+
 def input_radius(integer_bits: int, exponent: int) -> int:
     """How large an integer can be and still fit Q``integer_bits`` once rescaled by ``exponent``."""
     return math.floor(math.ldexp(2**integer_bits - 1, 31 - integer_bits - exponent))

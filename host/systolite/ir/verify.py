@@ -127,6 +127,10 @@ def _rescaled(inputs: Sequence[DType], output: DType) -> bool:
     return len(set(inputs)) == 1 and inputs[0] in _QUANTISED and output in (*_QUANTISED, *_INDICES)
 
 
+def _each_rescaled(inputs: Sequence[DType], output: DType) -> bool:
+    return all(_rescaled([each], output) for each in inputs)
+
+
 def _gates(inputs: Sequence[DType], output: DType) -> bool:
     return list(inputs) == [DType.INT32, DType.INT32, DType.INT16] and output in _QUANTISED
 
@@ -178,11 +182,16 @@ def _arithmetic(layer: ir.Arithmetic) -> bool:
     return len(layer.inputs) == layer.function.arity and _inputs_broadcast(layer)
 
 
-@_rule(ir.MatrixProduct, inputs=2, types=_rescaled, clamps=True)
+@_rule(ir.MatrixProduct, inputs=2, types=_each_rescaled, clamps=True)
 def _matrix_product(layer: ir.MatrixProduct) -> bool:
     a, b, y = (tensor.shape for tensor in (*layer.inputs, layer.output))
     is_stack = all(len(x) >= 2 and _broadcasts(x[:-2], y[:-2]) for x in (a, b))
-    return is_stack and a[-1] == b[-2] and y[-2:] == (a[-2], b[-1])
+    if not is_stack:
+        return False
+    inner, columns = b[:-3:-1] if layer.transposed else b[-2:]
+    per_column = layer.bias, layer.scale.multiplier, layer.scale.exponent
+    fits_columns = all(np.shape(each) in ((), (1,), (columns,)) for each in per_column)
+    return fits_columns and a[-1] == inner and y[-2:] == (a[-2], columns)
 
 
 @_rule(ir.Sum, types=_rescaled, clamps=True)

@@ -79,8 +79,6 @@ def _sums(layer: Layer, x: NDArray, *others: NDArray) -> tuple[NDArray, Scale]:
             sums = a * 2**19 + rescale(b * 2**20, second.multiplier, second.exponent)
         case graph.Multiply():
             sums = x * others[0]
-        case graph.MatrixProduct():
-            sums = x @ others[0]
         case graph.Sum():
             sums = x.reshape(-1, layer.count, layer.inner).sum(axis=1)
         case _:

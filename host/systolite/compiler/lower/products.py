@@ -31,7 +31,7 @@ def _product(
         fetched=(weights,),
         zero_points=(a, b),
         depthwise=depthwise,
-        bias=a * b * (1 if depthwise else source.shape[2]),
+        bias=a * b if depthwise else np.int64(a * b * source.shape[2]) + layer.bias,
         scale=layer.scale,
         zero_point=layer.output.zero_point,
         clamp=layer.clamp,
@@ -88,12 +88,13 @@ def lower_multiply(number: int, layer: Multiply, config: Config) -> Iterator[Ope
 
 def lower_matrix_product(number: int, layer: MatrixProduct, config: Config) -> Iterator[Operation]:
     (a, b), cols = layer.inputs, config.cols
-    rows, inner, channels = a.shape[-2], *b.shape[-2:]
+    rows, inner, channels = *a.shape[-2:], layer.output.shape[-1]
     depth = min(inner, config.rows)
     matrices = b.size // (inner * channels)
     shape = (matrices, ceil_div(channels, cols), ceil_div(inner, depth), depth, cols)
     tiles = Tensor(name=b.name, shape=shape, dtype=b.dtype)
-    stack = dataclasses.replace(b, shape=(matrices, inner, channels))
+    stack = dataclasses.replace(b, shape=(matrices, *b.shape[-2:]))
+    axes = (0, 2, 1) if layer.transposed else (0, 1, 2)
 
     def piece(row: int, group: int) -> Piece:
         """One row of each of a group's tiles. A tile's rows are stored last first."""
@@ -102,7 +103,7 @@ def lower_matrix_product(number: int, layer: MatrixProduct, config: Config) -> I
         return Piece.between(
             stack,
             tiles,
-            lambda x: x[:, row::depth, first : first + width],
+            lambda x: x.transpose(axes)[:, row::depth, first : first + width],
             lambda y: y[:, group, :count, depth - 1 - row, :width],
         )
 

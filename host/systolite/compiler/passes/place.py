@@ -39,7 +39,8 @@ def place_layers(graph: ir.Graph, config: Config) -> ir.Graph:
         if isinstance(layer, ir.Folded | ir.HostLayer):
             return layer
         source, target = layer.inputs[0].dtype, layer.output.dtype
-        if (source, target) in on_core.get(type(layer), ()):
+        is_alike = not isinstance(layer, ir.MatrixProduct) or layer.inputs[1].dtype == source
+        if is_alike and (source, target) in on_core.get(type(layer), ()):
             return layer
         if step := host_layer(layer):
             return step

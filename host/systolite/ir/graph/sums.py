@@ -55,9 +55,17 @@ class Dense(Weighted):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MatrixProduct(Layer):
-    """As :class:`Multiply`, but with ``a @ b`` by numpy's rules, where ``b`` is no constant."""
+    """As :class:`Weighted`, but the sums are ``a @ b`` by numpy's rules, each less its zero point.
+
+    Each operand is int8 or int16, and may be a constant. With an int16 one, the sums are exact in
+    48 bits. An int32 output is neither offset nor clamped.
+    """
 
     scale: Scale
+    bias: NDArray[np.signedinteger] | int = field(default=0, repr=False)
+    """One for all of the output's columns, or one for each."""
+    transposed: bool = False
+    """The last two axes of ``b`` are the other way round: columns, then the inner axis."""
 
     @property
     def macs(self) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from . import general, images, indexing, lstm, norms
+from . import general, images, indexing, lstm, norms, products
 
 KERNELS: dict[str, Callable[..., NDArray]] = {
     kernel.__name__: kernel
@@ -20,6 +20,7 @@ KERNELS: dict[str, Callable[..., NDArray]] = {
         *images.KERNELS,
         *indexing.KERNELS,
         *lstm.KERNELS,
+        *products.KERNELS,
     )
 }
 

@@ -1,5 +1,6 @@
 """The kernel that computes each kind of layer, and its arguments as program files store them."""
 
+import numpy as np
 from pydantic import JsonValue
 
 from systolite.ir import graph as ir
@@ -36,6 +37,15 @@ def _in_any_type(layer: ir.Layer) -> _Call | None:
             return "elementwise", {"function": layer.function.value, "limits": [low, high]}
         case ir.Arithmetic():
             return "elementwise", {"function": layer.function.value}
+        case ir.MatrixProduct(scale=scale):
+            return "matrix_product", {
+                "transposed": layer.transposed,
+                "zero_points": [tensor.zero_point for tensor in (*layer.inputs, y)],
+                "bias": np.asarray(layer.bias).tolist(),
+                "scale": [np.asarray(each).tolist() for each in (scale.multiplier, scale.exponent)],
+                "round_once": scale.round_once,
+                "limits": None if y.dtype == DType.INT32 else list(layer.limits),
+            }
         case ir.Cast():
             return "cast", {}
         case ir.FlipSign():
