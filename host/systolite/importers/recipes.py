@@ -29,7 +29,7 @@ class Fields(TypedDict):
 
 class WeightedFields(Fields):
     weights: NDArray[np.signedinteger]
-    bias: NDArray[np.int32]
+    bias: NDArray[np.signedinteger]
     scale: graph.Scale
     clamp: tuple[int, int]
     int4: bool

@@ -1,4 +1,8 @@
-"""Keeps every sum within the core's 32 bits, whatever the input. The core itself would wrap."""
+"""Keeps every sum within the core's bits, whatever the input. The core itself would wrap.
+
+A sum of int8 has 32 bits, and one of int16 has 48. A scale that rounds twice takes the low 32 bits
+of those, as TensorFlow Lite does for int16 with an int32 bias.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,7 +15,7 @@ from numpy.typing import NDArray
 from ..ir import graph
 from ..ir.fixed_point import INT32_MAX
 from ..ir.graph import Layer, Scale
-from ..ir.tensors import Tensor
+from ..ir.tensors import DType, Tensor
 
 Refuse = Callable[[str, str], NoReturn]
 """Takes the cause and the way out."""
@@ -23,7 +27,8 @@ _MOST_AVERAGED = 2**22 - 1
 
 class Fitted(NamedTuple):
     weights: NDArray[np.signedinteger]
-    bias: NDArray[np.int32]
+    bias: NDArray[np.signedinteger]
+    """int32, or int64 for an int16 input."""
     gains: NDArray[np.float64]
     """What each channel's scale must be multiplied by: a power of two, and mostly 1."""
     changed: bool
@@ -44,32 +49,42 @@ def fit(
     then billions of steps. Their low bits lie far below the output's last, so they are dropped.
     """
     low, high = _extremes(x, weights)
-    bias = np.rint(bias.astype(np.float64))
-    over = np.maximum(-bias - low, bias + high) > INT32_MAX
+    bias, bits = np.rint(bias.astype(np.float64)), sum_bits(x)
+    most, dtype = 2 ** (bits - 1) - 1, np.int32 if bits == 32 else np.int64
+    over = np.maximum(-bias - low, bias + high) > most
     if not over.any():
-        return Fitted(weights, bias.astype(np.int32), np.ones(len(bias)), changed=False)
+        return Fitted(weights, bias.astype(dtype), np.ones(len(bias)), changed=False)
 
     reach = np.ceil(_saturating_steps(y) / factors)
     bias = np.where(over, bias.clip(-reach - high, reach - low), bias)
     largest = np.maximum(-bias - low, bias + high)
-    gains = 2 ** np.ceil(np.log2(np.where(largest > INT32_MAX, largest / 2**30, 1)))
+    gains = 2 ** np.ceil(np.log2(np.where(largest > most, largest / 2 ** (bits - 2), 1)))
     coarse, coarse_bias = np.rint(weights / gains), np.rint(bias / gains)
     lost = np.abs(_extremes(x, weights - coarse * gains)).max(axis=0)
     if ((lost + np.abs(bias - coarse_bias * gains)) * factors > 0.5).any():
-        refuse(f"has a sum that can reach {largest.max():,.0f}, beyond 32 bits", _SUM_FEWER)
-    return Fitted(coarse.astype(weights.dtype), coarse_bias.astype(np.int32), gains, changed=True)
+        refuse(f"has a sum that can reach {largest.max():,.0f}, beyond {bits} bits", _SUM_FEWER)
+    return Fitted(coarse.astype(weights.dtype), coarse_bias.astype(dtype), gains, changed=True)
+
+
+def sum_bits(x: Tensor) -> int:
+    return 48 if x.dtype == DType.INT16 else 32
 
 
 def require_room(layer: Layer, refuse: Refuse) -> None:
     """Refuses a layer of any kind whose sum some input would wrap."""
-    if (largest := np.max(_largest_sums(layer))) > INT32_MAX:
-        refuse(f"has a sum that can reach {largest:,.0f}, beyond 32 bits", _SUM_FEWER)
+    bits = max(map(sum_bits, layer.inputs), default=32)
+    if (largest := np.max(_largest_sums(layer))) >= 2 ** (bits - 1):
+        refuse(f"has a sum that can reach {largest:,.0f}, beyond {bits} bits", _SUM_FEWER)
+    if bits > 32 and (largest := _largest_sum_of_bytes(layer)) > INT32_MAX:
+        refuse(f"has a sum of bytes that can reach {largest:,}, beyond 32 bits", _SUM_FEWER)
     if isinstance(layer, graph.AveragePool) and math.prod(layer.window.kernel) > _MOST_AVERAGED:
         refuse(f"averages more than {_MOST_AVERAGED:,} values", _SUM_FEWER)
 
 
 def shift_wraps(layer: Layer, scale: Scale) -> bool:
     """Whether a sum can lose its top bits to a scale of 1 or more, which starts with a shift."""
+    if scale.round_once and DType.INT16 in (layer.inputs[0].dtype, layer.output.dtype):
+        return False  # That product is exact.
     return bool(np.any(_largest_sums(layer) * 2.0**scale.exponent > INT32_MAX))
 
 
@@ -138,5 +153,19 @@ def _largest_sums(layer: Layer) -> NDArray[np.float64] | float:
             return product()
         case graph.Sum():
             return product() * layer.count
+        case _:
+            return 0
+
+
+def _largest_sum_of_bytes(layer: Layer) -> int:
+    """The array sums the low and the high bytes of int16 apart, each in 32 bits."""
+    match layer:
+        case graph.Weighted():
+            columns = np.abs(layer.weights.reshape(-1, layer.weights.shape[-1]), dtype=np.int16)
+            return 128 * int(columns.sum(axis=0, dtype=np.int64).max())
+        case graph.MatrixProduct():
+            return 128 * 128 * layer.inputs[0].shape[-1]
+        case graph.Sum():
+            return 128 * layer.count
         case _:
             return 0

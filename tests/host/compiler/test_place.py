@@ -1,6 +1,5 @@
 """One pass decides where each layer runs, and the manual says what it decides."""
 
-import numpy as np
 import pytest
 
 from support.operators import CASES, operator_model
@@ -40,16 +39,12 @@ def test_a_layer_stays_on_a_core_that_has_its_types(monkeypatch):
 
 
 ONE = ir.Scale.of(1)
-DENSE = {"weights": np.ones((4, 4), np.int8), "bias": np.zeros(4, np.int32), "scale": ONE}
 
 
 @pytest.mark.parametrize(
     ("kind", "fields", "source"),
     [
-        (ir.Dense, DENSE, "int8"),
-        (ir.Dense, DENSE, "int16"),
         (ir.Softmax, {"scale": ONE}, "int16"),
-        (ir.Quantise, {"ties": "even"}, "float32"),
     ],
 )
 def test_a_layer_that_nothing_can_run_is_refused(kind, fields, source):

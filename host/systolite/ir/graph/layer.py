@@ -17,7 +17,8 @@ class Scale:
     multiplier: NDArray[np.int64] | int
     exponent: NDArray[np.int64] | int
     round_once: bool = False
-    """To nearest, in place of TensorFlow Lite's two roundings."""
+    """The exact product to nearest, with ties up. If not, a sum wraps at 32 bits, and then gets
+    TensorFlow Lite's two roundings."""
 
     @classmethod
     def of(cls, factors: ArrayLike, *, round_once: bool = False) -> "Scale":

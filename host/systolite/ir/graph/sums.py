@@ -11,11 +11,15 @@ from .layer import Layer, PerSample, Scale, Window
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Weighted(Layer):
-    """``clamp(scale * (bias + sum(weights * (input - its zero point))) + the output's)``."""
+    """``clamp(scale * (bias + sum(weights * (input - its zero point))) + the output's)``.
+
+    The input is int8, whose sums have 32 bits, or int16, whose sums have 48. The output is int8,
+    int16 or int32. An int32 output is neither offset nor clamped.
+    """
 
     weights: NDArray[np.signedinteger] = field(repr=False)
     """Less their zero point, so from -255 to 255. Output channels are the last axis."""
-    bias: NDArray[np.int32] = field(repr=False)
+    bias: NDArray[np.signedinteger] = field(repr=False)
     scale: Scale
     int4: bool = False
     """The model has the weights as int4. Here they are widened."""
@@ -49,7 +53,7 @@ class Depthwise(Weighted):
 class Dense(Weighted):
     """The input, seen as rows of ``k`` values, times weights of (k, output channels).
 
-    An int32 output is neither offset nor clamped, and the bias may have a row for each of its.
+    The bias may have a row for each of the output's.
     """
 
 

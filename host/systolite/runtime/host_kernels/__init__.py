@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from . import general, images, indexing, lstm, norms, products
+from . import general, images, indexing, lstm, norms, products, sums
 
 KERNELS: dict[str, Callable[..., NDArray]] = {
     kernel.__name__: kernel
@@ -21,6 +21,7 @@ KERNELS: dict[str, Callable[..., NDArray]] = {
         *indexing.KERNELS,
         *lstm.KERNELS,
         *products.KERNELS,
+        *sums.KERNELS,
     )
 }
 

@@ -38,10 +38,12 @@ def flip(x: NDArray) -> NDArray:
     return x.view(np.uint8) ^ 0x80
 
 
-def quantize(x: NDArray, *, scale: float, zero_point: int, ties: str) -> NDArray:
-    steps = np.nan_to_num(x / np.float32(scale)).clip(-1000, 1000)
+def quantize(
+    x: NDArray, *, scale: float, zero_point: int, ties: str, dtype: str = "int8"
+) -> NDArray:
+    steps = np.nan_to_num(x / np.float32(scale)).clip(-(1 << 17), 1 << 17)
     rounded = np.rint(steps) if ties == "even" else fixed_point.round_half_away(steps)
-    return (rounded + zero_point).clip(*DType.INT8.limits)
+    return (rounded + zero_point).clip(*DType(dtype).limits)
 
 
 def dequantize(x: NDArray, *, scale: float, zero_point: int) -> NDArray:

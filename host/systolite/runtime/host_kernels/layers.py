@@ -1,5 +1,7 @@
 """The kernel that computes each kind of layer, and its arguments as program files store them."""
 
+import dataclasses
+
 import numpy as np
 from pydantic import JsonValue
 
@@ -7,13 +9,23 @@ from systolite.ir import graph as ir
 from systolite.ir.tensors import DType
 
 from .general import STEPS
+from .sums import as_text
 
 _Call = tuple[str, dict[str, JsonValue]]
+_SUMMING: dict[type[ir.Layer], str] = {
+    ir.Dense: "dense",
+    ir.Conv: "convolution",
+    ir.Depthwise: "convolution",
+    ir.Sum: "sum_along",
+    ir.Largest: "largest_along",
+    ir.MaxPool: "max_pool",
+    ir.AveragePool: "average_pool",
+}
 
 
 def host_layer(layer: ir.Layer) -> ir.HostLayer | None:
     """The same layer as a step on the host, if a kernel computes it in its types."""
-    if (call := _in_any_type(layer) or _in_eight_bits(layer)) is None:
+    if (call := _in_any_type(layer) or _of_sums(layer) or _in_eight_bits(layer)) is None:
         return None
     return ir.HostLayer(
         name=layer.name,
@@ -50,6 +62,9 @@ def _in_any_type(layer: ir.Layer) -> _Call | None:
             return "cast", {}
         case ir.FlipSign():
             return "flip", {}
+        case ir.Quantise(ties=ties) if y.dtype == DType.INT16:
+            names = {"ties": ties, "dtype": y.dtype.value}
+            return "quantize", {"scale": y.scale, "zero_point": y.zero_point, **names}
         case ir.Dequantise():
             return "dequantize", {"scale": x.scale, "zero_point": x.zero_point}
         case ir.Transpose():
@@ -81,6 +96,47 @@ def _in_any_type(layer: ir.Layer) -> _Call | None:
             }
         case _:
             return None
+
+
+def _of_sums(layer: ir.Layer) -> _Call | None:
+    """Filters, pools and reductions."""
+    x, y = layer.inputs[0], layer.output
+    arguments: dict[str, JsonValue] = {}
+    if isinstance(layer, ir.Weighted | ir.Sum):
+        arguments |= {"zero_point": x.zero_point, "requantiser": requantiser(layer, layer.scale)}
+    if isinstance(layer, ir.Weighted):
+        arguments |= {"weights": as_text(layer.weights), "bias": as_text(layer.bias)}
+    if isinstance(layer, ir.Reduction):
+        arguments |= {"count": int(layer.count), "inner": int(layer.inner)}
+    if isinstance(layer, ir.Conv | ir.Depthwise | ir.MaxPool | ir.AveragePool):
+        window = dataclasses.asdict(layer.window)
+        arguments["window"] = {name: _plain(pair) for name, pair in window.items()}
+        arguments["size"] = _plain(y.shape[-3:-1])
+    if isinstance(layer, ir.Largest | ir.MaxPool | ir.AveragePool):
+        arguments["limits"] = _plain(layer.limits)
+    if isinstance(layer, ir.AveragePool):
+        zero = y.dtype.limits[0] * y.unsigned
+        zero_points = [zero, zero] if layer.gain is None else [x.zero_point, y.zero_point]
+        arguments |= {"zero_points": _plain(zero_points), "gain": _plain(layer.gain)}
+        arguments["counts_padding"] = bool(layer.counts_padding)
+    kernel = _SUMMING.get(type(layer))
+    return (kernel, arguments) if kernel else None
+
+
+def requantiser(layer: ir.Layer, scale: ir.Scale) -> JsonValue:
+    """The fields of ``sums.Requantiser``. An int32 output is neither offset nor clamped."""
+    is_wide = layer.output.dtype == DType.INT32
+    return {
+        "multiplier": _plain(scale.multiplier),
+        "exponent": _plain(scale.exponent),
+        "round_once": bool(scale.round_once),
+        "zero_point": 0 if is_wide else int(layer.output.zero_point),
+        "limits": _plain(DType.INT32.limits if is_wide else layer.limits),
+    }
+
+
+def _plain(numbers: object) -> JsonValue:
+    return np.asarray(numbers).tolist()
 
 
 def _in_eight_bits(layer: ir.Layer) -> _Call | None:
