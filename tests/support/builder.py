@@ -1,7 +1,7 @@
-"""Builds small int8 ``.tflite`` networks with seeded random weights.
+"""Builds small quantised ``.tflite`` networks with seeded random weights.
 
 Each tensor carries its real values for a few random inputs. Scales are fitted to those, as a
-quantiser would do, so that every layer's output spreads over the int8 range.
+quantiser would do, so that every layer's output spreads over its type's range.
 """
 
 import math
@@ -25,6 +25,16 @@ _SPREAD = 3.0
 """The standard deviation of a weighted layer's sums: enough for ReLU6 to clip some."""
 
 
+def codes(dtype):
+    """The lowest value of an integer type, and the first above its highest."""
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max) + 1
+
+
+def _fixed(x, scale, zero_point):
+    """The quantisation that is laid down for an int8 output. In int16, those all span -1 to 1."""
+    return (2**-15, 0) if x.dtype == "int16" else (scale, zero_point)
+
+
 class Network:
     """Each method adds a layer and returns its output. Shapes include the batch axis::
 
@@ -36,11 +46,12 @@ class Network:
     A kernel, stride or dilation is a number or (height, width). Layers with weights also take
     ``activation``, ``bias=False``, ``per_channel=False`` and ``gain``, which fixes the
     requantising multiplier (1.5, say) and makes the weights small enough to suit it.
-    With ``int4``, all weights are of that type.
+    With ``int4``, all weights are of that type. ``dtype`` is that of the inputs and constants:
+    int8 or int16. A layer keeps the type of its input.
     """
 
-    def __init__(self, seed=0, *, int4=False):
-        self.int4 = int4
+    def __init__(self, seed=0, *, int4=False, dtype="int8"):
+        self.int4, self.dtype = int4, dtype
         self.rng = np.random.default_rng(seed)
         self.inputs: list[Tensor] = []
         self.operators: list[Operator] = []
@@ -54,13 +65,13 @@ class Network:
 
     def input(self, shape, *, scale=None, zero_point=None):
         tensor = self._random_tensor(f"input_{len(self.inputs)}", shape, scale, zero_point)
-        self._remember(tensor, self.rng.integers(-128, 128, (_SAMPLES, *shape)))
+        self._remember(tensor, self.rng.integers(*codes(self.dtype), (_SAMPLES, *shape)))
         self.inputs.append(tensor)
         return tensor
 
     def constant(self, shape, *, scale=None, zero_point=None):
         tensor = self._random_tensor(f"constant_{len(self._values)}", shape, scale, zero_point)
-        tensor.data = self.rng.integers(-128, 128, shape, np.int8)
+        tensor.data = self.rng.integers(*codes(self.dtype), shape, self.dtype)
         self._remember(tensor, np.stack([tensor.data] * _SAMPLES))
         return tensor
 
@@ -88,7 +99,9 @@ class Network:
 
     def add(self, a, b, *, activation="NONE"):
         sums = np.stack([p + q for p, q in zip(self._values[a], self._values[b], strict=True)])
-        return self._layer("ADD", [a, b], sums, self._fit(sums, activation), {}, activation)
+        return self._layer(
+            "ADD", [a, b], sums, self._fit(sums, activation, a.dtype), {}, activation
+        )
 
     def average_pool(self, x, kernel=2, *, stride=None, padding="VALID", activation="NONE"):
         return self._pool("AVERAGE_POOL_2D", np.nanmean, x, kernel, stride, padding, activation)
@@ -98,10 +111,10 @@ class Network:
 
     def logistic(self, x):
         values = (1 + np.tanh(self._values[x] / 2)) / 2
-        return self._layer("LOGISTIC", [x], values, (1 / 256, -128))
+        return self._layer("LOGISTIC", [x], values, _fixed(x, 1 / 256, -128))
 
     def tanh(self, x):
-        return self._layer("TANH", [x], np.tanh(self._values[x]), (1 / 128, 0))
+        return self._layer("TANH", [x], np.tanh(self._values[x]), _fixed(x, 1 / 128, 0))
 
     def reshape(self, x, shape):
         values = self._values[x].reshape(_SAMPLES, *shape)
@@ -111,34 +124,41 @@ class Network:
     def softmax(self, x, *, beta=1.0):
         terms = np.exp(beta * (self._values[x] - self._values[x].max(axis=-1, keepdims=True)))
         values = terms / terms.sum(axis=-1, keepdims=True)
-        return self._layer("SOFTMAX", [x], values, (1 / 256, -128), {"Beta": beta})
+        return self._layer("SOFTMAX", [x], values, _fixed(x, 1 / 256, -128), {"Beta": beta})
 
     def _random_tensor(self, name, shape, scale, zero_point):
-        scale = self.rng.uniform(0.02, 0.06) if scale is None else scale
-        zero_point = int(self.rng.integers(-60, 61)) if zero_point is None else zero_point
-        return Tensor(name=name, shape=tuple(shape), scale=scale, zero_point=zero_point)
+        is_wide = self.dtype == "int16"
+        if scale is None:
+            scale = self.rng.uniform(0.02, 0.06) / 256**is_wide
+        if zero_point is None:
+            zero_point = 0 if is_wide else int(self.rng.integers(-60, 61))
+        fields = {"dtype": self.dtype, "scale": scale, "zero_point": zero_point}
+        return Tensor(name=name, shape=tuple(shape), **fields)
 
     def _remember(self, tensor, quantised):
         self._values[tensor] = (quantised.astype(float) - tensor.zero_point) * tensor.scale
 
-    def _layer(self, op, inputs, values, quantisation, options=None, activation=None):
-        scale, zero_point = quantisation
+    def _layer(self, op, inputs, values, quantisation, options=None, activation=None, dtype=None):
+        (scale, zero_point), dtype = quantisation, dtype or inputs[0].dtype
         options = dict(options or {})
         if activation:
             options["FusedActivationFunction"] = getattr(tflite.ActivationFunctionType, activation)
             values = values.clip(*ACTIVATIONS[activation])
         name = f"{op.lower()}_{len(self.operators)}"
-        output = Tensor(name=name, shape=values.shape[1:], scale=scale, zero_point=zero_point)
-        self._remember(output, np.clip(np.round(values / scale) + zero_point, -128, 127))
+        fields = {"dtype": dtype, "scale": scale, "zero_point": zero_point}
+        output, (low, stop) = Tensor(name=name, shape=values.shape[1:], **fields), codes(dtype)
+        self._remember(output, np.clip(np.round(values / scale) + zero_point, low, stop - 1))
         self.operators.append(Operator(op, inputs, [output], options))
         return output
 
-    def _fit(self, values, activation):
+    def _fit(self, values, activation, dtype):
         """A scale and zero point that cover the values, with room for a clamp to matter."""
         low, high = np.percentile(values, (0.5, 99.5)).clip(*ACTIVATIONS[activation])
         low, high = min(low, 0), max(high, 0)
         width = max(high - low, 0.1)
         below, above = width * self.rng.uniform(0.02, 0.15, 2)
+        if dtype == "int16":
+            return max(below - low, high + above) / 32767, 0
         scale = (below + width + above) / 255
         return scale, round(-128 - (low - below) / scale)
 
@@ -186,10 +206,11 @@ class Network:
         operands = [x, constant(f"weights_{number}", stored, scales, axis=axis)]
         if bias:
             offsets = np.round((self.rng.normal(0, spread / 3, channels) - means) / x.scale)
-            operands.append(constant(f"bias_{number}", offsets.astype(np.int32), x.scale * scales))
+            stored = offsets.astype("int64" if x.dtype == "int16" else "int32")
+            operands.append(constant(f"bias_{number}", stored, x.scale * scales))
             sums = sums + offsets * x.scale
         values = sums * scales
-        scale, zero_point = self._fit(values, activation)
+        scale, zero_point = self._fit(values, activation, x.dtype)
         if gain is not None:
             scale = x.scale * unit / gain
         return self._layer(op, operands, values, (scale, zero_point), options, activation)

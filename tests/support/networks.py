@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tflite
 
-from support.builder import ACTIVATIONS, Network
+from support.builder import ACTIVATIONS, Network, codes
 
 __all__ = ["Network", "random_inputs", "random_network"]
 
@@ -17,8 +17,12 @@ def random_inputs(model: bytes, seed=0) -> list[np.ndarray]:
     """One uniformly random value for each of the model's inputs, with the batch axis."""
     rng = np.random.default_rng(seed)
     graph = tflite.Model.GetRootAs(model).Subgraphs(0)
-    shapes = [graph.Tensors(number).ShapeAsNumpy() for number in graph.InputsAsNumpy()]
-    return [rng.integers(-128, 128, shape, np.int8) for shape in shapes]
+    inputs = [graph.Tensors(number) for number in graph.InputsAsNumpy()]
+    types = ["int16" if x.Type() == tflite.TensorType.INT16 else "int8" for x in inputs]
+    return [
+        rng.integers(*codes(dtype), x.ShapeAsNumpy(), dtype)
+        for x, dtype in zip(inputs, types, strict=True)
+    ]
 
 
 def random_network(seed) -> bytes:

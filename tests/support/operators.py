@@ -20,12 +20,14 @@ class Maker:
         elif dtype in ("int8", "uint8"):
             zero = int(self.rng.integers(-50, 50)) + 128 * (dtype == "uint8")
             fields = {"scale": gain * self.rng.uniform(0.02, 0.06), "zero_point": zero} | fields
+        elif dtype == "int16":
+            fields = {"scale": gain * self.rng.uniform(0.02, 0.06) / 256} | fields
         return Tensor(name=f"t{self.count}", shape=shape, dtype=dtype, **fields)
 
     def c(self, *shape, **fields):
         """A constant."""
         tensor = self.t(*shape, **fields)
-        tensor.data = self.rng.integers(0, 256, shape, np.uint8).view(tensor.dtype)
+        tensor.data = random_values(self.rng, shape, tensor.dtype)
         return tensor
 
     def weights(self, *shape, axis=0):
@@ -37,14 +39,24 @@ class Maker:
         )
 
     def bias(self, x, weights, channels):
-        return constant(
-            "bias",
-            self.rng.integers(-3000, 3000, channels, np.int32),
-            x.scale * np.asarray(weights.scale),
-        )
+        reach, dtype = (3000 << 8, "int64") if x.dtype == "int16" else (3000, "int32")
+        values = self.rng.integers(-reach, reach, channels, dtype)
+        return constant("bias", values, x.scale * np.asarray(weights.scale))
 
     def fixed(self, *shape, scale, zero_point):
+        """An output whose int8 scale is laid down. In int16, those all span -1 to 1."""
+        if self.dtype == "int16":
+            return self.t(*shape, scale=2**-15)
         return self.t(*shape, scale=scale, zero_point=zero_point + 128 * (self.dtype == "uint8"))
+
+
+def random_values(rng, shape, dtype):
+    """Over all of a type of 8 or 16 bits. Wider integers are small enough to multiply."""
+    if dtype == "float32":
+        return np.asarray(rng.normal(size=shape), dtype)
+    if dtype in ("int8", "uint8"):
+        return rng.integers(0, 256, shape, np.uint8).view(dtype)
+    return rng.integers(*((0, 2) if dtype == "bool" else (-(2**15), 2**15)), shape).astype(dtype)
 
 
 def ints(*values):
@@ -301,9 +313,4 @@ def operator_model(name, dtype, seed):
 
 def samples_for(program, count, seed=0):
     rng = np.random.default_rng(seed)
-    return [
-        rng.normal(size=(count, *t.shape)).astype(t.dtype)
-        if t.dtype == "float32"
-        else rng.integers(0, 256, (count, *t.shape), np.uint8).view(t.dtype)
-        for t in program.inputs
-    ]
+    return [random_values(rng, (count, *t.shape), t.dtype) for t in program.inputs]

@@ -14,7 +14,7 @@ from ..ir.graph import Layer
 from ..ir.tensors import DType, Tensor
 from ..ir.views import Piece
 
-QUANTISED = (DType.INT8,)
+QUANTISED = (DType.INT8, DType.INT16)
 """The types that the importers give to quantised activations."""
 
 

@@ -116,6 +116,16 @@ def tanh(x: ArrayLike, integer_bits: int) -> Integers:
     return np.sign(x) * _shift_left(_two_over_one_plus(decay) - in_fixed_point(1, 2), 2)
 
 
+def logistic_knots() -> Integers:
+    """The logistic function times 65,536 at 256 steps of 1/24, as the 16-bit kernels have it."""
+    knots = np.round(65536 / (1 + np.exp(-np.arange(256) / 24))).astype(np.int64)
+    # The reference's are one higher here, as its outputs for every int16 show.
+    knots[[4, 8, 12, 14, 15, 16, 17, 19, 20, 21, 22, 25, 27, 28, 29, 30, 31, 33, 34, 35, 37]] += 1
+    knots[[39, 40, 41, 43, 44, 45, 46, 49, 50, 54, 62, 63, 64, 66, 82, 86, 93, 100, 103]] += 1
+    knots[[112, 116, 135, 255]] += 1
+    return knots
+
+
 def _exp_of_remainder(x: Integers) -> Integers:
     """``exp(x)`` for ``x`` in [-1/4, 0), all in Q0: five terms of the series about -1/8."""
     d = x + in_fixed_point(1 / 8)

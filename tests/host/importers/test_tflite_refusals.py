@@ -41,7 +41,7 @@ def every_operator():
 FAULTS = [
     ("input_0", {"dtype": "float32"}, "works on float32, and the core runs int8"),
     ("softmax_9", {"dtype": "uint8"}, "outside uint8"),
-    ("softmax_9", {"dtype": "int16"}, "is int16, where int8 is needed"),
+    ("softmax_9", {"dtype": "int16"}, "has int8 input but int16 output"),
     ("input_0", {"shape": (-1, 4, 4, 2)}, "empty or not fixed"),
     ("input_0", {"shape": (1, 0, 4, 2)}, "empty or not fixed"),
     ("input_0", {"signature": (-1, -1, 4, 2)}, "has shape (-1, -1, 4, 2), which is not fixed"),
@@ -126,7 +126,6 @@ def test_fault(part, changes, message):
         ("float32", "float32", "is a float32 model"),
         ("float32", "int8", "dynamic-range"),
         ("float32", "float16", "is a float16 model"),
-        ("int16", "int8", "int16 activations"),
     ],
 )
 def test_other_kinds_of_quantisation(activations, weights, message):

@@ -10,7 +10,8 @@ from tflite.ActivationFunctionType import ActivationFunctionType
 from tflite.Padding import Padding
 
 from systolite.ir.fixed_point import round_half_away
-from systolite.ir.graph import LARGEST_TENSOR_MIB, Layer, Window
+from systolite.ir.formula import Term
+from systolite.ir.graph import LARGEST_TENSOR_MIB, Formula, Layer, Window
 from systolite.ir.tensors import DType, Tensor
 from systolite.names import quoted
 
@@ -106,16 +107,19 @@ class TfliteNode(Node[int]):
             )
         return [layer]
 
-    @cached_property
-    def outputs(self) -> list[Tensor]:
-        operands = [
+    @property
+    def _results(self) -> list[Operand]:
+        return [
             Operand(self._file.tensors[number], f"{self.subject}: its output")
             for number in self.operator.outputs
         ]
-        for operand in operands:
+
+    @cached_property
+    def outputs(self) -> list[Tensor]:
+        for operand in self._results:
             if operand.tensor.index in self.scope.known or operand.tensor.is_constant:
                 operand.refuse("already has a value")
-        return [operand.as_tensor() for operand in operands]
+        return [operand.as_tensor() for operand in self._results]
 
     @property
     def output(self) -> Tensor:
@@ -126,6 +130,10 @@ class TfliteNode(Node[int]):
     def layer_fields(self, *inputs: Tensor) -> Fields:
         """Those of a layer that makes the operator's one output."""
         return self.fields(self.output, *inputs)
+
+    def formula(self, result: Term) -> Layer:
+        """The layer that makes the operator's one output from such values."""
+        return Formula.of(result, **self.layer_fields())
 
     def operand(self, position: int, role: str) -> Operand:
         return Operand(self._file.tensors[self.key(position, role)], f"{self.subject}: its {role}")
@@ -146,10 +154,22 @@ class TfliteNode(Node[int]):
 
     def input(self, position: int = 0) -> Tensor:
         """A quantised input, of the same type as the output."""
-        tensor = self.any_input(position)
-        self.require_quantised(tensor)
+        tensor = self.quantised_input(position)
         self.require_output_type(tensor)
         return tensor
+
+    def quantised_input(self, position: int = 0) -> Tensor:
+        """The same, whatever the output's type."""
+        tensor = self.any_input(position)
+        self.require_quantised(tensor)
+        self.require_scales(position)
+        return tensor
+
+    def require_scales(self, *positions: int) -> None:
+        """Those inputs and the outputs, if they have 8 or 16 bits, must not be plain numbers."""
+        inputs = [self.operand(position, "input") for position in positions]
+        for operand in (*inputs, *self._results):
+            operand.require_scale()
 
     def image(self, position: int = 0) -> Tensor:
         image = self.input(position)
@@ -168,10 +188,12 @@ class TfliteNode(Node[int]):
             self.refuse(f"has {data.size} values for its {role}")
         return data.ravel().tolist()
 
-    def bias(self, channels: int, position: int = 2) -> NDArray[np.int32]:
+    def bias(
+        self, channels: int, position: int = 2, *, wide: bool = False
+    ) -> NDArray[np.signedinteger]:
         if not self.has_operand(position):
             return np.zeros(channels, np.int32)
-        return self.operand(position, "bias").as_bias(channels)
+        return self.operand(position, "bias").as_bias(channels, wide=wide)
 
     def require_type(self, tensor: Tensor, *types: DType) -> None:
         if tensor.model_dtype not in types:

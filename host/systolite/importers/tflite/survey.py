@@ -45,8 +45,6 @@ def _wrong_types(file: ModelFile) -> tuple[str, str] | None:
 
     if computed & {*QUANTISED, DType.UINT8}:
         return None
-    if "int16" in computed:
-        return "has int16 activations, and the core runs int8.", QUANTISE_FULLY
     if "float32" in computed and constant & {"int8", "uint8", "int4"}:
         cause = "has dynamic-range quantisation: integer weights, but float32 activations."
         return cause, QUANTISE_FULLY

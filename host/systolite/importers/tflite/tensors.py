@@ -22,7 +22,7 @@ _PLAIN = (DType.BOOL, DType.INT32, DType.INT64, DType.FLOAT32)
 CONVERT_AGAIN = "The file is damaged or was written wrongly: convert the model again."
 _INT4_PLACES = (
     "Quantise it to 8 bits. Only weights may be int4: those of a CONV_2D, DEPTHWISE_CONV_2D "
-    "or FULLY_CONNECTED with int8 activations."
+    "or FULLY_CONNECTED with int8 or int16 activations."
 )
 
 
@@ -47,7 +47,7 @@ class Operand:
         raise SystoliteError(f"{self.subject} {quoted(name_of(self.tensor))} {cause}.\n{way_out}")
 
     def as_tensor(self) -> Tensor:
-        """A computed tensor or a constant. One of 8 bits has one scale and one zero point."""
+        """A computed tensor or a constant. One that has no scale holds plain numbers."""
         dtype = self.tensor.dtype
         if dtype not in (*_SCALED, *_PLAIN):
             self._refuse_type(" or ".join(QUANTISED))
@@ -58,10 +58,8 @@ class Operand:
         if dtype in _PLAIN:
             return Tensor(name=name_of(self.tensor), shape=shape, dtype=DType(dtype), data=data)
 
-        unsigned = dtype == DType.UINT8  # Only that type also serves for plain numbers.
-        scale, zero_point = (
-            (1, 0) if unsigned and not self.tensor.scales.size else self._quantisation()
-        )
+        unsigned = dtype == DType.UINT8
+        scale, zero_point = self._quantisation() if self.tensor.scales.size else (1, 0)
         if not shape and data is None:
             self.refuse("has no axes", "Give every tensor a fixed shape with a batch axis.")
         return Tensor(
@@ -110,13 +108,22 @@ class Operand:
         self._require_symmetric()
         return values, scales
 
-    def as_bias(self, channels: int) -> NDArray[np.int32]:
-        """A bias is added as it is, so its scales and their axis do not matter."""
-        values = self._values(DType.INT32)
+    def as_bias(self, channels: int, *, wide: bool = False) -> NDArray[np.signedinteger]:
+        """A bias is added as it is, so its scales and their axis do not matter.
+
+        A ``wide`` one, which is for sums of int16, may be int64.
+        """
+        is_long = wide and self.tensor.dtype == DType.INT64
+        values = self._values(DType.INT64 if is_long else DType.INT32)
         if values.size != channels:
             self.refuse(f"has {values.size} values for {channels} output channels")
         self._require_symmetric()
         return values.reshape(channels)
+
+    def require_scale(self) -> None:
+        """For an operator that computes with the real values."""
+        if self.tensor.dtype in _SCALED:
+            self._scales()
 
     def _refuse_type(self, needed: str) -> NoReturn:
         way_out = _INT4_PLACES if self.tensor.dtype == "int4" else QUANTISE_FULLY

@@ -6,15 +6,10 @@ The core gives each gate's two products in Q3.12. Their order is input, forget, 
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite.ir.fixed_point import Integers, rescale
+from systolite.ir.fixed_point import Integers, logistic_knots, rescale
 from systolite.ir.tensors import DType
 
-_KNOTS = np.round(65536 / (1 + np.exp(-np.arange(256) / 24))).astype(np.int64)
-"""The logistic function at steps of 1/24, between which it is interpolated."""
-# The reference's are one higher here, as its outputs for every int16 show.
-_KNOTS[[4, 8, 12, 14, 15, 16, 17, 19, 20, 21, 22, 25, 27, 28, 29, 30, 31, 33, 34, 35, 37, 39]] += 1
-_KNOTS[[40, 41, 43, 44, 45, 46, 49, 50, 54, 62, 63, 64, 66, 82, 86, 93, 100, 103, 112, 116]] += 1
-_KNOTS[[135, 255]] += 1
+_KNOTS = logistic_knots()
 
 
 def _interpolate(x: Integers, bits: int, top: int) -> Integers:

@@ -18,6 +18,7 @@ def _quantize(node: TfliteNode) -> graph.Layer:
     node.require_type(x, DType.FLOAT32, *QUANTISED, DType.UINT8)
     node.require_type(y, *QUANTISED, DType.UINT8)
     node.require_output_shape(x.shape)
+    node.require_scales(0)
     if x.dtype == DType.FLOAT32:
         return graph.Quantise(ties="away", **node.layer_fields(x))
     return lookup(node.layer_fields(x), rescaled(node, x, x.scale / y.scale) + y.zero_point)
@@ -29,6 +30,7 @@ def _dequantize(node: TfliteNode) -> graph.Layer:
     node.require_type(x, *QUANTISED, DType.UINT8)
     node.require_type(node.output, DType.FLOAT32)
     node.require_output_shape(x.shape)
+    node.require_scales(0)
     return graph.Dequantise(**node.layer_fields(x))
 
 

@@ -1,0 +1,1 @@
+"""The formulas that operators become, with a file for each subject."""
