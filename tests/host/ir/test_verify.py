@@ -43,7 +43,7 @@ def test_an_output_of_the_wrong_shape_or_type_is_stopped(layers):
         y = dataclasses.replace(layer.output, initial=None)
         with pytest.raises(InvalidIR, match="cannot make the shape"):
             verify(layer, output=dataclasses.replace(y, shape=(1,)))
-        if kind not in (ir.Cast, ir.Arithmetic):  # These convert.
+        if kind not in (ir.Cast, ir.Arithmetic, ir.Formula):  # These convert.
             with pytest.raises(InvalidIR, match="cannot make bool from"):
                 verify(layer, output=dataclasses.replace(y, dtype="bool"))
 

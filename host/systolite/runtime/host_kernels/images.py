@@ -6,16 +6,21 @@ from numpy.typing import NDArray
 from systolite.ir.fixed_point import round_half_away
 from systolite.ir.tensors import UNSIGNED_OFFSET, DType
 
-_ONE = 1 << 10
-"""The int8 resize's positions have ten bits after the point."""
+PLACE_BITS = 10
+"""After the point, in the places of a signed image's pixels."""
+_ONE = 1 << PLACE_BITS
+
+Neighbours = list[tuple[NDArray, NDArray]]
+"""Along one axis, the pixel before each output and the one after it, each with its weight."""
 
 
 def resize_bilinear(
     x: NDArray, *, size: list[int], align_corners: bool, half_pixel: bool, kind: str
 ) -> NDArray:
     """``kind`` is the model's type. int8 is resized in fixed point, and the others in float32."""
+    neighbours = _fixed_neighbours if kind == DType.INT8 else float_neighbours
     axes = [
-        (_fixed_axis if kind == DType.INT8 else _float_axis)(old, new, align_corners, half_pixel)
+        neighbours(old, new, align_corners, half_pixel)
         for old, new in zip(x.shape[1:3], size, strict=True)
     ]
     values = (
@@ -33,10 +38,7 @@ def resize_bilinear(
     return np.floor(total + np.float32(0.5)) - UNSIGNED_OFFSET if kind == DType.UINT8 else total
 
 
-def _float_axis(
-    old: int, new: int, align_corners: bool, half_pixel: bool
-) -> list[tuple[NDArray, NDArray]]:
-    """The two neighbours of each output, with their weights."""
+def float_neighbours(old: int, new: int, align_corners: bool, half_pixel: bool) -> Neighbours:
     corners = align_corners and new > 1
     scale, half = np.float32(old - corners) / np.float32(new - corners), np.float32(half_pixel / 2)
     place = (np.arange(new, dtype=np.float32) + half) * scale - half
@@ -44,12 +46,15 @@ def _float_axis(
     return [(low.astype(int), 1 - (place - low)), (high.astype(int), place - low)]
 
 
-def _fixed_axis(
-    old: int, new: int, align_corners: bool, half_pixel: bool
-) -> list[tuple[NDArray, NDArray]]:
+def fixed_places(old: int, new: int, align_corners: bool, half_pixel: bool) -> NDArray[np.int64]:
+    """Where each output lies in the input."""
     corners = align_corners and new > 1
     scale = (_ONE * (old - corners) + (new - corners) // 2) // (new - corners)
-    place = np.arange(new) * scale + half_pixel * (scale // 2 - _ONE // 2)
+    return np.arange(new) * scale + half_pixel * (scale // 2 - _ONE // 2)
+
+
+def _fixed_neighbours(old: int, new: int, align_corners: bool, half_pixel: bool) -> Neighbours:
+    place = fixed_places(old, new, align_corners, half_pixel)
     low = np.maximum(place // _ONE, 0)
     high = np.minimum((place + _ONE - 1) // _ONE, old - 1)
     fraction = place - _ONE * low

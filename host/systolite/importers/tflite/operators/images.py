@@ -1,19 +1,33 @@
 """Operators that change an image's size: resizes, and shuffles of its blocks."""
 
 import dataclasses
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 
 import numpy as np
 
 from systolite.importers import recipes
+from systolite.importers.formulas.blend import Taps, blend, picked
+from systolite.importers.formulas.float32 import Float32
 from systolite.ir import graph
 from systolite.ir.fixed_point import round_half_away
-from systolite.ir.tensors import DType
+from systolite.ir.formula import Rounding, Term
+from systolite.ir.tensors import UNSIGNED_OFFSET, DType, Tensor
 from systolite.ir.views import Piece
+from systolite.runtime.host_kernels.images import (
+    PLACE_BITS,
+    Neighbours,
+    fixed_places,
+    float_neighbours,
+)
 
 from ..node import TfliteNode, reads
+
+_EXACT_BITS = 14
+"""With no more than these in a pixel's two weights, float32 blends bytes with no rounding."""
 
 
 @reads(
@@ -36,14 +50,67 @@ def _resize_nearest(node: TfliteNode) -> Iterator[graph.Layer]:
     return recipes.take(node.layer_fields(x), {n: indices(x.shape[n], size[n - 1]) for n in (2, 1)})
 
 
-@reads("RESIZE_BILINEAR", inputs=2, options="ResizeBilinearOptions", makes=(graph.ResizeBilinear,))
-def _resize_bilinear(node: TfliteNode) -> graph.Layer:
-    x, _ = node.resized(node.moved_input())
+@reads(
+    "RESIZE_BILINEAR",
+    inputs=2,
+    options="ResizeBilinearOptions",
+    makes=(graph.Rearrange, graph.Formula, graph.ResizeBilinear),
+)
+def _resize_bilinear(node: TfliteNode) -> Iterator[graph.Layer]:
+    """The host takes float32. uint8 is slow unless its weights are fractions such as 3/16."""
+    (x, size), y = node.resized(node.moved_input()), node.output
     node.require_type(x, *recipes.QUANTISED, DType.UINT8, DType.FLOAT32)
     corners, half = node.options["AlignCorners"], node.options["HalfPixelCenters"]
     if corners and half:
         node.refuse("sets both AlignCorners and HalfPixelCenters")
-    return graph.ResizeBilinear(align_corners=corners, half_pixel=half, **node.layer_fields(x))
+    if x.shape == y.shape:
+        yield graph.Reshape(**node.layer_fields(x))
+    elif x.dtype == DType.FLOAT32:
+        yield graph.ResizeBilinear(align_corners=corners, half_pixel=half, **node.layer_fields(x))
+    elif x.shape[1:3] == (1, 1):
+        yield recipes.view(node.layer_fields(x), lambda pixel: np.broadcast_to(pixel, y.shape))
+    else:
+        axes = [(old, new, corners, half) for old, new in zip(x.shape[1:3], size, strict=True)]
+        if x.unsigned:
+            _blend_in_float32(node, x, *(float_neighbours(*axis) for axis in axes))
+        else:
+            rows, cols = (Taps.at(fixed_places(*axis), PLACE_BITS, axis[0]) for axis in axes)
+            blend(node, x, rows, cols, y, lambda total, bits: total.shifted(bits))
+
+
+def _blend_in_float32(node: TfliteNode, x: Tensor, rows: Neighbours, cols: Neighbours) -> None:
+    """As the reference does uint8. Whole numbers do the same, if float32 has no need to round."""
+    bits = [_fraction_bits(rows), _fraction_bits(cols)]
+    if sum(bits) <= _EXACT_BITS:
+        down, across = (
+            Taps.at((low << n) + np.ldexp(weight, n).astype(np.int64), n, length)
+            for ((low, _), (_, weight)), n, length in zip(
+                (rows, cols), bits, x.shape[1:3], strict=True
+            )
+        )
+        blend(node, x, down, across, node.output, lambda t, bits: t.shifted(bits, Rounding.TIES_UP))
+        return
+    corners = picked(node, x, *(np.concatenate([at for at, _ in axis]) for axis in (rows, cols)))
+    items, height, width, channels = node.output.shape
+    terms = []
+    for col, row in itertools.product(range(2), repeat=2):
+        pixels = Term.of(
+            corners,
+            lambda image, row=row, col=col: image.reshape(items, 2, height, 2, width, channels)[
+                :, row, :, col
+            ],
+        )
+        weights = rows[row][1][:, None, None], cols[col][1][:, None]
+        factors = Float32.of(pixels + UNSIGNED_OFFSET), *map(Float32.constant, weights)
+        terms.append(functools.reduce(operator.mul, factors))
+    total = functools.reduce(operator.add, terms) + Float32.constant(np.float32(0.5))
+    node.emit(node.formula(total.floor() - UNSIGNED_OFFSET))
+
+
+def _fraction_bits(axis: Neighbours) -> int:
+    """How many the weights have after the point."""
+    _, weights = axis[1]
+    return max(weight.as_integer_ratio()[1] for weight in weights.tolist()).bit_length() - 1
 
 
 @reads("DEPTH_TO_SPACE", inputs=1, options="DepthToSpaceOptions", makes=(graph.Rearrange,))
