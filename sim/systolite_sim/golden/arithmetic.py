@@ -22,33 +22,42 @@ def wrap(value: ArrayLike, bits: int = 32) -> Integers:
 
 def read_records(rows: NDArray[np.uint8]) -> Channels:
     """Unpacks parameter records of shape (..., 9, cols)."""
-    weights = 1 << 8 * np.arange(4, dtype=np.int64)[:, None]
+    fields = rows[..., :8, :].swapaxes(-1, -2).copy()
     return Channels(
-        bias=wrap((rows[..., 0:4, :] * weights).sum(axis=-2)),
-        multiplier=(rows[..., 4:8, :] * weights).sum(axis=-2),
-        exponent=wrap(rows[..., 8, :], 6),
+        bias=fields.view("<i4")[..., 0].astype(np.int64),
+        multiplier=fields.view("<u4")[..., 1].astype(np.int64),
+        exponent=(rows[..., 8, :].view(np.int8) << 2 >> 2).astype(np.int64),
     )
 
 
 def _divide_ties_away(value: Integers, shift: ArrayLike) -> Integers:
+    """``value / 2**shift``. It may overwrite ``value``."""
     shift = np.asarray(shift, np.int64)
-    return np.sign(value) * (np.abs(value) + (1 << shift >> 1) >> shift)
+    value -= (value < 0) & (shift > 0)
+    value += 1 << shift >> 1
+    value >>= shift
+    return value
 
 
 def scale(total: ArrayLike, channels: Channels, *, round_once: bool = False) -> Integers:
     """``(total + bias) * multiplier * 2**(exponent - 31)``, which can need 33 bits."""
     bias, multiplier, exponent = (np.asarray(each, np.int64) for each in channels)
     left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
-    product = wrap(wrap(np.asarray(total, np.int64) + bias) << left) * multiplier
+    value = np.asarray(total, np.int64) + bias
+    if left.any():
+        value = value << left
+    product = value.astype(np.int32) * multiplier  # The cast wraps.
     if round_once:
         return (product >> 30 + right) + 1 >> 1
-    return _divide_ties_away(product + (1 << 30) >> 31, right)
+    product += 1 << 30
+    product >>= 31
+    return _divide_ties_away(product, right)
 
 
 def finish(
     scaled: Integers, *, zero_point: int, low: int, high: int, table: NDArray[np.int8] | None
 ) -> NDArray[np.int8]:
-    clamped = np.minimum(np.maximum(scaled + zero_point, low), high)
+    clamped = np.asarray(scaled + zero_point).clip(low, high)  # If they cross, `high` wins.
     return clamped.astype(np.int8) if table is None else table[clamped + 128]
 
 

@@ -1,10 +1,11 @@
 """The effect of each instruction on memory, the buffer, the accumulators and the FIFOs."""
 
+import math
 from collections import deque
 from typing import assert_never
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
@@ -12,7 +13,7 @@ from systolite_hdl.spec.config import Config
 
 from . import arithmetic, matrix, walks
 from .arithmetic import Integers
-from .races import RaceDetector
+from .races import RaceDetector, Region
 
 
 class OutOfRange(Exception):
@@ -39,14 +40,14 @@ class RowQueue:
                 self._blocks.appendleft(block[rows:])
             taken.append(block[:rows])
             rows -= len(taken[-1])
-        return np.concatenate(taken)
+        return taken[0] if len(taken) == 1 else np.concatenate(taken)
 
 
 class Datapath:
     """Runs one instruction at a time, each in an instant.
 
     It works out each address for itself, and never asks an instruction for its ``accesses``, so it
-    can catch a mistake in those. Every address passes through ``_at`` or ``_fetch``.
+    can catch a mistake in those. Every address passes through ``_at`` or ``_touch``.
     """
 
     def __init__(self, config: Config, memory: NDArray[np.uint8]) -> None:
@@ -122,26 +123,38 @@ class Datapath:
             self._races.access(self._unit, space, addresses, writes=writes)
         return addresses
 
-    def _transfer(self, job: isa.Transfer) -> tuple[Integers, Integers]:
-        if job.buffer + (job.rows - 1) * job.buffer_step + job.length > len(self.buffer):
-            raise OutOfRange  # Before making an index for every byte.
-        return walks.transfer(job)
-
-    def _load(self, job: isa.ReadHostMemory) -> None:
-        memory, buffer = self._transfer(job)
-        self.buffer[self._at("buffer", buffer, True)] = self.memory[self._at("memory", memory)]
-
-    def _store(self, job: isa.WriteHostMemory) -> None:
-        memory, buffer = self._transfer(job)
-        self.memory[self._at("memory", memory, True)] = self.buffer[self._at("buffer", buffer)]
-
-    def _fetch(self, job: isa.Fetch, row_bytes: int) -> NDArray[np.uint8]:
-        run = slice(job.memory, job.memory + job.length)
-        if run.stop > len(self.memory):
+    def _touch(self, space: str, start: int, *loops: walks.Loop, writes: bool = False) -> None:
+        """Checks an access to the addresses of :func:`walks.nest`, without listing them."""
+        stop = walks.last(start, *loops) + 1
+        if stop > len(getattr(self, space)):
             raise OutOfRange
         if self._races:
-            self._races.access(self._unit, "memory", run, writes=False)
-        return self.memory[run].reshape(-1, row_bytes).copy()
+            region = Region(start, stop, lambda: walks.nest(start, *loops))
+            self._races.access(self._unit, space, region, writes=writes)
+
+    def _get(self, space: str, start: int, *loops: walks.Loop) -> NDArray[np.uint8]:
+        """Checks a read, and gives a view of its bytes, with an axis for each loop."""
+        self._touch(space, start, *loops)
+        return walks.strided(getattr(self, space), start, *loops)
+
+    def _put(self, space: str, values: NDArray[np.uint8], start: int, *loops: walks.Loop) -> None:
+        """Checks a write, and makes it. Where the loops come to a byte again, the later stays."""
+        self._touch(space, start, *loops, writes=True)
+        if walks.may_overlap(*loops):
+            getattr(self, space)[walks.nest(start, *loops)] = values
+        else:
+            walks.strided(getattr(self, space), start, *loops)[...] = values
+
+    def _load(self, job: isa.ReadHostMemory) -> None:
+        rows = self._get("memory", job.memory, (job.rows, job.memory_step), (job.length, 1))
+        self._put("buffer", rows, job.buffer, (job.rows, job.buffer_step), (job.length, 1))
+
+    def _store(self, job: isa.WriteHostMemory) -> None:
+        rows = self._get("buffer", job.buffer, (job.rows, job.buffer_step), (job.length, 1))
+        self._put("memory", rows, job.memory, (job.rows, job.memory_step), (job.length, 1))
+
+    def _fetch(self, job: isa.Fetch, row_bytes: int) -> NDArray[np.uint8]:
+        return self._get("memory", job.memory, (job.length, 1)).reshape(-1, row_bytes).copy()
 
     def _read_weights(self, job: isa.ReadWeights) -> None:
         rows = self._fetch(job, self.config.cols).view(np.int8)
@@ -150,19 +163,30 @@ class Datapath:
             tiles = rows.reshape(-1, depth or 1, self.config.cols)
             rows = np.stack([tiles << 4, tiles], axis=1).reshape(-1, self.config.cols) >> 4
         self.weights.push(rows)
-        self.depths.push(np.full(len(rows), depth))
+        self.depths.push(np.full(len(rows), depth, np.int16))
 
     def _read(self, walk: walks.Walk, filler: int = 0) -> NDArray[np.int8]:
         values = np.full(walk.used.shape, filler, np.int8)
-        values[walk.used] = self.buffer.view(np.int8)[self._at("buffer", walk.addresses[walk.used])]
+        values[walk.used] = self.buffer.view(np.int8)[self._at("buffer", walk.visited)]
         return values
+
+    def _vectors(self, job: isa.Matmul) -> NDArray[np.int8]:
+        """What data setup reads, with the axes of :func:`walks.matmul`."""
+        found = walks.matmul_vectors(job, config := self.config, self.buffer)
+        if found is None:
+            return self._read(walks.matmul(job, config), job.pad)
+        vectors, bounds = found
+        if self._races:
+            region = Region(bounds.start, bounds.stop, lambda: walks.matmul(job, config).visited)
+            self._races.access(self._unit, "buffer", region, writes=False)
+        return vectors
 
     def _matmul(self, job: isa.Matmul) -> None:
         rows = job.groups * job.tiles * job.depth
         if (self.depths.pop(rows) != job.depth).any():
             raise SystoliteError(f"its weights were not read as whole tiles of depth {job.depth}.")
         tiles = self.weights.pop(rows).reshape(job.groups, -1, job.depth, self.config.cols)
-        totals = matrix.totals(job, self._read(walks.matmul(job, self.config), job.pad), tiles)
+        totals = matrix.totals(job, self._vectors(job), tiles)
 
         shared = job.resume or job.hold
         used = totals.reshape(-1, self.config.cols) if shared else totals[-1]
@@ -177,14 +201,23 @@ class Datapath:
             self.results.push(totals.reshape(-1, self.config.cols))
 
     def _records(self, *shape: int) -> arithmetic.Channels:
-        rows = self.parameters.pop(isa.CHANNEL_ROWS * int(np.prod(shape)))
+        rows = self.parameters.pop(isa.CHANNEL_ROWS * math.prod(shape))
         return arithmetic.read_records(rows.reshape(*shape, isa.CHANNEL_ROWS, self.config.cols))
 
-    def _target(self, job: isa.Requantize, size: int) -> tuple[Integers, NDArray[np.bool_]]:
-        steps = (job.outer_step, job.inner_step)
-        walk = walks.tensor(job, self.config, job.address, steps, size=size)
-        addresses = walk.addresses[walk.used][:, None] + np.arange(size)
-        return self._at("buffer", addresses.ravel(), True), walk.used
+    def _write(self, job: isa.Requantize, values: NDArray[np.uint8], size: int) -> None:
+        """Stores the bytes of (outer, inner, channel), once that access has been checked."""
+        loops = _tensor_loops(job, job.outer_step, job.inner_step, size)
+        if not walks.may_overlap(*loops):
+            walks.strided(self.buffer, job.address, *loops)[...] = values
+            return
+        addresses, group = walks.nest(job.address, *loops), size * self.config.cols
+        for first in range(0, size * job.channels, group):
+            self.buffer[addresses[..., first : first + group]] = values[..., first : first + group]
+
+    def _claim(self, job: isa.Requantize, size: int) -> None:
+        """Checks the write of values of ``size`` bytes."""
+        loops = _tensor_loops(job, job.outer_step, job.inner_step, size)
+        self._touch("buffer", job.address, *loops, writes=True)
 
     def _finish(self, job: isa.Requantize, scaled: Integers) -> NDArray[np.uint8]:
         table = self.table if job.table else None
@@ -193,20 +226,40 @@ class Datapath:
         ).view(np.uint8)
 
     def _activate(self, job: isa.Activate) -> None:
-        addresses, used = self._target(job, 4 if job.wide else 1)
-        totals = self.results.pop(used.size // self.config.cols).reshape(used.shape)
-        records = (
-            self._records(*used.shape[:3]) if job.each_vector else self._records(len(used), 1, 1)
-        )
-        scaled = arithmetic.scale(totals, records, round_once=bool(job.round_once))[used]
-        wide = scaled.astype("<i4").view(np.uint8)
-        self.buffer[addresses] = wide if job.wide else self._finish(job, scaled)
+        size, cols = 4 if job.wide else 1, self.config.cols
+        self._claim(job, size)
+        shape = (-(-job.channels // cols), job.outer, job.inner)
+        totals = self.results.pop(math.prod(shape)).reshape(*shape, cols)
+        records = self._records(*shape) if job.each_vector else self._records(shape[0], 1, 1)
+        totals, *fields = (_by_channel(each, job.channels) for each in (totals, *records))
+        records = arithmetic.Channels(*fields)
+        scaled = arithmetic.scale(totals, records, round_once=bool(job.round_once))
+        values = scaled.astype("<i4", order="C") if job.wide else self._finish(job, scaled)
+        self._write(job, values.view(np.uint8), size)
 
     def _add(self, job: isa.Add) -> None:
-        addresses, used = self._target(job, 1)
-        a = self._read(walks.tensor(job, self.config, job.a, (job.a_outer_step, job.a_inner_step)))
-        b = self._read(walks.tensor(job, self.config, job.b, (job.b_outer_step, job.b_inner_step)))
+        self._claim(job, 1)
+        a = self._get("buffer", job.a, *_tensor_loops(job, job.a_outer_step, job.a_inner_step))
+        b = self._get("buffer", job.b, *_tensor_loops(job, job.b_outer_step, job.b_inner_step))
         totals = arithmetic.add(
-            a, b, zero_point=job.b_zero_point, multiplier=job.b_multiplier, shift=job.b_shift
+            a.view(np.int8),
+            b.view(np.int8),
+            zero_point=job.b_zero_point,
+            multiplier=job.b_multiplier,
+            shift=job.b_shift,
         )
-        self.buffer[addresses] = self._finish(job, arithmetic.scale(totals, self._records())[used])
+        columns = np.arange(job.channels) % self.config.cols
+        records = arithmetic.Channels(*(np.asarray(each)[columns] for each in self._records()))
+        self._write(job, self._finish(job, arithmetic.scale(totals, records)), 1)
+
+
+def _tensor_loops(
+    job: isa.Requantize, outer_step: int, inner_step: int, size: int = 1
+) -> tuple[walks.Loop, ...]:
+    return (job.outer, outer_step), (job.inner, inner_step), (size * job.channels, 1)
+
+
+def _by_channel(values: ArrayLike, channels: int) -> Integers:
+    """From (group, outer, inner, column) to (outer, inner, channel)."""
+    values = np.asarray(values).transpose(1, 2, 0, 3)
+    return values.reshape(*values.shape[:2], -1)[..., :channels]

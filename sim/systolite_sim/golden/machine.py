@@ -17,7 +17,8 @@ from .datapath import Datapath, OutOfRange
 from .races import RaceDetector
 from .tensor_datapath import TensorDatapath
 
-_Queue = deque[tuple[int, isa.Job | isa.Sync]]
+_Queued = isa.Sync | isa.Job
+_Queue = deque[tuple[int, _Queued]]
 
 
 class ModelMachine(Machine):
@@ -59,19 +60,20 @@ class ModelMachine(Machine):
 
     def execute(self, program: list[isa.Instruction], *, check_races: bool = True) -> None:
         """Has a program's effect, without timing it."""
-        sizes = {"memory": len(self.memory), "buffer": self.config.buffer_bytes}
-        races = RaceDetector(**sizes) if check_races else None
+        races = RaceDetector() if check_races else None
         self.datapath.reset(races)
-        queues: dict[Unit, _Queue] = {unit: deque() for unit in QUEUED_UNITS}
+        queues: dict[Unit, _Queue] = {}  # Only those that have something in them.
         completed = dict.fromkeys(QUEUED_UNITS, 0)
         for number, instruction in enumerate(program):
-            if isinstance(instruction, isa.Job | isa.Sync):
-                queues[instruction.queue].append((number, instruction))
+            if isinstance(instruction, _Queued):
+                if not queues and self._try(number, instruction, completed, races):
+                    continue
+                queues.setdefault(instruction.queue, deque()).append((number, instruction))
                 while any(self._step(queue, completed, races) for queue in queues.values()):
-                    pass
+                    queues = {unit: queue for unit, queue in queues.items() if queue}
             elif isinstance(instruction, isa.Halt | isa.Interrupt):
                 if any(not isinstance(job, isa.Sync) for q in queues.values() for _, job in q):
-                    raise Hang(queue[0] for queue in queues.values() if queue)
+                    raise Hang(queue[0] for queue in queues.values())
                 if races:
                     races.barrier()
             elif not isinstance(instruction, isa.Tag | isa.Nop):
@@ -79,9 +81,11 @@ class ModelMachine(Machine):
 
     def _step(self, queue: _Queue, completed: dict[Unit, int], races: RaceDetector | None) -> bool:
         """Runs the head of a queue, if it can run."""
-        if not queue:
-            return False
-        number, job = queue[0]
+        return self._try(*queue[0], completed, races) and bool(queue.popleft())
+
+    def _try(
+        self, number: int, job: _Queued, completed: dict[Unit, int], races: RaceDetector | None
+    ) -> bool:
         if isinstance(job, isa.Sync):
             if completed[job.on] < job.count:
                 return False
@@ -100,5 +104,4 @@ class ModelMachine(Machine):
             completed[job.runs_on] += 1
         else:
             return False
-        queue.popleft()
         return True

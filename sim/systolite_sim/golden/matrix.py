@@ -1,7 +1,6 @@
 """What the matrix unit and the accumulators make of a ``matmul``."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from systolite_hdl.spec.isa import Matmul
@@ -16,21 +15,43 @@ def totals(job: Matmul, vectors: NDArray[np.int8], tiles: NDArray[np.int8]) -> I
     in the order of memory.
     """
     groups, count, depth, cols = tiles.shape
+    # Sums of floats are exact while no sum needs more bits than they have, and far faster.
+    largest = count * depth << 8 * vectors.itemsize - 1 << 7
+    real = np.float32 if largest <= 1 << 24 else np.float64
     if job.depthwise:
-        if vectors.shape[3] < depth:
-            return np.zeros((groups, 0, cols), np.int64)
-        windows = sliding_window_view(vectors, depth, axis=3)[:, :, :, :: 1 + job.skip]
-        sums = np.einsum("gtoicd,gtdc->gtoic", windows, tiles, dtype=np.int64)
-        sums = sums.reshape(groups, count, -1, cols)
+        sums = _depthwise(job, vectors, tiles, real)
     else:
-        # Float products are exact here, as no sum nears 2**53, and far faster.
-        inputs = vectors.reshape(count, -1, depth).astype(np.float64)
-        weights = tiles[:, :, ::-1].astype(np.float64)
-        if not job.maximum:
-            inputs = inputs.transpose(1, 0, 2).reshape(1, -1, count * depth)
-            weights = weights.reshape(groups, 1, count * depth, cols)
-        sums = (inputs @ weights).astype(np.int64)
-    return sums.max(axis=1) if job.maximum else wrap(sums.sum(axis=1))
+        weights = tiles[:, :, ::-1].astype(real, order="C")
+        inputs = vectors[0].transpose(1, 2, 0, 3).astype(real, order="C").reshape(-1, count, depth)
+        if job.maximum:
+            sums = (inputs.swapaxes(0, 1) @ weights).max(axis=1)
+        else:
+            sums = inputs.reshape(-1, count * depth) @ weights.reshape(groups, -1, cols)
+    return sums.astype(np.int64, order="C") if largest < 1 << 31 else wrap(sums.astype(np.int64))
+
+
+def _depthwise(
+    job: Matmul, vectors: NDArray[np.int8], tiles: NDArray[np.int8], real: type[np.floating]
+) -> NDArray[np.floating]:
+    groups, count, depth, cols = tiles.shape
+    _, _, outer, inner, _ = vectors.shape
+    if inner < depth:
+        return np.zeros((groups, 0, cols), real)
+    # With the groups side by side, numpy's innermost loop is over all the channels.
+    inputs = vectors.transpose(1, 2, 3, 0, 4).astype(real, order="C")
+    weights = tiles.transpose(1, 2, 0, 3).astype(real, order="C").reshape(count, depth, -1)
+    tile, row, position, _, lane = inputs.strides
+    windows = np.ndarray(
+        (count, depth, outer, (inner - depth) // (1 + job.skip) + 1, groups * cols),
+        real,
+        inputs,
+        strides=(tile, position, row, position * (1 + job.skip), lane),
+    )
+    if job.maximum:
+        sums = np.einsum("tdoic,tdc->toic", windows, weights).max(axis=0)
+    else:
+        sums = np.einsum("tdoic,tdc->oic", windows, weights)
+    return sums.reshape(-1, groups, cols).swapaxes(0, 1)
 
 
 def join(old: Integers, new: Integers, *, maximum: bool) -> Integers:

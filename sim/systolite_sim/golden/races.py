@@ -1,9 +1,11 @@
 """Finds accesses whose order a program's ``sync`` instructions leave open."""
 
+from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.isa import Sync
@@ -11,9 +13,69 @@ from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 
 from .arithmetic import Integers
 
+_BUNDLE = 64
+"""Accesses that are passed over together, if another lies clear of them all."""
+
 
 class Race(SystoliteError):
     """A program whose result would depend on timing."""
+
+
+class Region(NamedTuple):
+    """The bytes of one access. They are listed only if their bounds meet those of a rival."""
+
+    start: int
+    stop: int
+    addresses: Callable[[], Integers]
+
+    @classmethod
+    def of(cls, addresses: "Region | Integers | slice") -> "Region":
+        if isinstance(addresses, Region):
+            return addresses
+        if isinstance(run := addresses, slice):
+            return cls(run.start, run.stop, lambda: np.arange(run.start, run.stop))
+        bounds = (int(run.min()), int(run.max()) + 1) if run.size else (0, 0)
+        return cls(*bounds, lambda: run)
+
+    def meets(self, other: "Region") -> bool:
+        if self.stop <= other.start or other.stop <= self.start:
+            return False
+        return bool(np.isin(self.addresses(), other.addresses()).any())
+
+
+class _History:
+    """One unit's reads of a space, or its writes, in order."""
+
+    def __init__(self) -> None:
+        self.counts: list[int] = []
+        """For each, the count of the unit's instructions that covers it."""
+        self._regions: list[Region] = []
+        self._bundles: list[tuple[int, int]] = []
+        """The bounds of each bundle of them."""
+        self.start, self.stop = 1 << 62, 0
+        """The bounds of them all."""
+
+    def add(self, count: int, region: Region) -> None:
+        start, stop, _ = region
+        self.start, self.stop = min(self.start, start), max(self.stop, stop)
+        if len(self.counts) % _BUNDLE:
+            low, high = self._bundles.pop()
+            start, stop = min(low, start), max(high, stop)
+        self._bundles.append((start, stop))
+        self.counts.append(count)
+        self._regions.append(region)
+
+    def latest_to_meet(self, region: Region, *, after: int) -> int:
+        """The count of the last access that shares a byte with ``region``, or else 0."""
+        first, place = bisect_right(self.counts, after), len(self.counts) - 1
+        while place >= first:
+            low, high = self._bundles[place // _BUNDLE]
+            if high <= region.start or region.stop <= low:
+                place -= place % _BUNDLE
+            elif region.meets(self._regions[place]):
+                return self.counts[place]
+            place -= 1
+        return 0
 
 
 class RaceDetector:
@@ -24,39 +86,46 @@ class RaceDetector:
     instructions ahead of it, or its own, have landed.
     """
 
-    def __init__(self, **sizes: int) -> None:
-        self._sizes = sizes
-        self._known = {unit: np.zeros(len(QUEUED_UNITS), np.int64) for unit in QUEUED_UNITS}
+    def __init__(self) -> None:
+        self._places = {unit: place for place, unit in enumerate(QUEUED_UNITS)}
+        self._known = [[0] * len(QUEUED_UNITS) for _ in QUEUED_UNITS]
         # What is known once each instruction of a unit is done; the first entry is "none yet".
-        self._after = {unit: [self._known[unit].copy()] for unit in QUEUED_UNITS}
-        # For each space, unit and direction: the latest instruction to touch each byte.
-        self._touched: dict[str, dict[tuple[Unit, bool], NDArray[np.int32]]] = defaultdict(dict)
+        self._after = [[known.copy()] for known in self._known]
+        self._histories: dict[str, dict[tuple[int, bool], _History]] = defaultdict(dict)
 
     def sync(self, sync: Sync) -> None:
-        known = self._known[sync.unit]
-        np.maximum(known, self._after[sync.on][sync.count], out=known)
+        known = self._known[self._places[sync.unit]]
+        known[:] = map(max, known, self._after[self._places[sync.on]][sync.count])
 
     def barrier(self) -> None:
-        for known in self._known.values():
-            known[:] = [len(self._after[unit]) - 1 for unit in QUEUED_UNITS]
+        for known in self._known:
+            known[:] = [len(after) - 1 for after in self._after]
 
     def begin(self, unit: Unit) -> None:
         """Starts a unit's next instruction, whose accesses follow."""
-        after = self._known[unit].copy()
-        after[unit.value] = len(self._after[unit])
-        self._after[unit].append(after)
+        place = self._places[unit]
+        after = self._known[place].copy()
+        after[place] = len(self._after[place])
+        self._after[place].append(after)
 
-    def access(self, unit: Unit, space: str, addresses: Integers | slice, *, writes: bool) -> None:
-        touched = self._touched[space]
-        for (other, wrote), latest in touched.items():
-            if (wrote or writes) and (other is not unit or not writes):
-                count = int(latest[addresses].max(initial=0))
-                if count > self._known[unit][other.value]:
-                    raise Race(
-                        f"it {'writes' if writes else 'reads'} {space} that the "
-                        f"{other.name.lower()} unit {'writes' if wrote else 'reads'}, with no "
-                        f"`sync unit={unit.name.lower()} on={other.name.lower()} count={count}`."
-                    )
-        if (unit, writes) not in touched:
-            touched[unit, writes] = np.zeros(self._sizes[space], np.int32)
-        touched[unit, writes][addresses] = len(self._after[unit]) - 1
+    def access(
+        self, unit: Unit, space: str, addresses: Region | Integers | slice, *, writes: bool
+    ) -> None:
+        region, histories, place = Region.of(addresses), self._histories[space], self._places[unit]
+        known = self._known[place]
+        for (other, wrote), history in histories.items():
+            conflicts = other != place if writes else wrote
+            if not conflicts or history.counts[-1] <= known[other]:
+                continue
+            if history.stop <= region.start or region.stop <= history.start:
+                continue
+            if count := history.latest_to_meet(region, after=known[other]):
+                rival = QUEUED_UNITS[other].name.lower()
+                raise Race(
+                    f"it {'writes' if writes else 'reads'} {space} that the "
+                    f"{rival} unit {'writes' if wrote else 'reads'}, with no "
+                    f"`sync unit={unit.name.lower()} on={rival} count={count}`."
+                )
+        if (place, writes) not in histories:
+            histories[place, writes] = _History()
+        histories[place, writes].add(len(self._after[place]) - 1, region)

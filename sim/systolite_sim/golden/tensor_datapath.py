@@ -47,8 +47,8 @@ class TensorDatapath(Datapath):
             case isa.Mma():
                 self._mma(job)
             case isa.WriteSums():
-                places = self._at("memory", np.arange(job.memory, job.memory + job.length), True)
-                self.memory[places] = self.results.pop(job.length // config.sums_bytes).ravel()
+                sums = self.results.pop(job.length // config.sums_bytes).ravel()
+                self._put("memory", sums, job.memory, (job.length, 1))
             case _:
                 assert_never(job)
 

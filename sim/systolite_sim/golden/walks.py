@@ -1,5 +1,9 @@
-"""The addresses that each instruction's loops visit, all at once."""
+"""The addresses that each instruction's loops visit, all at once.
 
+A list of every address says that most plainly. A strided view of the same bytes is far quicker.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +20,44 @@ class Walk(NamedTuple):
     used: NDArray[np.bool_]
     """False where a byte is padding, or lies beyond the last channel."""
 
+    @property
+    def visited(self) -> Integers:
+        return self.addresses[self.used]
 
-def nest(start: int, *loops: tuple[int, int]) -> Integers:
+
+Loop = tuple[int, int]
+"""A count of turns, and the bytes from each to the next."""
+
+
+def nest(start: int, *loops: Loop) -> Integers:
     """An axis for each (count, step), outermost first."""
     points = np.array(start, np.int64)
     for count, step in loops:
         points = points[..., None] + step * np.arange(count)
     return points
+
+
+def last(start: int, *loops: Loop) -> int:
+    """The last address of :func:`nest`, which is its highest, as no step is negative."""
+    for count, step in loops:
+        start += (count - 1) * step
+    return start
+
+
+def strided(data: NDArray[np.uint8], start: int, *loops: Loop) -> NDArray[np.uint8]:
+    """``data[nest(start, *loops)]``, as a view."""
+    shape, steps = zip(*loops, strict=True)
+    return np.ndarray(shape, data.dtype, data, start, steps)
+
+
+def may_overlap(*loops: Loop) -> bool:
+    """False only if :func:`nest` has no address twice."""
+    reach = 0
+    for step, count in sorted((step, count) for count, step in loops if count > 1):
+        if step <= reach:
+            return True
+        reach += (count - 1) * step
+    return False
 
 
 def transfer(job: Transfer) -> tuple[Integers, Integers]:
@@ -33,25 +68,66 @@ def transfer(job: Transfer) -> tuple[Integers, Integers]:
     )
 
 
-def matmul(job: Matmul, config: Config) -> Walk:
-    """Axes: group, tile, outer position, inner position, lane.
-
-    Unless it is depthwise, every group reads the same bytes, and that axis has length 1.
-    """
+def _matmul_loops(job: Matmul, config: Config) -> list[tuple[int, int, int]]:
+    """Each one's count, and its steps in ``y`` and ``x``. The last is over a vector's bytes."""
     groups, lanes = (job.groups, config.cols) if job.depthwise else (1, job.depth)
     positions = [(job.rows, job.row_step, 0), (job.cols, 0, job.col_step)]
-    loops = [
+    return [
         (groups, 0, config.cols),
         (job.kernel_rows, job.kernel_row_step, 0),
         (job.kernel_cols, 0, job.kernel_col_step),
         (job.chunks, 0, job.depth),
         *(positions[::-1] if job.downward else positions),
+        (lanes, 0, 1),
     ]
-    shape = (groups, -1, loops[-2][0], loops[-1][0], 1)
+
+
+def matmul(job: Matmul, config: Config) -> Walk:
+    """Axes: group, tile, outer position, inner position, lane.
+
+    Unless it is depthwise, every group reads the same bytes, and that axis has length 1.
+    """
+    *loops, (lanes, _, _) = _matmul_loops(job, config)
+    shape = (loops[0][0], -1, loops[-2][0], loops[-1][0], 1)
     y = wrap(nest(job.y, *((n, step) for n, step, _ in loops)), config.offset_bits).reshape(shape)
     x = wrap(nest(job.x, *((n, step) for n, _, step in loops)), config.offset_bits).reshape(shape)
     x = x + np.arange(lanes)
     return Walk(job.address + y + x, (y >= 0) & (y < job.height) & (x >= 0) & (x < job.width))
+
+
+def matmul_vectors(
+    job: Matmul, config: Config, buffer: NDArray[np.uint8]
+) -> tuple[NDArray[np.int8], range] | None:
+    """The values at :func:`matmul`'s addresses, and bounds on those that are not padding.
+
+    It cuts out the rectangle of the image that the loops reach, pads that, and steps through it.
+    It gives ``None`` where that will not do: if an offset wraps, or if the rectangle is mostly
+    unused or leaves the buffer.
+    """
+    loops = _matmul_loops(job, config)
+    last_y = last(job.y, *((n, step) for n, step, _ in loops))
+    last_x = last(job.x, *((n, step) for n, _, step in loops))
+    if max(last_y, last_x) >= 1 << config.offset_bits - 1:
+        return None
+    pitch = math.gcd(*(step for n, step, _ in loops if n > 1)) or 1
+    height, width = (last_y - job.y) // pitch + 1, last_x - job.x + 1
+    # The rectangle's rows and columns that lie in the image.
+    top, bottom = max(-(job.y // pitch), 0), min(-((job.y - job.height) // pitch), height)
+    left, right = max(-job.x, 0), min(job.width - job.x, width)
+    first = job.address + job.y + top * pitch + job.x + left
+    inside = (bottom - top, pitch), (right - left, 1)
+    bounds = range(first, last(first, *inside) + 1)
+    if top >= bottom or left >= right or bounds.stop > len(buffer):
+        return None
+    if (bottom - top, right - left) == (height, width):
+        vectors = strided(buffer, first, *((n, y + x) for n, y, x in loops))
+    elif height * width > 4 * math.prod(n for n, _, _ in loops) + len(buffer):
+        return None
+    else:
+        padded = np.full((height, width), job.pad & 0xFF, np.uint8)
+        padded[top:bottom, left:right] = strided(buffer, first, *inside)
+        vectors = strided(padded, 0, *((n, y // pitch * width + x) for n, y, x in loops))
+    return vectors.view(np.int8).reshape(len(vectors), -1, *vectors.shape[4:]), bounds
 
 
 def tensor(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import assert_never
 
 import numpy as np
-import simpy
 from numpy.typing import NDArray
 
 from systolite_hdl.bus.buffer_reader import BufferReader, CompactBufferReader
@@ -26,12 +25,16 @@ from systolite_hdl.spec.encoding import WORD_BYTES, word_count
 from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 
 from ..machine import Hang, Timing
-from .memory import Fetcher, Process, ReadBus, after, bursts
+from .memory import BufferReads, Fetcher, ReadBus, bursts
+from .processes import Count, Environment, Level, Process, Queue
 
 Memory = NDArray[np.uint8]
+Queued = isa.Sync | isa.Job
 
 RUN = 16
 """Vectors that move from one unit to the next as one event."""
+AHEAD = 256
+"""Cycles that a reader of the buffer runs ahead of loads, which may start a rival for its port."""
 COUNT_CYCLES = 2
 """From a unit's `done` pulse to the count that `sync` sees."""
 HALT_CYCLES = 3
@@ -51,7 +54,7 @@ class CoreTiming:
         self.parameter_bytes = bytearray()
         """Those that a compact core has asked for, and not used yet."""
         self.matmul_spans: list[range] = []
-        self.env = env = simpy.Environment()
+        self.env = env = Environment()
         self.bus = bus = ReadBus(env, config, latency)
         self.code = Fetcher(
             env, bus, config, Unit.SEQUENCER, piece_bytes(config), config.prefetch_rows
@@ -63,53 +66,60 @@ class CoreTiming:
         self.parameters = Fetcher(
             env, bus, config, Unit.PARAMETERS, config.cols, config.prefetch_rows
         )
-        self.queues = {unit: simpy.Store(env, QUEUE_DEPTH) for unit in QUEUED_UNITS}
-        self.retired: dict[Unit, list[int]] = {unit: [] for unit in QUEUED_UNITS}
-        self.retirement = env.event()
+        self.queues = {
+            unit: Queue[tuple[int, Queued, float]](env, QUEUE_DEPTH) for unit in QUEUED_UNITS
+        }
+        self.retired = {unit: Count(env) for unit in QUEUED_UNITS}
         self.unfinished: dict[int, isa.Instruction] = {}
-        self.tile_runs, self.matmuls = (
-            simpy.Store(env, QUEUE_DEPTH),
-            simpy.Store(env, 1 if config.compact else 2),
-        )
-        self.loaded, self.swapped = simpy.Container(env), simpy.Container(env)
-        self.results = simpy.Container(env)
-        self.result_room = simpy.Container(env, init=config.result_fifo_rows)
+        self.halted_at: float | None = None
+        self.tile_runs = Queue[isa.ReadWeights](env, QUEUE_DEPTH)
+        self.matmuls = Queue[tuple[int, isa.Job, float]](env, 1 if config.compact else 2)
+        self.loaded, self.swapped = Level(env), Level(env)
+        self.results, self.result_room = Level(env), Level(env, config.result_fifo_rows)
         self.read_cycles = CompactBufferReader.CYCLES if config.compact else 1
-        self.buffer_reads = dict.fromkeys(BUFFER_READERS, 0)
+        self.buffer_reads = {unit: BufferReads(env) for unit in BUFFER_READERS}
+        self.more_urgent = {
+            unit: list(self.buffer_reads.values())[:rank]
+            for rank, unit in enumerate(BUFFER_READERS)
+        }
 
     def run(self, program: Sequence[isa.Instruction]) -> Timing:
-        sequencer = self.env.process(self.sequencer(program))
-        for process in (*map(self.unit, QUEUED_UNITS), self.weight_loader(), self.array()):
+        units = map(self.unit, QUEUED_UNITS)
+        for process in (self.sequencer(program), *units, self.weight_loader(), self.array()):
             self.env.process(process)
         self.env.run()
-        if not sequencer.triggered or sequencer.value is None:
+        if self.halted_at is None:
             raise Hang(self.unfinished.items())
         return Timing(
-            cycles=round(sequencer.value),
-            retired=self.retired,
+            cycles=round(self.halted_at),
+            retired={
+                unit: [round(time) - 1 for time in count.times[1:]]
+                for unit, count in self.retired.items()
+            },
             counters={},
             matmuls=self.matmul_spans,
         )
 
-    def sequencer(self, program: Sequence[isa.Instruction]) -> Process[float]:
+    def sequencer(self, program: Sequence[isa.Instruction]) -> Process[None]:
         env = self.env
-        lengths = [WORD_BYTES * word_count(type(each), self.config) for each in program]
-        env.process(self.code.fetch(0, sum(lengths)))
+        size = {form: WORD_BYTES * word_count(form, self.config) for form in {*map(type, program)}}
+        env.process(self.code.fetch(0, sum(size[type(job)] for job in program)))
         dealt = dict.fromkeys(QUEUED_UNITS, 0)
-        for number, (job, length) in enumerate(zip(program, lengths, strict=True)):
-            yield from self.code.take(length)
-            yield env.timeout(Sequencer.DECODE_CYCLES)
-            if isinstance(job, isa.Job | isa.Sync):
-                yield self.queues[job.queue].put((number, job, env.now + 2))
+        for number, job in enumerate(program):
+            yield from self.code.take(size[type(job)])
+            env.now += Sequencer.DECODE_CYCLES
+            if isinstance(job, Queued):
+                yield from self.queues[job.queue].put((number, job, env.now + 2))
                 if self.config.compact:
                     yield from self.until_taken(job, dealt)
-                dealt[job.queue] += not isinstance(job, isa.Sync)
+                if not isinstance(job, isa.Sync):
+                    dealt[job.queue] += 1
             elif isinstance(job, isa.Halt | isa.Interrupt):
                 for unit, count in dealt.items():
                     yield from self.until(unit, count)
             elif not isinstance(job, isa.Tag | isa.Nop):
                 assert_never(job)
-        return env.now + HALT_CYCLES
+        self.halted_at = env.now + HALT_CYCLES
 
     def until_taken(self, job: isa.Job | isa.Sync, dealt: dict[Unit, int]) -> Process[None]:
         """With no queues, an instruction stays in the sequencer while its unit needs it."""
@@ -120,31 +130,24 @@ class CoreTiming:
             yield from self.until(job.queue, dealt[job.queue] + (not copied))
 
     def until(self, unit: Unit, count: int) -> Process[None]:
-        while len(self.retired[unit]) < count:
-            yield self.retirement
+        yield self.retired[unit].reach(count)
 
     def retire(self, unit: Unit, cycles: float) -> None:
-        def count() -> None:
-            self.retired[unit].append(round(self.env.now) - 1)
-            self.retirement.succeed()
-            self.retirement = self.env.event()
-
-        after(self.env, cycles + COUNT_CYCLES, count)
+        self.retired[unit].step(cycles + COUNT_CYCLES)
 
     def unit(self, unit: Unit) -> Process[None]:
-        env, cleared_at = self.env, 0
+        env, queue, cleared_at = self.env, self.queues[unit], 0
         while True:
-            dealt: tuple[int, isa.Job | isa.Sync, float] = yield self.queues[unit].get()
-            number, job, visible_at = dealt
+            number, job, visible_at = yield from queue.get()
             self.unfinished[number] = job
             if isinstance(job, isa.Transfer):  # Its loops start while the last one's bursts go out.
                 start = env.now if self.config.compact else cleared_at
                 visible_at = max(visible_at, start) + Loops.LATENCY + 1
-            yield env.timeout(max(visible_at - env.now, 0))
+            if visible_at > env.now:
+                env.now = visible_at
             if isinstance(job, isa.Sync):
-                yield from self.until(job.on, job.count)
-                yield env.timeout(InstructionQueue.SYNC_CYCLES + 1)
-                cleared_at = env.now
+                yield self.retired[job.on].reach(job.count)
+                env.now = cleared_at = env.now + InstructionQueue.SYNC_CYCLES + 1
                 del self.unfinished[number]
             elif (cycles := (yield from self.issue(number, job))) is not None:
                 self.retire(unit, cycles)
@@ -166,7 +169,7 @@ class CoreTiming:
                     self.parameter_bytes += bytes(self.memory[job.memory : job.memory + job.length])
                 return (yield from self.parameters.fetch(job.memory, job.length))
             case isa.Matmul():
-                yield self.matmuls.put((number, job, self.env.now + DataSetup.LATENCY))
+                yield from self.matmuls.put((number, job, self.env.now + DataSetup.LATENCY))
                 return None
             case isa.Activate() | isa.Add() if self.config.compact:
                 yield from self.requantize_serially(job)
@@ -181,37 +184,35 @@ class CoreTiming:
                 assert_never(job)
 
     def read_weights(self, job: isa.ReadWeights) -> Process[float]:
-        yield self.tile_runs.put(job)
+        yield from self.tile_runs.put(job)
         return (yield from self.weights.fetch(job.memory, job.length))
 
     def load_table(self) -> Process[None]:
-        yield self.env.timeout(Activation.LATENCY)
+        self.env.now += Activation.LATENCY
         for _ in range(isa.TABLE_BYTES // self.config.cols):
             yield from self.parameters.take(self.config.cols)
-            yield self.env.timeout(self.config.cols - 1)
+            self.env.now += self.config.cols - 1
         del self.parameter_bytes[: isa.TABLE_BYTES]
 
     def transfer(self, job: isa.Transfer) -> Process[float]:
-        end = 0
-        for row in range(job.rows):
-            for _, beats in bursts(self.config.bus, job.memory + row * job.memory_step, job.length):
-                if isinstance(job, isa.ReadHostMemory):
-                    end = beats + (yield from self.bus.request(Unit.LOAD, beats))
-                else:
-                    self.buffer_reads[Unit.STORE] += beats
-                    yield self.env.timeout(max(beats * self.read_cycles + 1, self.latency // 5))
-                    end = BufferReader.LATENCY + self.latency + 2
-        return end
+        wanted = bursts(self.config.bus, job.memory, job.length, job.rows, job.memory_step)
+        if job.runs_on is Unit.LOAD:
+            return (yield from self.bus.read(Unit.LOAD, wanted))
+        least, each = self.latency // 5, self.read_cycles
+        reads = [beats for _, beats in wanted]
+        cycles = {beats: max(beats * each + 1, least) for beats in set(reads)}
+        self.buffer_reads[Unit.STORE].add_runs(reads, [cycles[beats] for beats in reads])
+        return BufferReader.LATENCY + self.latency + 2
 
     def weight_loader(self) -> Process[None]:
         """A packed tile is two, and frees the shadow registers when its first goes to work."""
         set_aside = 0
         while True:
-            job = yield self.tile_runs.get()
+            job = yield from self.tile_runs.get()
             tile = job.depth * self.config.row_bytes
             for start in range(0, job.length, tile):
                 yield from self.weights.take(min(tile, job.length - start))
-                yield self.loaded.put(1 + job.packed)
+                self.loaded.put(1 + job.packed)
                 yield self.swapped.get(set_aside + 1)
                 set_aside = job.packed
 
@@ -222,19 +223,21 @@ class CoreTiming:
         run = max(1, min(RUN, config.result_fifo_rows // 8))
         landed_at = 0.0  # After a short tile: when its rows can be read again.
         while True:
-            number, job, first_at = yield self.matmuls.get()
+            number, job, first_at = yield from self.matmuls.get()
+            assert isinstance(job, isa.Matmul)
             yield env.timeout(max(first_at - env.now, 0))
             reads, sums = job.rows * job.cols * self.read_cycles, job.sums
             entered_at = 0.0
             warm_up = (job.depth - 1) * job.depthwise
-            for tile in range(job.groups * job.tiles):
-                if landed_at > env.now and (job.resume or tile % job.tiles):
-                    yield env.timeout(max(landed_at - env.now - warm_up, 0))
+            tiles = job.tiles
+            for tile in range(job.groups * tiles):
+                if landed_at > env.now and (job.resume or tile % tiles):
+                    env.now = max(landed_at - warm_up, env.now)
                 yield self.loaded.get(1)
                 self.swapped.put(1)
                 entered_at = entered_at if tile else env.now
                 landed_at = env.now + reads + REUSE_CYCLES - 1 if sums < REUSE_CYCLES else 0
-                if job.hold or (tile + 1) % job.tiles or not sums:
+                if job.hold or (tile + 1) % tiles or not sums:
                     yield from self.stream(Unit.MATRIX, reads)
                     continue
                 for start in range(0, sums, run):
@@ -242,8 +245,7 @@ class CoreTiming:
                     yield self.result_room.get(count)
                     yield from self.stream(Unit.MATRIX, count * reads / sums)
                     # As if the run had come at full rate, to end when it really did.
-                    wait = max(to_results - count, 0)
-                    after(env, wait, lambda count=count: self.results.put(count))
+                    self.results.put(count, max(to_results - count, 0))
             self.matmul_spans.append(range(_cycle_of(entered_at), _cycle_of(env.now)))
             self.retire(Unit.MATRIX, -1)
             del self.unfinished[number]
@@ -253,11 +255,16 @@ class CoreTiming:
 
         It does not need the port in ``spare`` of the cycles.
         """
-        urgent = BUFFER_READERS[: BUFFER_READERS.index(unit)]
+        env, urgent = self.env, self.more_urgent[unit]
         while cycles > 0:
-            before = sum(self.buffer_reads[other] for other in urgent) + spare
-            yield self.env.timeout(cycles)
-            cycles, spare = sum(self.buffer_reads[other] for other in urgent) - before, 0
+            start = env.now
+            env.now = now = start + cycles
+            if now > env.sleepers[0][0] or now > env.settled + AHEAD:
+                yield env.timeout(0)
+            cycles, spare = -spare, 0
+            for other in urgent:
+                if other.times[-1] > start:
+                    cycles += other.between(start, now)
 
     def requantize(self, job: isa.Activate | isa.Add) -> Process[None]:
         env, config = self.env, self.config
@@ -265,7 +272,7 @@ class CoreTiming:
         activate = job if isinstance(job, isa.Activate) else None
         if not activate:
             yield from self.parameters.take(record)
-            yield env.timeout(ResidualAdd.LATENCY + 1)
+            env.now += ResidualAdd.LATENCY + 1
         for first in range(0, job.channels, config.cols):
             channels = min(config.cols, job.channels - first)
             wide = activate and activate.wide
@@ -276,12 +283,12 @@ class CoreTiming:
                 if activate:
                     if activate.each_vector or left == job.outer * job.inner:
                         yield from self.parameters.take(record)
-                    count = 1 if activate.each_vector else min(count, int(self.results.level) or 1)
+                    count = 1 if activate.each_vector else self.results.together(count)
                     yield self.results.get(count)
-                    yield env.timeout(count * steps)
+                    env.now += count * steps
                     self.result_room.put(count)
                 else:
-                    self.buffer_reads[Unit.ACTIVATION] += 2 * count
+                    self.buffer_reads[Unit.ACTIVATION].add(2 * count)
                     cycles = count * max(steps, 2)
                     yield from self.stream(Unit.ACTIVATION, cycles, spare=cycles - 2 * count)
                 left -= count
@@ -301,7 +308,7 @@ class CoreTiming:
                     shifts = yield from self.load_record()
                 if activate:
                     yield self.results.get(1)
-                yield self.env.timeout(cycles * channels + sum(shifts[:channels]))
+                self.env.now += cycles * channels + sum(shifts[:channels])
                 if activate:
                     self.result_room.put(1)
 
@@ -310,7 +317,7 @@ class CoreTiming:
         cols = self.config.cols
         size = isa.CHANNEL_ROWS * cols
         yield from self.parameters.take(size)
-        yield self.env.timeout(size - isa.CHANNEL_ROWS)
+        self.env.now += size - isa.CHANNEL_ROWS
         exponents = np.frombuffer(self.parameter_bytes[size - cols : size], np.int8)
         del self.parameter_bytes[:size]
         return [abs(exponent) for exponent in exponents.tolist()]

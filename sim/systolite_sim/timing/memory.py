@@ -1,11 +1,11 @@
-"""The timing of the memory port, and of the FIFOs that are filled through it."""
+"""The timing of the memory port, of the FIFOs that are filled through it, and of the buffer."""
 
+import functools
 import math
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeVar
-
-import simpy
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from systolite_hdl.bus.fetcher import fifo_beats
 from systolite_hdl.bus.memory_port import READ_OVERHEAD
@@ -15,29 +15,31 @@ from systolite_hdl.spec.bus import Bus
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Unit
 
-Outcome = TypeVar("Outcome")
-Process = Generator[simpy.Event, Any, Outcome]
-"""It is sent the value of each event that it waits for."""
+from .processes import Environment, Level, Process
+
+Burst = tuple[int, int]
+"""Its bytes and its beats."""
 CHOOSING_CYCLES = 2
 """The part of a read's latency that is over once its request is chosen."""
 
 
-def after(env: simpy.Environment, cycles: float, action: Callable[[], object]) -> None:
-    """Does something later, without waiting for it."""
+def bursts(bus: Bus, address: int, length: int, rows: int = 1, step: int = 0) -> list[Burst]:
+    """Those of a run of bytes, or of several that lie ``step`` apart."""
+    most, lanes, found = bus.burst_bytes, bus.bus_bytes, []
+    for row in range(rows):
+        found += _bursts(most, lanes, (address + row * step) % most, length)
+    return found
 
-    def act(_: simpy.Event) -> None:
-        action()
 
-    env.timeout(cycles).callbacks.append(act)
-
-
-def bursts(bus: Bus, address: int, length: int) -> Iterator[tuple[int, int]]:
-    """The bytes and beats of each burst of a run."""
-    end, lanes = address + length, bus.bus_bytes
-    while address < end:
-        stop = min(end, (address // bus.burst_bytes + 1) * bus.burst_bytes)
-        yield stop - address, (stop - 1) // lanes - address // lanes + 1
-        address = stop
+@functools.lru_cache(1024)
+def _bursts(most: int, lanes: int, start: int, length: int) -> list[Burst]:
+    first = min(length, most - start)
+    whole, last = divmod(length - first, most)
+    return [
+        (first, (start + first - 1) // lanes - start // lanes + 1),
+        *[(most, most // lanes)] * whole,
+        *[(last, -(-last // lanes))] * (last > 0),
+    ]
 
 
 class ReadBus:
@@ -47,63 +49,98 @@ class ReadBus:
     """
 
     def __init__(
-        self, env: simpy.Environment, config: Config, latency: int, bandwidth: float = math.inf
+        self, env: Environment, config: Config, latency: int, bandwidth: float = math.inf
     ) -> None:
         self._env, self._latency = env, latency + READ_OVERHEAD + 2 * (not config.compact)
         self._order = kind_of(config).MEMORY_READERS
         self._request_cycles = 2 if config.compact else 3
         self._beat_cycles = max(config.bus_bytes / bandwidth, 1)
         # The list of bursts in flight holds one more than its depth, and one more is chosen.
-        self._places = simpy.PriorityResource(env, config.bus.bursts_in_flight + 2)
-        self._free_at = self._given_back_at = 0.0
-        self._listed = deque([-math.inf], (config.bus.bursts_in_flight + 1) * config.compact)
-        """When the last bursts end. A compact core lists so few that a chosen one waits here."""
+        places = config.bus.bursts_in_flight + 2
+        self._places: deque[float] = deque([0] * places, places)
+        """When each is free again, the soonest first."""
+        self._ends: deque[float] = deque([0] * (places - 1), places - 1)
+        """When the last bursts end."""
+        self._compact = config.compact
 
-    def request(self, unit: Unit, beats: int) -> Process[float]:
-        """Waits to be served, and returns the cycles from then until the first beat arrives."""
-        env = self._env
-        place = self._places.request(priority=self._order.index(unit))
-        yield place
-        listed_at = self._listed[0] - CHOOSING_CYCLES if self._listed else 0
-        start = max(max(env.now, listed_at) + self._latency, self._free_at)
-        self._free_at = start + beats * self._beat_cycles
-        self._listed.append(self._free_at)
-        # Requests are chosen one at a time, so a reader that goes on asking keeps its turn.
-        self._given_back_at = max(self._free_at, self._given_back_at + self._request_cycles + 0.01)
-        after(env, self._given_back_at - env.now, lambda: self._places.release(place))
-        yield env.timeout(self._request_cycles)
-        return start - env.now
+    def read(
+        self, unit: Unit, wanted: Iterable[Burst], fifo: "Fetcher | None" = None
+    ) -> Process[float]:
+        """Asks for each burst in turn, and returns the cycles from then until the last has come."""
+        env, places, ends, rank = self._env, self._places, self._ends, self._order.index(unit)
+        request_cycles, end = self._request_cycles, env.now
+        for size, beats in wanted:
+            if fifo:
+                yield fifo.room.get(size)
+            while True:
+                now = places[0] if places[0] > env.now else env.now
+                if now < env.horizon:
+                    break
+                yield env.contend(now, rank)
+                if places[0] <= now:
+                    break
+            start = now
+            if self._compact:  # It lists so few bursts that a chosen one waits for a place there.
+                start = max(now, ends[0] - CHOOSING_CYCLES)
+            start += self._latency
+            if start < ends[-1]:
+                start = ends[-1]
+            ends.append(end := start + beats * self._beat_cycles)
+            # Requests are chosen one at a time, so a reader that goes on asking keeps its turn.
+            turn = places[-1] + request_cycles + 0.01
+            places.append(end if end > turn else turn)
+            env.now = now + request_cycles
+            end = start + beats
+            if fifo:  # Rows leave no faster than they arrive, so the first beat is as good as all.
+                fifo.held.put(size, start - env.now + fifo.latency)
+        return end - env.now
 
 
 class Fetcher:
     """A FIFO of rows that asks for a burst whenever it has room for one."""
 
     def __init__(
-        self, env: simpy.Environment, bus: ReadBus, config: Config, unit: Unit, row: int, rows: int
+        self, env: Environment, bus: ReadBus, config: Config, unit: Unit, row: int, rows: int
     ) -> None:
-        self._env, self._bus, self._config, self._unit = env, bus, config, unit
+        self._env, self._bus, self._widths, self._unit = env, bus, config.bus, unit
         beats = fifo_beats(config.bus, row_bytes=row, rows=rows)
-        self._latency = Fifo.latency_at(beats) + (not config.compact)
+        self.latency = Fifo.latency_at(beats) + (not config.compact)
         self._bytes_a_cycle = min(row, config.bus_bytes)
-        self._room = simpy.Container(env, init=beats * config.bus_bytes)
-        self._held = simpy.Container(env)
+        self.room, self.held = Level(env, beats * config.bus_bytes), Level(env)
 
     def fetch(self, address: int, length: int) -> Process[float]:
         """Asks for a run, and returns the cycles from then until all of it has arrived."""
-        end = 0
-        yield self._env.timeout(1)
-        for size, beats in bursts(self._config.bus, address, length):
-            yield self._room.get(size)
-            wait = yield from self._bus.request(self._unit, beats)
-            # Rows leave no faster than they arrive, so the first beat is as good as all.
-            after(self._env, wait + self._latency, lambda size=size: self._held.put(size))
-            end = wait + beats
-        return end
+        self._env.now += 1
+        return (yield from self._bus.read(self._unit, bursts(self._widths, address, length), self))
 
     def take(self, length: int) -> Process[None]:
         while length:
-            size = min(length, int(self._held.level) or 1, self._config.burst_bytes)
-            yield self._held.get(size)
-            yield self._env.timeout(size / self._bytes_a_cycle)
-            self._room.put(size)
+            size = self.held.together(length)
+            yield self.held.get(size)
+            self._env.now += size / self._bytes_a_cycle
+            self.room.put(size)
             length -= size
+
+
+class BufferReads:
+    """When one unit used the buffer's read port, which a less urgent one then could not."""
+
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self.times: list[float] = [-math.inf]
+        self._totals = [0]
+
+    def add(self, reads: int) -> None:
+        """Notes some that begin now."""
+        self.times.append(self._env.now)
+        self._totals.append(self._totals[-1] + reads)
+
+    def add_runs(self, reads: Sequence[int], cycles: Sequence[int]) -> None:
+        """Notes runs of them, one after another, and spends each one's cycles."""
+        self.times += accumulate(cycles, initial=self._env.now)
+        self._env.now = self.times.pop()
+        self._totals += accumulate(reads, initial=self._totals.pop())
+
+    def between(self, start: float, stop: float) -> int:
+        times, totals = self.times, self._totals
+        return totals[bisect_right(times, stop) - 1] - totals[bisect_right(times, start) - 1]

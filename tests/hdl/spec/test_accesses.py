@@ -17,6 +17,7 @@ from systolite_hdl.spec.encoding import decode, legal_values
 from systolite_hdl.spec.operands import Unit
 from systolite_sim.golden import walks
 from systolite_sim.golden.datapath import Datapath, RowQueue
+from systolite_sim.golden.races import Region
 from systolite_sim.golden.tensor_datapath import TensorDatapath
 
 TENSOR = Config(rows=2, cols=2, format="int8", buffer_bytes=1024)
@@ -29,8 +30,9 @@ class Listener:
         self.touched = []
 
     def access(self, unit, space, addresses, *, writes):
-        if isinstance(addresses, slice):
-            addresses = np.arange(addresses.start, addresses.stop)
+        region = Region.of(addresses)
+        addresses = region.addresses().ravel()
+        assert ((region.start <= addresses) & (addresses < region.stop)).all()
         self.touched.append((Space(space), writes, addresses))
 
 
