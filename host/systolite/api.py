@@ -2,23 +2,29 @@
 
 from pathlib import Path
 
-from .data.samples import Source
+from .data.samples import Source, rereadable
 from .ir.expected import PixelScaling
+from .ir.shapes import Shapes
 from .references.comparison import Check
 from .runtime.backends import ConfigLike, CoreChoice, Progress, open_backend, silent
 from .runtime.program import Program
 from .runtime.runner import Result
 from .runtime.waves import Waves
-from .workload import Workload, check_model, compile_model, model_bytes
+from .workload import Workload, check_model, compile_model, model_only
 
 
-def compile(model: str | Path, *, config: ConfigLike = "8x8", batch: int = 1) -> Program:
+def compile(
+    model: str | Path, *, config: ConfigLike = "8x8", batch: int = 1, shape: Shapes | None = None
+) -> Program:
     """Compiles a quantised ``.tflite`` or ``.onnx`` file, to run ``batch`` samples at a time.
 
     If the model has int4 weights, a bare size such as ``16x16`` gets ``int4_weights``.
+
+    ``shape`` gives lengths to the axes that the model leaves open. It is one shape, a list with
+    one for each input, or a dict by the names of inputs or of axes.
     """
     choice = CoreChoice.parse(config)
-    return compile_model(model_bytes(model), str(model), choice, batch)
+    return compile_model(model_only(model, shape), choice, batch)
 
 
 def run(
@@ -28,6 +34,7 @@ def run(
     config: ConfigLike | None = None,
     backend: str = "rtl",
     port: str | None = None,
+    shape: Shapes | None = None,
     batch: int | None = None,
     reset_every: int | None = None,
     scaling: PixelScaling | None = None,
@@ -40,6 +47,7 @@ def run(
     ``inputs`` has an array or a file for each of the model's inputs, with one sample or a stack of
     them; or it is pictures. Without it, one seeded random sample is used. With ``scaling``, an
     array holds pixels. Values that miss the model's range are refused, unless ``any_range``.
+    An open axis has the length that ``shape`` gives, as in :func:`compile`, or else the samples'.
 
     A board is on ``port``, and has its own configuration. A model's state starts from reset, and
     again after ``reset_every`` samples.
@@ -49,6 +57,7 @@ def run(
             opened,
             model,
             inputs,
+            shape=shape,
             batch=batch,
             reset_every=reset_every,
             scaling=scaling,
@@ -64,9 +73,11 @@ def check(
     config: ConfigLike | None = None,
     backend: str = "rtl",
     port: str | None = None,
+    shape: Shapes | None = None,
     scaling: PixelScaling | None = None,
     progress: Progress = silent,
 ) -> Check:
     """Runs a model with every layer's output kept, and compares each with the reference runtime."""
     with open_backend(backend, config, port, progress) as opened:
-        return check_model(opened, model, inputs, scaling)
+        inputs = rereadable(inputs)
+        return check_model(opened, model_only(model, shape, inputs), inputs, scaling)

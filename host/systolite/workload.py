@@ -1,5 +1,6 @@
 """From the user's model or program, and inputs, to a run on an open backend."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -10,11 +11,12 @@ from systolite_hdl.errors import SystoliteError
 
 from .compiler import compile_graph
 from .compiler.passes.batch import batched
-from .data.samples import Samples, Source, read_samples
+from .data.samples import Samples, Source, read_samples, rereadable, sample_shapes
 from .files import check_outputs, read_file
-from .importers import read_model
+from .importers import Model
 from .ir.expected import PixelScaling
 from .ir.graph import Graph
+from .ir.shapes import Input, Shapes, settle
 from .references.comparison import Check, compare
 from .runtime.backends import Backend, CoreChoice
 from .runtime.batches import run_batches
@@ -23,16 +25,32 @@ from .runtime.runner import Result
 from .runtime.waves import Waves
 
 
-def model_bytes(model: str | Path) -> bytes:
-    data = read_file(Path(model))
-    if data.startswith(MAGIC):
-        Program.from_bytes(data, str(model))
-        raise SystoliteError(f"{model} is already a program. Give the model that it came from.")
-    return data
+def open_model(
+    source: str | Path | Program, shape: Shapes | None = None, inputs: Source | None = None
+) -> Model | Program:
+    """What a file holds. Open axes take their lengths from ``shape``, or else from ``inputs``."""
+    if isinstance(source, Program):
+        program, name = source, "the program"
+    elif (data := read_file(Path(source))).startswith(MAGIC):
+        program, name = Program.from_bytes(data, str(source)), str(source)
+    else:
+        sampled = functools.partial(sample_shapes, inputs)
+        return Model(data, str(source), folder=Path(source).parent, shape=shape, sampled=sampled)
+    tensors = program.for_one_sample(program.inputs)
+    settle(name, [Input(each.name, each.dtype, each.shape) for each in tensors], shape)
+    return program
 
 
-def compile_model(data: bytes, name: str, choice: CoreChoice, batch: int = 1) -> Program:
-    graph = batched(read_model(data, name), batch)
+def model_only(
+    source: str | Path, shape: Shapes | None = None, inputs: Source | None = None
+) -> Model:
+    if isinstance(model := open_model(source, shape, inputs), Program):
+        raise SystoliteError(f"{source} is already a program. Give the model that it came from.")
+    return model
+
+
+def compile_model(model: Model, choice: CoreChoice, batch: int = 1) -> Program:
+    graph, name = batched(model.graph, batch), model.name
     program = compile_graph(graph, choice.core(int4_weights=graph.has_int4_weights))
     if graph.has_int4_weights and not program.config.int4_weights:
         logging.getLogger(__name__).warning(
@@ -43,15 +61,11 @@ def compile_model(data: bytes, name: str, choice: CoreChoice, batch: int = 1) ->
 
 
 def program_for(
-    source: str | Path | Program, choice: CoreChoice, batch: int | None = None
+    source: Model | Program, choice: CoreChoice, batch: int | None = None, name: str = "the program"
 ) -> Program:
     """A program as it is, or a model compiled. A program brings its own configuration and batch."""
-    name = "the program"
-    if not isinstance(source, Program):
-        name, data = str(source), read_file(Path(source))
-        if not data.startswith(MAGIC):
-            return compile_model(data, name, choice, 1 if batch is None else batch)
-        source = Program.from_bytes(data, name)
+    if isinstance(source, Model):
+        return compile_model(source, choice, 1 if batch is None else batch)
     for what, wanted, own, suits in (
         ("configuration", choice.config, source.config, choice.allows(source.config)),
         ("batch", batch, source.batch, batch in (None, source.batch)),
@@ -76,6 +90,7 @@ class Workload:
         model: str | Path | Program,
         inputs: Source | None = None,
         *,
+        shape: Shapes | None = None,
         batch: int | None = None,
         reset_every: int | None = None,
         scaling: PixelScaling | None = None,
@@ -87,13 +102,16 @@ class Workload:
         if reset_every is not None and reset_every < 1:
             raise SystoliteError(f"the state cannot be reset every {reset_every} samples.")
         self._backend, self._reset_every, self._waves = backend, reset_every, waves
-        self.program = program = program_for(model, backend.choice, batch)
+        inputs, name = rereadable(inputs), "the program" if isinstance(model, Program) else model
+        self._source = source = open_model(model, shape, inputs)
+        self.program = program = program_for(source, backend.choice, batch, str(name))
         tensors = program.for_one_sample(program.inputs)
         self.samples: Samples = read_samples(
             inputs, tensors, program.expected, scaling=scaling, any_range=any_range
         )
         named = (each for each in (model, backend.choice.given) if isinstance(each, str | Path))
-        self._files_read = [*named, *self.samples.files]
+        weights = source.files if isinstance(source, Model) else []
+        self._files_read = [*named, *weights, *self.samples.files]
         if waves:
             waves.check(program)
             self.check_outputs([])
@@ -105,6 +123,14 @@ class Workload:
         recorded = self._waves.files if self._waves else []
         check_outputs([*outputs, *recorded], [*self._files_read, *also_read])
 
+    def check(self) -> Check:
+        if isinstance(self._source, Program):
+            raise SystoliteError(
+                "--check needs a model, and this is already a program. "
+                "Give the model that it came from."
+            )
+        return check_model(self._backend, self._source, self.samples)
+
     def run(self) -> Result:
         record = self._waves.record if self._waves else None
         return run_batches(
@@ -113,11 +139,10 @@ class Workload:
 
 
 def check_model(
-    backend: Backend, model: str | Path, inputs: Source | None, scaling: PixelScaling | None = None
+    backend: Backend, model: Model, inputs: Source | None, scaling: PixelScaling | None = None
 ) -> Check:
     """The comparison asks for a program that keeps every layer, and runs it a sample at a time."""
-    data = model_bytes(model)
-    graph = read_model(data, str(model))
+    graph = model.graph
     core = backend.choice.core(int4_weights=graph.has_int4_weights)
 
     def running(text: str) -> None:
@@ -130,4 +155,4 @@ def check_model(
     expected = [graph.expected[tensor] for tensor in graph.inputs]
     # Values that clip are as good as any for a comparison.
     samples = read_samples(inputs, tensors, expected, scaling=scaling, any_range=True)
-    return compare(data, graph, samples, prepare)
+    return compare(model, samples, prepare)

@@ -11,7 +11,7 @@ from typer.models import OptionInfo
 import systolite
 from systolite_hdl.errors import SystoliteError
 
-from .options import DataflowOption
+from .options import DataflowOption, ShapeOption
 from .progress import showing_progress
 
 commands = typer.Typer()
@@ -66,6 +66,7 @@ def explore(
     buffer_kib: Annotated[str | None, _values("The unified buffer's size.", "16,64")] = None,
     accumulator_rows: Annotated[str | None, _values("Vectors summed at once.", "256")] = None,
     bus_bytes: Annotated[str | None, _values("The memory's bytes a cycle.", "4,8,16")] = None,
+    shape: ShapeOption = None,
     verify: Annotated[bool, Option("--verify", help="Run the best three on the RTL.")] = False,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="A Dask cluster, in place of this machine.")
@@ -79,7 +80,13 @@ def explore(
     sweep = systolite.Sweep(**{k: _numbers(k, v) for k, v in texts.items() if v is not None})
     with showing_progress() as progress:
         designs = systolite.explore(
-            models, output, sweep=sweep, verify=verify, scheduler=scheduler, progress=progress
+            models,
+            output,
+            shape=shape,
+            sweep=sweep,
+            verify=verify,
+            scheduler=scheduler,
+            progress=progress,
         )
     print(as_text(designs))
     print(f"Wrote designs.csv and pareto.html in {output}.", file=sys.stderr)

@@ -16,6 +16,7 @@ from .options import (
     ManyFiles,
     MeanOption,
     OptionalConfig,
+    ShapeOption,
     StdOption,
     pixel_scaling,
 )
@@ -29,23 +30,39 @@ ModelArgument = Annotated[
 
 @commands.command(epilog="Example: systolite inspect model.tflite --config icebreaker")
 def inspect(
-    model: ModelArgument,
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="A .tflite or .onnx file, quantised or float.")
+    ],
     config: OptionalConfig = None,
+    shape: ShapeOption = None,
     batch: BatchOption = None,
     json: JsonOption = False,
 ) -> None:
     """Say what runs where, and what memory it needs, with no simulation."""
     from rich.console import Console
 
+    from ..importers import Model
+    from ..quantiser import on_trial
     from ..reports import tables
     from ..runtime.backends import CoreChoice
-    from ..workload import program_for
+    from ..workload import open_model, program_for
 
-    program = program_for(model, CoreChoice.parse(config or None), batch)
+    choice, source = CoreChoice.parse(config or None), open_model(model, shape)
+    is_float = isinstance(source, Model) and source.is_float
+    if isinstance(source, Model) and is_float:
+        with showing_progress() as progress:
+            source = on_trial(source, progress)
+    program = program_for(source, choice, batch, str(model))
     if json:
         print(tables.program_as_json(program))
     else:
         tables.show_program(program, Console())
+    if is_float:
+        print(
+            f"{model} is a float model, and this is how it would run once quantised: "
+            "systolite quantize MODEL --samples inputs.npy -o OUT",
+            file=sys.stderr if json else sys.stdout,
+        )
 
 
 @commands.command(
@@ -58,13 +75,16 @@ def quantize(
         Option(metavar="FILE...", help="Typical inputs, in any form that run --input takes."),
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The model to write.")],
+    shape: ShapeOption = None,
     pixel_mean: MeanOption = None,
     pixel_std: StdOption = None,
 ) -> None:
     """Quantise a float model to int8, and say how far its outputs moved."""
     scaling = pixel_scaling(pixel_mean, pixel_std)
     with showing_progress() as progress:
-        drifts = systolite.quantize(model, samples, output, scaling=scaling, progress=progress)
+        drifts = systolite.quantize(
+            model, samples, output, shape=shape, scaling=scaling, progress=progress
+        )
     print(f"Wrote {output}. Against the float model, on {drifts[0].samples} of the samples:")
     for number, drift in enumerate(drifts):
         print(
@@ -89,6 +109,7 @@ def compile(
         ),
     ],
     config: ConfigOption = "8x8",
+    shape: ShapeOption = None,
     batch: BatchOption = None,
     emit_c: Annotated[
         bool, Option("--emit-c", help="Write C source, with a driver for firmware.")
@@ -99,10 +120,13 @@ def compile(
 ) -> None:
     """Compile a model into a program for one configuration."""
     from ..files import check_outputs
+    from ..runtime.backends import CoreChoice
+    from ..workload import model_only, program_for
 
+    choice, source = CoreChoice.parse(config), model_only(model, shape)
     if not emit_c:
-        check_outputs([output], [model, config])
-    program = systolite.compile(model, config=config, batch=1 if batch is None else batch)
+        check_outputs([output], [model, config, *source.files])
+    program = program_for(source, choice, batch)
     if emit_c:
         systolite.export_c(program, output, name=name)
     else:

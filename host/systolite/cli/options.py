@@ -67,6 +67,15 @@ JsonOption = Annotated[bool, Option("--json", help="Print one JSON object, and n
 BatchOption = Annotated[
     int | None, Option("--batch", metavar="N", help="Run N samples together, to share weights.")
 ]
+ShapeOption = Annotated[
+    list[str] | None,
+    Option(
+        "--shape",
+        metavar="[NAME=]N,N,...",
+        help="Lengths for an input's open axes, or for the axis of that name. May be repeated. "
+        "[default: the samples', if any]",
+    ),
+]
 MeanOption = Annotated[
     str | None,
     Option("--pixel-mean", metavar="M[,M,M]", help="The model sees (pixel - mean) / std."),

@@ -20,6 +20,7 @@ from .options import (
     MeanOption,
     OptionalConfig,
     PortOption,
+    ShapeOption,
     StdOption,
     pixel_scaling,
 )
@@ -69,6 +70,7 @@ def run(
     check: Annotated[
         bool, Option("--check", help="Compare each layer with the reference runtime.")
     ] = False,
+    shape: ShapeOption = None,
     batch: BatchOption = None,
     reset_every: Annotated[
         int | None, Option(metavar="N", help="Reset the model's state after each N samples.")
@@ -103,7 +105,7 @@ def run(
     from ..data.labels import check_alignment, read_class_names
     from ..reports import tables
     from ..runtime.backends import open_backend
-    from ..workload import Workload, check_model
+    from ..workload import Workload
 
     recording = _recording(waves, waves_layer, waves_cycles)
     names = read_class_names(class_names) if class_names else []
@@ -116,6 +118,7 @@ def run(
             opened,
             model,
             inputs or None,
+            shape=shape,
             batch=batch,
             reset_every=reset_every,
             scaling=scaling,
@@ -124,7 +127,7 @@ def run(
         )
         workload.check_outputs([output, page, trace], also_read=[labels, class_names, energy])
         classes, answers = _answers(workload, labels, names, label_offset or 0)
-        checked = check_model(opened, model, workload.samples) if check else None
+        checked = workload.check() if check else None
         result = workload.run()
     if output:
         _save_outputs(result, output)

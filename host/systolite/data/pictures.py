@@ -111,6 +111,14 @@ def check(picture: Picture) -> bool:
         return getattr(image, "is_animated", False) and image.format != "MPO"
 
 
+def size(picture: Picture) -> tuple[int, int]:
+    """Its height and width, when it is upright."""
+    check(picture)
+    with _opened(picture) as stored:
+        image = ImageOps.exif_transpose(stored)
+        return image.height, image.width
+
+
 def pixels(picture: Picture, layout: Layout) -> NDArray[np.uint8]:
     """Upright, with white behind anything transparent, and with channels last."""
     with _opened(picture) as stored:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from systolite_hdl.errors import SystoliteError
 
 from ..files import read_start
 from ..ir.expected import Expected, PixelScaling
+from ..ir.shapes import Input, Shape
 from ..runtime.program import TensorInfo
 from . import FORMS, RAW_SUFFIXES, pictures
 from .arrays import NPY_MAGIC, ZIP_MAGIC, read_archive, read_array, read_raw
@@ -91,7 +93,46 @@ def read_samples(
     return samples
 
 
-def _items(source: object, tensors: Sequence[TensorInfo]) -> list[object]:
+def rereadable(source: Source | None) -> Source | None:
+    """The same, but in a list if it is an iterator."""
+    return list(source) if isinstance(source, Iterator) else source
+
+
+def sample_shapes(source: Source | None, inputs: Sequence[Input]) -> list[Shape | None]:
+    """Those of the arrays for a model's inputs, where the source tells. Raw bytes do not."""
+    if isinstance(source, Samples):
+        return [(1, *stack.tensor.shape) for stack in source.stacks]
+    items = [] if source is None else _items(source, inputs)
+    if items and _is_pictures(first := items[0]):
+        found = pictures.search(first)[0] if isinstance(first, Path) and first.is_dir() else [first]
+        return [_picture_shape(each, inputs[0]) for each in found[:1] if isinstance(each, Picture)]
+    if len(items) == 1 and isinstance(items[0], Path) and _is_archive(items[0]):
+        items = _in_order(read_archive(items[0]), inputs)
+    if items and len(items) != len(inputs):
+        raise SystoliteError(f"{_needs(inputs)}, but got {len(items)}.")
+    return [
+        None if _is_raw(item) else _array(item, each.name).shape
+        for item, each in zip(items, inputs, strict=False)
+    ]
+
+
+def _picture_shape(picture: Picture, wanted: Input) -> Shape | None:
+    """The input's, with that picture's height and width for the axes that are open."""
+    size = pictures.size(picture)
+    match wanted.axes:
+        case (_, 1 | 3 as channels, height, width):
+            return (1, channels, *_or_else((height, width), size))
+        case (_, height, width, 1 | 3 as channels):
+            return (1, *_or_else((height, width), size), channels)
+        case _:
+            return None
+
+
+def _or_else(axes: Sequence[int | str], lengths: Shape) -> Iterator[int]:
+    return (a if isinstance(a, int) else n for a, n in zip(axes, lengths, strict=True))
+
+
+def _items(source: object, tensors: Sequence[TensorInfo | Input]) -> list[object]:
     """What was given, as a list. Names of files become paths."""
     if isinstance(source, Mapping):
         items = _in_order(source, tensors)
@@ -102,12 +143,12 @@ def _items(source: object, tensors: Sequence[TensorInfo]) -> list[object]:
     return [Path(item) if isinstance(item, str) else item for item in items]
 
 
-def _needs(tensors: Sequence[TensorInfo]) -> str:
+def _needs(tensors: Sequence[TensorInfo | Input]) -> str:
     names = ", ".join(repr(tensor.name) for tensor in tensors)
     return f"the model needs one array for each of its inputs ({names})"
 
 
-def _in_order(named: Mapping[str, object], tensors: Sequence[TensorInfo]) -> list[object]:
+def _in_order(named: Mapping[str, object], tensors: Sequence[TensorInfo | Input]) -> list[object]:
     for keys in ([t.name for t in tensors], [f"input_{n}" for n in range(len(tensors))]):
         if set(keys) <= set(named):
             return [named[key] for key in keys]
@@ -168,7 +209,7 @@ def _from_arrays(
             f"{_needs(tensors)}, but got {len(items)}. An input's samples go in one array."
         )
     stacks = [
-        array_stack(tensor, _array(item, tensor), scaling)
+        array_stack(tensor, _values(item, tensor), scaling)
         for item, tensor in zip(items, tensors, strict=True)
     ]
     if len({len(stack) for stack in stacks}) > 1:
@@ -182,20 +223,26 @@ def _is_archive(path: Path) -> bool:
     return path.suffix.lower() in (".npz", "") and read_start(path, 2) == ZIP_MAGIC
 
 
-def _array(item: object, tensor: TensorInfo) -> NDArray:
+def _is_raw(item: object) -> TypeGuard[Path]:
+    return isinstance(item, Path) and item.suffix.lower() in RAW_SUFFIXES
+
+
+def _values(item: object, tensor: TensorInfo) -> NDArray:
+    return read_raw(item, tensor) if _is_raw(item) else _array(item, tensor.name)
+
+
+def _array(item: object, name: str) -> NDArray:
     if isinstance(item, Path):
-        if item.suffix.lower() in RAW_SUFFIXES:
-            return read_raw(item, tensor)
         if item.suffix.lower() == ".npy" or read_start(item, len(NPY_MAGIC)) == NPY_MAGIC:
             return read_array(item)
         raise SystoliteError(f"{item} is in none of the forms that are taken.\n{FORMS}")
     try:
         array = np.asarray(item)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise SystoliteError(f"the value for input {tensor.name!r} is no array: {error}") from None
+        raise SystoliteError(f"the value for input {name!r} is no array: {error}") from None
     if array.dtype.kind not in "biuf":
         raise SystoliteError(
-            f"the value for input {tensor.name!r} is no array of numbers: it is "
+            f"the value for input {name!r} is no array of numbers: it is "
             f"{type(item).__name__}, with items of type {array.dtype}.\n{FORMS}"
         )
     return array

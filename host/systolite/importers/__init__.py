@@ -1,14 +1,23 @@
 """Readers that turn a model's file into a graph."""
 
 import dataclasses
+import functools
 import importlib.util
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from systolite_hdl.errors import SystoliteError
 
 from ..ir.expected import Expected
 from ..ir.graph import Graph
+from ..ir.shapes import Input, Shape, Shapes, settle
 from .expectations import expected_inputs, recorded_in_onnx, recorded_in_tflite
-from .tflite import read_tflite
+from .tflite import lengths, read_tflite
+from .tflite.file import unpack
+
+if TYPE_CHECKING:
+    from .onnx.file import OnnxFile
 
 
 def is_onnx(data: bytes) -> bool:
@@ -21,21 +30,73 @@ def require_extra(extra: str, job: str, *modules: str) -> None:
         raise SystoliteError(f'{job} needs an extra. From a clone, run: pip install ".[{extra}]"')
 
 
+class Model:
+    """A model in either format, with a length for every axis of its inputs.
+
+    Weights that are kept beside it are looked for in ``folder``. An open axis takes its length
+    from ``shape``, or else from ``sampled``, which gives the shape of each input's array.
+    """
+
+    def __init__(
+        self,
+        data: bytes,
+        name: str,
+        *,
+        folder: Path | None = None,
+        shape: Shapes | None = None,
+        sampled: Callable[[Sequence[Input]], Sequence[Shape | None]] = lambda _: (),
+    ) -> None:
+        self.name, self._data = name, data
+        self.onnx: OnnxFile | None = None
+        if is_onnx(data) or (name.lower().endswith(".onnx") and data[4:8] != b"TFL3"):
+            require_extra("onnx", "reading ONNX", "onnx")
+            from .onnx import file
+
+            self.onnx = file.OnnxFile(data, name, folder)
+        self.inputs = self.onnx.inputs if self.onnx else lengths.declared_inputs(data, name)
+        self.shapes = settle(name, self.inputs, shape, lambda: sampled(self.inputs))
+        if self.onnx:
+            self.onnx.fix(self.shapes)
+
+    @property
+    def files(self) -> list[Path]:
+        """The other files that it was read from."""
+        return self.onnx.weight_files if self.onnx else []
+
+    @functools.cached_property
+    def data(self) -> bytes:
+        """As one file, with its weights and its shapes."""
+        if self.onnx:
+            return self.onnx.proto.SerializeToString()
+        return lengths.with_shapes(self._data, self.name, self.shapes)
+
+    @property
+    def recorded(self) -> Expected:
+        """What the file records about the pictures that the model takes."""
+        if self.onnx:
+            return recorded_in_onnx(self.onnx.properties, self.name)
+        return recorded_in_tflite(self._data, self.name)
+
+    @property
+    def is_float(self) -> bool:
+        """Whether nothing in it is quantised."""
+        if self.onnx:
+            from .onnx.refusals import is_float
+
+            return is_float(self.onnx.net)
+        dtypes = {tensor.dtype for tensor in unpack(self._data, self.name).tensors}
+        return "float32" in dtypes and not dtypes & {"int4", "int8", "uint8", "int16", "float16"}
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        if self.onnx:
+            from .onnx import read_onnx
+
+            graph = read_onnx(self.onnx)
+        else:
+            graph = read_tflite(self.data, self.name)
+        return dataclasses.replace(graph, expected=expected_inputs(graph, self.recorded))
+
+
 def read_model(data: bytes, name: str) -> Graph:
-    graph = _read(data, name)
-    expected = expected_inputs(graph, recorded(data, name))
-    return dataclasses.replace(graph, expected=expected)
-
-
-def recorded(data: bytes, name: str) -> Expected:
-    """What a model's file records about the pictures that it takes."""
-    return recorded_in_onnx(data, name) if is_onnx(data) else recorded_in_tflite(data, name)
-
-
-def _read(data: bytes, name: str) -> Graph:
-    if not is_onnx(data) and not (name.lower().endswith(".onnx") and data[4:8] != b"TFL3"):
-        return read_tflite(data, name)
-    require_extra("onnx", "reading ONNX", "onnx")
-    from .onnx import read_onnx
-
-    return read_onnx(data, name)
+    return Model(data, name).graph

@@ -7,6 +7,7 @@ ONNX's ``Image.*`` properties.
 
 import dataclasses
 import json
+from collections.abc import Mapping
 
 from flatbuffers.number_types import Float32Flags, Uint8Flags
 from flatbuffers.table import Table
@@ -59,11 +60,8 @@ def _limits(graph: Graph, tensor: Tensor) -> tuple[float, float] | None:
     return (min(found), max(found)) if found else None
 
 
-def recorded_in_onnx(data: bytes, name: str) -> Expected:
-    import onnx
-
-    properties = onnx.load_model_from_string(data).metadata_props
-    entries = {each.key.lower(): each.value.lower() for each in properties}
+def recorded_in_onnx(properties: Mapping[str, str], name: str) -> Expected:
+    entries = {key.lower(): value.lower() for key, value in properties.items()}
     standard = _ONNX_RANGES.get(entries.get("image.nominalpixelrange", ""))
     return Expected(
         scaling=_from_text(entries.get(KEY), name) or standard,

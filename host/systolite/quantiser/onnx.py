@@ -8,25 +8,16 @@ from systolite_hdl.spec.config import Config
 
 from ..compiler.passes.place import places
 from ..data.samples import Samples
-from ..importers import expectations, require_extra
+from ..importers import Model, expectations, require_extra
 from ..ir.expected import PixelScaling
-from .ends import Ends, float_input, refuse_quantised
 
 
-def ends(data: bytes, name: str) -> Ends:
+def require_tools() -> None:
     require_extra("onnx", "quantising an ONNX file", "onnx", "onnxruntime")
-    from ..importers.onnx import fixed_shape, parse
 
-    graph = parse(data, name).graph
-    if any("Linear" in node.op_type for node in graph.node):
-        refuse_quantised(name)
-    constants = {tensor.name for tensor in graph.initializer}
-    inputs = [
-        float_input(name, given.name, fixed_shape(given), given.type.tensor_type.elem_type == 1)
-        for given in graph.input
-        if given.name not in constants
-    ]
-    return Ends(inputs, [output.name for output in graph.output])
+
+def outputs(model: Model) -> list[str]:
+    return list(model.onnx.net.outputs) if model.onnx else []
 
 
 def convert(data: bytes, given: Samples, scaling: PixelScaling | None, made: Path) -> None:

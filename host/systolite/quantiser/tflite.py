@@ -8,24 +8,21 @@ from pathlib import Path
 import numpy as np
 
 from ..data.samples import Samples
-from ..importers import expectations, require_extra
+from ..importers import Model, expectations, require_extra
 from ..importers.tflite.file import unpack
 from ..ir.expected import PixelScaling
-from .ends import Ends, float_input, refuse_quantised
 from .faint_channels import repair_biases
 
 _MOST_FED_BYTES = 1 << 26
 """ai-edge-quantizer holds all the samples of a call in memory."""
 
 
-def ends(data: bytes, name: str) -> Ends:
-    file = unpack(data, name)
+def require_tools() -> None:
     require_extra("quantize", "quantising a .tflite file", "ai_edge_quantizer")
-    tensors = [file.tensors[number] for number in file.inputs]
-    if any(tensor.dtype in ("int8", "uint8", "float16") for tensor in file.tensors):
-        refuse_quantised(name)
-    inputs = [float_input(name, t.name, t.shape.tolist(), t.dtype == "float32") for t in tensors]
-    return Ends(inputs, file.outputs.tolist())
+
+
+def outputs(model: Model) -> list[int]:
+    return unpack(model.data, model.name).outputs.tolist()
 
 
 def convert(data: bytes, given: Samples, scaling: PixelScaling | None, made: Path) -> None:

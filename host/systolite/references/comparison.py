@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from systolite_hdl.errors import SystoliteError
 
 from ..data.samples import Samples
-from ..importers import is_onnx
+from ..importers import Model
 from ..ir.graph import Graph
 from ..ir.tensors import Tensor
 from ..names import quoted
@@ -72,17 +72,18 @@ class Check:
         )
 
 
-def compare(model: bytes, graph: Graph, samples: Samples, ours: Execute) -> Check:
+def compare(model: Model, samples: Samples, ours: Execute) -> Check:
     """The golden model stands in for a runtime that is absent, or departs on a layer."""
+    graph = model.graph
     makers = {
         layer.output: n for n, layer in enumerate(graph.layers) if layer.output in graph.sources
     }
     tensors = list(makers)
     watched = dataclasses.replace(graph, outputs=tuple(tensors))
     runtime = _runtime(model, watched)
-    allowances = departures(runtime.name, model, graph) if runtime else {}
+    allowances = departures(runtime.name, model.data, graph) if runtime else {}
     # A step's difference would spread through later layers, and onnxruntime rounds in float32.
-    isolated = is_onnx(model) or bool(allowances)
+    isolated = bool(model.onnx) or bool(allowances)
     network = _isolate(watched) if isolated else watched
     step, golden = ours(network), open_golden(network)
     reference = runtime.step if runtime else open_golden(watched)
@@ -102,7 +103,7 @@ def compare(model: bytes, graph: Graph, samples: Samples, ours: Execute) -> Chec
             layers[tensor].count(got, expected[tensor])
     stand_in = "the golden model, as no reference runtime that is installed takes the model"
     name = runtime.name if runtime else stand_in
-    check = Check(reference=name, exact=not is_onnx(model), layers=list(layers.values()))
+    check = Check(reference=name, exact=not model.onnx, layers=list(layers.values()))
     if len(tensors) > len(graph.outputs) and not check.first_difference:
         check.layers.extend(_wrong_outputs(graph, samples, ours))
     return check
@@ -127,14 +128,15 @@ def _wrong_outputs(graph: Graph, samples: Samples, ours: Execute) -> list[LayerC
     return [check for check in checks.values() if check.differing]
 
 
-def _runtime(model: bytes, graph: Graph) -> Reference | None:
+def _runtime(model: Model, graph: Graph) -> Reference | None:
     if is_beyond_onnxruntime(graph):
         return None
-    if is_onnx(model):
+    wanted = [graph.sources[tensor].key for tensor in graph.outputs]
+    if model.onnx:
         from .onnx_restated import restated
 
-        model = restated(model, graph)
-    return open_reference(model, [graph.sources[tensor].key for tensor in graph.outputs])
+        return open_reference(restated(model.onnx), wanted)
+    return open_reference(model.data, wanted)
 
 
 def _gaps(got: NDArray, wanted: NDArray) -> NDArray[np.float64]:

@@ -4,33 +4,47 @@ Its integer products saturate at 16 bits on an x86 processor without VNNI, and t
 32. Some of its other operators abort if a zero point is left out, which ONNX allows.
 """
 
+import copy
+
 import numpy as np
 import onnx
-from onnx.helper import make_node
+from onnx.helper import make_attribute, make_node
 
-from ..ir.graph import Graph
+from ..importers.onnx.file import OnnxFile
 
 _PRODUCTS = {"QLinearConv": "Conv", "QLinearMatMul": "MatMul", "QGemm": "Gemm"}
-_ZERO_POINTS = {"QLinearAdd": (2, 5, 7), "QLinearMul": (2, 5, 7), "QLinearConcat": ()}
+_ZERO_POINTS = {
+    "QLinearAdd": (2, 5, 7),
+    "QLinearMul": (2, 5, 7),
+    "QLinearConcat": (),
+    "QLinearWhere": (),
+}
 """Their places among the inputs. For the other QLinear operators, they are 2 and 4."""
 _MICROSOFT = "com.microsoft"
 
 
-def restated(data: bytes, graph: Graph) -> bytes:
-    """``graph`` is what the importer made of ``data``."""
-    model = onnx.load_model_from_string(data)
-    unsigned = {source.key for tensor, source in graph.sources.items() if tensor.unsigned}
-    nodes: list[onnx.NodeProto] = []
-    for node in model.graph.node:
+def restated(file: OnnxFile) -> bytes:
+    """The file's own nodes, and not those that the importer made of them, so that is checked too.
+
+    Only its functions, branches and loops are written out, which lets each step be compared.
+    """
+    net, model = file.net, onnx.ModelProto()
+    model.CopyFrom(file.proto)
+    model.ClearField("functions")
+    model.graph.ClearField("node")
+    model.graph.ClearField("value_info")
+    for function in file.proto.functions:
+        domains = {each.domain for each in model.opset_import}
+        model.opset_import.extend(n for n in function.opset_import if n.domain not in domains)
+    for node in net.as_written:
         if node.op_type in _PRODUCTS:
-            nodes += _in_float(node)
-        elif node.op_type.startswith("QLinear"):
-            nodes += _with_zero_points(node, np.uint8 if node.output[0] in unsigned else np.int8)
+            model.graph.node.extend(_in_float(node))
+        elif node.op_type.startswith("QLinear") and (
+            kind := net.types.get(net.current(node.output[0]))
+        ):
+            model.graph.node.extend(_with_zero_points(node, kind.dtype))
         else:
-            nodes.append(node)
-    ordered = onnx.GraphProto(node=nodes)
-    del model.graph.node[:]
-    model.graph.node.extend(ordered.node)
+            model.graph.node.append(node)
     if all(each.domain != _MICROSOFT for each in model.opset_import):
         model.opset_import.append(onnx.helper.make_opsetid(_MICROSOFT, 1))
     return model.SerializeToString()
@@ -54,13 +68,19 @@ def _in_float(node: onnx.NodeProto) -> list[onnx.NodeProto]:
             make_node("Cast", [bias], [whole], to=onnx.TensorProto.FLOAT),
             make_node("Mul", [whole, steps], [real]),
         ]
+    y = y if target[0] else node.output[0]  # A QGemm may give floats.
     product = make_node(op, [x, w, real] if bias else [x, w], [y])
     product.attribute.extend(node.attribute)
+    product.attribute.extend(
+        make_attribute("beta", a.f) for a in node.attribute if a.name == "alpha"
+    )
+    if not target[0]:
+        return [*nodes, product]
     return [*nodes, product, make_node("QuantizeLinear", [y, *target], node.output)]
 
 
-def _with_zero_points(node: onnx.NodeProto, dtype: type[np.integer]) -> list[onnx.NodeProto]:
-    zero = f"{node.output[0]}/restated_zero"
+def _with_zero_points(node: onnx.NodeProto, dtype: np.dtype) -> list[onnx.NodeProto]:
+    zero, node = f"{node.output[0]}/restated_zero", copy.deepcopy(node)
     for place in _ZERO_POINTS.get(node.op_type, (2, 4)):
         node.input.extend([""] * (place + 1 - len(node.input)))
         node.input[place] = node.input[place] or zero

@@ -9,7 +9,7 @@ import systolite
 from support.onnx_models import float_model
 from support.shared import shared
 from systolite import PixelScaling, SystoliteError
-from systolite.importers import recorded
+from systolite.importers import Model
 from systolite.ir.expected import Expected
 from tflite_writer import Operator, Tensor, constant, write_tflite
 
@@ -150,7 +150,7 @@ def test_what_onnx_records_of_pictures(tmp_path):
 
 def test_what_tensorflow_lite_records_of_pictures():
     data = shared("models/zoo/mobilenet_v1_uint8/model.tflite").read_bytes()
-    assert recorded(data, "m") == Expected(scaling=PixelScaling(mean=127.5, std=127.5))
+    assert Model(data, "m").recorded == Expected(scaling=PixelScaling(mean=127.5, std=127.5))
 
 
 def test_quantize_keeps_large_weights_inside_the_flatbuffer(tmp_path):

@@ -222,14 +222,6 @@ def test_real_inputs_take_the_scale_that_the_model_gives_them(tmp_path):
     assert values.ravel().tolist() == [1.5, -2, 60]
 
 
-def test_a_constant_in_another_file_is_refused(tmp_path):
-    model = onnx.load(path := saved(text("c = Constant<value=float{1}>() y = Add(r, c)"), tmp_path))
-    model.graph.node[1].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.float32(1), "c"))
-    onnx.save(model, path, save_as_external_data=True, size_threshold=0, convert_attribute=True)
-    with pytest.raises(systolite.SystoliteError, match="keeps its weights in another file"):
-        systolite.compile(path)
-
-
 def test_a_zero_point_that_is_left_out_has_the_type_of_the_input(tmp_path):
     source = text("y = com.microsoft.QLinearAdd(x, s, z, x, s, , s)", given="int8[1,3]")
     [sums] = systolite.run(saved(source, tmp_path), np.int8([-50, 0, 90]), backend="model").outputs

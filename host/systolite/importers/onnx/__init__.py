@@ -1,161 +1,119 @@
-"""Reads a quantised ONNX model, in QDQ or QOperator form, into a graph."""
+"""Reads a quantised ONNX model into a graph.
 
-import math
+==============  ================================================================
+``file``        parses the file, with the weights that lie beside it
+``normalise``   rewrites the model into one canonical form
+``refusals``    gathers all that stops it from running
+``node``        one node, and the values that pass between nodes
+``operators``   one function for each operator
+==============  ================================================================
+"""
+
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
-from onnx.numpy_helper import to_array
-from onnx.reference import ReferenceEvaluator
 
 from systolite.ir.graph import Graph, Source
+from systolite.ir.shapes import Shape
 from systolite.ir.tensors import UNSIGNED_OFFSET, DType, Tensor
 from systolite_hdl.errors import SystoliteError
 
 from ..recipes import QUANTISED
 from ..unsigned import with_unsigned_boundaries
+from .file import OnnxFile
 from .forks import one_for_each_quantisation
-from .node import EXPORT_AGAIN, MOVES, QUANTISE, OnnxNode, Scope, Value
+from .node import CHANGE, MOVES, OnnxNode, Scope, Value
+from .normalise import Net
+from .normalise.net import operator
 from .operators import READERS
 from .operators.elementwise import real
-
-FOLDED = (
-    "Constant",
-    "Cast",
-    "Gather",
-    "Concat",
-    "Slice",
-    "Reshape",
-    "Squeeze",
-    "Unsqueeze",
-    "Transpose",
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Floor",
-    "QuantizeLinear",
-)
-"""What onnx's own evaluator computes if every input is a plain array, as in arithmetic on shapes.
-
-Such arrays may be empty or of any type, so they are no tensors, and no layer works on them.
-"""
-_MOST_FOLDED_VALUES = 1 << 26
-_INPUT_TYPES: dict[int, DType] = {
-    onnx.TensorProto.FLOAT: DType.FLOAT32,
-    onnx.TensorProto.INT8: DType.INT8,
-    onnx.TensorProto.UINT8: DType.UINT8,
-}
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
-"""How numpy and onnx meet an attribute or a constant that makes no sense."""
+from .refusals import Refusals
 
 
-def parse(data: bytes, name: str) -> onnx.ModelProto:
-    try:
-        model = onnx.load_model_from_string(data)
-        constants = (attribute.t for node in model.graph.node for attribute in node.attribute)
-        if any(tensor.external_data for tensor in (*model.graph.initializer, *constants)):
-            raise SystoliteError(
-                f"{name} keeps its weights in another file.\n"
-                "Save it as one: onnx.save(onnx.load(MODEL), NEW_MODEL)"
-            )
-        onnx.checker.check_model(model)
-    except (DecodeError, onnx.checker.ValidationError, *_MALFORMED) as error:
-        cause = ascii(str(error).partition("\n")[0][:200])
-        raise SystoliteError(
-            f"{name} is no ONNX model, or is cut short: {cause}.\n{EXPORT_AGAIN}"
-        ) from None
-    return model
-
-
-def read_onnx(data: bytes, name: str) -> Graph:
-    """A first axis with no fixed length is the batch, and becomes 1."""
-    model = parse(data, name)
-    try:
-        with np.errstate(all="ignore"):
-            return _read(model, name)
-    except _MALFORMED as error:
-        raise SystoliteError(f"{name} is malformed: {error!a}.\n{EXPORT_AGAIN}") from None
-
-
-def _read(model: onnx.ModelProto, name: str) -> Graph:
-    ops = {node.op_type for node in model.graph.node}
-    if not any("Linear" in op or op == "QGemm" for op in ops) or "DynamicQuantizeLinear" in ops:
-        raise SystoliteError(f"{name} has float activations, and the core runs 8 bits.\n{QUANTISE}")
-    ops = {
-        n.op_type if n.domain in ("", "ai.onnx", "com.microsoft") else f"{n.domain}.{n.op_type}"
-        for n in model.graph.node
-    }
-    if unsupported := sorted(ops - {*READERS, *FOLDED}):
-        raise SystoliteError(
-            f"{name} uses operators that are not supported: {', '.join(map(ascii, unsupported))}.\n"
-            f"Build the model from these: {', '.join(sorted(READERS))}."
-        )
-    nodes = one_for_each_quantisation(model.graph)
+def read_onnx(file: OnnxFile) -> Graph:
+    """Raises ``SystoliteError``, which lists every cause, for a model that cannot run."""
+    net, name = file.net, file.name
+    refusals = Refusals(name, net, READERS)
+    refusals.require_quantised()
+    nodes = one_for_each_quantisation(onnx.GraphProto(node=net.nodes))
     readers = defaultdict(list)
     for proto in nodes:
         for operand in set(proto.input):
             readers[operand].append(proto)
-    opset = next(
-        each.version
-        for each in (*model.opset_import, onnx.helper.make_opsetid("", 1))
-        if each.domain in ("", "ai.onnx")
-    )
-    scope = Scope(
-        name=name, opset=opset, readers=readers, outputs=[each.name for each in model.graph.output]
-    )
-    scope.known |= {tensor.name: to_array(tensor) for tensor in model.graph.initializer}
-    # Constants go first, since a reader looks ahead to the scales and limits of later nodes.
-    for proto in nodes:
-        if proto.op_type in (*FOLDED, "DequantizeLinear", "Identity") and _constants(scope, proto):
-            _read_node(OnnxNode(scope, proto))
-    inputs = [_input(scope, given) for given in model.graph.input if given.name not in scope.known]
-    if not inputs or not scope.outputs:
-        raise SystoliteError(f"{name} has no inputs or no outputs.\n{EXPORT_AGAIN}")
-    for proto in nodes:
-        if proto.output[0] not in scope.known and proto.output[0] not in scope.fused:
-            _read_node(OnnxNode(scope, proto))
-    outputs = [_output(scope, key) for key in scope.outputs]
+    scope = Scope(name=name, opset=net.opset, readers=readers, outputs=[*net.outputs.values()])
+    scope.known |= net.constants
+    inputs, outputs = [], []
+    with np.errstate(all="ignore"):
+        for each in file.inputs:
+            with refusals.noting(node := _boundary(scope, "input", each.name, each.name)):
+                inputs.append(_input(node, each.dtype, file.shapes[each.name]))
+        for proto in nodes:
+            if proto.output[0] in scope.fused or proto.output[0] in scope.known:
+                continue
+            if operator(proto) in READERS and scope.known.keys() >= {*proto.input} - {""}:
+                with refusals.noting(node := OnnxNode(scope, proto)):
+                    _read_node(node)
+                    if node.result != proto.output[0]:
+                        continue
+            for key in set(proto.output) - scope.known.keys():
+                _stand_in(scope, net, key)
+        refusals.raise_any()
+        for key, value in net.outputs.items():
+            with refusals.noting(node := _boundary(scope, "output", value, key)):
+                outputs.append(_output(node))
+        refusals.raise_any()
     if not scope.layers:
-        raise SystoliteError(f"{name} computes nothing from its inputs.\n{EXPORT_AGAIN}")
-    has_none = not any(layer.output in scope.sources for layer in scope.layers)
-    for key, tensor in zip(scope.outputs, outputs, strict=True):
-        if tensor.dtype in QUANTISED or has_none:  # Integers can also be moved after they are made.
-            scope.sources.setdefault(tensor, Source(key))
+        raise SystoliteError(f"{name} computes nothing from its inputs.\n{CHANGE}")
     graph = Graph(
         inputs=tuple(inputs),
         outputs=tuple(outputs),
         layers=tuple(scope.layers),
-        sources=scope.sources,
+        sources=_sources(scope, net, outputs),
     )
     return with_unsigned_boundaries(graph)
 
 
-def fixed_shape(given: onnx.ValueInfoProto) -> list[int]:
-    """A batch axis with no fixed length is 1, and any other such axis is 0."""
-    axes = given.type.tensor_type.shape.dim
-    return [axis.dim_value if axis.dim_value > 0 else int(n == 0) for n, axis in enumerate(axes)]
+def _sources(scope: Scope, net: Net, outputs: list[Tensor]) -> dict[Tensor, Source]:
+    """The tensors that a runtime can be asked for: those that the file has a name for."""
+    sources = {
+        tensor: replace(source, key=net.in_file[key])
+        for tensor, source in scope.sources.items()
+        if (key := str(source.key)) in net.in_file
+    }
+    has_none = not any(layer.output in sources for layer in scope.layers)
+    for key, tensor in zip(net.outputs, outputs, strict=True):
+        if tensor.dtype in QUANTISED or has_none:  # Integers can also be moved after they are made.
+            sources.setdefault(tensor, Source(key))
+    return sources
 
 
-def _boundary(scope: Scope, kind: str, name: str) -> OnnxNode:
-    return OnnxNode(scope, onnx.helper.make_node(kind, [name], [name]))
+def _stand_in(scope: Scope, net: Net, key: str) -> None:
+    """Puts a value in place of one that was refused, so that later nodes can be judged too."""
+    if (kind := net.types.get(key)) is None:
+        return
+    is_plain = kind.dtype.name in (DType.BOOL, DType.INT32, DType.INT64)
+    dtype = DType(kind.dtype.name) if is_plain else DType.INT8
+    scope.known[key] = Value.plain(Tensor(name=key, shape=kind.shape, dtype=dtype, scale=1 / 16))
+    if kind.dtype.kind == "f":
+        scope.real.add(key)
 
 
-def _input(scope: Scope, given: onnx.ValueInfoProto) -> Tensor:
-    node, kind = _boundary(scope, "input", given.name), given.type.tensor_type
-    shape = fixed_shape(given)
-    if not shape or not all(shape):
-        node.refuse("has no fixed shape", "Export it with every axis but the batch fixed.")
-    if (dtype := _INPUT_TYPES.get(kind.elem_type)) is None:
-        node.refuse("is not float32, int8 or uint8", QUANTISE)
-    tensor = node.tensor(shape, dtype=dtype)
+def _boundary(scope: Scope, kind: str, value: str, name: str) -> OnnxNode:
+    return OnnxNode(scope, onnx.helper.make_node(kind, [value], [name]))
+
+
+def _input(node: OnnxNode, dtype: str, shape: Shape) -> Tensor:
+    scope, name = node.scope, node.result
+    if dtype not in list(DType):
+        node.refuse(f"is {dtype}", "Export the model with inputs of float32 or integers.")
+    tensor = node.tensor(shape, dtype=DType(dtype))
     if dtype == DType.UINT8:
         tensor = node.tensor(shape, unsigned=True, zero_point=-UNSIGNED_OFFSET)
-    if dtype != DType.FLOAT32 and (reader := _scaling_reader(scope, given.name)):
+    if tensor.dtype in QUANTISED and (reader := _scaling_reader(scope, name)):
         tensor = node.tensor(shape, **reader.quantisation(1, like=tensor))
-    scope.known[given.name] = Value.plain(tensor)
+    scope.known[name] = Value.plain(tensor)
     return tensor
 
 
@@ -172,10 +130,9 @@ def _scaling_reader(scope: Scope, name: str) -> OnnxNode | None:
     return None
 
 
-def _output(scope: Scope, name: str) -> Tensor:
-    node = _boundary(scope, "output", name)
-    value = node.value(node.operand(0))
-    return node.stored(real(node, value) if name in scope.real else value)
+def _output(node: OnnxNode) -> Tensor:
+    value = Value.plain(node.stored(node.value(node.operand(0))))
+    return (real(node, value) if node.is_real(0) else value).tensor
 
 
 def _constants(scope: Scope, proto: onnx.NodeProto, part: slice = slice(None)) -> bool:
@@ -183,25 +140,8 @@ def _constants(scope: Scope, proto: onnx.NodeProto, part: slice = slice(None)) -
     return all(isinstance(scope.known.get(name), np.ndarray) for name in proto.input[part] if name)
 
 
-def _evaluated(node: OnnxNode) -> NDArray:
-    operands = {name: node.constant(n) for n, name in enumerate(node.proto.input) if name}
-    size = math.prod(value.size for value in operands.values())
-    if node.op != "QuantizeLinear" and size > _MOST_FOLDED_VALUES:
-        node.refuse("works on large constants alone", "Export the model with constants folded.")
-    # Given a bare node, the evaluator would ignore the operator set.
-    graph = onnx.GraphProto(node=[node.proto])
-    evaluator = ReferenceEvaluator(graph, opsets={"": node.scope.opset})
-    [value] = evaluator.run([node.result], operands)
-    return np.asarray(value)
-
-
 def _read_node(node: OnnxNode) -> None:
     scope, proto = node.scope, node.proto
-    if node.op in FOLDED and _constants(scope, proto):
-        scope.known[node.result] = _evaluated(node)
-        return
-    if node.op not in READERS:
-        node.refuse("is supported only on constants", "Export the model with fixed shapes.")
     reader = READERS[node.op]
     with reader.checking(node):
         made = reader.function(node)

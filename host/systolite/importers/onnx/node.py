@@ -23,8 +23,11 @@ from ..node import Emitted, Format, Node, Options, TensorFields
 from ..recipes import only_reshapes
 from ..registry import Registry
 
-QUANTISE = "Quantise it first: systolite quantize MODEL --samples inputs.npy -o model_int8.onnx"
-EXPORT_AGAIN = "The file is damaged or was written wrongly: export the model again."
+QUANTISE = (
+    "Quantise the float model that it came from: "
+    "systolite quantize FLOAT_MODEL --samples inputs.npy -o model_int8.onnx"
+)
+CHANGE = "Change that in the model, and export it again."
 MOVES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 
 READERS: "Registry[OnnxNode, Operand | list[Value]]" = Registry()
@@ -95,7 +98,7 @@ def demand(reader: onnx.NodeProto) -> tuple[str | bytes, ...]:
 class OnnxNode(Node[str]):
     format = Format(
         verb="Export",
-        damaged=EXPORT_AGAIN,
+        damaged=CHANGE,
         quantise=QUANTISE,
         rescale=QUANTISE,
         transpose="Transpose",
@@ -144,7 +147,7 @@ class OnnxNode(Node[str]):
         if default is not None and not self.has_operand(position):
             return np.asarray(default)
         if not isinstance(value := self.operand(position), np.ndarray):
-            self.refuse(f"needs its input {position} to be a constant", "Export with fixed shapes.")
+            self.refuse(f"needs its input {position} to be a constant")
         return value
 
     def is_real(self, position: int) -> bool:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from systolite.files import write_files
-from systolite.importers import read_model
+from systolite.ir.shapes import Shapes
 from systolite.runtime.backends import Progress, silent
-from systolite.workload import model_bytes
+from systolite.workload import model_only
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 from systolite_sim.rtl.build import MOST_CELLS
@@ -49,6 +49,7 @@ def explore(
     models: str | Path | Sequence[str | Path],
     folder: str | Path,
     *,
+    shape: Shapes | None = None,
     sweep: Sweep | None = None,
     verify: bool = False,
     scheduler: str | None = None,
@@ -65,8 +66,9 @@ def explore(
     if not names:
         raise SystoliteError("the sweep is empty, as it has no model.")
     configs = (sweep or Sweep()).configs()
-    files = {name: model_bytes(name) for name in names}
-    graphs = [read_model(data, name) for name, data in files.items()]
+    opened = {name: model_only(name, shape) for name in names}
+    graphs = [model.graph for model in opened.values()]
+    files = {name: model.data for name, model in opened.items()}
     if any(graph.has_int4_weights for graph in graphs):
         configs = [dataclasses.replace(config, int4_weights=True) for config in configs]
     notebook = Notebook(Path(folder) / "trials")

@@ -17,6 +17,7 @@ import systolite_hdl
 import systolite_sim
 from systolite.api import run
 from systolite.files import write_files
+from systolite.importers import Model
 from systolite.runtime.backends import CoreChoice, Progress
 from systolite.runtime.program import Program
 from systolite.workload import compile_model
@@ -33,7 +34,7 @@ class Trial(NamedTuple):
     config: Config
 
     def compile(self) -> Program:
-        return compile_model(self.model, "the model", CoreChoice.parse(self.config))
+        return compile_model(Model(self.model, "the model"), CoreChoice.parse(self.config))
 
     def estimate(self) -> Outcome:
         try:

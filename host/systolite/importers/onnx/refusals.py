@@ -1,0 +1,109 @@
+"""Gathers all that stops a model from running, so that one message can list it."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from systolite.names import printable
+from systolite_hdl.errors import SystoliteError
+
+from .file import NONSENSE, first_line
+from .node import CHANGE, QUANTISE, OnnxNode
+from .normalise import Net
+from .normalise.net import operator
+
+_QUANTISE_FIRST = (
+    "Quantise it first: systolite quantize MODEL --samples inputs.npy -o model_int8.onnx"
+)
+_MOST_LISTED = 20
+_FIXED_FLOW = "its condition and its count must not depend on the inputs' values"
+_NOTES = {
+    "If": _FIXED_FLOW,
+    "Loop": _FIXED_FLOW,
+    "Dropout": "it is in training mode",
+    "MatMulInteger": "its sums must go straight to a Cast to float",
+    "ConvInteger": "its sums must go straight to a Cast to float",
+}
+"""For operators that are supported in most uses, why one would be left."""
+_DYNAMIC = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+_PACKED = {"MatMulNBits", "MatMulBnb4", "GatherBlockQuantized"}
+
+
+def is_float(net: Net) -> bool:
+    """Whether nothing in the model is quantised, weights included."""
+    ops = {node.op_type for node in net.as_written}
+    marks = ("Linear", "Integer", "QGemm", *_DYNAMIC, *_PACKED)
+    return not any(mark in op for op in ops for mark in marks)
+
+
+class Refusals:
+    def __init__(self, name: str, net: Net, supported: Collection[str]) -> None:
+        self._name, self._net = name, net
+        self.unsupported = sorted({operator(node) for node in net.nodes} - {*supported})
+        self._found: dict[tuple[str, str], list[str]] = {}
+        """For an operator and a message, the nodes that it is about."""
+
+    def require_quantised(self) -> None:
+        """Refuses a model whose activations have no scales that are fixed."""
+        net, way_out = self._net, QUANTISE
+        ops = {node.op_type for node in net.nodes}
+        if ops & _DYNAMIC:
+            cause = "has dynamic quantisation, which finds its scales as it runs"
+        elif any(
+            node.op_type in ("QuantizeLinear", "DequantizeLinear")
+            and node.input[0] not in net.constants
+            for node in net.nodes
+        ):
+            return
+        elif is_float(net):
+            cause = "has float activations, and the core runs integers"
+            way_out = _QUANTISE_FIRST
+        elif ops <= {"DequantizeLinear"}:
+            cause, way_out = "computes nothing from its inputs", CHANGE
+        else:
+            cause = "has quantised weights, but float activations"
+        self.unsupported = sorted({*self.unsupported} - _DYNAMIC - _NOTES.keys())
+        also = f"\nIt also {self._operators()}" if self.unsupported else ""
+        raise SystoliteError(f"{self._name} {cause}.{also}\n{way_out}")
+
+    @contextmanager
+    def noting(self, node: OnnxNode) -> Iterator[None]:
+        """Keeps the node's refusal for later. A reader's own says more than onnx's."""
+        fault = self._net.faults.get(node.proto.output[0])
+        try:
+            try:
+                yield
+            except NONSENSE as error:
+                fault = fault or first_line(error)
+            if fault:
+                shapes = [self._net.shape(name) for name in node.proto.input if name]
+                node.refuse(
+                    f"cannot be computed from inputs of shapes {shapes}: {fault}",
+                    "If the model has open axes, give them other lengths. Or else export it again.",
+                )
+        except SystoliteError as error:
+            text = str(error).removeprefix(f"{self._name}: ")
+            subject = node.subject.removeprefix(f"{self._name}: ")
+            subject = subject if text.startswith(subject) else ""
+            self._found.setdefault((node.op, text.removeprefix(subject)), []).append(subject)
+
+    def raise_any(self) -> None:
+        items = []
+        for (_, text), subjects in self._found.items():
+            more = f", like {len(subjects) - 1} more," * (len(subjects) > 1 and bool(subjects[0]))
+            items.append(subjects[0] + more + text)
+        if self.unsupported:
+            way_out = "Export the model without them. docs/operators.md lists those that are."
+            items.insert(0, f"it {self._operators()}\n{way_out}")
+        if len(items) == 1:
+            raise SystoliteError(f"{self._name}: {items[0]}")
+        if items:
+            lines = ["- " + item.replace("\n", "\n  ") for item in items[:_MOST_LISTED]]
+            lines += [f"And {len(items) - _MOST_LISTED} more."] * (len(items) > _MOST_LISTED)
+            raise SystoliteError("\n".join([f"{self._name} cannot run as it is:", *lines]))
+
+    def _operators(self) -> str:
+        listed = (
+            repr(printable(op[:100])) + (f" ({_NOTES[op]})" if op in _NOTES else "")
+            for op in self.unsupported
+        )
+        return f"uses operators that are not supported: {', '.join(listed)}."
