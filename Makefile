@@ -16,7 +16,7 @@ export PATH := $(TOOLS)/bin:$(PATH)
 
 .PHONY: demo test test-arithmetic lint sim waves bench bench-tiny bench-sim bench-scale bench-build bench-fpga \
 	bench-zoo bench-pytorch bench-keras bench-tutorial bench-area bench-scalesim bench-formats \
-	bench-train bench-pod synth-train test-slow test-newest test-newest-quick \
+	bench-train bench-pod bench-model synth-train test-slow test-newest test-newest-quick \
 	soak planted-faults coverage synth formal docs simulator clean
 
 ## demo: run the example classifier on the RTL
@@ -91,6 +91,10 @@ bench-tiny: .venv/with-bench .venv/with-test
 ## bench-sim: the simulators' speed on the core and on a bare array
 bench-sim: .venv/with-bench .venv/with-test
 	$(BIN)/python bench/simulation.py "$(MODELS)"
+
+## bench-model: the model backend's time for mobilenet_v2_224, which must be within 3 of tflite-micro's
+bench-model: .venv/with-check
+	$(BIN)/python bench/model_backend.py "$(ZOO)/mobilenet_v2_224/model.tflite"
 
 ## bench-scale: tpuv1's export and roofline, and resnet8 on 32x32 and 64x64
 bench-scale: .venv/with-bench .venv/with-test

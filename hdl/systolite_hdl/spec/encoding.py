@@ -5,8 +5,8 @@ configuration, then zeros up to a whole number of little-endian 64-bit words.
 """
 
 import dataclasses
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
 from typing import Any
 
 from amaranth import Shape, Value
@@ -57,45 +57,67 @@ def word_count(form: type[Instruction], config: Config) -> int:
 
 def encode(instructions: Iterable[Instruction], config: Config) -> bytes:
     code = bytearray()
+    forms = {f: (_fields(f, config), word_count(f, config)) for f in instructions_of(config)}
     for instruction in instructions:
         form = type(instruction)
-        if form not in instructions_of(config):
+        if form not in forms:
             raise IllegalInstruction(f"the {config} core has no instruction {mnemonic(form)}.")
-        bits = form.opcode.value
-        for name, values, offset, width in _fields(form, config):
+        bits, (fields, words) = form.opcode.value, forms[form]
+        for name, values, offset, width in fields:
             value = getattr(instruction, name)
-            number = value.value if isinstance(value, Unit) else int(value)
-            _check(form, name, number, values)
+            number = value.value if type(value) is Unit else int(value)
+            if number not in values:
+                _check(form, name, number, values)
             bits |= (number & (1 << width) - 1) << offset
         _check_taps(instruction, config)
-        code += bits.to_bytes(word_count(form, config) * WORD_BYTES, "little")
+        code += bits.to_bytes(words * WORD_BYTES, "little")
     return bytes(code)
 
 
 def decode(code: bytes, config: Config) -> Iterator[Instruction]:
     """Yields each instruction in turn, and raises on reaching one that is illegal."""
-    start, forms = 0, {form.opcode.value: form for form in instructions_of(config)}
+    start, known = 0, decoders(config)
     while start < len(code):
-        form = forms.get(code[start])
-        if form is None:
+        if code[start] not in known:
             raise IllegalInstruction(f"{code[start]:#04x} is not an opcode.")
-        stop = start + word_count(form, config) * WORD_BYTES
-        bits = int.from_bytes(code[start:stop], "little")
-        operands: dict[str, Any] = {}
-        fields, spare = _fields(form, config), bits >> 8
-        for name, values, _, width in fields:
-            number, spare = spare & (1 << width) - 1, spare >> width
-            operands[name] = number - (2 * number & 1 << width) * (values[0] < 0)
-        if stop > len(code) or spare:
+        size, decoder = known[code[start]]
+        yield decoder(bytes(code[start : start + size]))
+        start += size
+
+
+@lru_cache(4)
+def decoders(config: Config) -> dict[int, tuple[int, Callable[[bytes], Instruction]]]:
+    """For each opcode, its instruction's bytes and what decodes them."""
+    return {
+        form.opcode.value: (word_count(form, config) * WORD_BYTES, _decoder(form, config))
+        for form in instructions_of(config)
+    }
+
+
+def _decoder(form: type[Instruction], config: Config) -> Callable[[bytes], Instruction]:
+    fields, used = _fields(form, config), layout(form, config).size
+    size = word_count(form, config) * WORD_BYTES
+    units = [field.name for field in dataclasses.fields(form) if field.metadata["kind"] is UNIT]
+
+    @lru_cache(1 << 14)  # A program repeats itself, and is decoded to check, run and report it.
+    def decoder(words: bytes) -> Instruction:
+        bits = int.from_bytes(words, "little")
+        if len(words) < size or bits >> used:
             raise IllegalInstruction(f"{mnemonic(form)} is cut short, or has spare bits set.")
-        for (name, values, _, _), field in zip(fields, dataclasses.fields(form), strict=True):
-            _check(form, name, operands[name], values)
-            if field.metadata["kind"] is UNIT:
-                operands[name] = Unit(operands[name])
+        operands: dict[str, Any] = {}
+        for name, values, offset, width in fields:
+            number = bits >> offset & (1 << width) - 1
+            if number not in values:
+                number -= (2 * number & 1 << width) * (values[0] < 0)
+                _check(form, name, number, values)
+            operands[name] = number
+        for name in units:
+            operands[name] = Unit(operands[name])
         instruction = form(**operands)
         _check_taps(instruction, config)
-        yield instruction
-        start = stop
+        return instruction
+
+    return decoder
 
 
 def _check(form: type[Instruction], name: str, number: int, values: range) -> None:

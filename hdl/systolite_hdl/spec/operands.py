@@ -21,6 +21,8 @@ class Unit(enum.Enum, shape=3):
     STORE = 5
     SEQUENCER = 6
 
+    __hash__ = object.__hash__  # An enum's own is slow, and the models look units up all the time.
+
 
 QUEUED_UNITS = tuple(unit for unit in Unit if unit is not Unit.SEQUENCER)
 

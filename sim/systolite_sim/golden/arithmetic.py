@@ -44,7 +44,7 @@ def scale(total: ArrayLike, channels: Channels, *, round_once: bool = False) -> 
     bias, multiplier, exponent = (np.asarray(each, np.int64) for each in channels)
     left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
     value = np.asarray(total, np.int64) + bias
-    if left.any():
+    if np.count_nonzero(left):
         value = value << left
     product = value.astype(np.int32) * multiplier  # The cast wraps.
     if round_once:
@@ -57,7 +57,8 @@ def scale(total: ArrayLike, channels: Channels, *, round_once: bool = False) -> 
 def finish(
     scaled: Integers, *, zero_point: int, low: int, high: int, table: NDArray[np.int8] | None
 ) -> NDArray[np.int8]:
-    clamped = np.asarray(scaled + zero_point).clip(low, high)  # If they cross, `high` wins.
+    clamped = np.asarray(scaled + zero_point)
+    clamped.clip(np.int64(low), np.int64(high), out=clamped)  # If they cross, `high` wins.
     return clamped.astype(np.int8) if table is None else table[clamped + 128]
 
 

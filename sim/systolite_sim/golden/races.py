@@ -13,7 +13,7 @@ from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 
 from .arithmetic import Integers
 
-_BUNDLE = 64
+_BUNDLE = 32
 """Accesses that are passed over together, if another lies clear of them all."""
 
 
@@ -37,11 +37,6 @@ class Region(NamedTuple):
         bounds = (int(run.min()), int(run.max()) + 1) if run.size else (0, 0)
         return cls(*bounds, lambda: run)
 
-    def meets(self, other: "Region") -> bool:
-        if self.stop <= other.start or other.stop <= self.start:
-            return False
-        return bool(np.isin(self.addresses(), other.addresses()).any())
-
 
 class _History:
     """One unit's reads of a space, or its writes, in order."""
@@ -57,10 +52,13 @@ class _History:
 
     def add(self, count: int, region: Region) -> None:
         start, stop, _ = region
-        self.start, self.stop = min(self.start, start), max(self.stop, stop)
+        if start < self.start:
+            self.start = start
+        if stop > self.stop:
+            self.stop = stop
         if len(self.counts) % _BUNDLE:
             low, high = self._bundles.pop()
-            start, stop = min(low, start), max(high, stop)
+            start, stop = low if low < start else start, high if high > stop else stop
         self._bundles.append((start, stop))
         self.counts.append(count)
         self._regions.append(region)
@@ -68,12 +66,14 @@ class _History:
     def latest_to_meet(self, region: Region, *, after: int) -> int:
         """The count of the last access that shares a byte with ``region``, or else 0."""
         first, place = bisect_right(self.counts, after), len(self.counts) - 1
+        start, stop, _ = region
         while place >= first:
             low, high = self._bundles[place // _BUNDLE]
-            if high <= region.start or region.stop <= low:
+            if high <= start or stop <= low:
                 place -= place % _BUNDLE
-            elif region.meets(self._regions[place]):
-                return self.counts[place]
+            elif (other := self._regions[place]).start < stop and start < other.stop:
+                if np.isin(region.addresses(), other.addresses()).any():
+                    return self.counts[place]
             place -= 1
         return 0
 

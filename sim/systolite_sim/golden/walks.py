@@ -105,11 +105,14 @@ def matmul_vectors(
     unused or leaves the buffer.
     """
     loops = _matmul_loops(job, config)
-    last_y = last(job.y, *((n, step) for n, step, _ in loops))
-    last_x = last(job.x, *((n, step) for n, _, step in loops))
+    last_y, last_x, pitch, size = job.y, job.x, 0, 1
+    for count, down, across in loops:
+        if count > 1:
+            last_y, last_x = last_y + (count - 1) * down, last_x + (count - 1) * across
+            pitch, size = math.gcd(pitch, down), size * count
     if max(last_y, last_x) >= 1 << config.offset_bits - 1:
         return None
-    pitch = math.gcd(*(step for n, step, _ in loops if n > 1)) or 1
+    pitch = pitch or 1
     height, width = (last_y - job.y) // pitch + 1, last_x - job.x + 1
     # The rectangle's rows and columns that lie in the image.
     top, bottom = max(-(job.y // pitch), 0), min(-((job.y - job.height) // pitch), height)
@@ -120,13 +123,13 @@ def matmul_vectors(
     if top >= bottom or left >= right or bounds.stop > len(buffer):
         return None
     if (bottom - top, right - left) == (height, width):
-        vectors = strided(buffer, first, *((n, y + x) for n, y, x in loops))
-    elif height * width > 4 * math.prod(n for n, _, _ in loops) + len(buffer):
+        vectors = strided(buffer, first, *[(n, y + x) for n, y, x in loops])
+    elif height * width > 4 * size + len(buffer):
         return None
     else:
         padded = np.full((height, width), job.pad & 0xFF, np.uint8)
         padded[top:bottom, left:right] = strided(buffer, first, *inside)
-        vectors = strided(padded, 0, *((n, y // pitch * width + x) for n, y, x in loops))
+        vectors = strided(padded, 0, *[(n, y // pitch * width + x) for n, y, x in loops])
     return vectors.view(np.int8).reshape(len(vectors), -1, *vectors.shape[4:]), bounds
 
 

@@ -33,6 +33,8 @@ Queued = isa.Sync | isa.Job
 
 RUN = 16
 """Vectors that move from one unit to the next as one event."""
+LONG_RUN = 128
+"""Those that do so before a tile's last run."""
 AHEAD = 256
 """Cycles that a reader of the buffer runs ahead of loads, which may start a rival for its port."""
 COUNT_CYCLES = 2
@@ -76,6 +78,10 @@ class CoreTiming:
         self.matmuls = Queue[tuple[int, isa.Job, float]](env, 1 if config.compact else 2)
         self.loaded, self.swapped = Level(env), Level(env)
         self.results, self.result_room = Level(env), Level(env, config.result_fifo_rows)
+        lead = matrix_latency(config) + (1 if config.compact else 2)
+        self.to_results = lead + Fifo.latency_at(config.result_fifo_rows)
+        self.short_run = max(1, min(RUN, config.result_fifo_rows // 8))
+        self.long_run = min(LONG_RUN, config.result_fifo_rows // 2)
         self.read_cycles = CompactBufferReader.CYCLES if config.compact else 1
         self.buffer_reads = {unit: BufferReads(env) for unit in BUFFER_READERS}
         self.more_urgent = {
@@ -217,10 +223,7 @@ class CoreTiming:
                 set_aside = job.packed
 
     def array(self) -> Process[None]:
-        env, config = self.env, self.config
-        lead = matrix_latency(config) + (1 if config.compact else 2)
-        to_results = lead + Fifo.latency_at(config.result_fifo_rows)
-        run = max(1, min(RUN, config.result_fifo_rows // 8))
+        env = self.env
         landed_at = 0.0  # After a short tile: when its rows can be read again.
         while True:
             number, job, first_at = yield from self.matmuls.get()
@@ -240,15 +243,33 @@ class CoreTiming:
                 if job.hold or (tile + 1) % tiles or not sums:
                     yield from self.stream(Unit.MATRIX, reads)
                     continue
-                for start in range(0, sums, run):
-                    count = min(run, sums - start)
-                    yield self.result_room.get(count)
-                    yield from self.stream(Unit.MATRIX, count * reads / sums)
-                    # As if the run had come at full rate, to end when it really did.
-                    self.results.put(count, max(to_results - count, 0))
+                yield from self.send_results(sums, reads / sums)
             self.matmul_spans.append(range(_cycle_of(entered_at), _cycle_of(env.now)))
             self.retire(Unit.MATRIX, -1)
             del self.unfinished[number]
+
+    def send_results(self, sums: int, apart: float) -> Process[None]:
+        """The last tile of a group, whose sums go to the result FIFO ``apart`` cycles apart.
+
+        They go in long runs, of which only the start and the end can wait for room or hold up the
+        activation unit. A short run comes last, which says when that unit can finish.
+        """
+        env, short = self.env, self.short_run
+        while sums:
+            count = sums if sums <= short else min((sums - 1) // short * short, self.long_run)
+            end = count if count < short else short
+            yield self.result_room.get(end)
+            first_at = env.now + end * apart
+            yield from self.stream(Unit.MATRIX, count * apart)
+            if count > end:
+                env.now -= end * apart
+                yield self.result_room.get(count - end)
+                env.now += end * apart
+            else:
+                first_at = env.now
+            # As if a short run had come at full rate, to end when it really did.
+            self.results.put(count, first_at - env.now + max(self.to_results - end, 0))
+            sums -= count
 
     def stream(self, unit: Unit, cycles: float, spare: int = 0) -> Process[None]:
         """A unit's reads of the buffer, and then those it lost to more urgent units meanwhile.
@@ -277,17 +298,18 @@ class CoreTiming:
             channels = min(config.cols, job.channels - first)
             wide = activate and activate.wide
             steps = -(-4 * channels // wide_bytes(config)) if wide else -(-channels // config.lanes)
-            left = job.outer * job.inner
+            left = positions = job.outer * job.inner
             while left:
-                count = min(left, RUN)
                 if activate:
-                    if activate.each_vector or left == job.outer * job.inner:
+                    if activate.each_vector or left == positions:
                         yield from self.parameters.take(record)
-                    count = 1 if activate.each_vector else self.results.together(count)
-                    yield self.results.get(count)
+                    most = 1 if activate.each_vector else left
+                    while not (count := self.results.get_some(most)):
+                        yield self.results.wait()
                     env.now += count * steps
-                    self.result_room.put(count)
+                    self.result_room.put(count, apart=steps)
                 else:
+                    count = min(left, RUN)
                     self.buffer_reads[Unit.ACTIVATION].add(2 * count)
                     cycles = count * max(steps, 2)
                     yield from self.stream(Unit.ACTIVATION, cycles, spare=cycles - 2 * count)

@@ -70,8 +70,8 @@ class ReadBus:
         env, places, ends, rank = self._env, self._places, self._ends, self._order.index(unit)
         request_cycles, end = self._request_cycles, env.now
         for size, beats in wanted:
-            if fifo:
-                yield fifo.room.get(size)
+            if fifo and fifo.room.get(size):
+                yield True
             while True:
                 now = places[0] if places[0] > env.now else env.now
                 if now < env.horizon:
@@ -115,8 +115,8 @@ class Fetcher:
 
     def take(self, length: int) -> Process[None]:
         while length:
-            size = self.held.together(length)
-            yield self.held.get(size)
+            while not (size := self.held.get_some(length)):
+                yield self.held.wait()
             self._env.now += size / self._bytes_a_cycle
             self.room.put(size)
             length -= size

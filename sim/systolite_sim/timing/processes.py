@@ -74,10 +74,9 @@ class Environment:
                     return
                 self.now, _, _, self.active = heappop(first)
                 self.settled = self.now
-                self.horizon = min(sleepers[0][0], contenders[0][0])
-            for stopped in self.active:
-                if stopped:
-                    break
+                asleep, contending = sleepers[0][0], contenders[0][0]
+                self.horizon = asleep if asleep < contending else contending
+            any(self.active)  # Until it stops.
 
 
 class Level:
@@ -86,18 +85,20 @@ class Level:
     def __init__(self, env: Environment, start: int = 0) -> None:
         self._env = env
         self._given, self._taken = start, 0
-        self._puts: deque[tuple[int, float]] = deque([(start, 0)])
-        """How many had been given in all, and by when."""
+        self._puts: deque[tuple[int, float, float]] = deque([(start, 0, 0)])
+        """For each: how many had been given in all, by when, and how far apart."""
         self._takers: deque[tuple[int, float, Process[object]]] = deque()
 
-    def put(self, amount: int, delay: float = 0) -> None:
-        """They are there ``delay`` cycles from now."""
-        at = self._env.now + delay
+    def put(self, amount: int, delay: float = 0, apart: float = 0) -> None:
+        """The last is there ``delay`` cycles from now, and they come ``apart`` cycles apart."""
+        env, takers = self._env, self._takers
+        last = env.now + delay
         self._given = given = self._given + amount
-        self._puts.append((given, at))
-        while self._takers and self._takers[0][0] <= given:
-            _, since, process = self._takers.popleft()
-            self._env.wake(process, at if at > since else since)
+        self._puts.append((given, last, apart))
+        while takers and takers[0][0] <= given:
+            taken, since, process = takers.popleft()
+            at = last - (given - taken) * apart
+            env.wake(process, at if at > since else since)
 
     def get(self, amount: int) -> bool:
         env, puts = self._env, self._puts
@@ -107,19 +108,29 @@ class Level:
             return True
         while puts[0][0] < taken:
             puts.popleft()
-        if puts[0][1] > env.now:
-            env.now = puts[0][1]
+        given, last, apart = puts[0]
+        if (at := last - (given - taken) * apart) > env.now:
+            env.now = at
         return False
 
-    def together(self, most: int) -> int:
-        """How many of the next come at one time, up to ``most``. One, if that is not known yet."""
+    def get_some(self, most: int) -> int:
+        """Takes the next that were put together, up to ``most``, or none rather than stop."""
         puts, taken = self._puts, self._taken
         if taken >= self._given:
-            return 1
+            return 0
         while puts[0][0] <= taken:
             puts.popleft()
-        count = puts[0][0] - taken
-        return count if count < most else most
+        given, at, _ = puts[0]
+        if at > self._env.now:
+            self._env.now = at
+        count = given - taken if given - taken < most else most
+        self._taken = taken + count
+        return count
+
+    def wait(self) -> bool:
+        """Stops until ``get_some``, which has just found none, will find some."""
+        self._takers.append((self._taken + 1, self._env.now, self._env.active))
+        return True
 
 
 class Queue(Generic[Item]):
