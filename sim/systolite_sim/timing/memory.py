@@ -62,6 +62,10 @@ class ReadBus:
         self._ends: deque[float] = deque([0] * (places - 1), places - 1)
         """When the last bursts end."""
         self._compact = config.compact
+        self._holder = len(self._order)
+        """The rank of a reader with no FIFO to wait for, while it goes on asking."""
+        self._outranked: list[tuple[Process[object], float]] = []
+        """Those that wait for it to leave a place free, and since when."""
 
     def read(
         self, unit: Unit, wanted: Iterable[Burst], fifo: "Fetcher | None" = None
@@ -69,6 +73,8 @@ class ReadBus:
         """Asks for each burst in turn, and returns the cycles from then until the last has come."""
         env, places, ends, rank = self._env, self._places, self._ends, self._order.index(unit)
         request_cycles, end = self._request_cycles, env.now
+        if not fifo:
+            self._holder = rank
         for size, beats in wanted:
             if fifo and fifo.room.get(size):
                 yield True
@@ -79,6 +85,9 @@ class ReadBus:
                 yield env.contend(now, rank)
                 if places[0] <= now:
                     break
+                if self._holder < rank:
+                    self._outranked.append((env.active, now))
+                    yield True
             start = now
             if self._compact:  # It lists so few bursts that a chosen one waits for a place there.
                 start = max(now, ends[0] - CHOOSING_CYCLES)
@@ -93,7 +102,16 @@ class ReadBus:
             end = start + beats
             if fifo:  # Rows leave no faster than they arrive, so the first beat is as good as all.
                 fifo.held.put(size, start - env.now + fifo.latency)
+            elif self._outranked and places[0] < env.now:
+                self._give_way()
+        if not fifo:
+            self._holder = len(self._order)
+            self._give_way()
         return end - env.now
+
+    def _give_way(self) -> None:
+        while self._outranked:
+            self._env.wake(*self._outranked.pop())
 
 
 class Fetcher:
