@@ -45,6 +45,8 @@ def restated(file: OnnxFile) -> bytes:
             model.graph.node.extend(_with_zero_points(node, kind.dtype))
         else:
             model.graph.node.append(node)
+    for node in model.graph.node:
+        node.ClearField("name")  # Each turn of a loop has the same ones.
     if all(each.domain != _MICROSOFT for each in model.opset_import):
         model.opset_import.append(onnx.helper.make_opsetid(_MICROSOFT, 1))
     return model.SerializeToString()

@@ -59,11 +59,11 @@ def read_onnx(file: OnnxFile) -> Graph:
                         continue
             for key in set(proto.output) - scope.known.keys():
                 _stand_in(scope, net, key)
-        refusals.raise_any()
+        refusals.raise_any(scope)
         for key, value in net.outputs.items():
             with refusals.noting(node := _boundary(scope, "output", value, key)):
                 outputs.append(_output(node))
-        refusals.raise_any()
+        refusals.raise_any(scope)
     if not scope.layers:
         raise SystoliteError(f"{name} computes nothing from its inputs.\n{CHANGE}")
     graph = Graph(

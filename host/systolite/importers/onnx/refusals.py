@@ -3,42 +3,65 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
+import onnx
+
 from systolite.names import printable
 from systolite_hdl.errors import SystoliteError
 
 from .file import NONSENSE, first_line
-from .node import CHANGE, QUANTISE, OnnxNode
+from .node import CHANGE, QUANTISE, OnnxNode, Scope
 from .normalise import Net
 from .normalise.net import operator
 
 _QUANTISE_FIRST = (
     "Quantise it first: systolite quantize MODEL --samples inputs.npy -o model_int8.onnx"
 )
+_AS_QDQ = "Export it with QuantizeLinear and DequantizeLinear, which is the QDQ form."
 _MOST_LISTED = 20
 _FIXED_FLOW = "its condition and its count must not depend on the inputs' values"
+_TO_FLOATS = "its sums must become floats, with no more than a bias added first"
 _NOTES = {
     "If": _FIXED_FLOW,
     "Loop": _FIXED_FLOW,
+    "Scan": "it has too many steps, or is older than operator set 9",
     "Dropout": "it is in training mode",
-    "MatMulInteger": "its sums must go straight to a Cast to float",
-    "ConvInteger": "its sums must go straight to a Cast to float",
+    "MatMulInteger": _TO_FLOATS,
+    "ConvInteger": _TO_FLOATS,
 }
 """For operators that are supported in most uses, why one would be left."""
 _DYNAMIC = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
-_PACKED = {"MatMulNBits", "MatMulBnb4", "GatherBlockQuantized"}
+_QUANTISED_MARKS = ("Linear", "Integer", "Quant", "QGemm", "QAttention", "NBits", "Bnb4")
+
+
+def _is_quantised(op: str) -> bool:
+    return any(mark in op for mark in _QUANTISED_MARKS)
 
 
 def is_float(net: Net) -> bool:
     """Whether nothing in the model is quantised, weights included."""
-    ops = {node.op_type for node in net.as_written}
-    marks = ("Linear", "Integer", "QGemm", *_DYNAMIC, *_PACKED)
-    return not any(mark in op for op in ops for mark in marks)
+    return not any(_is_quantised(node.op_type) for node in net.as_written)
+
+
+def _foldable(net: Net) -> set[str]:
+    """The values that would be constants, were it not for a fault or a shape that is unknown."""
+    found = {"", *net.constants}
+    for node in net.nodes:
+        is_known = onnx.defs.has(operator(node)) and "Random" not in node.op_type
+        is_flow = node.op_type in _NOTES
+        if node.op_type in ("Shape", "Size") or (
+            is_known and not is_flow and found >= {*node.input}
+        ):
+            found.update(node.output)
+    return found
 
 
 class Refusals:
     def __init__(self, name: str, net: Net, supported: Collection[str]) -> None:
         self._name, self._net = name, net
-        self.unsupported = sorted({operator(node) for node in net.nodes} - {*supported})
+        left = [node for node in net.nodes if operator(node) not in supported]
+        foldable = _foldable(net)
+        self._unsupported = {operator(node) for node in left if node.output[0] not in foldable}
+        self._unfolded = [node for node in left if node.output[0] in foldable]
         self._found: dict[tuple[str, str], list[str]] = {}
         """For an operator and a message, the nodes that it is about."""
 
@@ -54,6 +77,8 @@ class Refusals:
             for node in net.nodes
         ):
             return
+        elif any(map(_is_quantised, self._unsupported)):
+            raise SystoliteError(f"{self._name} {self._operators()}\n{_AS_QDQ}\nOr: {QUANTISE}")
         elif is_float(net):
             cause = "has float activations, and the core runs integers"
             way_out = _QUANTISE_FIRST
@@ -61,8 +86,8 @@ class Refusals:
             cause, way_out = "computes nothing from its inputs", CHANGE
         else:
             cause = "has quantised weights, but float activations"
-        self.unsupported = sorted({*self.unsupported} - _DYNAMIC - _NOTES.keys())
-        also = f"\nIt also {self._operators()}" if self.unsupported else ""
+        self._unsupported -= {op for op in self._unsupported if _is_quantised(op)}
+        also = f"\nIt also {self._operators()}" if self._unsupported else ""
         raise SystoliteError(f"{self._name} {cause}.{also}\n{way_out}")
 
     @contextmanager
@@ -86,12 +111,17 @@ class Refusals:
             subject = subject if text.startswith(subject) else ""
             self._found.setdefault((node.op, text.removeprefix(subject)), []).append(subject)
 
-    def raise_any(self) -> None:
+    def raise_any(self, scope: Scope) -> None:
+        for proto in self._unfolded:
+            with self.noting(OnnxNode(scope, proto)):
+                pass
+        if not self._found and not self._unsupported:
+            self._unsupported = set(map(operator, self._unfolded))
         items = []
         for (_, text), subjects in self._found.items():
             more = f", like {len(subjects) - 1} more," * (len(subjects) > 1 and bool(subjects[0]))
             items.append(subjects[0] + more + text)
-        if self.unsupported:
+        if self._unsupported:
             way_out = "Export the model without them. docs/operators.md lists those that are."
             items.insert(0, f"it {self._operators()}\n{way_out}")
         if len(items) == 1:
@@ -104,6 +134,6 @@ class Refusals:
     def _operators(self) -> str:
         listed = (
             repr(printable(op[:100])) + (f" ({_NOTES[op]})" if op in _NOTES else "")
-            for op in self.unsupported
+            for op in sorted(self._unsupported)
         )
         return f"uses operators that are not supported: {', '.join(listed)}."

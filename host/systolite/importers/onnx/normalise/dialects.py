@@ -109,18 +109,33 @@ def _on_floats(net: Net, op: str, inputs: list[str], settings: dict[str, int]) -
 
 
 def integer_products(net: Net, node: NodeProto) -> str | None:
-    """MatMulInteger and ConvInteger, once their sums are cast to floats, with steps of 1."""
-    product = net.maker(operand(node, 0), "MatMulInteger", "ConvInteger")
-    if operator(node) != "Cast" or attributes(node)["to"] != TensorProto.FLOAT or not product:
+    """MatMulInteger and ConvInteger, perhaps with a bias, where their sums become floats."""
+    op, x, settings = operator(node), operand(node, 0), attributes(node)
+    if op == "Cast" and settings["to"] == TensorProto.FLOAT:
+        return _sums_as_floats(net, x)
+    if op != _DQ or net.shape(node.input[1]) is None or not (sums := _sums_as_floats(net, x)):
+        return None
+    scale, rank = node.input[1], len(net.types[x].shape)
+    if net.shape(scale):
+        later = rank - 1 - settings.get("axis", 1) % rank
+        scale = net.make("Reshape", scale, net.constant(np.int64([-1, *[1] * later])))
+    return net.make("Mul", sums, scale)  # ONNX allows int32 no zero point.
+
+
+def _sums_as_floats(net: Net, name: str) -> str | None:
+    if total := net.maker(name, "Add"):
+        x, bias = sorted(total.input, key=lambda each: each in net.constants)
+        sums = _sums_as_floats(net, x) if bias in net.constants else None
+        return sums and net.make("Add", sums, net.constant(np.float32(net.constants[bias])))
+    if not (product := net.maker(name, "MatMulInteger", "ConvInteger")):
         return None
     op, operands = product.op_type.removesuffix("Integer"), []
-    for place, axis in enumerate([None, 0 if op == "Conv" else -1]):
+    for place, axis in enumerate([0, 0 if op == "Conv" else -1]):
         zero = operand(product, place + 2)
         ones = net.constant(np.ones(net.shape(zero) or (), np.float32))
         operands.append(net.make(_DQ, product.input[place], ones, zero, axis=axis))
-    return net.add(
-        helper.make_node(op, operands, [net.fresh()], product.name, **attributes(product))
-    )[0]
+    node = helper.make_node(op, operands, [net.fresh()], product.name, **attributes(product))
+    return net.add(node)[0]
 
 
 def fused_operators(net: Net, node: NodeProto) -> str | list[str] | None:
