@@ -10,14 +10,14 @@ from vcd.gtkw import GTKWSave, make_translation_filter
 
 from systolite_hdl.emit.verilog import TOP
 from systolite_hdl.spec.isa import Opcode
-from systolite_hdl.spec.operands import Unit
+from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 
 
 def _queue(unit: Unit) -> dict[str, str]:
     name = unit.name.lower()
     return {
         rf"sequencer\.{name}_queue\.head_opcode": "next",
-        rf"sequencer\.completed\.{unit.value}": "completed",
+        rf"sequencer\.completed\.{QUEUED_UNITS.index(unit)}": "completed",
     }
 
 
@@ -50,6 +50,11 @@ GROUPS: dict[str, dict[str, str]] = {
     | {
         r"activation\.(stale|stepping)": r"\1",
         r"activation\.lane0\.(value|byte)": r"lane 0 \1",
+    },
+    "vector unit": _queue(Unit.VECTOR)
+    | {
+        r"vector_unit\.(busy|moving)": r"\1",
+        r"vector_unit\.lane0\.(?:i\.)?(a|b|factor|shift|addend|o)": r"lane 0 \1",
     },
     "store DMA": _queue(Unit.STORE) | {r"store_dma\.memory_done": "done"},
     "memory port": {r"m_axi_((?:ar|aw)(?:valid|addr|len)|[rw](?:valid|data)|bvalid)": r"\1"},

@@ -4,8 +4,14 @@ import operator
 
 import numpy as np
 
+from systolite.compiler import compile_graph
+from systolite.compiler.passes.batch import batched
 from systolite.ir.formula import Rounding, Term, evaluate, flattened, select
+from systolite.ir.graph import Formula, Graph
 from systolite.ir.tensors import Tensor
+from systolite.runtime.runner import Runner
+from systolite_sim.golden.machine import ModelMachine
+from systolite_sim.rtl.machine import RtlMachine
 
 BINARY = [operator.add, operator.sub, operator.mul, operator.and_, operator.or_, operator.xor]
 BINARY += [Term.minimum, Term.maximum, Term.less, Term.equal, operator.lshift]
@@ -65,3 +71,17 @@ def random_formula(random, shape=None, length=None):
     for _ in range(length or random.integers(1, 12)):
         terms.append(pick(makers)(terms[-1]))
     return terms[-1], values
+
+
+def formula_graph(result, inputs, dtype="int32"):
+    output = Tensor(name="y", shape=result.shape, dtype=dtype)
+    layer = Formula.of(result, name="formula", op="FORMULA", output=output)
+    return Graph(inputs=tuple(inputs), outputs=(output,), layers=(layer,))
+
+
+def run_graph(graph, inputs, config, *, batch=1, backend="model"):
+    """The outputs and the cycles."""
+    program = compile_graph(batched(graph, batch), config)
+    machine = {"model": ModelMachine, "rtl": RtlMachine}[backend](config, program.memory_bytes)
+    runner = Runner(program, machine)
+    return runner.run(inputs), runner.cycles

@@ -13,7 +13,7 @@ from ..bus.axi import Axi4Lite, axi4_lite
 from ..lib.pipeline import choose, delay
 from ..spec.bus import Bus
 from ..spec.encoding import WORD_BYTES
-from ..spec.operands import QUEUED_UNITS, Unit
+from ..spec.operands import Unit, queued_units
 from ..spec.registers import ADDRESS_BITS, CYCLE_KINDS, OFFSETS, START, STATUS, STOP, Fault
 from .counters import ACTIVITY, Counters
 
@@ -22,7 +22,7 @@ EVENTS = data.StructLayout({"halted": 1, "interrupt": 1, "fault": Fault, "unit":
 
 def completed_layout(bus: Bus) -> data.ArrayLayout:
     """How many instructions each unit has completed."""
-    return data.ArrayLayout(bus.tally_bits, len(QUEUED_UNITS))
+    return data.ArrayLayout(bus.tally_bits, len(queued_units(bus)))
 
 
 def setup_layout(bus: Bus) -> data.StructLayout:
@@ -87,8 +87,8 @@ class Control(wiring.Component):
         if not self._bus.compact:
             values |= {"pc": progress.pc, "tag": progress.tag}
             values |= {name: counters.counts[name] for name in CYCLE_KINDS}
-            for unit in QUEUED_UNITS:
-                values[f"completed_{unit.name.lower()}"] = progress.completed[unit.value]
+            for place, unit in enumerate(queued_units(self._bus)):
+                values[f"completed_{unit.name.lower()}"] = progress.completed[place]
         self._answer_reads(m, values | setup)
 
         axi = self.axi

@@ -1,6 +1,7 @@
 """What surrounds a datapath: registers, memory port, sequencer, faults and trace."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from amaranth import Cat, Module, Signal, Value
@@ -14,14 +15,17 @@ from ..lib.held_in_reset import HeldInReset
 from ..lib.pipeline import fires
 from ..lib.types import Port
 from ..spec.bus import Bus
-from ..spec.operands import QUEUED_UNITS, Unit
+from ..spec.operands import Unit, queued_units
 from ..spec.registers import ADDRESS_BITS, Fault
 from .control import Control
 from .counters import ACTIVITY, cycle_kind
 
-TRACE = data.StructLayout(
-    {"running": 1, "kind": 2, "moving": len(Unit), "retired": len(QUEUED_UNITS)}
-)
+
+def trace_signature(bus: Bus) -> wiring.Signature:
+    """``moving`` has a bit for each unit's number, and ``retired`` one for each queue."""
+    queues = len(queued_units(bus))
+    widths = {"running": 1, "kind": 2, "moving": queues + 1, "retired": queues}
+    return wiring.Signature({name: Out(width) for name, width in widths.items()})
 
 
 class Trace(Port, Protocol):
@@ -75,6 +79,8 @@ class Datapath(NamedTuple):
     """Of the accumulators."""
     out_of_range: Sequence[tuple[Value, Unit]]
     """For each client of the unified buffer."""
+    also_moving: Mapping[Unit, Value] = MappingProxyType({})
+    """Work that moves nothing through memory, the array or the activation unit."""
 
 
 class Frame(wiring.Component, Generic[S]):
@@ -108,7 +114,7 @@ class Frame(wiring.Component, Generic[S]):
                 **own,
                 **(more or {}),
                 "irq": Out(1),
-                "trace": Out(wiring.Signature({k: Out(v) for k, v in TRACE.members.items()})),
+                "trace": Out(trace_signature(bus)),
             }
         )
 
@@ -162,9 +168,12 @@ class Frame(wiring.Component, Generic[S]):
             Unit.ACTIVATION: path.activation_moves,
             Unit.STORE: fires(port.writer.request),
         }
+        for each, moves in path.also_moving.items():
+            moving[each] = moving[each] | moves if each in moving else moves
+        numbered = list(Unit)[: len(self.trace.moving)]
         m.d.sync += [
             self.trace.retired.eq(done & control.running.replicate(len(done))),
-            self.trace.moving.eq(Cat(moving.get(each, 0) for each in Unit)),
+            self.trace.moving.eq(Cat(moving.get(each, 0) for each in numbered)),
             *(
                 control.activity[f].eq(v)
                 for f, v in zip(ACTIVITY.members, path.activity, strict=True)

@@ -15,15 +15,16 @@ from ..queued.unified_buffer import UnifiedBuffer
 from ..queued.weight_fetcher import WeightFetcher
 from ..spec import isa
 from ..spec.config import Config
-from ..spec.operands import Unit
+from ..spec.operands import Unit, queued_units
 from .accumulators import Accumulators
 from .activation.unit import Activation
 from .compact.serial_activation import SerialActivation
 from .data_setup import DataSetup
+from .vector.unit import VectorUnit
 
 # Who shares the buffer's ports, most urgent first. Data setup yields: gaps only cost it time.
-BUFFER_READERS = (Unit.STORE, Unit.ACTIVATION, Unit.MATRIX)
-BUFFER_WRITERS = (Unit.ACTIVATION, Unit.LOAD)
+BUFFER_READERS = (Unit.STORE, Unit.ACTIVATION, Unit.VECTOR, Unit.MATRIX)
+BUFFER_WRITERS = (Unit.ACTIVATION, Unit.LOAD, Unit.VECTOR)
 
 
 def accumulators_for(config: Config) -> Accumulators:
@@ -51,6 +52,8 @@ class Core(QueuedCore):
                           │               ▲                                   ▼
                           └─► parameters ─► activation ◄─ result FIFO ◄─ accumulators
 
+    The vector unit, if there is one, reads the unified buffer and writes back to it.
+
     With ``weight_port``, the weight fetcher reads through ``m_axi_weights`` instead.
 
     ``trace`` is for simulators and logic analysers, and can be left open: it shows that a run is
@@ -72,10 +75,15 @@ class Core(QueuedCore):
                 config.bus, row_bytes=config.cols, rows=config.prefetch_rows, far=not config.compact
             ),
         )
-        buffer = unit(
-            "unified_buffer",
-            UnifiedBuffer(config, readers=len(BUFFER_READERS), writers=len(BUFFER_WRITERS)),
+        readers, writers = (
+            [each for each in clients if each in queued_units(config)]
+            for clients in (BUFFER_READERS, BUFFER_WRITERS)
         )
+        buffer = unit(
+            "unified_buffer", UnifiedBuffer(config, readers=len(readers), writers=len(writers))
+        )
+        reads = dict(zip(readers, buffer.readers, strict=True))
+        writes = dict(zip(writers, buffer.writers, strict=True))
         setup = unit("data_setup", DataSetup(config))
         matrix = unit("matrix_unit", matrix_unit_for(config, self._multiplier))
         accumulators = unit("accumulators", accumulators_for(config))
@@ -88,6 +96,7 @@ class Core(QueuedCore):
                 Unit.MATRIX: [isa.Matmul],
                 Unit.ACTIVATION: activation.RUNS,
                 Unit.STORE: [isa.WriteHostMemory],
+                Unit.VECTOR: VectorUnit.RUNS,
             }
         )
 
@@ -95,10 +104,11 @@ class Core(QueuedCore):
         connect(m, load.memory, memory[Unit.LOAD])
         connect(m, weights.memory, memory[Unit.WEIGHTS])
         connect(m, store.memory, memory[Unit.STORE])
-        for client, reader in zip((store, activation, setup), buffer.readers, strict=True):
-            connect(m, client.buffer, reader)
-        connect(m, activation.o, buffer.writers[0])
-        connect(m, load.buffer, buffer.writers[1])
+        connect(m, store.buffer, reads[Unit.STORE])
+        connect(m, activation.buffer, reads[Unit.ACTIVATION])
+        connect(m, setup.buffer, reads[Unit.MATRIX])
+        connect(m, activation.o, writes[Unit.ACTIVATION])
+        connect(m, load.buffer, writes[Unit.LOAD])
         connect(m, sequencer.load, load.i)
         connect(m, sequencer.weights, weights.i)
         connect(m, sequencer.matrix, setup.i)
@@ -106,6 +116,15 @@ class Core(QueuedCore):
         connect(m, sequencer.store, store.i)
         connect(m, weights.o, matrix.weights)
         connect(m, accumulators.o, activation.results)
+        done = [part.done for part in (load, weights, parameters, setup, activation, store)]
+        moving = {}
+        if config.vector_unit:
+            vector = unit("vector_unit", VectorUnit(config))
+            connect(m, sequencer.vector, vector.i)
+            connect(m, vector.buffer, reads[Unit.VECTOR])
+            connect(m, vector.o, writes[Unit.VECTOR])
+            done.append(vector.done)
+            moving[Unit.VECTOR] = vector.moving
 
         # A vector enters the array only when its weights are loaded and its sums have a place.
         bookable = accumulators.book.ready | ~setup.o.p.emit
@@ -128,10 +147,9 @@ class Core(QueuedCore):
         ]
         return Datapath(
             activity=matrix_activity(setup.o, matrix),
-            done=[part.done for part in (load, weights, parameters, setup, activation, store)],
+            done=done,
             activation_moves=fires(activation.o) | fires(activation.parameters),
             overflow=setup.overflow,
-            out_of_range=list(
-                zip(buffer.out_of_range, BUFFER_READERS + BUFFER_WRITERS, strict=True)
-            ),
+            out_of_range=list(zip(buffer.out_of_range, readers + writers, strict=True)),
+            also_moving=moving,
         )

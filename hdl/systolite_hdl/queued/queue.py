@@ -10,11 +10,12 @@ from ..lib.pipeline import choose, fires
 from ..spec.config import QUEUE_DEPTH, Config
 from ..spec.encoding import layout, view
 from ..spec.isa import Opcode, Sync, instructions_of
-from ..spec.operands import QUEUED_UNITS, Unit
+from ..spec.operands import Unit
 
 
 def is_met(sync: data.View, completed: data.View) -> Value:
-    return choose(sync.on, [completed[unit.value] for unit in QUEUED_UNITS]) >= sync.count
+    """The vector unit's number lies past the last count, and so chooses that."""
+    return choose(sync.on, list(completed)) >= sync.count
 
 
 def longest_layout(unit: Unit, config: Config) -> data.StructLayout:

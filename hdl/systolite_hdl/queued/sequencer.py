@@ -12,7 +12,7 @@ from ..frame.control import completed_layout
 from ..spec.config import Config
 from ..spec.encoding import WORD_BITS, WORD_BYTES, layout, legal_values, view, word_count
 from ..spec.isa import Halt, Instruction, Interrupt, Matmul, Nop, Opcode, Sync, Tag, instructions_of
-from ..spec.operands import QUEUED_UNITS, Unit
+from ..spec.operands import Unit, queued_units
 from .queue import InstructionQueue, is_met, longest_layout
 
 
@@ -36,6 +36,9 @@ def _is_legal(form: type[Instruction], config: Config, bits: Value) -> Value:
             wrong.append(value[: values.step.bit_length() - 1].any())
         if values[0] >= 0 and values.stop < 1 << len(value):
             wrong.append(value >= values.stop)
+    if form is Sync and config.vector_unit:
+        sync = view(form, config, bits)
+        wrong += [unit == Unit.SEQUENCER.value for unit in (sync.unit, sync.on)]
     if form is Matmul:
         matmul = view(form, config, bits)
         wrong.append(matmul.depthwise & (matmul.depth > config.taps))
@@ -68,6 +71,7 @@ class Sequencer(wiring.Component):
     matrix: stream.Interface
     activation: stream.Interface
     store: stream.Interface
+    vector: stream.Interface
     retired: Signal
     completed: data.View
     pc: Signal
@@ -79,9 +83,10 @@ class Sequencer(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config, self._forms = config, instructions_of(config)
+        self._units = queued_units(config)
         queues = {
             unit.name.lower(): Out(stream.Signature(longest_layout(unit, config)))
-            for unit in QUEUED_UNITS
+            for unit in self._units
         }
         super().__init__(
             {
@@ -89,7 +94,7 @@ class Sequencer(wiring.Component):
                 "end": In(config.memory_bits),
                 "memory": Out(read_port(config.bus)),
                 **queues,
-                "retired": In(len(QUEUED_UNITS)),
+                "retired": In(len(self._units)),
                 "completed": Out(completed_layout(config.bus)),
                 "pc": Out(config.memory_bits),
                 "tag": Out(config.tally_bits),
@@ -138,12 +143,13 @@ class Sequencer(wiring.Component):
         m.d.comb += opcode.eq(bits[:8])
 
         legal = Signal(len(self._forms), reset_less=True)  # At most one bit is set.
-        offers = Signal(len(QUEUED_UNITS))  # The same.
+        offers = Signal(self._units[-1].value + 1)  # The same, by a unit's number.
         deal = self._deal_directly if config.compact else self._deal_to_queues
-        ready = deal(m, bits, list(offers))
-        for unit in QUEUED_UNITS:
-            with m.If(self.retired[unit.value]):
-                m.d.sync += self.completed[unit.value].eq(self.completed[unit.value] + 1)
+        offered = [offers[unit.value] for unit in self._units]
+        ready = deal(m, bits, offered)
+        for place, retired in enumerate(self.retired):
+            with m.If(retired):
+                m.d.sync += self.completed[place].eq(self.completed[place] + 1)
 
         dealt = Signal()
         m.d.sync += dealt.eq(0)
@@ -191,7 +197,7 @@ class Sequencer(wiring.Component):
             with m.State("DEAL"):
                 finished = Signal()
                 with m.If(offers.any()):
-                    m.d.comb += finished.eq((offers & Cat(ready)).any())
+                    m.d.comb += finished.eq((Cat(offered) & Cat(ready)).any())
                     with m.If(finished):
                         m.d.sync += [offers.eq(0), dealt.eq(~is_a(Sync))]
                 with m.Elif(is_a(Halt)):
@@ -213,7 +219,7 @@ class Sequencer(wiring.Component):
     def _deal_to_queues(self, m: Module, bits: Value, offers: list[Value]) -> list[Value]:
         """Offers ``bits`` to the units, and gives for each whether it takes them."""
         ready = []
-        for unit, offer in zip(QUEUED_UNITS, offers, strict=True):
+        for unit, offer in zip(self._units, offers, strict=True):
             queue = InstructionQueue(self._config, unit)
             m.submodules[f"{unit.name.lower()}_queue"] = queue
             wiring.connect(m, queue.o, wiring.flipped(self.queue(unit)))
@@ -229,7 +235,7 @@ class Sequencer(wiring.Component):
         sync = view(Sync, self._config, bits)
         waiting = sync.opcode == Opcode.SYNC
         met = is_met(sync, self.completed)
-        ports = [self.queue(unit) for unit in QUEUED_UNITS]
+        ports = [self.queue(unit) for unit in self._units]
         for port, offer in zip(ports, offers, strict=True):
             m.d.comb += [port.valid.eq(offer & ~waiting), port.payload.eq(bits)]
         return [Mux(waiting, met, port.ready) for port in ports]

@@ -1,16 +1,15 @@
 """Instructions as text: one a line, as ``mnemonic name=value ...``, with ``;`` comments."""
 
 import dataclasses
+from enum import Enum
 from typing import Any
 
 from ..errors import SystoliteError
 from .config import Config
 from .encoding import encode, mnemonic
 from .isa import INSTRUCTIONS, Instruction
-from .operands import QUEUED_UNITS, UNIT, Unit
 
 _FORMS = {mnemonic(form): form for form in INSTRUCTIONS}
-_UNITS = {unit.name.lower(): unit for unit in QUEUED_UNITS}
 
 
 def format_instruction(instruction: Instruction) -> str:
@@ -19,7 +18,7 @@ def format_instruction(instruction: Instruction) -> str:
     for field in dataclasses.fields(instruction):
         value = getattr(instruction, field.name)
         if value != field.default:
-            text = value.name.lower() if isinstance(value, Unit) else int(value)
+            text = value.name.lower() if isinstance(value, Enum) else int(value)
             words.append(f"{field.name}={text}")
     return " ".join(words)
 
@@ -46,11 +45,11 @@ def _parse(name: str, words: list[str]) -> Instruction:
         if key not in fields or not equals or key in operands:
             takes = f"name=value, once each, for {', '.join(fields)}" if fields else "no operands"
             raise SystoliteError(f"cannot use {word!r}: {name} takes {takes}.")
-        is_unit = fields[key].metadata["kind"] is UNIT
+        names = {each.name.lower(): each for each in fields[key].metadata["kind"].names}
         try:
-            operands[key] = _UNITS[value] if is_unit else int(value, 0)
+            operands[key] = names[value] if names else int(value, 0)
         except (KeyError, ValueError):
-            wanted = f"one of {', '.join(_UNITS)}" if is_unit else "a whole number"
+            wanted = f"one of {', '.join(names)}" if names else "a whole number"
             raise SystoliteError(f"{key} is {value!r}, but must be {wanted}.") from None
     required = [key for key, field in fields.items() if field.default is dataclasses.MISSING]
     if missing := [key for key in required if key not in operands]:

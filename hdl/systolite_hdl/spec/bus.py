@@ -32,6 +32,8 @@ class Bus:
     """Leaves out the registers and queues that only add speed."""
     weight_port: bool = False
     """Whether weights have a second AXI master."""
+    vector_unit: bool = False
+    """Whether there is a seventh queue, for an inference core's vector unit."""
 
     @property
     def burst_bytes(self) -> int:

@@ -187,6 +187,10 @@ class Config(Settings):
         return _bus_of(self)
 
     @property
+    def vector_unit(self) -> bool:
+        return self.vector_lanes > 0
+
+    @property
     def products(self) -> int:
         """Those that the array forms each cycle."""
         return self.rows * self.cols * self.variant.operands.packing

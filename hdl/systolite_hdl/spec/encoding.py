@@ -6,6 +6,7 @@ configuration, then zeros up to a whole number of little-endian 64-bit words.
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from enum import Enum
 from functools import cache, lru_cache
 from typing import Any
 
@@ -15,8 +16,8 @@ from amaranth.lib import data
 from ..errors import SystoliteError
 from .bus import Bus
 from .config import Config
-from .isa import Instruction, Matmul, Opcode, instructions_of
-from .operands import UNIT, Unit
+from .isa import Instruction, Matmul, Opcode, Sync, instructions_of
+from .operands import Unit
 
 WORD_BYTES = 8
 WORD_BITS = 8 * WORD_BYTES
@@ -65,11 +66,11 @@ def encode(instructions: Iterable[Instruction], config: Config) -> bytes:
         bits, (fields, words) = form.opcode.value, forms[form]
         for name, values, offset, width in fields:
             value = getattr(instruction, name)
-            number = value.value if type(value) is Unit else int(value)
+            number = value.value if isinstance(value, Enum) else int(value)
             if number not in values:
                 _check(form, name, number, values)
             bits |= (number & (1 << width) - 1) << offset
-        _check_taps(instruction, config)
+        _check_together(instruction, config)
         code += bits.to_bytes(words * WORD_BYTES, "little")
     return bytes(code)
 
@@ -97,7 +98,8 @@ def decoders(config: Config) -> dict[int, tuple[int, Callable[[bytes], Instructi
 def _decoder(form: type[Instruction], config: Config) -> Callable[[bytes], Instruction]:
     fields, used = _fields(form, config), layout(form, config).size
     size = word_count(form, config) * WORD_BYTES
-    units = [field.name for field in dataclasses.fields(form) if field.metadata["kind"] is UNIT]
+    kinds = {field.name: field.metadata["kind"] for field in dataclasses.fields(form)}
+    named = {name: type(kind.names[0]) for name, kind in kinds.items() if kind.names}
 
     @lru_cache(1 << 14)  # A program repeats itself, and is decoded to check, run and report it.
     def decoder(words: bytes) -> Instruction:
@@ -111,10 +113,10 @@ def _decoder(form: type[Instruction], config: Config) -> Callable[[bytes], Instr
                 number -= (2 * number & 1 << width) * (values[0] < 0)
                 _check(form, name, number, values)
             operands[name] = number
-        for name in units:
-            operands[name] = Unit(operands[name])
+        for name, names in named.items():
+            operands[name] = names(operands[name])
         instruction = form(**operands)
-        _check_taps(instruction, config)
+        _check_together(instruction, config)
         return instruction
 
     return decoder
@@ -129,7 +131,10 @@ def _check(form: type[Instruction], name: str, number: int, values: range) -> No
         )
 
 
-def _check_taps(instruction: Instruction, config: Config) -> None:
+def _check_together(instruction: Instruction, config: Config) -> None:
+    """What a range for each operand does not rule out."""
+    if isinstance(instruction, Sync) and Unit.SEQUENCER in (instruction.unit, instruction.on):
+        raise IllegalInstruction("sync names the sequencer, which has no queue.")
     if isinstance(instruction, Matmul) and instruction.depthwise:
         _check(Matmul, "depth", instruction.depth, range(1, config.taps + 1))
 

@@ -30,6 +30,8 @@ class Opcode(enum.Enum, shape=8):
     READ_ADDENDS = 14
     MMA = 15
     WRITE_SUMS = 16
+    VECTOR = 17
+    LOAD_VECTOR_TABLE = 18
 
 
 @dataclass(frozen=True, kw_only=True)

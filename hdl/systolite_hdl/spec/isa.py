@@ -14,6 +14,7 @@ from .accesses import Access, Loop, Space, reach
 from .config import Config
 from .form import Form, Opcode
 from .operands import Unit, operand
+from .vector_isa import LoadVectorTable, Vector
 
 CHANNEL_ROWS = 9
 """Parameter rows for one column group: bias (4 bytes), multiplier (4) and exponent (1)."""
@@ -385,6 +386,8 @@ InferenceJob = (
     | Add
     | LoadTable
     | WriteHostMemory
+    | Vector
+    | LoadVectorTable
 )
 """What the units of an inference core run."""
 TensorJob = ReadHostMemory | ReadWeights | ReadAddends | Mma | WriteSums
@@ -403,4 +406,7 @@ _OF_INFERENCE, _OF_TENSOR = get_args(InferenceJob | Control), get_args(TensorJob
 
 def instructions_of(config: Config) -> tuple[type[Instruction], ...]:
     """Those that a core has. It takes any other as illegal."""
-    return _OF_TENSOR if config.format else _OF_INFERENCE
+    if config.format:
+        return _OF_TENSOR
+    absent = () if config.vector_unit else (Vector, LoadVectorTable)
+    return tuple(form for form in _OF_INFERENCE if form not in absent)

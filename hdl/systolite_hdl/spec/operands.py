@@ -1,12 +1,14 @@
 """The kinds of operand that instructions have: how wide each is, and which values are legal."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 from amaranth.lib import enum
 
+from .bus import Bus
 from .config import Config
 
 
@@ -20,11 +22,47 @@ class Unit(enum.Enum, shape=3):
     ACTIVATION = 4
     STORE = 5
     SEQUENCER = 6
+    VECTOR = 7
 
     __hash__ = object.__hash__  # An enum's own is slow, and the models look units up all the time.
 
 
 QUEUED_UNITS = tuple(unit for unit in Unit if unit is not Unit.SEQUENCER)
+"""In the order of their counts, and of their bits in ``retired``."""
+TABLE_WORDS = 257
+"""In the vector unit's table."""
+
+
+def queued_units(core: Config | Bus) -> tuple[Unit, ...]:
+    """Those that one core has."""
+    return QUEUED_UNITS if core.vector_unit else QUEUED_UNITS[:-1]
+
+
+class Stored(Enum):
+    """What an operand of the vector unit is: a number in the instruction, or a tensor of a type."""
+
+    NUMBER, INT8, INT16, INT32 = range(4)
+
+    @property
+    def nbytes(self) -> int:
+        return 1 << self.value >> 1
+
+
+class Alu(Enum):
+    ADD, SUBTRACT, SHIFT_LEFT, MINIMUM, MAXIMUM, AND, OR, XOR = range(8)
+    LESS, EQUAL, LEADING_ZEROS = range(8, 11)
+
+
+class Table(Enum):
+    NONE, LOOKUP, INTERPOLATE = range(3)
+
+
+class Rounding(Enum):
+    DOWN, TIES_UP, TIES_AWAY, TIES_EVEN = range(4)
+
+
+class Reduce(Enum):
+    NONE, SUM, LARGEST = range(3)
 
 
 @dataclass(frozen=True)
@@ -34,6 +72,20 @@ class Kind:
     name: str
     meaning: str
     values: Callable[[Config], range]
+    names: tuple[Enum, ...] = ()
+    """If its values have names. A number in the range that has none is not legal."""
+
+    def legal(self, config: Config) -> Sequence[int] | Sequence[Enum]:
+        """Each operand that an instruction can have."""
+        values = self.values(config)
+        return [each for each in self.names if each.value in values] or values
+
+
+def _named(name: str, *names: Enum) -> Kind:
+    words = [f"`{each.name.lower()}`" for each in names]
+    values = range(names[0].value, names[-1].value + 1)
+    meaning = f"{', '.join(words[:-1])} or {words[-1]}, counted from {values[0]}"
+    return Kind(name, meaning, lambda _: values, names)
 
 
 def _signed(bits: int) -> range:
@@ -46,7 +98,12 @@ SHIFT = Kind("shift", "0 to 31", lambda _: range(32))
 MULTIPLIER = Kind("multiplier", "31 bits", lambda _: range(1 << 31))
 COUNT = Kind("count", "`count_bits` bits, but not 0", lambda c: range(1, 1 << c.count_bits))
 TALLY = Kind("tally", "`memory_bits` - 3 bits, 24 at most", lambda c: range(1 << c.tally_bits))
-UNIT = Kind("unit", "a unit with a queue, in 3 bits", lambda _: range(len(QUEUED_UNITS)))
+UNIT = Kind(
+    "unit",
+    "a unit with a queue, in 3 bits",
+    lambda c: range(queued_units(c)[-1].value + 1),
+    QUEUED_UNITS,
+)
 DEPTH = Kind(
     "depth",
     "1 to the array's rows; in a tensor core, all its rows",
@@ -78,9 +135,19 @@ PACKED = Kind(
     "a flag with `int4_weights`; otherwise no bits",
     lambda c: range(1 + c.int4_weights),
 )
+WORD = Kind("int32", "32 bits, signed", lambda _: _signed(32))
+SOURCE_TYPE = _named("source", *Stored)
+TENSOR_TYPE = _named("type", Stored.INT8, Stored.INT16, Stored.INT32)
+ALU = _named("function", *Alu)
+TABLE = _named("table use", *Table)
+ROUNDING = _named("rounding", *Rounding)
+REDUCE = _named("reduction", *Reduce)
+KNOT_BITS = Kind("knot bits", "0 to 15", lambda _: range(16))
+TABLE_PLACE = Kind("table place", f"0 to {TABLE_WORDS - 1}", lambda _: range(TABLE_WORDS))
+TABLE_LENGTH = Kind("table length", f"1 to {TABLE_WORDS}", lambda _: range(1, TABLE_WORDS + 1))
 
 
-def operand(kind: Kind, meaning: str, default: int | None = None) -> Any:
+def operand(kind: Kind, meaning: str, default: int | Enum | None = None) -> Any:
     """Declares one field of an instruction. The field's annotation gives its type."""
     return dataclasses.field(
         default=dataclasses.MISSING if default is None else default,

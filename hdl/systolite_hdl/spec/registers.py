@@ -73,6 +73,7 @@ REGISTERS = (
     Register(0x50, "completed_matrix", "r", _COMPLETED),
     Register(0x54, "completed_activation", "r", _COMPLETED),
     Register(0x58, "completed_store", "r", _COMPLETED),
+    Register(0x5C, "completed_vector", "r", _COMPLETED),
 )
 SETTING_OFFSETS = {
     "rows": 0x80,

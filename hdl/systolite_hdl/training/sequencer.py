@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ..bus.bursts import ReadPort, read_port
 from ..frame.control import completed_layout
 from ..lib.pipeline import named
-from ..spec.operands import QUEUED_UNITS
+from ..spec.operands import queued_units
 from ..spec.training.config import TrainingConfig
 from ..spec.training.encoding import bundle_layout
 from ..spec.training.isa import REGISTERS
@@ -67,7 +67,7 @@ class BundleSequencer(wiring.Component):
                 "jumps": In(1),
                 "target": In(32),
                 "dma_idle": In(1),
-                "retired": In(len(QUEUED_UNITS)),
+                "retired": In(len(queued_units(config.bus))),
                 "completed": Out(completed_layout(config.bus)),
                 "pc": Out(32),
                 "tag": Out(config.bus.tally_bits),

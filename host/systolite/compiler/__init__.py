@@ -18,6 +18,7 @@ from .allocate import Fragmented, allocate_tensors
 from .emit import emit_instructions
 from .link import link_program
 from .lower import lower_layers
+from .passes.compose import compose_formulas
 from .passes.fuse import fuse_padding
 from .passes.place import place_layers
 from .plan import Plan
@@ -30,10 +31,11 @@ from .verify import verify_plan
 
 GRAPH_PASSES: tuple[Callable[[Graph, Config], Graph], ...] = (
     fuse_padding,  # Convolutions do the padding that a layer before them would.
+    compose_formulas,  # Softmax and other arithmetic become formulas, for the vector unit.
     place_layers,  # Layers that this core has no lowering for become steps on the host.
 )
 PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
-    lower_layers,  # Layers become filters, products, elementwise operations and copies.
+    lower_layers,  # Layers become filters, products, elementwise operations, chains and copies.
     alias_copies,  # Slices and concatenations become views, where strides can reach.
     cascade,  # A large tensor is made and used in strips.
     choose_residents,  # Tensors stay in the unified buffer, or pass through it in blocks.

@@ -50,6 +50,11 @@ class Operation:
     def views(self) -> tuple[View, ...]:
         return (*self.sources, *self.fetched, self.target)
 
+    @property
+    def residents(self) -> tuple[Tensor, ...]:
+        """Room of its own in the buffer, which it cannot do without."""
+        return ()
+
     def moved(self, tensor: Tensor, home: View) -> Self | None:
         """The same work on ``tensor``'s elements at ``home``, or None if it cannot reach them."""
         views = [self._moved(view, home) if view.tensor is tensor else view for view in self.views]

@@ -63,7 +63,10 @@ class Segment:
 
     def lives(self) -> dict[Tensor, range]:
         """For each tensor that passes through the buffer, the operations in which it is live."""
-        return lives([view.tensor for view in (*op.sources, op.target)] for op in self.operations)
+        return lives(
+            [*(view.tensor for view in (*op.sources, op.target)), *op.residents]
+            for op in self.operations
+        )
 
     def resident_lives(self) -> dict[Tensor, range]:
         assert self.residents is not None

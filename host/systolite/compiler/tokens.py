@@ -44,7 +44,8 @@ def add_tokens(
         for access in touched:
             for (space, other, wrote), counts in latest.items():
                 # A unit keeps its own accesses in order, except a read after a write.
-                in_order = other is unit and access.writes
+                # The vector unit does that too, as it holds one instruction at a time.
+                in_order = other is unit and (access.writes or unit is Unit.VECTOR)
                 if space is access.space and (wrote or access.writes) and not in_order:
                     needs[other] = max(needs[other], int(counts[access.span].max(initial=0)))
         for other, count in needs.items():

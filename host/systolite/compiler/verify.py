@@ -8,6 +8,7 @@ from ..ir.graph import HostLayer
 from ..ir.tensors import DType, Tensor
 from ..ir.verify import InvalidIR
 from .allocate import memory_lives
+from .chains import Chain
 from .operations import Copy, Filter, Operation, as_image
 from .plan import Plan, Segment
 from .schedule.residents import peak_bytes
@@ -51,6 +52,10 @@ def _faults(op: Operation) -> Iterator[str]:
     for view in (*op.sources, op.target):
         if as_image(view) != view:
             yield f"the core's loops cannot walk {view.strides} of {view.tensor.name!r}."
+    if isinstance(op, Chain):
+        if any(view.tensor.dtype is DType.FLOAT32 for view in op.views):
+            yield "the vector unit has no floats."
+        return
     results = (DType.INT8, DType.INT32) if isinstance(op, Filter) else (DType.INT8,)
     for view, types in [(op.target, results), *((v, (DType.INT8,)) for v in op.views[:-1])]:
         if view.tensor.dtype not in types:

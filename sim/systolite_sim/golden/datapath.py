@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.operands import TABLE_WORDS, Reduce, Stored
 
-from . import arithmetic, matrix, walks
+from . import arithmetic, matrix, vector, walks
 from .arithmetic import Integers
 from .races import RaceDetector, Region
 
@@ -56,6 +57,7 @@ class Datapath:
         self.buffer = np.zeros(config.buffer_bytes, np.uint8)
         self.accumulators = np.zeros((config.accumulator_rows, config.cols), np.int64)
         self.table = np.zeros(isa.TABLE_BYTES, np.int8)
+        self.vector_table = np.zeros(TABLE_WORDS, "<i4")
         self.reset(None)
 
     def reset(self, races: RaceDetector | None) -> None:
@@ -82,6 +84,8 @@ class Datapath:
             case isa.ReadHostMemory() | isa.WriteHostMemory():
                 return True
             case isa.ReadWeights() | isa.ReadParameters():
+                return True
+            case isa.Vector() | isa.LoadVectorTable():
                 return True
             case _:
                 assert_never(job)
@@ -112,6 +116,12 @@ class Datapath:
             case isa.LoadTable():
                 rows = self.parameters.pop(isa.TABLE_BYTES // self.config.cols)
                 self.table = rows.view(np.int8).ravel()
+            case isa.Vector():
+                self._vector(job)
+            case isa.LoadVectorTable():
+                words = self._get("buffer", job.address, (4 * job.words, 1)).view("<i4")
+                places = self.vector_table[job.first : job.first + job.words]
+                places[:] = words[: len(places)]
             case _:
                 assert_never(job)
 
@@ -251,6 +261,23 @@ class Datapath:
         columns = np.arange(job.channels) % self.config.cols
         records = arithmetic.Channels(*(np.asarray(each)[columns] for each in self._records()))
         self._write(job, self._finish(job, arithmetic.scale(totals, records)), 1)
+
+    def _vector(self, job: isa.Vector) -> None:
+        results = job.length if job.reduce is Reduce.NONE else 1
+        target = job.address, (job.rows, job.step), (results * job.stored.nbytes, 1)
+        self._touch("buffer", *target, writes=True)
+        sources = []
+        for value, stored, step, repeats in job.sources:
+            if stored is Stored.NUMBER:
+                sources.append(np.array([[value]]))
+                continue
+            row = (1 if repeats else job.length) * stored.nbytes, 1
+            data = self._get("buffer", value % 2**self.config.size_bits, (job.rows, step), row)
+            sources.append(data.view(f"<i{stored.nbytes}").astype(np.int64))
+        values = vector.results(job, self.vector_table, *sources)
+        self.buffer[walks.nest(*target)] = values.astype(f"<i{job.stored.nbytes}", "C").view(
+            np.uint8
+        )
 
 
 def _tensor_loops(

@@ -104,6 +104,8 @@ class RaceDetector:
     def begin(self, unit: Unit) -> None:
         """Starts a unit's next instruction, whose accesses follow."""
         place = self._places[unit]
+        if unit is Unit.VECTOR:  # It holds one instruction at a time.
+            self._known[place][place] = len(self._after[place]) - 1
         after = self._known[place].copy()
         after[place] = len(self._after[place])
         self._after[place].append(after)

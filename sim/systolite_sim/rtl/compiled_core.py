@@ -36,7 +36,7 @@ class World(ctypes.Structure):
 
 def retired_in(trace: NDArray[np.void]) -> dict[Unit, list[int]]:
     bits = trace["retired"]
-    return {unit: np.flatnonzero(bits >> unit.value & 1).tolist() for unit in QUEUED_UNITS}
+    return {unit: np.flatnonzero(bits >> n & 1).tolist() for n, unit in enumerate(QUEUED_UNITS)}
 
 
 class Options(TypedDict, total=False):

@@ -27,6 +27,7 @@ from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 from ..machine import Hang, Timing
 from .memory import BufferReads, Fetcher, ReadBus, bursts
 from .processes import Count, Environment, Level, Process, Queue
+from .vector import vector_cost
 
 Memory = NDArray[np.uint8]
 Queued = isa.Sync | isa.Job
@@ -186,6 +187,9 @@ class CoreTiming:
             case isa.LoadTable():
                 yield from self.load_table()
                 return 0
+            case isa.Vector() | isa.LoadVectorTable():
+                yield from self.vector(job)
+                return -1
             case _:
                 assert_never(job)
 
@@ -199,6 +203,16 @@ class CoreTiming:
             yield from self.parameters.take(self.config.cols)
             self.env.now += self.config.cols - 1
         del self.parameter_bytes[: isa.TABLE_BYTES]
+
+    def vector(self, job: isa.Vector | isa.LoadVectorTable) -> Process[None]:
+        """The unit is free only once an instruction is done."""
+        cost = vector_cost(job, self.config)
+        runs = -(-cost.cycles // (2 * RUN))
+        for _ in range(runs):
+            self.buffer_reads[Unit.VECTOR].add(cost.reads / runs)
+            spare = (cost.cycles - cost.reads) / runs
+            yield from self.stream(Unit.VECTOR, cost.cycles / runs, spare=spare)
+        self.env.now += cost.drain + 1
 
     def transfer(self, job: isa.Transfer) -> Process[float]:
         wanted = bursts(self.config.bus, job.memory, job.length, job.rows, job.memory_step)
@@ -271,7 +285,7 @@ class CoreTiming:
             self.results.put(count, first_at - env.now + max(self.to_results - end, 0))
             sums -= count
 
-    def stream(self, unit: Unit, cycles: float, spare: int = 0) -> Process[None]:
+    def stream(self, unit: Unit, cycles: float, spare: float = 0) -> Process[None]:
         """A unit's reads of the buffer, and then those it lost to more urgent units meanwhile.
 
         It does not need the port in ``spare`` of the cycles.

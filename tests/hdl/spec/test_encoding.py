@@ -9,8 +9,8 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.assembly import assemble, format_instruction
 from systolite_hdl.spec.config import PRESETS, Config
-from systolite_hdl.spec.encoding import IllegalInstruction, decode, encode, legal_values
-from systolite_hdl.spec.operands import UNIT, Unit
+from systolite_hdl.spec.encoding import IllegalInstruction, decode, encode
+from systolite_hdl.spec.operands import Unit
 
 QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 OTHER_FORMATS = [Config(format="fp64"), Config(int4_weights=True)]
@@ -22,9 +22,8 @@ def instructions(draw):
     form = draw(st.sampled_from(isa.instructions_of(config)))
     operands = {}
     for field in dataclasses.fields(form):
-        values = legal_values(form, config)[field.name]
-        number = values[draw(st.integers(0, len(values) - 1))]
-        operands[field.name] = Unit(number) if field.metadata["kind"] is UNIT else number
+        values = field.metadata["kind"].legal(config)
+        operands[field.name] = values[draw(st.integers(0, len(values) - 1))]
     if operands.get("depthwise"):
         operands["depth"] = min(operands["depth"], config.taps)
     return config, form(**operands)
@@ -60,6 +59,11 @@ def test_the_bits_are_as_the_manual_says():
 def test_blank_damaged_and_short_code_is_illegal(code):
     with pytest.raises(IllegalInstruction):
         list(decode(code, SQUARE))
+
+
+def test_the_sequencer_s_number_is_no_queue_s():
+    with pytest.raises(IllegalInstruction, match="no queue"):
+        list(decode((5 | 6 << 8).to_bytes(8, "little"), SQUARE))
 
 
 def test_listings_as_people_type_them():

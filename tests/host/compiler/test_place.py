@@ -2,40 +2,42 @@
 
 import pytest
 
+from support.configs import SQUARE
 from support.operators import CASES, operator_model
 from systolite import Config, SystoliteError
 from systolite.compiler import compile_graph
 from systolite.compiler.passes import place
+from systolite.compiler.passes.compose import compose_formulas
 from systolite.importers import read_model
 from systolite.importers.tflite.operators import READERS
 from systolite.ir import graph as ir
-from systolite.ir.tensors import DType, Tensor
+from systolite.ir.tensors import Tensor
 
 
 def read(name, dtype="int8"):
     return read_model(operator_model(name, dtype, 0), name)
 
 
-def kinds(graph):
-    return [type(layer) for layer in place.place_layers(graph, Config()).layers]
+def placed(graph, config=SQUARE):
+    return place.place_layers(compose_formulas(graph, config), config).layers
 
 
 def test_importers_leave_the_choice_to_the_pass_and_declare_what_they_make():
     for case in CASES:
         graph = read(*case)
-        for layer, placed in zip(graph.layers, kinds(graph), strict=True):
-            assert not isinstance(layer, ir.HostLayer), case
+        assert not any(isinstance(layer, ir.HostLayer) for layer in graph.layers), case
+        for layer in placed(graph):
             if layer.op in READERS:
-                where = "host" if placed is ir.HostLayer else "core"
+                where = "host" if isinstance(layer, ir.HostLayer) else "core"
                 assert where in place.places(READERS[layer.op].makes, Config()), case
 
 
-def test_a_layer_stays_on_a_core_that_has_its_types(monkeypatch):
-    graph = read("softmax", "uint8")
-    assert kinds(graph) == [ir.HostLayer] * 3
-    monkeypatch.setattr(place, "core_types", lambda _: {ir.Softmax: {(DType.INT8, DType.INT8)}})
-    assert kinds(graph) == [ir.HostLayer, ir.Softmax, ir.HostLayer]
-    assert place.places(READERS["SOFTMAX"].makes, Config()) == {"core"}
+def test_a_layer_goes_to_the_host_only_on_a_core_that_lacks_its_unit():
+    graph, small = read("softmax", "uint8"), Config(vector_lanes=0)
+    assert [type(layer) for layer in placed(graph)] == [ir.Formula] * 3
+    assert [type(layer) for layer in placed(graph, small)] == [ir.HostLayer] * 3
+    assert place.places(READERS["SOFTMAX"].makes, SQUARE) == {"core"}
+    assert place.places(READERS["SOFTMAX"].makes, small) == {"host"}
 
 
 ONE = ir.Scale.of(1)

@@ -1,12 +1,15 @@
 """Random legal programs, which use the instruction set in ways that the compiler never would."""
 
 import random
+from dataclasses import fields
 
 import numpy as np
 
 from systolite.compiler.tokens import add_tokens
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.operands import TABLE_WORDS, Stored
+from systolite_hdl.spec.vector_isa import SOURCES, Source
 
 DATA_BYTES = 1 << 16
 """Memory below this is random data, which programs read as anything and may overwrite."""
@@ -26,6 +29,12 @@ def random_program(config, seed, length=14):
     maker = _Maker(config, random.Random(seed))
     program = [isa.ReadHostMemory(memory=0, buffer=0, length=BUFFER_BYTES), *maker.table()]
     kinds = [maker.transfer] * 2 + [maker.product] * 4 + [maker.add, maker.table, maker.control]
+    if config.vector_unit:
+        program += [
+            isa.LoadVectorTable(address=1, words=200),
+            isa.LoadVectorTable(address=2, first=200, words=57),
+        ]
+        kinds += [maker.vector] * 3 + [maker.vector_table]
     for _ in range(length):
         program += maker.random.choice(kinds)()
     program += [isa.WriteHostMemory(memory=0, buffer=0, length=BUFFER_BYTES), isa.Halt()]
@@ -120,6 +129,30 @@ class _Maker:
             **self.output(),
         )
         return [self.parameters(1, 19), add]
+
+    def vector_table(self):
+        words = self.pick(1, 200)
+        address, first = self.loops(4 * words)[0], self.pick(0, TABLE_WORDS - 1)
+        return [isa.LoadVectorTable(address=address, first=first, words=words)]
+
+    def vector(self):
+        """Each stage is used in about a third, so that few results are lost in saturation."""
+        length, rows = self.pick(1, 4 * self.config.vector_lanes), self.pick(1, 4)
+        target, source = self.random.sample([0, HALF], 2)  # It must not write what it reads.
+        legal = {f.name: f.metadata["kind"].legal(self.config) for f in fields(isa.Vector)}
+        settings = ("left", "alu", "alu", "table", "bits", "square", "first", "rounding", "reduce")
+        operands = {name: self.random.choice(legal[name]) for name in settings if self.flag(0.4)}
+        if self.flag(0.2):
+            operands |= {"low": self.pick(-9999, 9), "high": self.pick(-9, 9999)}
+        for name in (name for name in SOURCES if name == "a" or self.flag(0.4)):
+            stored = self.random.choice(list(Stored))
+            start, step = self.loops(length * stored.nbytes, rows, size=HALF)
+            value = self.pick(-99, 99) if stored is Stored.NUMBER else source + start
+            operands |= Source(value, stored, step, self.flag()).operands(name)
+        stored = self.random.choice(legal["stored"])
+        start, step = self.loops(length * stored.nbytes, rows, size=HALF)
+        loops = {"address": target + start, "step": step, "length": length, "rows": rows}
+        return [isa.Vector(stored=stored, **loops, **operands)]
 
     def product(self):
         """One matmul, or a few that share their sums, and the activate that stores them."""

@@ -5,8 +5,10 @@ import itertools
 
 from systolite_hdl.spec import isa
 
+from ..chains import Chain
 from ..operations import Copy, Elementwise, Filter, Operation, Product
 from ..plan import FilterTiling, Plan, Segment, Tiling
+from .chains import emit_chain
 from .copies import emit_copy
 from .elementwise import emit_elementwise
 from .emitter import Emitter
@@ -44,6 +46,8 @@ def _emit_operation(op: Operation, tiling: Tiling | None, emitter: Emitter) -> N
             emit_product(op, tiling, emitter)
         case Elementwise() as op, Tiling() as tiling:
             emit_elementwise(op, tiling, emitter)
+        case Chain() as op, Tiling() as tiling:
+            emit_chain(op, tiling, emitter)
         case Copy() as op, None:
             emit_copy(op, emitter)
         case _:

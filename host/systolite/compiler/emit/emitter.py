@@ -64,6 +64,8 @@ class Emitter:
         assert segment.addresses is not None
         self.config, self.memory, self.segment = config, memory, segment
         self.instructions: list[isa.Instruction] = []
+        self.vector_table = b""
+        """What the vector unit's table holds by now."""
         self._addresses = segment.addresses
         self._areas = [config.buffer_bytes - n * segment.staging_bytes for n in (2, 1)]
         self._free = self._areas[0]

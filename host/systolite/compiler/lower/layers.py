@@ -25,6 +25,7 @@ from ..operations import (
     copies,
     table_lookup,
 )
+from .formulas import lower_formula
 from .pools import lower_pool, lower_reduction
 from .products import lower_matrix_product, lower_multiply
 from .windows import crop
@@ -74,6 +75,8 @@ def lower_layer(number: int, layer: graph.Layer, config: Config) -> Iterator[Ope
             yield lower_reduction(number, layer)
         case graph.Lookup():
             yield table_lookup(number, layer.inputs[0], layer.output, layer.table)
+        case graph.Formula():
+            yield from lower_formula(number, layer, config)
         case graph.Rearrange():
             yield from copies(number, layer.inputs, layer.output, layer.pieces)
         case graph.Folded():

@@ -37,17 +37,12 @@ def batched(graph: Graph, batch: int) -> Graph:
     if any(tensor.initial is not None for tensor in tensors):
         raise SystoliteError("the model has state, so its samples cannot run in a batch.")
 
-    @functools.cache
-    def stacked(tensor: Tensor) -> Tensor:
-        shape = (batch, *tensor.shape)
-        data = None if tensor.data is None else np.broadcast_to(tensor.data, shape)
-        return dataclasses.replace(tensor, shape=shape, data=data)
-
+    batch_of = functools.cache(lambda tensor: stacked(tensor, batch))
     layers: list[Layer] = []
     for layer in graph.layers:
         shares_constants = isinstance(layer, Add | Multiply | Rearrange)
         inputs = [
-            t if t.data is not None and shares_constants else stacked(t) for t in layer.inputs
+            t if t.data is not None and shares_constants else batch_of(t) for t in layer.inputs
         ]
         changes = {}
         if isinstance(layer, Rearrange):
@@ -65,22 +60,37 @@ def batched(graph: Graph, batch: int) -> Graph:
                     )
         layers.append(
             dataclasses.replace(
-                layer, inputs=tuple(inputs), output=stacked(layer.output), **changes
+                layer, inputs=tuple(inputs), output=batch_of(layer.output), **changes
             )
         )
     return Graph(
-        inputs=tuple(map(stacked, graph.inputs)),
-        outputs=tuple(map(stacked, graph.outputs)),
+        inputs=tuple(map(batch_of, graph.inputs)),
+        outputs=tuple(map(batch_of, graph.outputs)),
         layers=tuple(layers),
         batch=batch,
-        expected={stacked(tensor): each for tensor, each in graph.expected.items()},
+        expected={batch_of(tensor): each for tensor, each in graph.expected.items()},
     )
 
 
+def stacked(tensor: Tensor, batch: int) -> Tensor:
+    shape = (batch, *tensor.shape)
+    data = None if tensor.data is None else np.broadcast_to(tensor.data, shape)
+    return dataclasses.replace(tensor, shape=shape, data=data)
+
+
+def one_sample(tensor: Tensor) -> Tensor:
+    """The reverse of :func:`stacked`."""
+    data = None if tensor.data is None else tensor.data[:1].reshape(tensor.shape[1:])
+    return dataclasses.replace(tensor, shape=tensor.shape[1:], data=data)
+
+
 def _for_each_sample(piece: Piece, layer: Rearrange, batch: int) -> Piece:
-    def stacked(strides: Strides, tensor: Tensor) -> Strides:
+    def repeated(strides: Strides, tensor: Tensor) -> Strides:
         step = 0 if tensor.is_constant else tensor.size
         return Strides((batch, *strides.shape), (step, *strides.steps), strides.offset)
 
-    taken, put = stacked(piece.taken, layer.inputs[piece.source]), stacked(piece.put, layer.output)
+    taken, put = (
+        repeated(piece.taken, layer.inputs[piece.source]),
+        repeated(piece.put, layer.output),
+    )
     return Piece(source=piece.source, taken=taken, put=put)

@@ -1,6 +1,7 @@
 """Decides where each layer runs: on the core if that has a lowering for it, else on the host."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 
 from systolite.ir import graph as ir
@@ -9,12 +10,18 @@ from systolite.runtime.host_kernels.layers import host_layer
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 
+from .compose import COMPOSED
+
 
 def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]:
     """The kinds of layer that ``lower`` handles, with the types of their first input and output."""
     eight_bits = {(DType.INT8, DType.INT8)}
     any_type = {(dtype, dtype) for dtype in DType}
-    return {
+    integers = [dtype for dtype in DType if dtype is not DType.FLOAT32]
+    formulas = (
+        {ir.Formula: set(itertools.product(integers, repeat=2))} if config.vector_unit else {}
+    )
+    return formulas | {
         ir.Conv: eight_bits,
         ir.Depthwise: eight_bits,
         ir.Dense: eight_bits | {(DType.INT8, DType.INT32)},
@@ -38,7 +45,8 @@ def place_layers(graph: ir.Graph, config: Config) -> ir.Graph:
     def placed(number: int, layer: ir.Layer) -> ir.Layer:
         if isinstance(layer, ir.Folded | ir.HostLayer):
             return layer
-        source, target = layer.inputs[0].dtype, layer.output.dtype
+        target = layer.output.dtype
+        source = layer.inputs[0].dtype if layer.inputs else target
         is_alike = not isinstance(layer, ir.MatrixProduct) or layer.inputs[1].dtype == source
         if is_alike and (source, target) in on_core.get(type(layer), ()):
             return layer
@@ -55,4 +63,10 @@ def place_layers(graph: ir.Graph, config: Config) -> ir.Graph:
 
 def places(kinds: Iterable[type[ir.Layer]], config: Config) -> set[str]:
     """Where layers of those kinds run: ``core``, ``host``, or both."""
-    return {"core" if kind in core_types(config) else "host" for kind in kinds}
+    found = set()
+    for kind in kinds:
+        is_composed = kind in COMPOSED and config.vector_unit
+        found.add("core" if is_composed or kind in core_types(config) else "host")
+        if kind in (ir.Arithmetic, ir.Cast, ir.ArgExtreme):  # These may work on floats.
+            found.add("host")
+    return found

@@ -28,7 +28,7 @@ def cascade(plan: Plan) -> Plan:
     passing -= plan.seen_by_host()
 
     def interleaved(segment: Segment) -> Segment:
-        spilled = passing - set(that_fit(segment.lives(), plan))
+        spilled = passing - set(that_fit(segment, plan))
         result: list[Operation] = []
         for second in segment.operations:
             first = result[-1] if result else None

@@ -13,7 +13,7 @@ from ..plan import Plan, Segment
 def choose_residents(plan: Plan) -> Plan:
     def chosen(segment: Segment) -> Segment:
         lives = segment.lives()
-        kept = that_fit(lives, plan)
+        kept = that_fit(segment, plan)
         used = peak_bytes(kept) + plan.slack_bytes * bool(kept)
         staging = 0 if len(kept) == len(lives) else (plan.config.buffer_bytes - used) // 2
         return dataclasses.replace(segment, residents=frozenset(kept), staging_bytes=staging)
@@ -21,15 +21,17 @@ def choose_residents(plan: Plan) -> Plan:
     return plan.with_segments(chosen)
 
 
-def that_fit(lives: Mapping[Tensor, range], plan: Plan) -> Mapping[Tensor, range]:
+def that_fit(segment: Segment, plan: Plan) -> Mapping[Tensor, range]:
     """All, if they fit. If not, the largest that fit half the buffer, as the rest need staging."""
+    lives = segment.lives()
     if peak_bytes(lives) + plan.slack_bytes <= plan.config.buffer_bytes:
         return lives
     room, kept = plan.config.buffer_bytes // 2 - plan.slack_bytes, {}
     used = np.zeros(max(life.stop for life in lives.values()), np.int64)
-    for tensor in sorted(lives, key=lambda tensor: -tensor.nbytes):
+    needed = {tensor for op in segment.operations for tensor in op.residents}
+    for tensor in sorted(lives, key=lambda tensor: (tensor not in needed, -tensor.nbytes)):
         during = used[lives[tensor].start : lives[tensor].stop]
-        if during.max() + tensor.nbytes <= room:
+        if tensor in needed or during.max() + tensor.nbytes <= room:
             during += tensor.nbytes
             kept[tensor] = lives[tensor]
     return kept

@@ -1,11 +1,14 @@
 """Gives each operation its mapping onto the array, and the size of its blocks."""
 
+import bisect
 import dataclasses
 import math
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 
+from ..blocks import ceil_div
+from ..chains import Chain, axes_of, extents
 from ..operations import Copy, Elementwise, Filter, Operation, Product
 from ..plan import FilterTiling, Plan, Segment, Tiling
 from .mappings import mappings
@@ -40,6 +43,8 @@ def _choose(
             return [(op, _tile_product(op, segment, config))]
         case Elementwise():
             return [(op, _tile_elementwise(op, segment, config))]
+        case Chain():
+            return [(op, _tile_chain(op, segment))]
         case Copy():
             return [(op, None)]  # Each transfer is as long as its room allows.
         case _:
@@ -85,3 +90,25 @@ def _tile_elementwise(op: Elementwise, segment: Segment, config: Config) -> Tili
     cols = min(width, values // channels, config.most_turns)
     rows = min(height, values // (channels * cols), config.most_turns)
     return Tiling(rows=rows, cols=cols, channels=channels)
+
+
+def _tile_chain(op: Chain, segment: Segment) -> Tiling:
+    """The same order, but both the staging area and the scratch must hold a block."""
+    staged = [view for view in op.views if segment.is_staged(view)]
+    block, slots = [1, 1, 1], op.slots
+
+    def overflows(axis: int, length: int) -> bool:
+        block[axis] = length
+        moved = sum(v.value_bytes * math.prod(extents(axes_of(v.shape), block)) for v in staged)
+        held = op.table_bytes + sum(slot.nbytes(block) for slot in slots)
+        return moved > segment.staging_bytes or held > op.scratch.nbytes
+
+    for axis in reversed(range(3)):
+        whole = op.shape[axis]
+        most = bisect.bisect(range(1, whole + 1), False, key=lambda n, a=axis: overflows(a, n))
+        if most < (whole if axis == 2 and op.reduces else 1):
+            raise SystoliteError(
+                "even its smallest block overflows the buffer. Raise buffer_bytes."
+            )
+        block[axis] = ceil_div(whole, ceil_div(whole, most))
+    return Tiling(rows=block[0], cols=block[1], channels=block[2])

@@ -11,7 +11,7 @@ A core's vector unit computes a formula, and where there is none the host does, 
 =========  ====================================================================
 ``steps``  the primitives, and what each means in numpy
 ``terms``  the way to write a formula
-``fixed``  TensorFlow Lite's fixed-point functions, as terms
+``fixed``  products, quotients and reciprocals, made of those
 =========  ====================================================================
 """
 

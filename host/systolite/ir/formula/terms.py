@@ -94,6 +94,8 @@ class Term:
         return apply(Step(Primitive.SUBTRACT), self, other)
 
     def __rsub__(self, other: Operand) -> "Term":
+        if self.step.primitive in (Primitive.LESS, Primitive.EQUAL):  # So it takes the same pass.
+            return self * -1 + other
         return apply(Step(Primitive.SUBTRACT), other, self)
 
     def __neg__(self) -> "Term":

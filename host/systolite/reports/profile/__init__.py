@@ -9,7 +9,7 @@ from systolite.runtime.attribution import layer_turns
 from systolite.runtime.runner import Result
 from systolite.training.run import Run
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.spec.operands import QUEUED_UNITS
+from systolite_hdl.spec.operands import queued_units
 
 from .. import pages
 from .energy import read_prices
@@ -41,7 +41,8 @@ def write_trace(result: Result, path: str | Path) -> None:
     program, timings = result.program, result.timings
     estimated = ", estimated" * (result.backend != "rtl")
     process = f"Systolite {result.config}{estimated}"
-    tracks = ["layers", *(unit.name.lower() for unit in QUEUED_UNITS)]
+    units = queued_units(result.config)
+    tracks = ["layers", *(unit.name.lower() for unit in units)]
     events = [{"ph": "M", "name": "process_name", "args": {"name": process}}]
     events += [
         {"ph": "M", "name": "thread_name", "tid": track, "args": {"name": name + estimated}}
@@ -53,7 +54,7 @@ def write_trace(result: Result, path: str | Path) -> None:
         if cycles
     ]
     slices += [
-        (2 + span.job.runs_on.value, span.job.opcode.name.lower(), span.layer, span.cycles)
+        (2 + units.index(span.job.runs_on), span.job.opcode.name.lower(), span.layer, span.cycles)
         for span in spans(program, timings)
     ]
     events += [

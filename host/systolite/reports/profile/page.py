@@ -11,7 +11,7 @@ from systolite.runtime.program import LayerInfo
 from systolite.runtime.runner import Result
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
-from systolite_hdl.spec.operands import QUEUED_UNITS
+from systolite_hdl.spec.operands import queued_units
 from systolite_hdl.spec.registers import CYCLE_KINDS
 
 from ..pages.plot import Plot, Point
@@ -72,7 +72,7 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, object]:
             for job, layer, at in ran
             if job.runs_on is unit
         ]
-        for unit in QUEUED_UNITS
+        for unit in queued_units(config)
     }
     held, counted = occupancy(ran, config), result.backend == "rtl"
     work, macs = sum(works, Counter()), sum(layer.macs for layer in program.layers)

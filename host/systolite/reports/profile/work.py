@@ -39,6 +39,10 @@ def work_of(job: isa.Instruction, config: Config, *, packed: bool = False) -> Wo
                 requantisation=positions * job.channels,
                 slices=positions * int(-(-job.channels // step)),
             )
+        case isa.Vector():
+            work.update(requantisation=job.rows * job.length, vector_steps=job.steps(config))
+        case isa.LoadVectorTable():
+            work.update(vector_steps=job.words)
         case isa.ReadHostMemory() | isa.WriteHostMemory() | isa.ReadParameters() | isa.LoadTable():
             pass  # They only move bytes.
         case isa.Sync() | isa.Tag() | isa.Interrupt() | isa.Nop() | isa.Halt():
@@ -66,7 +70,7 @@ def limit(work: Work, macs: int, cycles: int, config: Config) -> str:
         )
 
     array, bus = work["vectors"] + work["shifts"], bus_cycles(work, config)
-    busiest = max(array, bus, work["slices"])
+    busiest = max(array, bus, work["slices"], work["vector_steps"])
     if 2 * busiest < cycles and config.compact:
         return "The compact core limits it, as that moves one value at a time."
     if 2 * busiest < cycles:
@@ -78,6 +82,11 @@ def limit(work: Work, macs: int, cycles: int, config: Config) -> str:
         return (
             f"Memory limits it: its {work['memory_byte']:,} bytes take the bus "
             f"{bus:,} cycles.{overlap(bus)}"
+        )
+    if busiest == work["vector_steps"]:
+        return (
+            f"The vector unit limits it: its {config.vector_lanes} lanes take {busiest:,} "
+            f"cycles.{overlap(busiest)}"
         )
     if busiest > array:
         return (

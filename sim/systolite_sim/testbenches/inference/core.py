@@ -132,6 +132,8 @@ async def halts_at_an_address_out_of_range(bench: Bench) -> None:
         (Unit.MATRIX, f"{tile} matmul address=0 width=2 depth=2 cols={too_many} hold=1"),
         (Unit.ACTIVATION, f"{record} add address=0 channels=2 a=8 b={last}"),
         (Unit.ACTIVATION, f"{record} add address={last} channels=2 a=0 b=0"),
+        (Unit.VECTOR, f"vector address=0 stored=int8 length=1 b={last} b_stored=int16"),
+        (Unit.VECTOR, f"vector address={last} stored=int8 length=2"),
     ):
         await system.start(f"{listing}\nhalt")
         await system.recovers_from(Fault.ADDRESS_OUT_OF_RANGE, unit)

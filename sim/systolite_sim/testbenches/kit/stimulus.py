@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from enum import Enum
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,8 +10,7 @@ from numpy.typing import NDArray
 
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
-from systolite_hdl.spec.encoding import legal_values
-from systolite_hdl.spec.operands import UNIT, Unit
+from systolite_hdl.spec.operands import Unit
 
 PATTERNS = ("never", "random", "bursty")
 """When a stream pauses: not at all, in half of the cycles, or for long stretches."""
@@ -73,13 +73,13 @@ class Random:
             else:
                 yield bool(self.chance()) if pattern == "random" else pattern == "always"
 
-    def instruction(self, form: type[Form], config: Config, **fixed: int | Unit) -> Form:
+    def instruction(self, form: type[Form], config: Config, **fixed: int | Enum) -> Form:
         """Any legal value for each operand that is not ``fixed``, often its first or last."""
         operands: dict[str, Any] = {}
         for field in dataclasses.fields(form):
-            values = legal_values(form, config)[field.name]
-            value = self.choice([values[0], values[-1], self.choice(values), self.choice(values)])
-            operands[field.name] = Unit(value) if field.metadata["kind"] is UNIT else value
+            values = field.metadata["kind"].legal(config)
+            picks = [values[0], values[-1], self.choice(values), self.choice(values)]
+            operands[field.name] = self.choice(picks)
         operands.update(fixed)
         if form is isa.Matmul and operands["depthwise"] and "depth" not in fixed:
             operands["depth"] = self.between(1, config.taps)

@@ -115,7 +115,7 @@ async def a_sync_holds_one_queue_until_it_fills(bench: Bench) -> None:
     units = await start(bench, [*program, isa.Halt()])
     units.queues[Unit.LOAD.value].pause("always")
     await bench.tick(150)
-    bench.check("the work taken", [len(queue.cycles) for queue in units.queues], [0, 1, 0, 0, 0, 0])
+    bench.check("the work taken", [len(queue.cycles) for queue in units.queues], [0, 1] + [0] * 5)
     units.queues[Unit.LOAD.value].pause("never")
     await ends(bench, "halted", after=program)
     await bench.finish()
@@ -146,6 +146,11 @@ def illegal_code(bench: Bench) -> Iterator[tuple[str, bytes]]:
             for value in (values[0] - 1, values[0] + 1, values[0] - values.step, values[-1] + 1):
                 if value not in values and values[0] >= 0 and 0 <= value < 1 << field.width:
                     changes.append((f"{name}={value}", field.offset, field.width, value))
+        if form is isa.Sync:
+            changes += [
+                (f"{name}=sequencer", fields[name].offset, 3, Unit.SEQUENCER.value)
+                for name in ("unit", "on")
+            ]
         if form is isa.Matmul:
             depth = fields["depth"]
             changes.append(("too many taps", depth.offset, depth.width, config.taps + 1))

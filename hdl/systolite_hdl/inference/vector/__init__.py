@@ -1,0 +1,1 @@
+"""The vector unit: general integer arithmetic on tensors in the unified buffer."""

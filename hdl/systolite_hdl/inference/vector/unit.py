@@ -1,0 +1,246 @@
+"""The vector unit, wired up."""
+
+from collections.abc import Sequence
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from systolite_hdl.bus.buffer_port import BufferReadPort, buffer_read_port, buffer_write_port
+from systolite_hdl.lib.loops import CompactLoops
+from systolite_hdl.lib.pipeline import Pipeline, buffered, choose, fires, named, new_stream
+from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import layout, view
+from systolite_hdl.spec.form import Opcode
+from systolite_hdl.spec.operands import TABLE_WORDS, Reduce, Stored
+from systolite_hdl.spec.vector_isa import (
+    SOURCES,
+    LoadVectorTable,
+    Source,
+    Vector,
+    field_names,
+)
+
+from .lane import SETTINGS, TABLE_WRITE, VectorLane
+from .reducer import Reducer
+from .source import VectorSource, in_bytes
+
+
+class VectorUnit(wiring.Component):
+    """Runs ``vector`` and ``load_vector_table``, from the unified buffer and back to it.
+
+    ::
+
+                   ┌─► a ──────┐
+                   ├─► b ──────┤            ┌────────────┐
+        buffer ────┼─► factor ─┼─► lanes ───┤            ├─► o
+        (in turns) ├─► shift ──┤            └─► reducer ─┘
+                   └─► addend ─┘
+
+    The lanes take a step in each cycle in which every source has its values. The unit holds one
+    instruction at a time. That costs its latency each time, but most instructions read the
+    results of the one before anyway, and no setting has to travel down the lanes.
+    ``done`` pulses as an instruction's last byte is written.
+    """
+
+    RUNS = (Vector, LoadVectorTable)
+    LATENCY = VectorSource.LATENCY + VectorLane.LATENCY + 1
+    """Cycles from taking an instruction to its first write, without the reducer's."""
+
+    i: stream.Interface
+    buffer: BufferReadPort
+    o: stream.Interface
+    done: Signal
+    moving: Signal
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "i": In(stream.Signature(layout(Vector, config))),
+                "buffer": Out(buffer_read_port(config.bus)),
+                "o": Out(buffer_write_port(config.bus)),
+                "done": Out(1),
+                "moving": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config = self._config
+        new, start = self._as_vector(m), fires(self.i)
+        job = Signal.like(new, reset_less=True)
+        busy, half, advance = Signal(), Signal(), Signal()
+        m.d.comb += self.i.ready.eq(~busy)
+        m.d.sync += busy.eq((busy | start) & ~self.done)
+
+        new_half = named(m, self._has_int32(new), "new_half")
+        with m.If(start):
+            m.d.sync += [job.eq(new), half.eq(new_half)]
+        steps, used = self._steps(m, new, new_half, job, half)
+        step, ends_row = steps.p, steps.p.last[0]
+
+        sources = {name: VectorSource(config) for name in SOURCES}
+        for name, source in sources.items():
+            m.submodules[name] = source
+            fields = zip(Source._fields, field_names(name), strict=True)
+            m.d.comb += [
+                *(source.job[own].eq(new[theirs]) for own, theirs in fields),
+                source.job.length.eq(new.length),
+                source.job.rows.eq(new.rows),
+                source.start.eq(start),
+                source.half.eq(half),
+                source.take.eq(self.moving),
+                source.ends_row.eq(ends_row),
+            ]
+        self._take_turns(m, [source.buffer for source in sources.values()])
+        m.d.comb += [
+            steps.ready.eq(advance & Cat(source.valid for source in sources.values()).all()),
+            self.moving.eq(fires(steps)),
+        ]
+
+        # A table's words come as the rows of `a`, and the results' address counts their places.
+        loading = job.opcode == Opcode.LOAD_VECTOR_TABLE
+        table_write = Signal(TABLE_WRITE)
+        loaded = Signal()
+        m.d.sync += [
+            table_write.enable.eq(self.moving & loading & (step.at[0] < TABLE_WORDS)),
+            loaded.eq(self.moving & loading & step.last.all()),
+        ]
+        with m.If(loading):
+            m.d.sync += [
+                table_write.place.eq(step.at[0]),
+                table_write.word.eq(sources["a"].values[0]),
+            ]
+
+        lanes = [VectorLane() for _ in range(config.vector_lanes)]
+        for number, lane in enumerate(lanes):
+            m.submodules[f"lane{number}"] = lane
+            m.d.comb += [
+                lane.advance.eq(advance),
+                lane.i.eq(Cat(source.values[number] for source in sources.values())),
+                lane.settings.eq(Cat(job[name] for name in SETTINGS.members)),
+                lane.table_write.eq(table_write),
+            ]
+        carried = {"address": step.at[0], "used": used, "ends": step.last}
+        p = Pipeline(m, advance, valid=self.moving & ~loading, **carried)
+        while p.depth < VectorLane.LATENCY:
+            p.stage()
+
+        results = self._results(m, job, p, [lane.o for lane in lanes], advance=advance)
+        written = buffered(m, results, name="written")
+        m.d.comb += [
+            advance.eq(busy & results.ready),  # An idle unit's registers stand still.
+            self.o.valid.eq(written.valid),
+            self.o.payload.eq(written.p.write),
+            written.ready.eq(self.o.ready),
+            self.done.eq(fires(written) & written.p.last | loaded),
+        ]
+        return m
+
+    def _as_vector(self, m: Module) -> data.View:
+        """The offered instruction. A table's words become rows of one value."""
+        new = Signal(layout(Vector, self._config))
+        table = view(LoadVectorTable, self._config, Value.cast(self.i.payload))
+        with m.If(table.opcode == Opcode.LOAD_VECTOR_TABLE):
+            fixed = {"step": 1, "length": 1, "a_stored": Stored.INT32.value, "a_step": 4}
+            taken = {"opcode": table.opcode, "address": table.first, "a": table.address}
+            m.d.comb += [new[name].eq(value) for name, value in (fixed | taken).items()]
+            m.d.comb += new.rows.eq(table.words)
+        with m.Else():
+            m.d.comb += new.eq(self.i.payload)
+        return new
+
+    @staticmethod
+    def _has_int32(job: data.View) -> Value:
+        """Whether a tensor that moves with every step has them."""
+        moving = [(job.stored, job.reduce == Reduce.NONE.value)]
+        moving += [(job[f"{name}_stored"], ~job[f"{name}_repeats"]) for name in SOURCES]
+        return Cat((stored == Stored.INT32.value) & moves for stored, moves in moving).any()
+
+    def _steps(
+        self, m: Module, new: data.View, new_half: Value, job: data.View, half: Value
+    ) -> tuple[stream.Interface, Value]:
+        """Each step's place among the results, and the lanes that it uses."""
+        config, lanes = self._config, self._config.vector_lanes
+        m.submodules.walk = walk = CompactLoops(
+            levels=2,
+            count_bits=max(len(job.length), len(job.rows)),
+            tracks=1,
+            shape=config.offset_bits,
+            tag=0,
+        )
+        count = Signal.like(walk.i.p.counts[0], reset_less=True)
+        tail = Signal(range(lanes), reset_less=True)  # The last lane of a row's last step.
+        final, bits = named(m, (new.length - 1).as_unsigned(), "final"), exact_log2(lanes)
+        with m.If(fires(self.i)):
+            m.d.sync += [
+                walk.i.valid.eq(1),
+                count.eq(Mux(new_half, final >> bits - 1, final >> bits) + 1),
+                tail.eq(Mux(new_half, final[: bits - 1], final[:bits])),
+            ]
+        with m.Elif(fires(walk.i)):
+            m.d.sync += walk.i.valid.eq(0)
+        width = Mux(half, lanes // 2, lanes)
+        stride = Mux(job.reduce == Reduce.NONE.value, in_bytes(width, job.stored), 0)
+        tracks = [(job.address, [stride, job.step])]
+        m.d.comb += walk.describe(counts=[count, job.rows], tracks=tracks)
+        return walk.o, Mux(walk.o.p.last[0], tail + 1, width)
+
+    def _take_turns(self, m: Module, ports: Sequence[BufferReadPort]) -> None:
+        """Shares the read port. After a source has had it, those that follow it go first."""
+        request = self.buffer.request
+        asking = named(m, Cat(port.request.valid for port in ports), "asking")
+        later = Signal.like(asking)
+        wanted = named(m, Mux((asking & later).any(), asking & later, asking), "wanted")
+        m.d.comb += request.valid.eq(asking.any())
+        for number, port in enumerate(ports):
+            m.d.comb += port.data.eq(self.buffer.data)
+            with m.If(wanted[number] & ~wanted[:number].any()):
+                m.d.comb += [
+                    request.payload.eq(port.request.payload),
+                    port.request.ready.eq(request.ready),
+                ]
+                # One that has to wait keeps its turn, so that the request stays as it is.
+                m.d.sync += later.eq(Mux(request.ready, -2 << number, -1 << number))
+
+    def _results(
+        self, m: Module, job: data.View, p: Pipeline, values: list[Signal], *, advance: Value
+    ) -> stream.Interface:
+        """Each write: a step's values, narrowed to their type, or one value for a whole row."""
+        m.submodules.reducer = reducer = Reducer(lanes=len(values))
+        results = new_stream(
+            data.StructLayout({"write": self.o.payload.shape(), "last": 1}), name="results"
+        )
+        write, reduces = results.p.write, job.reduce != Reduce.NONE.value
+        narrowed = [Cat(value[:bits] for value in values) for bits in (8, 8, 16)]
+        narrowed.append(Cat(values[: len(values) // 2]))
+        m.d.comb += [
+            reducer.advance.eq(advance & reduces),
+            reducer.largest.eq(job.reduce == Reduce.LARGEST.value),
+            reducer.valid.eq(p.valid),
+            reducer.values.eq(Cat(values)),
+            reducer.used.eq(p.used),
+            reducer.ends_row.eq(p.ends[0]),
+            results.valid.eq(p.valid),
+            results.p.last.eq(p.ends.all()),
+            write.address.eq(p.address),
+            write.stop.eq(in_bytes(p.used, job.stored)),
+            write.data.eq(choose(job.stored, narrowed)),
+        ]
+        m.submodules.row = row = Module()
+        late = Pipeline(
+            row, advance, valid=p.valid & p.ends[0] & reduces, address=p.address, last=p.ends[1]
+        )
+        while late.depth < reducer.latency:
+            late.stage()
+        with m.If(reduces):
+            m.d.comb += [
+                results.valid.eq(late.valid),
+                results.p.last.eq(late.last),
+                write.address.eq(late.address),
+                write.stop.eq(in_bytes(Value.cast(1), job.stored)),
+                write.data.eq(reducer.o),
+            ]
+        return results

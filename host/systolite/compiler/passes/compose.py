@@ -1,0 +1,145 @@
+"""Writes as formulas the layers that the core has no other way to compute."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from systolite.ir import fixed_point
+from systolite.ir import graph as ir
+from systolite.ir.formula import Rounding, Term, fixed, select
+from systolite.ir.graph import Function
+from systolite.ir.tensors import DType, Tensor
+from systolite_hdl.spec.config import Config
+
+from .batch import one_sample, stacked
+
+COMPOSED = (ir.Softmax, ir.Arithmetic, ir.Cast, ir.FlipSign, ir.ArgExtreme)
+"""With a vector unit, these become formulas, unless they work on floats or need 64 bits."""
+_SUM_BITS = 12
+"""Bits before the point in a softmax's sum of exponentials."""
+
+
+def compose_formulas(graph: ir.Graph, config: Config) -> ir.Graph:
+    layers: list[ir.Layer] = []
+    for layer in graph.layers:
+        if isinstance(layer, ir.Lookup) and layer.inputs[0].dtype is DType.INT16:
+            layers += _gathered(layer, graph.batch)
+        elif isinstance(layer, ir.Lookup) and layer.output.dtype is not DType.INT8:
+            layers.append(_composed(layer, graph.batch))
+        elif isinstance(layer, COMPOSED) and config.vector_unit:
+            layers.append(_composed(layer, graph.batch))
+        else:
+            layers.append(layer)
+    return dataclasses.replace(graph, layers=tuple(layers))
+
+
+def _composed(layer: ir.Layer, batch: int) -> ir.Layer:
+    """A formula is written for one sample."""
+    samples = [one_sample(tensor) if batch > 1 else tensor for tensor in layer.inputs]
+    if (result := _formula(layer, *samples)) is None:
+        return layer
+    formula = ir.Formula.of(result, name=layer.name, op=layer.op, output=layer.output)
+    whole = dict(zip(samples, layer.inputs, strict=True))
+    inputs = tuple(whole.get(each) or _for_all(each, batch) for each in formula.inputs)
+    return dataclasses.replace(formula, inputs=inputs, is_batched=batch > 1)
+
+
+def _for_all(constant: Tensor, batch: int) -> Tensor:
+    return stacked(constant, batch) if batch > 1 else constant
+
+
+def _gathered(layer: ir.Lookup, batch: int) -> Iterator[ir.Layer]:
+    """A table for int16 is too long for the lanes, so each value's entry is fetched."""
+    y, names = layer.output, {"name": layer.name, "op": layer.op}
+    places = Tensor(name=layer.name, shape=y.shape, dtype=DType.INT32)
+    yield _composed(dataclasses.replace(layer, output=places), batch)
+    entries = layer.table.astype(y.dtype)
+    table = Tensor(name=layer.name, shape=entries.shape, dtype=y.dtype, data=entries)
+    inputs = _for_all(table, batch), places
+    yield ir.Gather(inputs=inputs, output=y, axis=0, is_batched=batch > 1, **names)
+
+
+def _formula(layer: ir.Layer, *inputs: Tensor) -> Term | None:
+    x, y = inputs[0], layer.output
+    if DType.FLOAT32 in (x.dtype, y.dtype):
+        return None
+    if x.dtype is DType.INT64:  # The lanes see its low half, which is all that such a cast keeps.
+        narrows = isinstance(layer, ir.Cast) and y.dtype not in (DType.BOOL, DType.INT64)
+        return Term.of(x) if narrows else None
+    match layer:
+        case ir.Lookup() if x.dtype is DType.INT16:
+            return Term.of(x) - x.dtype.limits[0]
+        case ir.Lookup():
+            return Term.of(x).lookup(layer.table, x.dtype.limits[0])
+        case ir.Cast():
+            return 1 - Term.of(x).equal(0) if y.dtype is DType.BOOL else Term.of(x)
+        case ir.FlipSign():
+            return Term.of(x) ^ -128
+        case ir.Softmax() if x.dtype is DType.INT8:
+            return _softmax(Term.of(x), layer.scale)
+        case ir.ArgExtreme():
+            rows = Term.of(x, lambda values: np.moveaxis(values, layer.axis, -1))
+            return _place_of_largest(rows if layer.largest else ~rows)
+        case ir.Arithmetic() if layer.bounds is None or y.dtype is DType.INT32:
+            result = _arithmetic(layer.function, *map(Term.of, inputs))
+            if result is None or layer.bounds is None:
+                return result
+            return result.clip(*(int(np.clip(each, *y.dtype.limits)) for each in layer.bounds))
+        case _:
+            return None
+
+
+def _softmax(x: Term, scale: ir.Scale) -> Term:
+    """Three passes over the values. Their exponentials are a table, by distance from the top."""
+    multiplier, exponent, bits = int(scale.multiplier), int(scale.exponent), ir.Softmax.INPUT_BITS
+    below = np.arange(-255, 1)
+    in_range = below >= -fixed_point.input_radius(bits, exponent)
+    scaled = fixed_point.rescale(below * in_range, multiplier, exponent)
+    terms = (x - x.max()).lookup(fixed_point.exp_of_negative(scaled, bits) * in_range, below[0])
+
+    total = terms.shifted(_SUM_BITS).sum()
+    if x.shape[-1] >= 1 << _SUM_BITS:  # The sum could wrap. From 512 on, every share rounds to 0.
+        total = select((terms >> 24).sum().less(1024 << 7), total, 1 << 30)
+    spare = total.leading_zeros() - 1
+    in_256ths = terms.scaled(
+        fixed.reciprocal(total << spare), 22 + _SUM_BITS - spare, Rounding.TIES_AWAY, first=31
+    )
+    return (in_256ths + DType.INT8.limits[0]).clip(*DType.INT8.limits)
+
+
+def _place_of_largest(x: Term) -> Term:
+    """The first, if there are several. Where there is room, a value carries its place with it."""
+    last = x.shape[-1] - 1
+    from_end, bits = np.arange(last, -1, -1), last.bit_length()
+    if max(~x.bounds[0], x.bounds[1]).bit_length() + bits < 32:
+        return last - (((x << bits) + from_end).max() & (1 << bits) - 1)
+    return last - (x.equal(x.max()) * from_end).max()
+
+
+def _arithmetic(function: Function, a: Term, b: Term | None = None) -> Term | None:
+    if b is None:
+        of_one = {
+            Function.NEGATIVE: lambda: -a,
+            Function.ABSOLUTE: lambda: abs(a),
+            Function.SQUARE: lambda: fixed.wrapping_product(a, a),
+            Function.LOGICAL_NOT: lambda: a.equal(0),
+        }
+        return of_one[function]() if function in of_one else None
+    of_two = {
+        Function.ADD: lambda: a + b,
+        Function.SUBTRACT: lambda: a - b,
+        Function.MULTIPLY: lambda: fixed.wrapping_product(a, b),
+        Function.DIVIDE: lambda: fixed.quotient(a, b),
+        Function.MAXIMUM: lambda: a.maximum(b),
+        Function.MINIMUM: lambda: a.minimum(b),
+        Function.EQUAL: lambda: a.equal(b),
+        Function.NOT_EQUAL: lambda: 1 - a.equal(b),
+        Function.LESS: lambda: a.less(b),
+        Function.LESS_EQUAL: lambda: 1 - b.less(a),
+        Function.GREATER: lambda: b.less(a),
+        Function.GREATER_EQUAL: lambda: 1 - a.less(b),
+        Function.LOGICAL_AND: lambda: a & b,
+        Function.LOGICAL_OR: lambda: a | b,
+    }
+    return of_two[function]() if function in of_two else None

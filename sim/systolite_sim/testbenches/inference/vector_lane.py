@@ -1,0 +1,103 @@
+"""One lane of the vector unit, against the golden arithmetic."""
+
+from collections import deque
+from collections.abc import Sequence
+from enum import Enum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolite_hdl.inference.vector.lane import SETTINGS, VectorLane
+from systolite_hdl.spec.operands import TABLE_WORDS, Alu, Rounding, Stored, Table
+from systolite_hdl.spec.vector_isa import SOURCES, Vector
+from systolite_sim.golden import vector
+
+from ..kit.bench import Bench, testbench
+from ..kit.reference import Fields
+
+DESIGN = VectorLane
+VARIANTS = {"one-lane": {}}
+STALLS = [("never", pattern) for pattern in ("never", "random")]
+PLAIN = {"a": 0, "b": 0, "factor": 1, "shift": 0, "addend": 0}
+NO_TABLE = np.zeros(TABLE_WORDS, np.int32)
+
+
+async def check(
+    bench: Bench,
+    cases: Sequence[dict[str, int]],
+    words: NDArray[np.int32] = NO_TABLE,
+    **settings: int | Enum,
+) -> None:
+    """Feeds the cases in, with junk in the cycles in which ``advance`` is low."""
+    job = Vector(address=0, stored=Stored.INT32, length=1)
+    job = type(job)(**vars(job) | settings)
+    fields = {name: getattr(job, name) for name in SETTINGS.members}
+    bench.set(settings={k: v.value if isinstance(v, Enum) else v for k, v in fields.items()})
+    pauses = bench.random.pauses(bench.backpressure)
+    pipeline: deque[Fields] = deque([{}] * VectorLane.LATENCY)
+    for case in [*cases, *[{}] * VectorLane.LATENCY]:
+        while next(pauses):
+            bench.set(advance=0)
+            bench.scramble("i")
+            await bench.tick()
+            bench.expect(**pipeline[0])
+        values = PLAIN | case
+        bench.set(advance=1, i=values)
+        await bench.tick()
+        bench.expect(**pipeline.popleft())
+        result = vector.results(job, words, *(np.array([[values[name]]]) for name in SOURCES))
+        pipeline.append({"o": result.item()})
+
+
+def any_size(bench: Bench) -> int:
+    return bench.random.integer(bench.random.choice([32, 32, bench.random.between(1, 32)]))
+
+
+@testbench(cycles=4000, stalls=STALLS)
+async def computes_each_function(bench: Bench) -> None:
+    for function in Alu:
+        for left in (0, bench.random.between(1, 31)):
+            cases = [{"a": any_size(bench), "b": any_size(bench)} for _ in range(20)]
+            cases += [{"a": 1 << bit, "b": 1 << 7} for bit in range(31) if not left]
+            await check(bench, cases, alu=function, left=left)
+
+
+@testbench(cycles=9000)
+async def rounds_ties_at_every_shift(bench: Bench) -> None:
+    random = bench.random
+    for rounding in Rounding:
+        for first in (0, 1, random.between(2, 30), 31):
+            cases = []
+            for shift in range(64):
+                half = max(min(first + shift, 61) - 1, 0)  # The product is near odd * 2**half.
+                odd = random.choice([-3, -1, 1, 3]) << min(half, 29)
+                factor = 1 << min(max(half - 29, 0), 30)
+                cases += [
+                    {"a": odd + near, "factor": factor, "shift": shift} for near in (-1, 0, 1)
+                ]
+                cases.append({"a": any_size(bench), "factor": any_size(bench), "shift": shift - 64})
+            cases += [{"a": -(2**31), "factor": -(2**31), "shift": n} for n in (0, 31, 32, 62, 63)]
+            await check(bench, cases, rounding=rounding, first=first)
+
+
+@testbench(cycles=2000, stalls=STALLS)
+async def squares_adds_and_clamps(bench: Bench) -> None:
+    for number in range(12):
+        cases = [{name: any_size(bench) for name in SOURCES} for _ in range(20)]
+        limits = {"low": any_size(bench), "high": any_size(bench)} if number > 3 else {}
+        await check(bench, cases, square=number % 2, **limits)
+
+
+@testbench(cycles=5000, stalls=STALLS)
+async def looks_up_and_interpolates(bench: Bench) -> None:
+    random = bench.random
+    words = random.signed(16, 2 * TABLE_WORDS).astype("<i2").view("<i4")
+    for place, word in enumerate(words):
+        bench.set(table_write={"enable": 1, "place": place, "word": word})
+        await bench.tick()
+    bench.set(table_write={"enable": 0, "place": 0, "word": ~words[0]})
+    await check(bench, [{"a": a} for a in range(-130, 130)], words, table=Table.LOOKUP, bits=3)
+    for bits in range(16):
+        values = [-256 << bits, (256 << bits) - 1, any_size(bench)]
+        values += [random.integer(9 + bits) for _ in range(20)]
+        await check(bench, [{"a": a} for a in values], words, table=Table.INTERPOLATE, bits=bits)
