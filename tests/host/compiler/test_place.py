@@ -1,8 +1,10 @@
 """One pass decides where each layer runs, and the manual says what it decides."""
 
+import numpy as np
 import pytest
 
 from support.configs import SQUARE
+from support.formulas import run_graph
 from support.operators import CASES, operator_model
 from systolite import Config, SystoliteError
 from systolite.compiler import compile_graph
@@ -54,3 +56,24 @@ def test_a_layer_that_nothing_can_run_is_refused(kind, fields, source):
     layer = kind(name="wide", op="OP", inputs=(x,), output=y, **fields)
     with pytest.raises(SystoliteError, match=f"'wide'. makes int16 from {source}, which neither"):
         compile_graph(ir.Graph(inputs=(x,), outputs=(y,), layers=(layer,)), Config())
+
+
+def test_float_ends_leave_one_run_of_the_core_wherever_they_stand():
+    inputs, outputs, layers = [], [], []
+    for name in "ab":
+        x, q, r, y = (
+            Tensor(name=name, shape=(4,), dtype=t) for t in ("float32", "int8", "int8", "float32")
+        )
+        names = {"name": name, "op": "OP"}
+        layers.append(ir.Quantise(inputs=(x,), output=q, ties="even", **names))
+        layers.append(ir.Lookup(inputs=(q,), output=r, table=~DType.INT8.codes(), **names))
+        layers.append(ir.Dequantise(inputs=(r,), output=y, **names))
+        inputs.append(x)
+        outputs.append(y)
+    graph = ir.Graph(inputs=tuple(inputs), outputs=tuple(outputs), layers=tuple(layers))
+    steps = compile_graph(graph, SQUARE).steps
+    assert [getattr(step, "kernel", "core") for step in steps] == (
+        ["quantize"] * 2 + ["core"] + ["dequantize"] * 2
+    )
+    values = [np.arange(4, dtype=np.float32) + n for n in (0, 9)]
+    np.testing.assert_array_equal(run_graph(graph, values, SQUARE)[0], -1 - np.array(values))
