@@ -13,7 +13,7 @@ from systolite.compiler.passes.compose import compose_formulas
 from systolite.importers import read_model
 from systolite.importers.tflite.operators import READERS
 from systolite.ir import graph as ir
-from systolite.ir.tensors import Tensor
+from systolite.ir.tensors import DType, Tensor
 
 
 def read(name, dtype="int8"):
