@@ -31,6 +31,11 @@ GROUPS: dict[str, dict[str, str]] = {
     "load DMA": _queue(Unit.LOAD) | {r"load_dma\.buffer_(valid|payload\.address)": r"write \1"},
     "weight fetcher": _queue(Unit.WEIGHTS)
     | {r"weight_fetcher\.weight_fifo\.spare": "FIFO room, less a burst"},
+    "matrix reader": {
+        r"matrix_reader\.(busy|row)": r"\1",
+        r"matrix_reader\.buffer_request_(valid|payload\.address)": r"read \1",
+        r"zero_points\.ahead": "zero point vectors sent",
+    },
     "parameter fetcher": _queue(Unit.PARAMETERS)
     | {r"parameter_fetcher\.spare": "FIFO room, less a burst"},
     "systolic data setup": _queue(Unit.MATRIX)

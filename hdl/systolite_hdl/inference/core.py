@@ -1,6 +1,6 @@
 """The inference core: the block diagram, wired up."""
 
-from amaranth import Module
+from amaranth import Module, Value
 from amaranth.lib.wiring import connect
 
 from ..bus.dma import LoadDma, StoreDma
@@ -9,6 +9,7 @@ from ..frame.frame import AddUnit, Datapath, MemoryPorts
 from ..lib.pipeline import fires
 from ..matrix.cells import sum_bits
 from ..matrix.choice import matrix_latency, matrix_unit_for
+from ..matrix.matrix_unit import MatrixUnit
 from ..queued.core import QueuedCore, matrix_activity
 from ..queued.sequencer import Sequencer
 from ..queued.unified_buffer import UnifiedBuffer
@@ -20,11 +21,19 @@ from .accumulators import Accumulators
 from .activation.unit import Activation
 from .compact.serial_activation import SerialActivation
 from .data_setup import DataSetup
+from .matrix_reader import MatrixReader
 from .vector.unit import VectorUnit
+from .zero_points import ZeroPoints, centred_bits
 
 # Who shares the buffer's ports, most urgent first. Data setup yields: gaps only cost it time.
-BUFFER_READERS = (Unit.STORE, Unit.ACTIVATION, Unit.VECTOR, Unit.MATRIX)
+BUFFER_READERS = (Unit.STORE, Unit.ACTIVATION, Unit.VECTOR, Unit.WEIGHTS, Unit.MATRIX)
 BUFFER_WRITERS = (Unit.ACTIVATION, Unit.LOAD, Unit.VECTOR)
+
+
+def buffer_readers(config: Config) -> list[Unit]:
+    """Those of ``BUFFER_READERS`` that this core has."""
+    absent = () if config.data_movement else (Unit.WEIGHTS,)
+    return [each for each in BUFFER_READERS if each in queued_units(config) and each not in absent]
 
 
 def accumulators_for(config: Config) -> Accumulators:
@@ -32,7 +41,7 @@ def accumulators_for(config: Config) -> Accumulators:
         cols=config.cols,
         rows=config.accumulator_rows,
         fifo_rows=config.result_fifo_rows,
-        sum_bits=sum_bits(config.rows),
+        sum_bits=(centred_bits if config.data_movement else sum_bits)(config.rows),
         lead=matrix_latency(config),
         read_cycles=1 if config.compact else 2,
     )
@@ -75,10 +84,8 @@ class Core(QueuedCore):
                 config.bus, row_bytes=config.cols, rows=config.prefetch_rows, far=not config.compact
             ),
         )
-        readers, writers = (
-            [each for each in clients if each in queued_units(config)]
-            for clients in (BUFFER_READERS, BUFFER_WRITERS)
-        )
+        readers = buffer_readers(config)
+        writers = [each for each in BUFFER_WRITERS if each in queued_units(config)]
         buffer = unit(
             "unified_buffer", UnifiedBuffer(config, readers=len(readers), writers=len(writers))
         )
@@ -91,7 +98,7 @@ class Core(QueuedCore):
         sequencer.require_logic(
             {
                 Unit.LOAD: [isa.ReadHostMemory],
-                Unit.WEIGHTS: [isa.ReadWeights],
+                Unit.WEIGHTS: [isa.ReadWeights, isa.ReadMatrix],
                 Unit.PARAMETERS: [isa.ReadParameters],
                 Unit.MATRIX: [isa.Matmul],
                 Unit.ACTIVATION: activation.RUNS,
@@ -110,13 +117,13 @@ class Core(QueuedCore):
         connect(m, activation.o, writes[Unit.ACTIVATION])
         connect(m, load.buffer, writes[Unit.LOAD])
         connect(m, sequencer.load, load.i)
-        connect(m, sequencer.weights, weights.i)
         connect(m, sequencer.matrix, setup.i)
         connect(m, sequencer.activation, activation.i)
         connect(m, sequencer.store, store.i)
-        connect(m, weights.o, matrix.weights)
         connect(m, accumulators.o, activation.results)
-        done = [part.done for part in (load, weights, parameters, setup, activation, store)]
+        done: list[Value] = [
+            part.done for part in (load, weights, parameters, setup, activation, store)
+        ]
         moving = {}
         if config.vector_unit:
             vector = unit("vector_unit", VectorUnit(config))
@@ -125,16 +132,29 @@ class Core(QueuedCore):
             connect(m, vector.o, writes[Unit.VECTOR])
             done.append(vector.done)
             moving[Unit.VECTOR] = vector.moving
+        array: MatrixUnit | ZeroPoints = matrix
+        if config.data_movement:
+            reader = unit("matrix_reader", MatrixReader(config))
+            connect(m, sequencer.weights, reader.i)
+            connect(m, reader.fetches, weights.i)
+            connect(m, reader.buffer, reads[Unit.WEIGHTS])
+            connect(m, reader.o, weights.computed)
+            done[Unit.WEIGHTS.value] = weights.done | reader.done
+            array = unit("zero_points", ZeroPoints(config, latency=matrix.latency))
+            array.surround(m, matrix, weights.o)
+        else:
+            connect(m, sequencer.weights, weights.i)
+            connect(m, weights.o, matrix.weights)
 
         # A vector enters the array only when its weights are loaded and its sums have a place.
         bookable = accumulators.book.ready | ~setup.o.p.emit
         m.d.comb += [
-            matrix.i.valid.eq(setup.o.valid & bookable),
-            matrix.i.payload.eq(setup.o.p.vector),
-            accumulators.book.valid.eq(setup.o.valid & setup.o.p.emit & matrix.i.ready),
+            array.i.valid.eq(setup.o.valid & bookable),
+            array.i.payload.eq(setup.o.p.vector),
+            accumulators.book.valid.eq(setup.o.valid & setup.o.p.emit & array.i.ready),
             accumulators.book.payload.eq(setup.o.p.booking),
-            accumulators.sums.eq(matrix.sums),
-            setup.o.ready.eq(matrix.i.ready & bookable),
+            accumulators.sums.eq(array.sums),
+            setup.o.ready.eq(array.i.ready & bookable),
         ]
         m.d.comb += [
             parameters.i.valid.eq(sequencer.parameters.valid),

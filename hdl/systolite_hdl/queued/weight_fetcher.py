@@ -1,7 +1,7 @@
 """The weight fetcher and its weight FIFO."""
 
-from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import stream, wiring
+from amaranth import Cat, Module, Mux, Signal, Value, signed
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..bus.bursts import ReadPort, read_port
@@ -14,24 +14,41 @@ from ..spec.config import QUEUE_DEPTH, Config
 from ..spec.encoding import layout
 from ..spec.isa import ReadWeights
 
+_PAIR = data.ArrayLayout(signed(8), 2)
+ZERO_POINTS = data.StructLayout({"used": 1, "weights": _PAIR, "inputs": _PAIR})
+"""Those of a tile from the buffer: for its even and odd columns, and its even and odd vectors."""
+
+
+def tile_row(config: Config) -> data.StructLayout:
+    """A row of weights as the matrix unit takes it, and then any zero points."""
+    more = {"zero_points": ZERO_POINTS} if config.data_movement else {}
+    return data.StructLayout({**weight_row(config.cols, cell_for(config)).members, **more})
+
 
 class WeightFetcher(wiring.Component):
     """Runs ``read_weights``: fetches ahead of the array, and marks where each tile ends.
 
     ``done`` pulses when all of an instruction's weights have arrived.
+
+    With ``data_movement``, rows from the unified buffer join at ``computed``, behind all those of
+    the instructions so far. They must begin at least two cycles after the last of those, and the
+    next must not come until they have all been taken.
     """
 
     i: stream.Interface
     o: stream.Interface
+    computed: stream.Interface
     memory: ReadPort
     done: Signal
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        rows = stream.Signature(tile_row(config))
         super().__init__(
             {
                 "i": In(stream.Signature(layout(ReadWeights, config))),
-                "o": Out(stream.Signature(weight_row(config.cols, cell_for(config)))),
+                "o": Out(rows),
+                **({"computed": In(rows)} if config.data_movement else {}),
                 "memory": Out(read_port(config.bus)),
                 "done": Out(1),
             }
@@ -53,6 +70,8 @@ class WeightFetcher(wiring.Component):
         rows = new_stream(self.o.payload.shape(), name="marked")
         sent = rows if config.compact else skid(m, piped(m, rows, name="row"), name="sent")
         wiring.connect(m, sent, wiring.flipped(self.o))
+        if config.data_movement:
+            rows = self._joined(m, rows, fetching=depths.o.valid)
 
         row = Signal(range(config.rows + 1), init=1)
         m.d.comb += [
@@ -74,3 +93,14 @@ class WeightFetcher(wiring.Component):
         with m.If(fires(rows)):
             m.d.sync += row.eq(Mux(rows.p.last, 1, row + 1))
         return m
+
+    def _joined(self, m: Module, rows: stream.Interface, *, fetching: Value) -> stream.Interface:
+        """Gives the stream for fetched rows. Those and the computed ones both go to ``rows``."""
+        fetched = new_stream(rows.payload.shape(), name="fetched")
+        m.d.comb += [
+            rows.valid.eq(Mux(fetching, fetched.valid, self.computed.valid)),
+            rows.payload.eq(Mux(fetching, fetched.payload, self.computed.payload)),
+            fetched.ready.eq(rows.ready),
+            self.computed.ready.eq(rows.ready & ~fetching),
+        ]
+        return fetched

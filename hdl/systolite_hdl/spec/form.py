@@ -32,6 +32,7 @@ class Opcode(enum.Enum, shape=8):
     WRITE_SUMS = 16
     VECTOR = 17
     LOAD_VECTOR_TABLE = 18
+    READ_MATRIX = 19
 
 
 @dataclass(frozen=True, kw_only=True)

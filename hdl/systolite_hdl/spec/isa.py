@@ -14,6 +14,7 @@ from .accesses import Access, Loop, Space, reach
 from .config import Config
 from .form import Form, Opcode
 from .operands import Unit, operand
+from .product_isa import ReadMatrix
 from .vector_isa import LoadVectorTable, Vector
 
 CHANNEL_ROWS = 9
@@ -380,6 +381,7 @@ class WriteSums(Form):
 InferenceJob = (
     ReadHostMemory
     | ReadWeights
+    | ReadMatrix
     | ReadParameters
     | Matmul
     | Activate
@@ -409,4 +411,5 @@ def instructions_of(config: Config) -> tuple[type[Instruction], ...]:
     if config.format:
         return _OF_TENSOR
     absent = () if config.vector_unit else (Vector, LoadVectorTable)
+    absent += () if config.data_movement else (ReadMatrix,)
     return tuple(form for form in _OF_INFERENCE if form not in absent)

@@ -145,6 +145,16 @@ REDUCE = _named("reduction", *Reduce)
 KNOT_BITS = Kind("knot bits", "0 to 15", lambda _: range(16))
 TABLE_PLACE = Kind("table place", f"0 to {TABLE_WORDS - 1}", lambda _: range(TABLE_WORDS))
 TABLE_LENGTH = Kind("table length", f"1 to {TABLE_WORDS}", lambda _: range(1, TABLE_WORDS + 1))
+ZERO_POINT = Kind(
+    "zero point",
+    "int16 with `int16_activations`, else int8; for int8 values, its low byte counts",
+    lambda c: _signed(16 if c.int16_activations else 8),
+)
+INT16_FLAG = Kind(
+    "int16 flag",
+    "a flag with `int16_activations`; otherwise no bits",
+    lambda c: range(1 + c.int16_activations),
+)
 
 
 def operand(kind: Kind, meaning: str, default: int | Enum | None = None) -> Any:

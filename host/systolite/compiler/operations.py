@@ -139,6 +139,29 @@ class Product(Arithmetic):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class BufferProduct(Arithmetic):
+    """A product of two matrices, of which the second goes from the buffer into the array.
+
+    Each matrix is a single column of pixels, with a pixel for each row.
+    """
+
+    zero_points: tuple[int, int]
+    transposed: bool
+    """Whether the second has a pixel for each of its columns instead."""
+
+    def moved(self, tensor: Tensor, home: View) -> Self | None:
+        """The second matrix can be read along either axis, so it may lie turned at ``home``."""
+        if found := super().moved(tensor, home):
+            return found
+        left, right = self.sources
+        (height, _, width), (down, _, across) = right.shape, right.strides.steps
+        turned = Strides((width, 1, height), (across, 0, down), right.strides.offset)
+        sources = left, View(right.tensor, turned)
+        op = replace(self, sources=sources, transposed=not self.transposed)
+        return Operation.moved(op, tensor, home) if right.tensor is tensor else None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Elementwise(Arithmetic):
     """A pass through the activation unit alone, over one source or two.
 

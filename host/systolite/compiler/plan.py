@@ -43,6 +43,12 @@ class FilterTiling(Tiling):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ProductTiling(Tiling):
+    depth: int
+    """The length of the part of each sum that is made at a time."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Segment:
     """What the core does in one run, between two steps on the host."""
 

@@ -9,7 +9,7 @@ from ..ir.tensors import DType, Tensor
 from ..ir.verify import InvalidIR
 from .allocate import memory_lives
 from .chains import Chain
-from .operations import Copy, Filter, Operation, as_image
+from .operations import BufferProduct, Copy, Filter, Operation, as_image
 from .plan import Plan, Segment
 from .schedule.residents import peak_bytes
 
@@ -56,7 +56,7 @@ def _faults(op: Operation) -> Iterator[str]:
         if any(view.tensor.dtype is DType.FLOAT32 for view in op.views):
             yield "the vector unit has no floats."
         return
-    results = (DType.INT8, DType.INT32) if isinstance(op, Filter) else (DType.INT8,)
+    results = (DType.INT8, DType.INT32) if isinstance(op, Filter | BufferProduct) else (DType.INT8,)
     for view, types in [(op.target, results), *((v, (DType.INT8,)) for v in op.views[:-1])]:
         if view.tensor.dtype not in types:
             yield f"the core has no arithmetic for {view.tensor.name!r}, of {view.tensor.dtype}."

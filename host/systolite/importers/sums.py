@@ -164,7 +164,7 @@ def _largest_sum_of_bytes(layer: Layer) -> int:
             columns = np.abs(layer.weights.reshape(-1, layer.weights.shape[-1]), dtype=np.int16)
             return 128 * int(columns.sum(axis=0, dtype=np.int64).max())
         case graph.MatrixProduct():
-            return 128 * 128 * layer.inputs[0].shape[-1]
+            return 255 * 255 * layer.inputs[0].shape[-1]
         case graph.Sum():
             return 128 * layer.count
         case _:

@@ -12,7 +12,7 @@ from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import TABLE_WORDS, Reduce, Stored
 
-from . import arithmetic, matrix, vector, walks
+from . import arithmetic, matrix, products, vector, walks
 from .arithmetic import Integers
 from .races import RaceDetector, Region
 
@@ -64,6 +64,7 @@ class Datapath:
         """Starts a run: the FIFOs empty, and the memories keep what they hold."""
         self._races = races
         self.weights, self.depths = RowQueue(), RowQueue()
+        self.origins = RowQueue()  # The input's zero points, for each row of weights.
         self.parameters, self.results = RowQueue(), RowQueue()
 
     def can_run(self, job: isa.Job) -> bool:
@@ -83,7 +84,7 @@ class Datapath:
                 return self.parameters.rows >= isa.TABLE_BYTES // self.config.cols
             case isa.ReadHostMemory() | isa.WriteHostMemory():
                 return True
-            case isa.ReadWeights() | isa.ReadParameters():
+            case isa.ReadWeights() | isa.ReadMatrix() | isa.ReadParameters():
                 return True
             case isa.Vector() | isa.LoadVectorTable():
                 return True
@@ -105,6 +106,8 @@ class Datapath:
                 self._store(job)
             case isa.ReadWeights():
                 self._read_weights(job)
+            case isa.ReadMatrix():
+                self._read_matrix(job)
             case isa.ReadParameters():
                 self.parameters.push(self._fetch(job, self.config.cols))
             case isa.Matmul():
@@ -174,6 +177,15 @@ class Datapath:
             rows = np.stack([tiles << 4, tiles], axis=1).reshape(-1, self.config.cols) >> 4
         self.weights.push(rows)
         self.depths.push(np.full(len(rows), depth, np.int16))
+        self.origins.push(np.full((len(rows), 2), products.NO_ORIGIN, np.int16))
+
+    def _read_matrix(self, job: isa.ReadMatrix) -> None:
+        stored = self._get("buffer", job.address, *products.loops(job))
+        rows = products.tiles(job, self.config, stored).reshape(-1, self.config.cols)
+        zeros = products.as_bytes(job.input_zero_point, is_int16=job.int16_input)
+        self.weights.push(rows)
+        self.depths.push(np.full(len(rows), self.config.rows, np.int16))
+        self.origins.push(np.full((len(rows), 2), zeros, np.int16))
 
     def _read(self, walk: walks.Walk, filler: int = 0) -> NDArray[np.int8]:
         values = np.full(walk.used.shape, filler, np.int8)
@@ -197,6 +209,8 @@ class Datapath:
             raise SystoliteError(f"its weights were not read as whole tiles of depth {job.depth}.")
         tiles = self.weights.pop(rows).reshape(job.groups, -1, job.depth, self.config.cols)
         totals = matrix.totals(job, self._vectors(job), tiles)
+        if (origins := self.origins.pop(rows)).max() != products.NO_ORIGIN:
+            totals = arithmetic.wrap(totals - products.input_terms(job, tiles, origins))
 
         shared = job.resume or job.hold
         used = totals.reshape(-1, self.config.cols) if shared else totals[-1]

@@ -15,8 +15,9 @@ def totals(job: Matmul, vectors: NDArray[np.int8], tiles: NDArray[np.int8]) -> I
     in the order of memory.
     """
     groups, count, depth, cols = tiles.shape
+    weight_bits = 7 if tiles.dtype == np.int8 else 8  # Less a zero point, a weight reaches 255.
     # Sums of floats are exact while no sum needs more bits than they have, and far faster.
-    largest = count * depth << 8 * vectors.itemsize - 1 << 7
+    largest = count * depth << 8 * vectors.itemsize - 1 << weight_bits
     real = np.float32 if largest <= 1 << 24 else np.float64
     if job.depthwise:
         sums = _depthwise(job, vectors, tiles, real)

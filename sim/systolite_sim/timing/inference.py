@@ -1,5 +1,6 @@
 """The units as concurrent processes that step by burst, tile and run of vectors."""
 
+import functools
 from collections.abc import Sequence
 from typing import assert_never
 
@@ -27,6 +28,7 @@ from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 from ..machine import Hang, Timing
 from .memory import BufferReads, Fetcher, ReadBus, bursts
 from .processes import Count, Environment, Level, Process, Queue
+from .products import ZERO_POINT_VECTORS, BufferTiles
 from .vector import vector_cost
 
 Memory = NDArray[np.uint8]
@@ -75,7 +77,8 @@ class CoreTiming:
         self.retired = {unit: Count(env) for unit in QUEUED_UNITS}
         self.unfinished: dict[int, isa.Instruction] = {}
         self.halted_at: float | None = None
-        self.tile_runs = Queue[isa.ReadWeights](env, QUEUE_DEPTH)
+        self.tile_runs = Queue[isa.ReadWeights | isa.ReadMatrix](env, QUEUE_DEPTH)
+        self.buffer_tiles = BufferTiles(env, config, self.retire_read_matrix)
         self.matmuls = Queue[tuple[int, isa.Job, float]](env, 1 if config.compact else 2)
         self.loaded, self.swapped = Level(env), Level(env)
         self.results, self.result_room = Level(env), Level(env, config.result_fifo_rows)
@@ -171,6 +174,10 @@ class CoreTiming:
                 return (yield from self.transfer(job))
             case isa.ReadWeights():
                 return (yield from self.read_weights(job))
+            case isa.ReadMatrix():
+                yield self.buffer_tiles.until_free()
+                self.buffer_tiles.issue(number)
+                return (yield from self.tile_runs.put(job))
             case isa.ReadParameters():
                 if self.config.compact and self.memory is not None:
                     self.parameter_bytes += bytes(self.memory[job.memory : job.memory + job.length])
@@ -194,8 +201,13 @@ class CoreTiming:
                 assert_never(job)
 
     def read_weights(self, job: isa.ReadWeights) -> Process[float]:
+        yield self.buffer_tiles.until_free()
         yield from self.tile_runs.put(job)
         return (yield from self.weights.fetch(job.memory, job.length))
+
+    def retire_read_matrix(self, number: int) -> None:
+        self.retire(Unit.WEIGHTS, -1)
+        del self.unfinished[number]
 
     def load_table(self) -> Process[None]:
         self.env.now += Activation.LATENCY
@@ -226,20 +238,30 @@ class CoreTiming:
 
     def weight_loader(self) -> Process[None]:
         """A packed tile is two, and frees the shadow registers when its first goes to work."""
-        set_aside = 0
+        set_aside = tiles = 0
+
+        def hand_over(packed: int = 0) -> bool:
+            nonlocal set_aside, tiles
+            self.loaded.put(1 + packed)
+            swaps, set_aside, tiles = set_aside + 1, packed, tiles + 1 + packed
+            return self.swapped.get(swaps)
+
         while True:
             job = yield from self.tile_runs.get()
+            if isinstance(job, isa.ReadMatrix):
+                read = functools.partial(self.stream, Unit.WEIGHTS)
+                yield from self.buffer_tiles.load(job, tiles, read, hand_over)
+                continue
             tile = job.depth * self.config.row_bytes
             for start in range(0, job.length, tile):
                 yield from self.weights.take(min(tile, job.length - start))
-                self.loaded.put(1 + job.packed)
-                yield self.swapped.get(set_aside + 1)
-                set_aside = job.packed
+                yield hand_over(job.packed)
 
     def array(self) -> Process[None]:
         env = self.env
         landed_at = 0.0  # After a short tile: when its rows can be read again.
         while True:
+            idle_since = env.now
             number, job, first_at = yield from self.matmuls.get()
             assert isinstance(job, isa.Matmul)
             yield env.timeout(max(first_at - env.now, 0))
@@ -250,10 +272,14 @@ class CoreTiming:
             for tile in range(job.groups * tiles):
                 if landed_at > env.now and (job.resume or tile % tiles):
                     env.now = max(landed_at - warm_up, env.now)
+                idle_since = env.now if tile else idle_since
                 yield self.loaded.get(1)
                 self.swapped.put(1)
                 entered_at = entered_at if tile else env.now
                 landed_at = env.now + reads + REUSE_CYCLES - 1 if sums < REUSE_CYCLES else 0
+                if extra := self.buffer_tiles.extra_cycles(idle_since):
+                    landed_at += ZERO_POINT_VECTORS
+                    yield from self.stream(Unit.MATRIX, extra)
                 if job.hold or (tile + 1) % tiles or not sums:
                     yield from self.stream(Unit.MATRIX, reads)
                     continue

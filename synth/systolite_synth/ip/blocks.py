@@ -68,7 +68,7 @@ _OTHERS: dict[str, _Builder] = {
         width=8 * c.word_bytes, depth=c.buffer_bytes // c.word_bytes, enables=c.word_bytes
     ),
     "unified_buffer": lambda c: UnifiedBuffer(
-        c, readers=len(core.BUFFER_READERS), writers=len(core.BUFFER_WRITERS)
+        c, readers=len(core.buffer_readers(c)), writers=len(core.BUFFER_WRITERS)
     ),
     "weight_fetcher": WeightFetcher,
     "data_setup": DataSetup,

@@ -1,13 +1,16 @@
 """Products of two tensors, on the core and on the host."""
 
+import dataclasses
 import itertools
 
 import numpy as np
 import pytest
 
-from support.configs import AWKWARD
-from support.products import check_product, random_product
+from support.configs import AWKWARD, LARGE, SQUARE, TINY
+from support.products import check_product, graph_of, product, random_product, run_graph
 from systolite.ir.fixed_point import rescale_once
+from systolite.ir.graph import Scale
+from systolite_hdl.spec import isa
 
 TYPES = list(itertools.product(["int8", "int16"], ["int8", "int16"], ["int8", "int16", "int32"]))
 
@@ -29,3 +32,53 @@ def test_every_mix_of_types(types, core):
     random = np.random.default_rng(TYPES.index(types))
     for _ in range(4):
         check_product(random, random_product(random, 9, types), AWKWARD[core])
+
+
+def instructions(runner):
+    [step] = runner.program.steps
+    return runner.program.instructions(step)
+
+
+@pytest.mark.parametrize("backend", ["model", "rtl"])
+@pytest.mark.parametrize("core", AWKWARD)
+def test_random_products_run_on_the_core(core, backend):
+    random, config = np.random.default_rng(list(AWKWARD).index(core)), AWKWARD[core]
+    for most in (3, 9, 20, 20, 40, 70)[: 3 if config.compact else None]:
+        runner = check_product(random, random_product(random, most), config, backend)
+        assert (isa.ReadMatrix in map(type, instructions(runner))) == config.data_movement
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("shape", [(3, 700, 9), (150, 5, 3), (2, 6, 600), (40, 40, 40)], ids=str)
+def test_operands_larger_than_the_buffer_and_than_the_counts(shape, transposed):
+    random, (rows, inner, columns) = np.random.default_rng(0), shape
+    config = dataclasses.replace(TINY, buffer_bytes=256, count_bits=6)
+    check_product(
+        random, product(random, (rows, inner), (inner, columns), transposed=transposed), config
+    )
+
+
+def test_sums_of_the_largest_differences_are_exact():
+    for zero_point, value in ((-128, 127), (127, -128)):
+        random, types = np.random.default_rng(0), ("int8", "int8", "int32")
+        layer = product(random, (3, 999), (999, 9), types=types, zero_points=(-128, zero_point, 0))
+        layer = dataclasses.replace(layer, scale=Scale.of(1.0), bias=0)
+        inputs = [np.full((3, 999), 127, np.int8), np.full((999, 9), value, np.int8)]
+        for backend in ("model", "rtl"):
+            _, [found] = run_graph(graph_of(layer), SQUARE, inputs, backend)
+            assert (found == 999 * 255 * (value - zero_point)).all()
+
+
+def test_matrices_that_share_their_second_operand_are_one_product():
+    random = np.random.default_rng(0)
+    runner = check_product(random, product(random, (2, 5, 3, 16), (2, 1, 16, 8)), SQUARE)
+    assert [job.rows for job in instructions(runner) if isinstance(job, isa.Matmul)] == [15, 15]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_product_with_zero_points_takes_little_longer_than_with_constant_weights(transposed):
+    random = np.random.default_rng(0)
+    layer = product(random, (128, 64), (64, 128), transposed=transposed, zero_points=(-7, 21, 3))
+    counted, estimated = (check_product(random, layer, LARGE, on).cycles for on in ("rtl", "model"))
+    assert counted <= 7000
+    assert estimated == pytest.approx(counted, rel=0.03)

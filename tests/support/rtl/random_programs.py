@@ -1,5 +1,6 @@
 """Random legal programs, which use the instruction set in ways that the compiler never would."""
 
+import dataclasses
 import random
 from dataclasses import fields
 
@@ -169,6 +170,9 @@ class _Maker:
             matmul = self.matmul(
                 source, groups, outer, inner, resume=part > 0, hold=part < parts - 1
             )
+            if config.data_movement and self.flag(0.35):
+                program += self.from_the_buffer(source, matmul)
+                continue
             rows = groups * matmul.tiles * matmul.depth
             program += [isa.ReadWeights(**self.fetch(rows), depth=matmul.depth), matmul]
 
@@ -191,6 +195,48 @@ class _Maker:
         )
         records = groups * (outer * inner if each_vector else 1)
         return [*program, self.parameters(records, 9), activate]
+
+    def from_the_buffer(self, base, matmul):
+        """The matmul as a plain product, and its tiles: from the buffer, but for a few."""
+        config, program = self.config, []
+        plain = {"depthwise": 0, "maximum": 0, "depth": config.rows}
+        if matmul.depthwise:  # It must still make as many sums.
+            along, across = ("rows", matmul.cols) if matmul.downward else ("cols", matmul.rows)
+            plain[along] = matmul.sums // across
+        left = matmul.groups * matmul.tiles
+        while left:
+            chunks = self.pick(1, min(left, 3))
+            groups = self.pick(1, min(left // chunks, 2))
+            left -= groups * chunks
+            if self.flag(0.25):
+                rows = groups * chunks * config.rows
+                program.append(isa.ReadWeights(**self.fetch(rows), depth=config.rows))
+            else:
+                program.append(self.read_matrix(base, groups, chunks))
+            if len(program) == 3 and left:  # A full queue would keep the matmul from its unit.
+                program.append(isa.ReadWeights(**self.fetch(left * config.rows), depth=config.rows))
+                break
+        return [*program, dataclasses.replace(matmul, **plain)]
+
+    def read_matrix(self, base, groups, chunks):
+        config, transposed = self.config, self.flag(0.5)
+        int16, int16_input = (self.flag(0.4) * config.int16_activations for _ in range(2))
+        group, most = config.cols >> int16, 32767 if config.int16_activations else 127
+        rows = chunks * config.rows - self.pick(0, config.rows - 1)
+        cols = groups * group - self.pick(0, group - 1)
+        runs, length = (cols, rows) if transposed else (rows, cols)
+        address, step = self.loops(length << int16, runs, size=HALF)
+        return isa.ReadMatrix(
+            address=base + address,
+            rows=rows,
+            cols=cols,
+            step=step,
+            transposed=transposed,
+            zero_point=self.pick(~most, most),
+            input_zero_point=self.pick(~most, most),
+            int16=int16,
+            int16_input=int16_input,
+        )
 
     def matmul(self, base, groups, outer, inner, **flags):
         depthwise, downward, skip = self.flag(0.4), self.flag(0.5), self.flag()

@@ -6,8 +6,9 @@ import itertools
 from systolite_hdl.spec import isa
 
 from ..chains import Chain
-from ..operations import Copy, Elementwise, Filter, Operation, Product
-from ..plan import FilterTiling, Plan, Segment, Tiling
+from ..operations import BufferProduct, Copy, Elementwise, Filter, Operation, Product
+from ..plan import FilterTiling, Plan, ProductTiling, Segment, Tiling
+from .buffer_products import emit_buffer_product
 from .chains import emit_chain
 from .copies import emit_copy
 from .elementwise import emit_elementwise
@@ -44,6 +45,8 @@ def _emit_operation(op: Operation, tiling: Tiling | None, emitter: Emitter) -> N
             emit_filter(op, tiling, emitter)
         case Product() as op, Tiling() as tiling:
             emit_product(op, tiling, emitter)
+        case BufferProduct() as op, ProductTiling() as tiling:
+            emit_buffer_product(op, tiling, emitter)
         case Elementwise() as op, Tiling() as tiling:
             emit_elementwise(op, tiling, emitter)
         case Chain() as op, Tiling() as tiling:

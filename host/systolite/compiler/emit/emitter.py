@@ -80,11 +80,18 @@ class Emitter:
         self._free = self._areas[0]
         return self._free
 
-    def read(self, image: View, box: Box) -> Placed:
-        """Brings at least ``box`` into the buffer."""
+    def is_arriving(self, image: View) -> bool:
+        """Whether it is part of a resident that has yet to be loaded."""
+        have = self._loaded.get(image.tensor, 0)
+        need = image.strides.span.stop * image.value_bytes
+        return not self.segment.is_staged(image) and need > have
+
+    def read(self, image: View, box: Box, *, unless_at: Placed | None = None) -> Placed:
+        """Brings at least ``box`` into the buffer. ``unless_at`` is a copy that is still staged."""
         if self.segment.is_staged(image):
             staged = self._stage(image, box)
-            self._copy(isa.ReadHostMemory, image, staged)
+            if staged != unless_at:
+                self._copy(isa.ReadHostMemory, image, staged)
             return staged
         # An input arrives a few rows at a time, so that work starts before all of it is there.
         tensor, address = image.tensor, self._addresses[image.tensor]

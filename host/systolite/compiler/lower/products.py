@@ -1,6 +1,7 @@
-"""Lowers the layers that multiply two tensors. The second is laid out in memory as weights."""
+"""Lowers the layers that multiply two tensors. The second gives the array's weights."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -12,7 +13,7 @@ from systolite.ir.views import Piece, View
 from systolite_hdl.spec.config import Config
 
 from ..blocks import ceil_div
-from ..operations import Filter, Operation, Product, copies
+from ..operations import BufferProduct, Filter, Operation, Product, copies
 
 
 def _product(
@@ -87,6 +88,44 @@ def lower_multiply(number: int, layer: Multiply, config: Config) -> Iterator[Ope
 
 
 def lower_matrix_product(number: int, layer: MatrixProduct, config: Config) -> Iterator[Operation]:
+    if config.data_movement:
+        return _through_the_buffer(number, layer)
+    return _through_memory(number, layer, config)
+
+
+def _pairs(layer: MatrixProduct) -> Iterator[tuple[int, int]]:
+    """For each matrix of the output, the numbers of the two whose product it is."""
+    stacks = (np.arange(math.prod(t.shape[:-2])).reshape(t.shape[:-2]) for t in layer.inputs)
+    left, right = (np.broadcast_to(each, layer.output.shape[:-2]).ravel() for each in stacks)
+    return zip(left.tolist(), right.tolist(), strict=True)
+
+
+def _through_the_buffer(number: int, layer: MatrixProduct) -> Iterator[Operation]:
+    """Neighbours in the stack that share their second matrix are one taller product."""
+    (a, b), y = layer.inputs, layer.output
+
+    def matrices(tensor: Tensor, first: int, count: int) -> View:
+        height, width = tensor.shape[-2:]
+        return View.of(tensor, (count * height, 1, width), first * height * width)
+
+    runs = itertools.groupby(enumerate(_pairs(layer)), lambda at: (at[1][0] - at[0], at[1][1]))
+    for _, run in runs:
+        (item, (left, right)), *more = run
+        yield BufferProduct(
+            layer=number,
+            sources=(matrices(a, left, 1 + len(more)), matrices(b, right, 1)),
+            target=matrices(y, item, 1 + len(more)),
+            zero_points=(a.zero_point, b.zero_point),
+            transposed=layer.transposed,
+            bias=np.asarray(layer.bias, np.int64),
+            scale=layer.scale,
+            zero_point=y.zero_point,
+            clamp=layer.clamp,
+        )
+
+
+def _through_memory(number: int, layer: MatrixProduct, config: Config) -> Iterator[Operation]:
+    """Transfers lay the second operand out in memory as tiles."""
     (a, b), cols = layer.inputs, config.cols
     rows, inner, channels = *a.shape[-2:], layer.output.shape[-1]
     depth = min(inner, config.rows)
@@ -113,12 +152,7 @@ def lower_matrix_product(number: int, layer: MatrixProduct, config: Config) -> I
         pieces.append(Piece.between(zeros, tiles, put=lambda y: y[:, :, -1, :spare], number=1))
     yield from copies(number, [b, zeros], tiles, pieces)
 
-    places = np.broadcast_arrays(
-        *(np.arange(math.prod(t.shape[:-2])).reshape(t.shape[:-2]) for t in (a, b))
-    )
-    for item, (left, right) in enumerate(
-        zip(*(each.ravel().tolist() for each in places), strict=True)
-    ):
+    for item, (left, right) in enumerate(_pairs(layer)):
         source = View.of(a, (rows, 1, inner), left * rows * inner)
         target = View.of(layer.output, (rows, 1, channels), item * rows * channels)
         weights = View.of(tiles).sliced(0, range(right, right + 1))

@@ -39,6 +39,12 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
     }
 
 
+def _can_multiply(layer: ir.MatrixProduct, config: Config) -> bool:
+    """Both operands' types count, as well as the output's."""
+    outputs = {DType.INT8, DType.INT32} if config.data_movement else {DType.INT8}
+    return {t.dtype for t in layer.inputs} == {DType.INT8} and layer.output.dtype in outputs
+
+
 def place_layers(graph: ir.Graph, config: Config) -> ir.Graph:
     on_core = core_types(config)
 
@@ -47,8 +53,10 @@ def place_layers(graph: ir.Graph, config: Config) -> ir.Graph:
             return layer
         target = layer.output.dtype
         source = layer.inputs[0].dtype if layer.inputs else target
-        is_alike = not isinstance(layer, ir.MatrixProduct) or layer.inputs[1].dtype == source
-        if is_alike and (source, target) in on_core.get(type(layer), ()):
+        if isinstance(layer, ir.MatrixProduct):
+            if _can_multiply(layer, config):
+                return layer
+        elif (source, target) in on_core.get(type(layer), ()):
             return layer
         if step := host_layer(layer):
             return step

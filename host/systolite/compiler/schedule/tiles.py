@@ -9,10 +9,11 @@ from systolite_hdl.spec.config import Config
 
 from ..blocks import ceil_div
 from ..chains import Chain, axes_of, extents
-from ..operations import Copy, Elementwise, Filter, Operation, Product
+from ..operations import BufferProduct, Copy, Elementwise, Filter, Operation, Product
 from ..plan import FilterTiling, Plan, Segment, Tiling
 from .mappings import mappings
 from .pricing import cheapest_tiling
+from .products import tile_buffer_product
 
 
 def tile(plan: Plan) -> Plan:
@@ -41,6 +42,8 @@ def _choose(
             return list(best)
         case Product():
             return [(op, _tile_product(op, segment, config))]
+        case BufferProduct():
+            return [(op, tile_buffer_product(op, segment, config))]
         case Elementwise():
             return [(op, _tile_elementwise(op, segment, config))]
         case Chain():

@@ -42,8 +42,8 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, object]:
     works: list[Work] = [Counter() for _ in program.layers]
     packed = False
     for job, layer, _ in ran:
-        if isinstance(job, isa.ReadWeights):
-            packed = bool(job.packed)
+        if job.runs_on is isa.Unit.WEIGHTS:
+            packed = isinstance(job, isa.ReadWeights) and bool(job.packed)
         works[layer].update(work_of(job, config, packed=packed))
     cycles, split = [0] * len(works), np.zeros((len(works), len(CYCLE_KINDS)), np.int64)
     for layer, turn in turns:

@@ -43,6 +43,8 @@ def work_of(job: isa.Instruction, config: Config, *, packed: bool = False) -> Wo
             work.update(requantisation=job.rows * job.length, vector_steps=job.steps(config))
         case isa.LoadVectorTable():
             work.update(vector_steps=job.words)
+        case isa.ReadMatrix():
+            pass  # Its matmul counts the cycles in which tiles shift in.
         case isa.ReadHostMemory() | isa.WriteHostMemory() | isa.ReadParameters() | isa.LoadTable():
             pass  # They only move bytes.
         case isa.Sync() | isa.Tag() | isa.Interrupt() | isa.Nop() | isa.Halt():
