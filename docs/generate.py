@@ -18,6 +18,7 @@ from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import mnemonic, word_count
 from systolite_hdl.spec.formats import choices
 from systolite_hdl.spec.isa import INSTRUCTIONS, instructions_of
+from systolite_hdl.spec.movement import Movement
 from systolite_hdl.spec.training import isa as training
 from systolite_hdl.spec.training.config import TrainingConfig
 from systolite_synth.ip.markdown import table
@@ -34,8 +35,8 @@ def instructions() -> str:
             f"### `{mnemonic(form)}`",
             f"Opcode {form.opcode.value}, {form.runs_on.name.lower()} unit, "
             f"{words} word{'s' * (words > 1)} at `8x8`."
-            + f" {having[0]} only."
-            * (len(having) == 1),
+            + f" {having[0]} only." * (len(having) == 1)
+            + " It needs `data_movement`." * issubclass(form, Movement),
             inspect.cleandoc(form.__doc__ or ""),
         ]
         rows = [

@@ -53,6 +53,14 @@ class CoreFault(SystoliteError):
         super().__init__(f"the core halted: {what} in the {self.UNIT_NAMES[unit]} unit, {detail}")
 
 
+class IndexFault(CoreFault):
+    """An index outside its table, in the instruction that follows ``completed`` of its unit's."""
+
+    def __init__(self, unit: Unit, completed: int, detail: str) -> None:
+        self.completed = completed
+        super().__init__(Fault.INDEX_OUT_OF_RANGE, unit, detail)
+
+
 class TrainingFault(CoreFault):
     """The training core's vector unit has the activation unit's number."""
 

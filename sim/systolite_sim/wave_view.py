@@ -29,6 +29,11 @@ GROUPS: dict[str, dict[str, str]] = {
         r"sequencer\.(pc|opcode|tag)": r"\1",
     },
     "load DMA": _queue(Unit.LOAD) | {r"load_dma\.buffer_(valid|payload\.address)": r"write \1"},
+    "data movement": {
+        r"load_dma\.row_reader\.buffer_request_(valid|payload\.address)": r"read \1",
+        r"load_dma\.transposer\.(head|tail|o_valid)": r"transposer \1",
+        r"(load|store)_dma\.indexer\.(o_valid|outside|row_3)": r"\1 indexer \2",
+    },
     "weight fetcher": _queue(Unit.WEIGHTS)
     | {r"weight_fetcher\.weight_fifo\.spare": "FIFO room, less a burst"},
     "matrix reader": {

@@ -10,7 +10,7 @@ from ..lib.loops import loops_for
 from ..lib.pipeline import buffered, fires, new_stream, registered
 from ..spec.bus import Bus
 from ..spec.encoding import layout
-from ..spec.isa import Transfer
+from ..spec.isa import ReadHostMemory, Transfer, WriteHostMemory
 from .buffer_port import BufferReadPort, buffer_read_port, buffer_write_port
 from .buffer_reader import buffer_reader
 from .bursts import (
@@ -63,6 +63,8 @@ class LoadDma(wiring.Component):
 
     The buffer takes any alignment, so each beat goes to it just as it came off the bus.
     """
+
+    RUNS = (ReadHostMemory,)
 
     i: stream.Interface
     memory: ReadPort
@@ -118,6 +120,8 @@ class LoadDma(wiring.Component):
 
 class StoreDma(wiring.Component):
     """Runs ``write_host_memory``. ``done`` pulses when memory has acknowledged all of it."""
+
+    RUNS = (WriteHostMemory,)
 
     i: stream.Interface
     memory: WritePort

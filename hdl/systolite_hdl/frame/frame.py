@@ -81,6 +81,8 @@ class Datapath(NamedTuple):
     """For each client of the unified buffer."""
     also_moving: Mapping[Unit, Value] = MappingProxyType({})
     """Work that moves nothing through memory, the array or the activation unit."""
+    bad_index: Sequence[tuple[Value, Unit]] = ()
+    """For each unit that has indexed transfers."""
 
 
 class Frame(wiring.Component, Generic[S]):
@@ -190,6 +192,7 @@ class Frame(wiring.Component, Generic[S]):
                 faults.append((each.out_of_range[n], Fault.ADDRESS_OUT_OF_RANGE, client))
                 faults.append((each.bus_error[n], Fault.BUS_ERROR, client))
         faults += [(wrong, Fault.ADDRESS_OUT_OF_RANGE, who) for wrong, who in path.out_of_range]
+        faults += [(wrong, Fault.INDEX_OUT_OF_RANGE, who) for wrong, who in path.bad_index]
         events = control.events
         m.d.sync += events.eq(0)
         with m.If(control.running):

@@ -22,17 +22,18 @@ from .activation.unit import Activation
 from .compact.serial_activation import SerialActivation
 from .data_setup import DataSetup
 from .matrix_reader import MatrixReader
+from .movement.units import LoadUnit, StoreUnit
 from .vector.unit import VectorUnit
 from .zero_points import ZeroPoints, centred_bits
 
 # Who shares the buffer's ports, most urgent first. Data setup yields: gaps only cost it time.
-BUFFER_READERS = (Unit.STORE, Unit.ACTIVATION, Unit.VECTOR, Unit.WEIGHTS, Unit.MATRIX)
+BUFFER_READERS = (Unit.STORE, Unit.ACTIVATION, Unit.LOAD, Unit.VECTOR, Unit.WEIGHTS, Unit.MATRIX)
 BUFFER_WRITERS = (Unit.ACTIVATION, Unit.LOAD, Unit.VECTOR)
 
 
 def buffer_readers(config: Config) -> list[Unit]:
     """Those of ``BUFFER_READERS`` that this core has."""
-    absent = () if config.data_movement else (Unit.WEIGHTS,)
+    absent = () if config.data_movement else (Unit.LOAD, Unit.WEIGHTS)
     return [each for each in BUFFER_READERS if each in queued_units(config) and each not in absent]
 
 
@@ -75,8 +76,9 @@ class Core(QueuedCore):
         self, m: Module, unit: AddUnit, sequencer: Sequencer, memory: MemoryPorts
     ) -> Datapath:
         config = self._config
-        load = unit("load_dma", LoadDma(config.bus))
-        store = unit("store_dma", StoreDma(config.bus))
+        moves = config.data_movement
+        load = unit("load_dma", LoadUnit(config) if moves else LoadDma(config.bus))
+        store = unit("store_dma", StoreUnit(config) if moves else StoreDma(config.bus))
         weights = unit("weight_fetcher", WeightFetcher(config))
         parameters = unit(
             "parameter_fetcher",
@@ -97,12 +99,12 @@ class Core(QueuedCore):
         activation = unit("activation", activation_for(config))
         sequencer.require_logic(
             {
-                Unit.LOAD: [isa.ReadHostMemory],
+                Unit.LOAD: load.RUNS,
                 Unit.WEIGHTS: [isa.ReadWeights, isa.ReadMatrix],
                 Unit.PARAMETERS: [isa.ReadParameters],
                 Unit.MATRIX: [isa.Matmul],
                 Unit.ACTIVATION: activation.RUNS,
-                Unit.STORE: [isa.WriteHostMemory],
+                Unit.STORE: store.RUNS,
                 Unit.VECTOR: VectorUnit.RUNS,
             }
         )
@@ -145,6 +147,11 @@ class Core(QueuedCore):
         else:
             connect(m, sequencer.weights, weights.i)
             connect(m, weights.o, matrix.weights)
+        bad_index = []
+        if isinstance(load, LoadUnit) and isinstance(store, StoreUnit):
+            connect(m, load.reads, reads[Unit.LOAD])
+            bad_index = [(load.bad_index, Unit.LOAD), (store.bad_index, Unit.STORE)]
+            moving[Unit.LOAD] = fires(load.reads.request)
 
         # A vector enters the array only when its weights are loaded and its sums have a place.
         bookable = accumulators.book.ready | ~setup.o.p.emit
@@ -172,4 +179,5 @@ class Core(QueuedCore):
             overflow=setup.overflow,
             out_of_range=list(zip(buffer.out_of_range, readers + writers, strict=True)),
             also_moving=moving,
+            bad_index=bad_index,
         )

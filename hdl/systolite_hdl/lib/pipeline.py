@@ -107,6 +107,13 @@ def buffered(m: Module, source: stream.Interface, *, name: str) -> stream.Interf
     return piped(m, skid(m, source, name=f"{name}_skid"), name=name)
 
 
+def offered_once(m: Module, source: stream.Interface, accepted: Value) -> Value:
+    """High from an item's offer until ``accepted``, for work that leaves the item in its stream."""
+    begun = Signal()
+    m.d.sync += begun.eq((begun | (source.valid & accepted)) & ~fires(source))
+    return source.valid & ~begun
+
+
 def choose(index: Value, options: Sequence[ValueLike]) -> Value:
     """``options[index]`` as a tree of two-way multiplexers, which maps well to LUTs."""
     if len(options) == 1:

@@ -33,6 +33,11 @@ class Opcode(enum.Enum, shape=8):
     VECTOR = 17
     LOAD_VECTOR_TABLE = 18
     READ_MATRIX = 19
+    MOVE = 20
+    TRANSPOSE = 21
+    READ_TRANSPOSED = 22
+    GATHER = 23
+    SCATTER = 24
 
 
 @dataclass(frozen=True, kw_only=True)

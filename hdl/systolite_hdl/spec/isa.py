@@ -13,6 +13,7 @@ from . import operands as kind
 from .accesses import Access, Loop, Space, reach
 from .config import Config
 from .form import Form, Opcode
+from .movement import Movement
 from .operands import Unit, operand
 from .product_isa import ReadMatrix
 from .vector_isa import LoadVectorTable, Vector
@@ -390,6 +391,7 @@ InferenceJob = (
     | WriteHostMemory
     | Vector
     | LoadVectorTable
+    | Movement
 )
 """What the units of an inference core run."""
 TensorJob = ReadHostMemory | ReadWeights | ReadAddends | Mma | WriteSums
@@ -411,5 +413,5 @@ def instructions_of(config: Config) -> tuple[type[Instruction], ...]:
     if config.format:
         return _OF_TENSOR
     absent = () if config.vector_unit else (Vector, LoadVectorTable)
-    absent += () if config.data_movement else (ReadMatrix,)
+    absent += () if config.data_movement else (ReadMatrix, *get_args(Movement))
     return tuple(form for form in _OF_INFERENCE if form not in absent)

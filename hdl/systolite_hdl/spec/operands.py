@@ -117,6 +117,19 @@ OFFSET = Kind(
     lambda c: _signed(c.offset_bits),
 )
 MEMORY = Kind("memory", "`memory_bits` bits, from `base`", lambda c: range(1 << c.memory_bits))
+STEP = Kind("step", "signed, and 1 bit wider than an address", lambda c: _signed(c.size_bits + 1))
+SIZE = Kind(
+    "size",
+    "0 to log2 of the bytes in a word of the buffer",
+    lambda c: range(c.word_bytes.bit_length()),
+)
+NARROW_WORDS = 4
+NARROW_LENGTH = Kind(
+    "narrow length",
+    f"1 to the bytes in {NARROW_WORDS} words of the buffer",
+    lambda c: range(1, NARROW_WORDS * c.word_bytes + 1),
+)
+TABLE_ROWS = Kind("table rows", "`memory_bits` bits, but not 0", lambda c: MEMORY.values(c)[1:])
 ROW_ADDRESS = Kind(
     "row address",
     "memory, a multiple of a row of weights",

@@ -27,6 +27,7 @@ class Fault(enum.Enum, shape=3):
     ADDRESS_OUT_OF_RANGE = 2
     BUS_ERROR = 3
     STOPPED = 4
+    INDEX_OUT_OF_RANGE = 5
 
 
 START, STOP = 1, 2

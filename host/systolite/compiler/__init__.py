@@ -24,6 +24,7 @@ from .passes.place import place_layers
 from .plan import Plan
 from .schedule.aliases import alias_copies
 from .schedule.cascade import cascade
+from .schedule.copies import place_copies
 from .schedule.residents import choose_residents
 from .schedule.tiles import tile
 from .tokens import synchronise
@@ -39,6 +40,7 @@ PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     alias_copies,  # Slices and concatenations become views, where strides can reach.
     cascade,  # A large tensor is made and used in strips.
     choose_residents,  # Tensors stay in the unified buffer, or pass through it in blocks.
+    place_copies,  # Copies read residents in place, and get staging if they gain by it.
     tile,  # Each operation gets its mapping onto the array, and its size of block.
     allocate_tensors,  # Tensors get addresses, in the buffer and in memory.
     emit_instructions,  # Blocks become instructions, as if each ran alone.

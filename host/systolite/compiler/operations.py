@@ -74,10 +74,40 @@ class Operation:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Copy(Operation):
-    """Strided transfers from the one fetched view to the target. Both may have any strides."""
+    """Copies one view to the target. Both may have any strides.
+
+    It is made with that view as ``fetched``, and the schedule may move it to ``sources``.
+    """
+
+    @property
+    def source(self) -> View:
+        return self.views[0]
 
     def _moved(self, view: View, home: View) -> View | None:
         return view.within(home)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IndexedCopy(Operation):
+    """Copies rows from or to a table in memory, at the places that its first source lists.
+
+    The table is batches × outer × rows × inner, and each batch has its own share of the indices.
+    A gather fetches it. A scatter has it as its target, and the new rows as a second source.
+    """
+
+    from_end: bool
+
+    @property
+    def table(self) -> View:
+        return self.fetched[0] if self.fetched else self.target
+
+    @property
+    def rows(self) -> View:
+        """Those in the order of the indices, as a column of pixels."""
+        return self.target if self.fetched else self.sources[1]
+
+    def _moved(self, view: View, home: View) -> View | None:
+        return View(home.tensor, view.strides) if home.is_whole else None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,7 +9,7 @@ from ..ir.tensors import DType, Tensor
 from ..ir.verify import InvalidIR
 from .allocate import memory_lives
 from .chains import Chain
-from .operations import BufferProduct, Copy, Filter, Operation, as_image
+from .operations import BufferProduct, Copy, Filter, IndexedCopy, Operation, as_image
 from .plan import Plan, Segment
 from .schedule.residents import peak_bytes
 
@@ -48,6 +48,12 @@ def _faults(op: Operation) -> Iterator[str]:
     if isinstance(op, Copy):
         if len({(view.shape, view.tensor.dtype) for view in op.views}) > 1:
             yield "a copy changes the shape or the type of its values."
+        return
+    if isinstance(op, IndexedCopy):
+        batches, outer, _, inner = op.table.shape
+        listed = op.sources[0].shape[0]
+        if listed % batches or op.rows.shape != (outer * listed, 1, inner):
+            yield "an indexed copy has not one row for each index."
         return
     for view in (*op.sources, op.target):
         if as_image(view) != view:

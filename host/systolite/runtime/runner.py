@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
-from systolite_sim.machine import Machine, Restarted, Timing
+from systolite_hdl.spec.movement import IndexedTransfer
+from systolite_sim.machine import IndexFault, Machine, Restarted, Timing
 
 from .attribution import sample_cycles
 from .host_kernels import run_kernel
-from .program import HostStep, LayerInfo, Program, TensorInfo
+from .program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
 
 MOST_RESTARTS = 3
 """In one sample."""
@@ -80,8 +82,7 @@ class Runner:
                 value = self._compute(step)
                 self.machine.write(step.output.address, value.tobytes())
             else:
-                self.machine.start(step.start, step.end)
-                self.timings.append(self.machine.wait())
+                self.timings.append(self._run_on_core(step))
         outputs = [self._read(tensor) for tensor in self.program.outputs]
         self._steps_taken += 1
         return outputs
@@ -101,6 +102,23 @@ class Runner:
         program = self.program
         self.machine.write(program.image_address, program.image[: program.state_bytes])
         self._steps_taken = 0
+
+    def _run_on_core(self, step: DeviceStep) -> Timing:
+        self.machine.start(step.start, step.end)
+        try:
+            return self.machine.wait()
+        except IndexFault as fault:
+            layer, jobs = None, []
+            for job in self.program.instructions(step):
+                layer = self.program.layers[job.value] if isinstance(job, isa.Tag) else layer
+                jobs += [(job, layer)] * (job.runs_on is fault.unit)
+            job, layer = jobs[fault.completed]
+            if layer is None or not isinstance(job, IndexedTransfer):
+                raise
+            raise SystoliteError(
+                f"{layer.op} {layer.name!r} cannot run: an index is outside an axis of length "
+                f"{job.count}. Check the input that it comes from."
+            ) from None
 
     def _compute(self, step: HostStep) -> NDArray:
         inputs = [self._read(tensor) for tensor in step.inputs]

@@ -12,13 +12,10 @@ from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import TABLE_WORDS, Reduce, Stored
 
-from . import arithmetic, matrix, products, vector, walks
+from . import arithmetic, matrix, movement, products, vector, walks
 from .arithmetic import Integers
+from .movement import OutOfRange
 from .races import RaceDetector, Region
-
-
-class OutOfRange(Exception):
-    """The instruction being run reaches outside memory, the buffer or the accumulators."""
 
 
 class RowQueue:
@@ -70,6 +67,8 @@ class Datapath:
     def can_run(self, job: isa.Job) -> bool:
         """Whether the FIFOs hold all that ``job`` takes from them."""
         assert isinstance(job, isa.InferenceJob)
+        if isinstance(job, isa.Movement):
+            return True
         match job:
             case isa.Matmul():
                 return self.weights.rows >= job.groups * job.tiles * job.depth
@@ -99,6 +98,9 @@ class Datapath:
 
     def _execute(self, job: isa.Job) -> None:
         assert isinstance(job, isa.InferenceJob)
+        if isinstance(job, isa.Movement):
+            movement.run(job, {"memory": self.memory, "buffer": self.buffer}, self._note)
+            return
         match job:
             case isa.ReadHostMemory():
                 self._load(job)
@@ -127,6 +129,10 @@ class Datapath:
                 places[:] = words[: len(places)]
             case _:
                 assert_never(job)
+
+    def _note(self, space: str, addresses: Integers | slice, writes: bool) -> None:
+        if self._races:
+            self._races.access(self._unit, space, addresses, writes=writes)
 
     def _at(self, space: str, addresses: Integers, writes: bool = False) -> Integers:
         """Checks an access for range and races, and gives its addresses back."""

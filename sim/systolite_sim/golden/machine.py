@@ -11,9 +11,10 @@ from systolite_hdl.spec.encoding import IllegalInstruction, decode
 from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 from systolite_hdl.spec.registers import Fault
 
-from ..machine import CoreFault, Hang, Machine, Timing
+from ..machine import CoreFault, Hang, IndexFault, Machine, Timing
 from ..timing import estimate
 from .datapath import Datapath, OutOfRange
+from .movement import BadIndex
 from .races import RaceDetector
 from .tensor_datapath import TensorDatapath
 
@@ -24,7 +25,8 @@ _Queue = deque[tuple[int, _Queued]]
 class ModelMachine(Machine):
     """Runs programs in numpy. Its cycles are estimates.
 
-    Neither timing nor races depend on data, so each program is checked and timed only once.
+    Each program is checked for races and timed only once. Neither depends on data here: an indexed
+    transfer counts as touching its whole table, and is timed as if its rows were spread evenly.
     """
 
     def __init__(self, config: Config, memory_bytes: int) -> None:
@@ -94,8 +96,10 @@ class ModelMachine(Machine):
         elif self.datapath.can_run(job):
             try:
                 self.datapath.run(job)
-            except (OutOfRange, SystoliteError) as error:
+            except (BadIndex, OutOfRange, SystoliteError) as error:
                 place = f"instruction {number}, `{format_instruction(job)}`"
+                if isinstance(error, BadIndex):
+                    raise IndexFault(job.runs_on, completed[job.runs_on], f"at {place}.") from None
                 if isinstance(error, OutOfRange):
                     raise CoreFault(
                         Fault.ADDRESS_OUT_OF_RANGE, job.runs_on, f"at {place}."

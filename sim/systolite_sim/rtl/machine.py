@@ -12,7 +12,7 @@ from systolite_hdl.spec.isa import Sync
 from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 from systolite_hdl.spec.registers import Fault
 
-from ..machine import CoreFault, Hang, Numbered
+from ..machine import CoreFault, Hang, IndexFault, Numbered
 from . import build
 from .compiled_core import CompiledCore, Options
 
@@ -50,6 +50,9 @@ class RtlMachine(CompiledCore):
         return Hang(self._unfinished().values())
 
     def _fault(self, fault: Fault, culprit: Unit) -> CoreFault:
+        if fault is Fault.INDEX_OUT_OF_RANGE:
+            completed = self.read_register(f"completed_{culprit.name.lower()}")
+            return IndexFault(culprit, completed, self._locate(culprit))
         return CoreFault(fault, culprit, self._locate(culprit))
 
     def _locate(self, culprit: Unit) -> str:

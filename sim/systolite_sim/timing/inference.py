@@ -26,7 +26,8 @@ from systolite_hdl.spec.encoding import WORD_BYTES, word_count
 from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 
 from ..machine import Hang, Timing
-from .memory import BufferReads, Fetcher, ReadBus, bursts
+from .memory import BufferReads, Burst, Fetcher, ReadBus, bursts
+from .movement import MovementTiming
 from .processes import Count, Environment, Level, Process, Queue
 from .products import ZERO_POINT_VECTORS, BufferTiles
 from .vector import vector_cost
@@ -92,6 +93,15 @@ class CoreTiming:
             unit: list(self.buffer_reads.values())[:rank]
             for rank, unit in enumerate(BUFFER_READERS)
         }
+        self.movement = MovementTiming(
+            env,
+            config,
+            bus,
+            self.buffer_reads[Unit.LOAD],
+            stream=self.stream,
+            store=self.store,
+            written_at=lambda: self.retired[Unit.LOAD].times[-1] - COUNT_CYCLES,
+        )
 
     def run(self, program: Sequence[isa.Instruction]) -> Timing:
         units = map(self.unit, QUEUED_UNITS)
@@ -169,6 +179,8 @@ class CoreTiming:
         It returns ``None`` for one that goes on to the array, which retires it.
         """
         assert isinstance(job, isa.InferenceJob)
+        if isinstance(job, isa.Movement):
+            return (yield from self.movement.issue(job))
         match job:
             case isa.ReadHostMemory() | isa.WriteHostMemory():
                 return (yield from self.transfer(job))
@@ -230,6 +242,9 @@ class CoreTiming:
         wanted = bursts(self.config.bus, job.memory, job.length, job.rows, job.memory_step)
         if job.runs_on is Unit.LOAD:
             return (yield from self.bus.read(Unit.LOAD, wanted))
+        return self.store(wanted)
+
+    def store(self, wanted: list[Burst]) -> float:
         least, each = self.latency // 5, self.read_cycles
         reads = [beats for _, beats in wanted]
         cycles = {beats: max(beats * each + 1, least) for beats in set(reads)}

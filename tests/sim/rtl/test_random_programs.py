@@ -21,7 +21,8 @@ def test_rtl_and_model_leave_the_same_memory(name):
 
 
 def test_timing_does_not_depend_on_data():
-    image, start, end = random_program(TINY, 1)
+    """Only an indexed transfer's does, as a row's place decides its bursts."""
+    image, start, end = random_program(TINY, 1, indexed=False)
     blank = bytes(start) + image[start:]
     first, second = (run(RtlMachine(TINY, len(image)), data, start, end) for data in (image, blank))
     assert first == second
@@ -29,7 +30,7 @@ def test_timing_does_not_depend_on_data():
 
 def test_the_programs_use_every_instruction():
     used = set()
-    for seed in range(10):
+    for seed in range(30):
         image, start, end = random_program(TINY, seed)
         used |= set(map(type, decode(image[start:end], TINY)))
     assert used == set(instructions_of(Config()))

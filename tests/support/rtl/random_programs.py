@@ -7,10 +7,12 @@ from dataclasses import fields
 import numpy as np
 
 from systolite.compiler.tokens import add_tokens
-from systolite_hdl.spec import isa
+from systolite_hdl.spec import isa, movement
 from systolite_hdl.spec.encoding import encode
 from systolite_hdl.spec.operands import TABLE_WORDS, Stored
 from systolite_hdl.spec.vector_isa import SOURCES, Source
+from systolite_sim.testbenches.kit import movements
+from systolite_sim.testbenches.kit.stimulus import Random
 
 DATA_BYTES = 1 << 16
 """Memory below this is random data, which programs read as anything and may overwrite."""
@@ -25,7 +27,7 @@ def run(machine, image, start, end):
     return machine.wait()
 
 
-def random_program(config, seed, length=14):
+def random_program(config, seed, length=14, *, indexed=True):
     """Gives a memory image, and the offsets between which its code lies."""
     maker = _Maker(config, random.Random(seed))
     program = [isa.ReadHostMemory(memory=0, buffer=0, length=BUFFER_BYTES), *maker.table()]
@@ -36,6 +38,7 @@ def random_program(config, seed, length=14):
             isa.LoadVectorTable(address=2, first=200, words=57),
         ]
         kinds += [maker.vector] * 3 + [maker.vector_table]
+    kinds += [maker.copy, maker.copy, *[maker.indexed] * indexed] * config.data_movement
     for _ in range(length):
         program += maker.random.choice(kinds)()
     program += [isa.WriteHostMemory(memory=0, buffer=0, length=BUFFER_BYTES), isa.Halt()]
@@ -102,6 +105,25 @@ class _Maker:
         form = self.random.choice([isa.ReadHostMemory, isa.WriteHostMemory])
         steps = {"memory_step": memory_step, "buffer_step": buffer_step}
         return [form(memory=memory, buffer=buffer, length=length, rows=rows, **steps)]
+
+    def stimulus(self):
+        """A source of chance for the testbenches' makers, and the buffer's halves in any order."""
+        halves = self.random.sample([range(HALF), range(HALF, BUFFER_BYTES)], 2)
+        return Random(np.random.default_rng(self.pick(0, 1 << 30))), *halves
+
+    def copy(self):
+        rng, source, target = self.stimulus()
+        if self.flag():
+            return [movements.read_transposed(rng, self.config, range(2048), target)]
+        return [movements.buffer_copy(rng, self.config, source, target)]
+
+    def indexed(self):
+        rng, listed, rows = self.stimulus()
+        form, place = rng.choice([movement.Gather, movement.Scatter]), rng.choice(listed[:-96])
+        job, indices = movements.indexed(rng, form, range(2048), rows, place)
+        memory = DATA_BYTES + len(self.records)
+        self.records += indices + bytes(-len(indices) % self.config.alignment)
+        return [isa.ReadHostMemory(memory=memory, buffer=place, length=len(indices)), job]
 
     def add(self):
         channels, outer, inner = (

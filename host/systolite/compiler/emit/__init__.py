@@ -6,7 +6,7 @@ import itertools
 from systolite_hdl.spec import isa
 
 from ..chains import Chain
-from ..operations import BufferProduct, Copy, Elementwise, Filter, Operation, Product
+from ..operations import BufferProduct, Copy, Elementwise, Filter, IndexedCopy, Operation, Product
 from ..plan import FilterTiling, Plan, ProductTiling, Segment, Tiling
 from .buffer_products import emit_buffer_product
 from .chains import emit_chain
@@ -14,6 +14,7 @@ from .copies import emit_copy
 from .elementwise import emit_elementwise
 from .emitter import Emitter
 from .filters import emit_filter
+from .movement import emit_indexed_copy, emit_moves
 from .products import emit_product
 
 
@@ -52,6 +53,8 @@ def _emit_operation(op: Operation, tiling: Tiling | None, emitter: Emitter) -> N
         case Chain() as op, Tiling() as tiling:
             emit_chain(op, tiling, emitter)
         case Copy() as op, None:
-            emit_copy(op, emitter)
+            (emit_moves if emitter.config.data_movement else emit_copy)(op, emitter)
+        case IndexedCopy() as op, Tiling() as tiling:
+            emit_indexed_copy(op, tiling, emitter)
         case _:
             raise TypeError(f"no way to emit {op} in blocks of {tiling}")

@@ -1,4 +1,7 @@
-"""Turns a copy into transfers: straight into the buffer, or through it and back to memory."""
+"""Turns a copy into transfers, for a core without ``data_movement``.
+
+They go from memory straight into the buffer, or through it and back to memory.
+"""
 
 import itertools
 import math

@@ -26,6 +26,7 @@ from ..operations import (
     table_lookup,
 )
 from .formulas import lower_formula
+from .movement import lower_gather, lower_scatter, lower_transpose
 from .pools import lower_pool, lower_reduction
 from .products import lower_matrix_product, lower_multiply
 from .windows import crop
@@ -79,6 +80,12 @@ def lower_layer(number: int, layer: graph.Layer, config: Config) -> Iterator[Ope
             yield from lower_formula(number, layer, config)
         case graph.Rearrange():
             yield from copies(number, layer.inputs, layer.output, layer.pieces)
+        case graph.Transpose():
+            yield lower_transpose(number, layer)
+        case graph.Gather():
+            yield from lower_gather(number, layer, config)
+        case graph.Scatter(adds=False):
+            yield from lower_scatter(number, layer)
         case graph.Folded():
             pass
         case _:

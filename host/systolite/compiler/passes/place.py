@@ -36,6 +36,7 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
         ir.Reshape: any_type,
         ir.Rearrange: any_type,
         ir.Pad: any_type,
+        **dict.fromkeys((ir.Transpose, ir.Gather, ir.Scatter) * config.data_movement, any_type),
     }
 
 
@@ -57,7 +58,8 @@ def place_layers(graph: ir.Graph, config: Config) -> ir.Graph:
             if _can_multiply(layer, config):
                 return layer
         elif (source, target) in on_core.get(type(layer), ()):
-            return layer
+            if not (isinstance(layer, ir.Scatter) and layer.adds):
+                return layer
         if step := host_layer(layer):
             return step
         raise SystoliteError(

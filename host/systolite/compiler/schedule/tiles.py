@@ -9,8 +9,9 @@ from systolite_hdl.spec.config import Config
 
 from ..blocks import ceil_div
 from ..chains import Chain, axes_of, extents
-from ..operations import BufferProduct, Copy, Elementwise, Filter, Operation, Product
+from ..operations import BufferProduct, Copy, Elementwise, Filter, IndexedCopy, Operation, Product
 from ..plan import FilterTiling, Plan, Segment, Tiling
+from .copies import tile_indexed_copy
 from .mappings import mappings
 from .pricing import cheapest_tiling
 from .products import tile_buffer_product
@@ -48,6 +49,8 @@ def _choose(
             return [(op, _tile_elementwise(op, segment, config))]
         case Chain():
             return [(op, _tile_chain(op, segment))]
+        case IndexedCopy():
+            return [(op, tile_indexed_copy(op, segment, config))]
         case Copy():
             return [(op, None)]  # Each transfer is as long as its room allows.
         case _:

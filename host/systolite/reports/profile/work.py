@@ -20,6 +20,8 @@ def work_of(job: isa.Instruction, config: Config, *, packed: bool = False) -> Wo
     for access in job.accesses(config):
         work[_BYTE_EVENTS[access.space]] += access.traffic
     assert isinstance(job, isa.InferenceJob | isa.Control), "a tensor core runs no models"
+    if isinstance(job, isa.Movement):
+        return work
     match job:
         case isa.ReadWeights():
             work.update(weight_byte=job.length)

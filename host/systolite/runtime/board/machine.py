@@ -10,7 +10,7 @@ from systolite_hdl.spec import registers
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import decode
 from systolite_hdl.spec.registers import OFFSETS, Fault
-from systolite_sim.machine import CoreFault, Machine, Restarted, Timing
+from systolite_sim.machine import CoreFault, IndexFault, Machine, Restarted, Timing
 from systolite_sim.timing import estimate
 
 from .link import Link
@@ -111,6 +111,9 @@ class BoardMachine(Machine):
                     f"the board hangs: a run of about {expected:,} cycles has not ended after "
                     f"{values['cycles']:,}. Try the program with --backend rtl, which says where."
                 )
+        if status.fault is Fault.INDEX_OUT_OF_RANGE:
+            count = f"completed_{status.unit.name.lower()}"
+            raise IndexFault(status.unit, self._poll(count)[count], "on the board.")
         if status.fault is not Fault.NONE:
             raise CoreFault(status.fault, status.unit, "on the board.")
         counted = () if self.config.compact else registers.CYCLE_KINDS

@@ -10,7 +10,10 @@ def checked_indices(indices: NDArray, count: int, from_end: bool) -> NDArray:
     """Places from 0 to below ``count``. Raises ``IndexError`` if an index names none."""
     outside = indices[(indices < -count * from_end) | (indices >= count)]
     if outside.size:
-        raise IndexError(f"the index {outside[0]} is outside an axis of length {count}.")
+        raise IndexError(
+            f"the index {outside[0]} is outside an axis of length {count}. "
+            "Check the input that it comes from."
+        )
     return indices % count
 
 

@@ -16,14 +16,15 @@ from .streams import Pulse, Sink, Source
 class BufferReads(Sink[Fields]):
     """Answers on a block's ``buffer`` read port, with junk wherever the real one may give junk."""
 
-    def __init__(self, bench: Bench) -> None:
-        super().__init__(bench, "buffer_request")
+    def __init__(self, bench: Bench, name: str = "buffer") -> None:
+        super().__init__(bench, f"{name}_request")
+        self._data = f"{name}_data"
         self.contents = bench.random.octets(bench.config.buffer_bytes)
         self.pause(bench.idle)
 
     def drive(self) -> None:
         super().drive()
-        self.bench.scramble("buffer_data")
+        self.bench.scramble(self._data)
 
     def take(self) -> Fields:
         bench, span = self.bench, self.bench.fields(self.payload)
@@ -32,7 +33,7 @@ class BufferReads(Sink[Fields]):
             if not 0 <= address < len(self.contents):
                 bench.fail(f"{self.payload} is {span}, expected a span inside the buffer")
             word[lane] = self.contents[address]
-        bench.set_at(bench.cycle + read_latency(bench.config.bus), buffer_data=word.tobytes())
+        bench.set_at(bench.cycle + read_latency(bench.config.bus), **{self._data: word.tobytes()})
         return span
 
 

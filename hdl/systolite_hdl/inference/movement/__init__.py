@@ -1,0 +1,1 @@
+"""The load and store units of a core that has ``data_movement``."""
