@@ -19,6 +19,8 @@ KINDS = {
     "rtl": (1_000, functools.partial(trials.network, rtl=True), CONFIGS),
     "bundles": (200, trials.bundles, (CRAMPED,)),
     "model": (10_000, functools.partial(trials.network, rtl=False), CONFIGS),
+    "varied-rtl": (500, functools.partial(trials.varied, rtl=True), CONFIGS),
+    "varied-model": (5_000, functools.partial(trials.varied, rtl=False), CONFIGS),
 }
 
 

@@ -32,7 +32,7 @@ def codes(dtype):
 
 def _fixed(x, scale, zero_point):
     """The quantisation that is laid down for an int8 output. In int16, those all span -1 to 1."""
-    return (2**-15, 0) if x.dtype == "int16" else (scale, zero_point)
+    return (2**-15, 0) if x.dtype == "int16" else (scale, zero_point + 128 * (x.dtype == "uint8"))
 
 
 class Network:
@@ -131,7 +131,9 @@ class Network:
         if scale is None:
             scale = self.rng.uniform(0.02, 0.06) / 256**is_wide
         if zero_point is None:
-            zero_point = 0 if is_wide else int(self.rng.integers(-60, 61))
+            zero_point = (
+                0 if is_wide else int(self.rng.integers(-60, 61)) + 128 * (self.dtype == "uint8")
+            )
         fields = {"dtype": self.dtype, "scale": scale, "zero_point": zero_point}
         return Tensor(name=name, shape=tuple(shape), **fields)
 
@@ -160,7 +162,7 @@ class Network:
         if dtype == "int16":
             return max(below - low, high + above) / 32767, 0
         scale = (below + width + above) / 255
-        return scale, round(-128 - (low - below) / scale)
+        return scale, round(codes(dtype)[0] - (low - below) / scale)
 
     def _slide(self, x, kernel, stride, padding, dilation=None, fill=0.0):
         """The values under the window at each place, and the options that describe it."""

@@ -56,7 +56,8 @@ def random_values(rng, shape, dtype):
         return np.asarray(rng.normal(size=shape), dtype)
     if dtype in ("int8", "uint8"):
         return rng.integers(0, 256, shape, np.uint8).view(dtype)
-    return rng.integers(*((0, 2) if dtype == "bool" else (-(2**15), 2**15)), shape).astype(dtype)
+    reach = 2**15 if dtype == "int16" else 2**14
+    return rng.integers(*((0, 2) if dtype == "bool" else (-reach, reach)), shape).astype(dtype)
 
 
 def ints(*values):

@@ -221,7 +221,7 @@ def _lookup(layer: ir.Lookup) -> bool:
     return _keeps_size(layer) and layer.table.shape == layer.inputs[0].dtype.codes().shape
 
 
-@_rule(ir.Softmax, ir.L2Normalise, types=_kept_codes)
+@_rule(ir.Softmax, types=_kept_codes)
 @_rule(ir.LocalResponse, types=_floats)
 def _keeps_rows(layer: ir.Layer) -> bool:
     return _has_axis(layer, 0) and layer.inputs[0].shape == layer.output.shape

@@ -29,6 +29,11 @@ from ..importers import is_onnx
 from ..names import printable
 from .runtimes import LITERT, MICRO, ONNXRUNTIME, RUNTIMES, Step
 
+_COPY_AGAIN = "The file may be damaged: copy or convert the model again."
+_OTHER_SAMPLES = (
+    f"If it stops at a value, such as a divisor of 0, check other samples. {_COPY_AGAIN}"
+)
+
 
 class Reference(NamedTuple):
     name: str
@@ -120,17 +125,16 @@ def _open(name: str, model: bytes, wanted: Sequence[int | str]) -> Step:
         try:
             return worker.ask("step", list(inputs))
         except _FailureError as error:
-            raise _cannot_run(name, error) from None
+            raise _cannot_run(name, error, _OTHER_SAMPLES) from None
 
     weakref.finalize(step, worker.release).atexit = False
     return step
 
 
-def _cannot_run(name: str, error: _FailureError) -> SystoliteError:
+def _cannot_run(name: str, error: _FailureError, way_out: str = _COPY_AGAIN) -> SystoliteError:
     return SystoliteError(
         f"{name} cannot run the model, so there is nothing to compare with: "
-        f"{printable(str(error)[:300]).rstrip('. ')}.\n"
-        "The file may be damaged: copy or convert the model again."
+        f"{printable(str(error)[:300]).rstrip('. ')}.\n{way_out}"
     )
 
 

@@ -15,7 +15,7 @@ from ..ir.graph import Graph
 from ..ir.tensors import Tensor
 from ..names import quoted
 from . import Reference, open_reference
-from .departures import departures, is_beyond_onnxruntime
+from .departures import aborts_tflite, departures, is_beyond_onnxruntime
 from .golden import open_golden
 
 Execute = Callable[[Graph], Callable[[Sequence[NDArray]], list[NDArray]]]
@@ -129,7 +129,7 @@ def _wrong_outputs(graph: Graph, samples: Samples, ours: Execute) -> list[LayerC
 
 
 def _runtime(model: Model, graph: Graph) -> Reference | None:
-    if is_beyond_onnxruntime(graph):
+    if is_beyond_onnxruntime(graph) or aborts_tflite(graph):
         return None
     wanted = [graph.sources[tensor].key for tensor in graph.outputs]
     if model.onnx:

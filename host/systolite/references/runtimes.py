@@ -49,6 +49,11 @@ def _micro(runtime: ModuleType, model: bytes, wanted: Sequence[int]) -> Step:
         arena_size=2**22 + 8 * sum(sizes),
         intrepreter_config=runtime.InterpreterConfig.kPreserveAllTensors,
     )
+    divides = any(operator.op == "DIV" for operator in file.operators)
+    for number, x in enumerate(file.tensors[each] for each in file.inputs):
+        # For a trial, in which no root may get a negative value, no divisor 0 and no index much.
+        fill = np.iinfo(x.dtype).max if x.dtype in ("int8", "int16") else divides
+        interpreter.set_input(np.full(x.shape, fill, x.dtype), number)
     interpreter.invoke()  # Some kernels refuse a type only when they run.
     interpreter.reset()
 

@@ -41,7 +41,7 @@ def every_operator():
 FAULTS = [
     ("input_0", {"dtype": "float32"}, "works on float32, and the core runs int8"),
     ("softmax_9", {"dtype": "uint8"}, "outside uint8"),
-    ("softmax_9", {"dtype": "int16"}, "has int8 input but int16 output"),
+    ("softmax_9", {"dtype": "int16"}, "but computes scale 1.52588e-05"),
     ("input_0", {"shape": (-1, 4, 4, 2)}, "empty or not fixed"),
     ("input_0", {"shape": (1, 0, 4, 2)}, "empty or not fixed"),
     ("input_0", {"signature": (-1, -1, 4, 2)}, "has shape (-1, -1, 4, 2), which is not fixed"),
@@ -86,12 +86,11 @@ FAULTS = [
     ("CONV_2D", {"DilationHFactor": 2**14}, "has dilated kernel 32769×3"),
     ("CONV_2D", {"FusedActivationFunction": 4}, "fused activation TANH"),
     ("CONV_2D", {"FusedActivationFunction": 99}, "fused activation 99"),
-    ("CONV_2D", {"QuantizedBiasType": tflite.TensorType.INT64}, "other than int32"),
+    ("CONV_2D", {"QuantizedBiasType": tflite.TensorType.INT64}, "that sums of int8 lack"),
     ("DEPTHWISE_CONV_2D", {"DepthMultiplier": 2}, "depth multiplier 2"),
     ("weights_1", {"shape": (3, 1, 3, 3)}, "weights of shape (3, 1, 3, 3)"),
     ("constant_3", {"shape": (3, 1)}, "do not broadcast"),
     ("constant_3", {"shape": (3, 1, 1, 1)}, "but computes (3, 4, 4, 3)"),
-    ("add_2", {"scale": 1e-9}, "too fine"),
     ("MAX_POOL_2D", {"FilterWidth": 0}, "has kernel 2×0"),
     ("MAX_POOL_2D", {"FilterWidth": 9}, "but computes (1, 2, 0, 3)"),
     ("max_pool_2d_3", {"scale": 1}, "has output scale 1 "),
@@ -140,9 +139,9 @@ def test_other_kinds_of_quantisation(activations, weights, message):
 
 def test_unsupported_operators_are_named_together():
     net, parts = every_operator()
-    for old, new in {"TANH": "GELU", "LOGISTIC": "MyFilter", "RESHAPE": "GELU"}.items():
+    for old, new in {"TANH": "CONV_3D", "LOGISTIC": "MyFilter", "RESHAPE": "CONV_3D"}.items():
         parts[old].op = new
-    assert 'not supported: GELU, custom operator "MyFilter".' in refusal(net.to_bytes())
+    assert 'not supported: CONV_3D, custom operator "MyFilter".' in refusal(net.to_bytes())
 
 
 def test_an_option_that_is_not_read_is_refused():
@@ -180,11 +179,10 @@ def test_an_option_from_a_newer_schema_is_refused(monkeypatch):
 
 def test_faulty_wiring():
     net = Network()
-    x, fixed = net.input((1, 4)), net.constant((1, 4))
+    x = net.input((1, 4))
     y = net.tanh(x)
     z = net.tanh(y)
-    w = net.dense(fixed, 2)
-    first, second, folded = net.operators
+    first, second = net.operators
     for steps, inputs, outputs, message in [
         ([second, first], [x], [z], "nor the output of an earlier operator"),
         ([first, first], [x], [y], "already has a value"),
@@ -192,7 +190,6 @@ def test_faulty_wiring():
         ([first], [x, x], [y], "listed twice"),
         ([first], [x], [z], "not computed by any operator"),
         ([first], [x], [x], "not computed by any operator"),
-        ([folded], [x], [w], "constants alone"),
         ([], [x], [x], "has no operators"),
         ([first], [], [y], "has no inputs"),
         ([first], [x], [], "has no outputs"),

@@ -9,8 +9,11 @@ import numpy as np
 from support.networks import random_inputs, random_network
 from support.oracles.reference import reference_layers
 from support.rtl import random_bundles, random_programs
+from support.varied_networks import varied_network
 from systolite.compiler import compile_graph
+from systolite.importers import Model
 from systolite.importers.tflite import read_tflite
+from systolite.references.comparison import compare
 from systolite.runtime.runner import Runner
 from systolite_sim.golden.machine import ModelMachine
 from systolite_sim.rtl.machine import RtlMachine
@@ -60,6 +63,23 @@ def network(config, seed, *, rtl):
     machine = _DisturbedCore(*sizes, seed, tally) if rtl else ModelMachine(*sizes)
     for tensor, got in zip(outputs, Runner(program, machine).run(inputs), strict=True):
         np.testing.assert_array_equal(got, expected[tensor].reshape(got.shape), tensor.name)
+    return tally
+
+
+def varied(config, seed, *, rtl):
+    """A network of any operators and types, held to its reference as ``--check`` holds one."""
+    tally = Counter({f"varied networks on {'rtl' if rtl else 'model'}": 1})
+
+    def ours(graph):
+        program = compile_graph(graph, config)
+        sizes = config, program.memory_bytes
+        machine = _DisturbedCore(*sizes, seed, tally) if rtl else ModelMachine(*sizes)
+        return Runner(program, machine).run
+
+    data = varied_network(seed)
+    check = compare(Model(data, "test.tflite"), [random_inputs(data, seed)], ours)
+    assert "golden" not in check.reference
+    assert check.first_difference is None, check.first_difference
     return tally
 
 

@@ -108,7 +108,7 @@ class TfliteNode(Node[int]):
         return [layer]
 
     @property
-    def _results(self) -> list[Operand]:
+    def results(self) -> list[Operand]:
         return [
             Operand(self._file.tensors[number], f"{self.subject}: its output")
             for number in self.operator.outputs
@@ -116,10 +116,10 @@ class TfliteNode(Node[int]):
 
     @cached_property
     def outputs(self) -> list[Tensor]:
-        for operand in self._results:
+        for operand in self.results:
             if operand.tensor.index in self.scope.known or operand.tensor.is_constant:
                 operand.refuse("already has a value")
-        return [operand.as_tensor() for operand in self._results]
+        return [operand.as_tensor() for operand in self.results]
 
     @property
     def output(self) -> Tensor:
@@ -168,7 +168,7 @@ class TfliteNode(Node[int]):
     def require_scales(self, *positions: int) -> None:
         """Those inputs and the outputs, if they have 8 or 16 bits, must not be plain numbers."""
         inputs = [self.operand(position, "input") for position in positions]
-        for operand in (*inputs, *self._results):
+        for operand in (*inputs, *self.results):
             operand.require_scale()
 
     def image(self, position: int = 0) -> Tensor:

@@ -1,7 +1,7 @@
 """Checks a file's tensors, and turns them into activations, weights and biases."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
@@ -87,13 +87,17 @@ class Operand:
         )
 
     def as_weights(
-        self, *, axes: int, channel_axis: int, dtype: str = DType.INT8
+        self, *, axes: int, channel_axis: int, dtype: str = DType.INT8, may_offset: bool = False
     ) -> tuple[NDArray[np.signedinteger], NDArray[np.float64]]:
-        """The values less their zero point, and one scale for all output channels or one each."""
+        """The values less their zero point, and one scale for all output channels or one each.
+
+        Signed weights have no zero point, unless they ``may_offset`` and have one scale.
+        """
         values = self._values(dtype)
         if values.ndim != axes:
             self.refuse(f"has shape {values.shape}, where {axes} axes are needed")
-        if dtype == DType.UINT8:
+        is_offset = dtype == DType.INT8 and self.tensor.zero_points.any()
+        if dtype == DType.UINT8 or (may_offset and is_offset and self.tensor.scales.size == 1):
             scale, zero_point = self._quantisation()
             return values.astype(np.int16) - zero_point, np.array([scale])
         scales = self._scales()
@@ -119,6 +123,18 @@ class Operand:
             self.refuse(f"has {values.size} values for {channels} output channels")
         self._require_symmetric()
         return values.reshape(channels)
+
+    @property
+    def is_quantised(self) -> bool:
+        """Whether it has 8 or 16 bits and a scale. Operators take any other for plain numbers."""
+        return self.tensor.dtype in _SCALED and self.tensor.scales.size > 0
+
+    def with_scale(self, tensor: Tensor) -> Tensor:
+        """Its ``tensor`` with the file's scale, which an int32 has only for a QUANTIZE."""
+        if tensor.dtype != DType.INT32:
+            return tensor
+        scale, zero_point = self._quantisation()
+        return replace(tensor, scale=scale, zero_point=zero_point)
 
     def require_scale(self) -> None:
         """For an operator that computes with the real values."""

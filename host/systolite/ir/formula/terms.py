@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..fixed_point import INT32_MAX, INT32_MIN
+from ..fixed_point import INT32_MAX, INT32_MIN, Integers
 from ..tensors import DType, Tensor
 from ..views import Strides, Take, View
 from .steps import KNOTS, LOOKUP_ENTRIES, Primitive, Rounding, Step, evaluate
@@ -84,6 +84,12 @@ class Term:
     def value(self) -> int | None:
         """The one number that it has everywhere, if it is a constant."""
         return self.step.number if self.step.primitive is Primitive.CONSTANT else None
+
+    @property
+    def values(self) -> Integers:
+        """Those of a term that is computed from constants alone."""
+        steps, tensors = flattened(self)
+        return evaluate(steps, [tensor.data for tensor in tensors if tensor.data is not None])
 
     def __add__(self, other: Operand) -> "Term":
         return self._unless(0, other) or apply(Step(Primitive.ADD), self, other)
@@ -245,9 +251,7 @@ def apply(step: Step, *operands: Operand) -> Term:
         shape = (*shape[:-1], 1)
     term = Term(dataclasses.replace(step, operands=()), terms, shape, _bounds(step, terms))
     if all(each.value is not None or (each.tensor and each.tensor.is_constant) for each in terms):
-        steps, tensors = flattened(term)
-        values = evaluate(steps, [tensor.data for tensor in tensors if tensor.data is not None])
-        return Term.constant(np.broadcast_to(values, shape))
+        return Term.constant(np.broadcast_to(term.values, shape))
     return term
 
 

@@ -40,14 +40,6 @@ class FloatSoftmax(PerSample):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class L2Normalise(PerSample):
-    """Gives each row along the last axis a length of 1. The output's codes span -1 to 1."""
-
-    early_bits: int
-    """So many of the output's bits after the point are shifted in before the roundings."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
 class LocalResponse(PerSample):
     """``x / (bias + alpha * sum(x**2))**beta`` on floats, summed over a window of channels."""
 

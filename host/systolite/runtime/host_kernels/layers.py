@@ -141,14 +141,12 @@ def _plain(numbers: object) -> JsonValue:
 
 def _in_eight_bits(layer: ir.Layer) -> _Call | None:
     """These kernels saturate to int8, and a stored program counts on that."""
-    x, y = layer.inputs[0], layer.output
+    y = layer.output
     match layer if y.dtype == DType.INT8 else None:
         case ir.Quantise(ties=ties):
             return "quantize", {"scale": y.scale, "zero_point": y.zero_point, "ties": ties}
         case ir.Softmax(scale=scale):
             return "softmax", dict(zip(("multiplier", "exponent"), _pair(scale), strict=True))
-        case ir.L2Normalise(early_bits=early):
-            return "l2_normalize", {"zero_point": x.zero_point, "early": early}
         case ir.LstmOutput() as gates:
             return "lstm_output", {
                 "step": [gates.time_axis, gates.step],

@@ -2,26 +2,34 @@
 
 from collections.abc import Iterator
 
-from systolite.importers.recipes import QUANTISED, lookup
+from systolite.importers.recipes import QUANTISED
 from systolite.importers.unsigned import as_uint8
 from systolite.ir import graph
+from systolite.ir.formula import Term
 from systolite.ir.tensors import DType
 
 from ..node import TfliteNode, reads
-from .activations import rescaled
+from .elementwise import TABLE_OR_FORMULA, as_output, computed, scaled
 
 
-@reads("QUANTIZE", inputs=1, makes=(graph.Lookup, graph.Quantise))
+@reads("QUANTIZE", inputs=1, makes=(*TABLE_OR_FORMULA, graph.Quantise))
 def _quantize(node: TfliteNode) -> graph.Layer:
-    """The host takes float32."""
+    """Between any of int8, uint8, int16 and int32. The host takes float32."""
     x, y = node.any_input(), node.output
-    node.require_type(x, DType.FLOAT32, *QUANTISED, DType.UINT8)
-    node.require_type(y, *QUANTISED, DType.UINT8)
+    node.require_type(x, DType.FLOAT32, *QUANTISED, DType.UINT8, DType.INT32)
+    node.require_type(y, *QUANTISED, DType.UINT8, *[DType.INT32] * (x.dtype != DType.FLOAT32))
     node.require_output_shape(x.shape)
     node.require_scales(0)
     if x.dtype == DType.FLOAT32:
         return graph.Quantise(ties="away", **node.layer_fields(x))
-    return lookup(node.layer_fields(x), rescaled(node, x, x.scale / y.scale) + y.zero_point)
+    source, target = node.operand(0, "input").with_scale(x), node.results[0].with_scale(y)
+    scale = node.scale(source.scale / target.scale)
+
+    def function(codes: Term) -> Term:
+        steps = scaled(codes - source.zero_point, scale)
+        return steps + target.zero_point if y.dtype == DType.INT32 else as_output(node, steps)
+
+    return computed(node, function, x)
 
 
 @reads("DEQUANTIZE", inputs=1, makes=(graph.Dequantise,))

@@ -1,12 +1,20 @@
-"""Operators that make one value from all those along some axes."""
+"""Operators that make one value from all those along some axes, or from all so far."""
 
+import dataclasses
 import math
+from collections.abc import Iterator
 
-from systolite.importers.recipes import Fields
+from systolite.importers.recipes import Fields, along, pad
 from systolite.ir import graph
-from systolite.ir.tensors import DType
+from systolite.ir.formula import Term
+from systolite.ir.formula.division import divided
+from systolite.ir.tensors import DType, Tensor
 
 from ..node import TfliteNode, reads
+from .arithmetic import is_too_fine, running_sum
+from .elementwise import is_plain
+
+_IN_A_WORD = (DType.BOOL, DType.INT8, DType.UINT8, DType.INT16, DType.INT32)
 
 
 class _Reduced(Fields):
@@ -14,16 +22,15 @@ class _Reduced(Fields):
     inner: int
 
 
-def _gathered(node: TfliteNode) -> _Reduced:
+def _gathered(node: TfliteNode, x: Tensor) -> _Reduced:
     """The fields of the reduction. Axes that are apart are first brought together."""
-    x = node.input()
     axes = sorted({node.axis(axis, len(x.shape)) for axis in node.integers(1, "axes")})
     kept = tuple(1 if n in axes else size for n, size in enumerate(x.shape))
     others = [n for n in range(len(x.shape)) if n not in axes]
     if node.options["KeepDims"] or not axes:
         node.require_output_shape(kept)
-    else:
-        node.require_output_shape(tuple(x.shape[n] for n in others) or (1,))
+    elif others or node.output.shape != (1,):
+        node.require_output_shape(tuple(x.shape[n] for n in others))
     count = x.size // math.prod(kept)
     if not axes or axes[-1] - axes[0] < len(axes):
         inner = math.prod(x.shape[axes[-1] + 1 :]) if axes else x.size
@@ -32,11 +39,22 @@ def _gathered(node: TfliteNode) -> _Reduced:
     return {"count": count, "inner": x.size // count, **node.layer_fields(moved)}
 
 
-@reads("MEAN", "SUM", inputs=2, options="ReducerOptions", makes=(graph.Sum,))
+def _rows(node: TfliteNode, *types: DType) -> Term:
+    """An input of those types, with the values to reduce along the last axis."""
+    node.require_type(x := node.moved_input(), *types)
+    fields = _gathered(node, x)
+    shape = (-1, fields["count"], fields["inner"])
+    return Term.of(fields["inputs"][0], lambda x: x.reshape(shape).swapaxes(1, 2))
+
+
+@reads("MEAN", "SUM", inputs=2, options="ReducerOptions", makes=(graph.Sum, graph.Formula))
 def _sum(node: TfliteNode) -> graph.Layer:
     """Axes that are not neighbours take a TRANSPOSE first."""
-    fields = _gathered(node)
-    scale = node.scale(node.input().scale / node.output.scale)
+    if is_plain(node):
+        rows = _rows(node, DType.INT32)
+        return node.formula(rows.sum() if node.op == "SUM" else _mean(rows))
+    fields = _gathered(node, x := node.input())
+    scale = node.scale(x.scale / node.output.scale)
     if node.op == "MEAN":  # The division is folded into the multiplier.
         shift = min(fields["count"].bit_length() - 1, 31 + int(scale.exponent))
         multiplier = (int(scale.multiplier) << shift) // fields["count"]
@@ -44,12 +62,62 @@ def _sum(node: TfliteNode) -> graph.Layer:
     return graph.Sum(scale=scale, **fields)
 
 
-@reads("REDUCE_MAX", inputs=2, options="ReducerOptions", makes=(graph.Largest,))
-def _largest(node: TfliteNode) -> graph.Layer:
-    """Keras's global max pooling. Its axes are treated as a mean's."""
-    fields = _gathered(node)
-    node.require_output_quantisation(node.input().scale, node.input().zero_point)
-    return graph.Largest(**fields)
+def _mean(rows: Term) -> Term:
+    """Rounded towards zero. Each value is divided first, as their sum may pass 32 bits."""
+    count = rows.shape[-1]
+    wholes, rests = divided(rows, count)
+    carried, rest = divided(rests.sum(), count)
+    whole = wholes.sum() + carried
+    return whole + (whole.less(0) & (-rest).less(0)) - (rest.less(0) & Term.constant(0).less(whole))
+
+
+@reads(
+    "REDUCE_MAX", "REDUCE_MIN", inputs=2, options="ReducerOptions",
+    makes=(graph.Largest, graph.Formula),
+)  # fmt: skip
+def _extreme(node: TfliteNode) -> graph.Layer:
+    """Its axes are treated as a mean's."""
+    if not is_plain(node):
+        x = node.input()
+        node.require_output_quantisation(x.scale, x.zero_point)
+        if node.op == "REDUCE_MAX":
+            return graph.Largest(**_gathered(node, x))
+    rows = _rows(node, *_IN_A_WORD)
+    return node.formula(rows.max() if node.op == "REDUCE_MAX" else rows.min())
+
+
+@reads("REDUCE_ANY", "REDUCE_ALL", inputs=2, options="ReducerOptions", makes=(graph.Formula,))
+def _any_or_all(node: TfliteNode) -> graph.Layer:
+    rows = _rows(node, DType.BOOL)
+    return node.formula(rows.max() if node.op == "REDUCE_ANY" else rows.min())
+
+
+@reads("CUMSUM", inputs=2, options="CumsumOptions", makes=(graph.Formula, graph.Rearrange))
+def _cumulative_sum(node: TfliteNode) -> Iterator[graph.Layer]:
+    """Each step doubles the run that is summed. A quantised one starts as ADD_N does."""
+    x = node.moved_input() if is_plain(node) else node.input()
+    if is_plain(node):
+        node.require_type(x, DType.INT32)
+    node.require_output_shape(x.shape)
+    axis = node.axis(node.integers(1, "axes", 1)[0], len(x.shape))
+    length, backwards = x.shape[axis], node.options["Reverse"]
+    totals = Term.centred(x)
+    for gap in (2**n for n in range((length - 1).bit_length())):
+        sums = node.tensor(x.shape, dtype=DType.INT32)
+        yield graph.Formula.of(totals, **node.fields(sums))
+        widths = [(0, 0)] * len(x.shape)
+        widths[axis] = (0, gap) if backwards else (gap, 0)
+        padded = node.tensor((n + sum(w) for n, w in zip(x.shape, widths, strict=True)), sums)
+        yield pad(node.fields(padded, sums), widths, 0)
+        earlier = along(axis, slice(gap, None) if backwards else slice(length))
+        totals = Term.of(sums) + Term.of(padded, earlier)
+    if node.options["Exclusive"]:
+        totals = totals - Term.centred(x)
+    if is_plain(node):
+        yield node.formula(totals)
+    else:
+        layer = node.formula(running_sum(node, totals, x, 0))
+        yield dataclasses.replace(layer, disputed=is_too_fine(node, x))
 
 
 @reads(

@@ -1,0 +1,9 @@
+"""The longer of TensorFlow Lite's integer kernels, as formulas that give the same bits.
+
+=============  ================================================================
+``tables``     a real function of 8 or 16 bits, tabulated in float32
+``softmax``    softmax to 16 bits, and its logarithm
+``quotients``  division, square roots and their inverses
+``float64``    how LiteRT scales the sums of a dense layer
+=============  ================================================================
+"""
