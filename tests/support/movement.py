@@ -99,7 +99,8 @@ def random_layer(random, x, given):
     indices, from_end = _random_indices(random, shape, x.shape[axis], given)
     if kind == "gather":
         return gather(x, indices, axis, batch_dims, from_end=from_end)
-    return scatter(x, indices, from_end=from_end)
+    adds = x.dtype != "int64" and random.random() < 0.3
+    return scatter(x, indices, from_end=from_end, adds=adds)
 
 
 def random_graph(seed, config):

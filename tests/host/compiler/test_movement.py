@@ -47,7 +47,8 @@ def indices(*shape, dtype="int32", values=None):
 def test_random_layers_on_the_model(name):
     for seed in range(15 if name == "compact" else 60):
         program = movement.check(*movement.random_graph(seed, CORES[name]), CORES[name]).program
-        assert name == "compact" or {layer.where for layer in program.layers} == {"device"}
+        if CORES[name].vector_unit:
+            assert {layer.where for layer in program.layers} == {"device"}
 
 
 @pytest.mark.parametrize("name", ["2x2", "8x2", "2x8"])
@@ -133,6 +134,18 @@ def test_a_batch_shares_one_copy_of_a_constant_table():
         expected[sample, rows[sample, place]] = updates[sample, place]
     np.testing.assert_array_equal(found, expected)
     assert len(runner.program.image) < 2 * table.nbytes
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int32"])
+def test_a_scatter_that_adds_runs_on_the_core_in_a_batch(dtype):
+    layer = movement.scatter(tensor(4, 3, dtype=dtype), indices(9), adds=True, from_end=True)
+    base, updates = (RANDOM.integers(0, 200, (2, n, 3)) for n in (4, 9))
+    base, updates = ((x * (x > 150)).astype(dtype) for x in (base, updates))
+    listed = RANDOM.integers(-4, 4, (2, 9), "int32")
+    runner, [found] = run_graph(batched(graph_of(layer), 2), LARGE, [base, listed, updates])
+    np.add.at(base, (np.arange(2)[:, None], listed), updates)
+    np.testing.assert_array_equal(found, base)
+    assert {layer.where for layer in runner.program.layers} == {"device"}
 
 
 def test_state_is_scattered_into_in_place():

@@ -15,6 +15,7 @@ from systolite_hdl.spec.config import Config
 
 from ..operations import Copy, Filter, Operation
 from ..plan import Plan, Segment
+from .copies import cycles_from_memory
 from .pricing import RUN_CYCLES
 from .tiles import cheapest_mapping
 
@@ -65,9 +66,10 @@ def _cycles(op: Operation, config: Config) -> float:
     if isinstance(op, Copy):
         innermost = (view.strides.loops()[0] for view in op.views)
         run = min(count if step == 1 else 1 for count, step in innermost)
-        return op.target.strides.size * (
+        by_runs = op.target.strides.size * (
             op.target.value_bytes / config.bus_bytes + RUN_CYCLES / run
         )
+        return min(by_runs, cycles_from_memory(op, config)) if config.data_movement else by_runs
     if isinstance(op, Filter):
         alone = Segment(operations=(op,), residents=frozenset(view.tensor for view in op.views))
         return sum(tiling.cycles for _, tiling in cheapest_mapping(op, alone, config))

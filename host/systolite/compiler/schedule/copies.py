@@ -30,6 +30,14 @@ def legs_of(op: Copy, segment: Segment, room: int, config: Config) -> tuple[rout
     return routes.quickest(Nest.between(op.source, op.target), ends, room, config)
 
 
+def cycles_from_memory(op: Copy, config: Config) -> float:
+    """Roughly those that it takes to a resident, if it can have staging."""
+    nest, ends = Nest.between(op.source, op.target), routes.Ends(source=True, target=False)
+    return routes.cycles_of(
+        routes.quickest(nest, ends, config.buffer_bytes // STAGING_SHARE, config)
+    )
+
+
 def tile_indexed_copy(op: IndexedCopy, segment: Segment, config: Config) -> Tiling:
     """As much of a row as fits, and then as many rows."""
     index_bytes = op.sources[0].value_bytes * segment.is_staged(op.sources[0])
