@@ -83,7 +83,8 @@ def test_a_slice_is_copied_once_if_its_readers_would_each_gather_it(tmp_path):
     part = sliced(net, net.conv(net.input((1, 4, 4, 3)), 16), 3, 0, 16, 2)
     net.conv(concatenated(net, [part, part], 3), 8)
     net.operators[0].outputs[0].scale, net.operators[0].outputs[0].zero_point = 0.1, 3
-    assert checked(net, tmp_path / "m", SQUARE) == 16 * (16 + 8 + 8)
+    assert checked(net, tmp_path / "m", systolite.Config(data_movement=False)) == 16 * (16 + 8 + 8)
+    assert checked(net, tmp_path / "m", SQUARE) == 16 * 8  # Only the output goes to memory.
 
 
 def test_memory_that_a_tensor_has_finished_with_is_reused(tmp_path):
