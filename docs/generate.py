@@ -17,8 +17,7 @@ from systolite_hdl.spec import operands
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import mnemonic, word_count
 from systolite_hdl.spec.formats import choices
-from systolite_hdl.spec.isa import INSTRUCTIONS, instructions_of
-from systolite_hdl.spec.movement import Movement
+from systolite_hdl.spec.isa import INSTRUCTIONS, OPTIONAL, instructions_of
 from systolite_hdl.spec.training import isa as training
 from systolite_hdl.spec.training.config import TrainingConfig
 from systolite_synth.ip.markdown import table
@@ -36,7 +35,7 @@ def instructions() -> str:
             f"Opcode {form.opcode.value}, {form.runs_on.name.lower()} unit, "
             f"{words} word{'s' * (words > 1)} at `8x8`."
             + f" {having[0]} only." * (len(having) == 1)
-            + " It needs `data_movement`." * issubclass(form, Movement),
+            + (f" It needs `{OPTIONAL[form]}`." if form in OPTIONAL else ""),
             inspect.cleandoc(form.__doc__ or ""),
         ]
         rows = [

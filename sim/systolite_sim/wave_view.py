@@ -61,6 +61,11 @@ GROUPS: dict[str, dict[str, str]] = {
         r"activation\.(stale|stepping)": r"\1",
         r"activation\.lane0\.(value|byte)": r"lane 0 \1",
     },
+    "int16": {
+        r"data_setup\.(holds_first|holds_highs)": r"\1",
+        r"activation\.joiner\.(has_lows|o_valid)": r"joiner \1",
+        r"activation\.lane0\.short": "lane 0 short",
+    },
     "vector unit": _queue(Unit.VECTOR)
     | {
         r"vector_unit\.(busy|moving)": r"\1",

@@ -1,13 +1,13 @@
 """The int32 accumulators below the array, and the result FIFO that drains them."""
 
-from amaranth import Cat, Module, signed
+from amaranth import Cat, Module, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..lib.fifo import Fifo, has_room
-from ..lib.pipeline import delay, fires
+from ..lib.pipeline import delay, fires, named
 from ..lib.sram import Sram
-from .pooling import Pool
+from .pooling import Pool, as_int16
 
 REUSE_CYCLES = 4
 """Cycles from reading a row until its new value can be read."""
@@ -18,12 +18,13 @@ def crossing_cycles(cols: int) -> int:
     return 2 if cols >= 16 else 0
 
 
-def booking(rows: int) -> data.StructLayout:
+def booking(rows: int, *, pairs: bool = False) -> data.StructLayout:
     """What to do with one vector of sums. ``first`` starts a total, and ``last`` delivers it.
 
     ``waits`` is needed if the row may have been booked in the last ``REUSE_CYCLES`` cycles.
+    ``pairs``, in a core with int16, makes a ``maximum`` that of each two columns together.
     """
-    flags = dict.fromkeys(("first", "last", "maximum", "waits"), 1)
+    flags = dict.fromkeys(("first", "last", "maximum", "waits", *["pairs"] * pairs), 1)
     return data.StructLayout({"row": range(rows), **flags})
 
 
@@ -58,14 +59,16 @@ class Accumulators(wiring.Component):
         sum_bits: int,
         lead: int,
         read_cycles: int = 2,
+        pairs: bool = False,
     ) -> None:
         if lead < 1:
             raise ValueError("The sums cannot come before the read has ended")
         self._cols, self._rows, self._fifo_rows = cols, rows, fifo_rows
         self._sum_bits, self._lead, self._read_cycles = sum_bits, lead, read_cycles
+        self._pairs = pairs
         super().__init__(
             {
-                "book": In(stream.Signature(booking(rows))),
+                "book": In(stream.Signature(booking(rows, pairs=pairs))),
                 "sums": In(data.ArrayLayout(signed(sum_bits), cols)),
                 "o": Out(stream.Signature(result_vector(cols))),
             }
@@ -93,7 +96,7 @@ class Accumulators(wiring.Component):
 
         m.d.comb += [sram.read.enable.eq(valid[read]), sram.read.address.eq(booked[read].row)]
         pools = [
-            Pool(new_bits=self._sum_bits, input_cycles=self._read_cycles - 1)
+            Pool(new_bits=self._sum_bits, input_cycles=self._read_cycles - 1, paired=self._pairs)
             for _ in range(self._cols)
         ]
         for col, pool in enumerate(pools):
@@ -104,6 +107,8 @@ class Accumulators(wiring.Component):
                 pool.first.eq(booked[self._lead].first),
                 pool.maximum.eq(booked[self._lead].maximum),
             ]
+        if self._pairs:
+            self._compare_pairs(m, pools, booked[written - 1].pairs)
         totals = Cat(pool.o for pool in pools)
         m.d.comb += [
             sram.write.enable.eq(valid[written]),
@@ -113,3 +118,17 @@ class Accumulators(wiring.Component):
             fifo.i.payload.eq(totals),
         ]
         return m
+
+    def _compare_pairs(self, m: Module, pools: list[Pool], wanted: Value) -> None:
+        for col in range(0, self._cols, 2):
+            low, high = pools[col : col + 2]
+            old, new = (
+                delay(m, value, self._read_cycles - 1, name=f"{name}_pair{col}")
+                for name, value in (
+                    ("old", as_int16(low.old, high.old)),
+                    ("new", as_int16(low.new, high.new)),
+                )
+            )
+            takes_new = named(m, new >= old, f"takes_pair{col}")
+            for pool in (low, high):
+                m.d.comb += [pool.verdict.given.eq(wanted), pool.verdict.takes_new.eq(takes_new)]

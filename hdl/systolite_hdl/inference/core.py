@@ -45,6 +45,7 @@ def accumulators_for(config: Config) -> Accumulators:
         sum_bits=(centred_bits if config.data_movement else sum_bits)(config.rows),
         lead=matrix_latency(config),
         read_cycles=1 if config.compact else 2,
+        pairs=config.int16_activations,
     )
 
 
@@ -102,7 +103,7 @@ class Core(QueuedCore):
                 Unit.LOAD: load.RUNS,
                 Unit.WEIGHTS: [isa.ReadWeights, isa.ReadMatrix],
                 Unit.PARAMETERS: [isa.ReadParameters],
-                Unit.MATRIX: [isa.Matmul],
+                Unit.MATRIX: [isa.Matmul, isa.Matmul16],
                 Unit.ACTIVATION: activation.RUNS,
                 Unit.STORE: store.RUNS,
                 Unit.VECTOR: VectorUnit.RUNS,

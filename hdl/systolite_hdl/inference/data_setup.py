@@ -12,10 +12,20 @@ from ..lib.pipeline import Pipeline, buffered, fires, new_stream, registered
 from ..matrix.matrix_unit import vector
 from ..spec.config import Config
 from ..spec.encoding import layout
-from ..spec.isa import Matmul
+from ..spec.isa import Matmul, Matmul16, Opcode
 from .accumulators import REUSE_CYCLES, booking
 
 INNER, OUTER, CHUNK, KERNEL_COL, KERNEL_ROW, GROUP = range(6)
+
+
+def _form(config: Config) -> type[Matmul]:
+    """The longest instruction that data setup runs."""
+    return Matmul16 if config.int16_activations else Matmul
+
+
+def _splits(job: data.View) -> Value:
+    """Whether each position is two words of the buffer, and makes two vectors."""
+    return (job.opcode == Opcode.MATMUL16) & ~job.depthwise
 
 
 class DataSetup(wiring.Component):
@@ -24,6 +34,11 @@ class DataSetup(wiring.Component):
     A convolution needs no im2col copy: for each tile of weights, the walk simply starts at that
     tile's place in the kernel. With each vector goes the accumulator row for its sums, unless
     ``emit`` is low, as it is while a depthwise filter warms up.
+
+    A position of int16 is read as two words, whose bytes are then sorted into two vectors::
+
+        words:  l0 h0 l1 h1      vectors:  l0 l1 l2 l3
+                l2 h2 l3 h3  ->            h0 h1 h2 h3
 
     ``done`` pulses as an instruction's last vector leaves. ``overflow`` pulses if an instruction
     needs more accumulator rows than there are.
@@ -43,11 +58,11 @@ class DataSetup(wiring.Component):
         item = {
             "vector": vector(config.rows, config.cols, config.taps),
             "emit": 1,
-            "booking": booking(config.accumulator_rows),
+            "booking": booking(config.accumulator_rows, pairs=config.int16_activations),
         }
         super().__init__(
             {
-                "i": In(stream.Signature(layout(Matmul, config))),
+                "i": In(stream.Signature(layout(_form(config), config))),
                 "o": Out(stream.Signature(data.StructLayout(item))),
                 "buffer": Out(buffer_read_port(config.bus)),
                 "done": Out(1),
@@ -64,11 +79,12 @@ class DataSetup(wiring.Component):
                 "swap": 1,
                 "taps": range(config.taps + 1),
                 "emit": 1,
-                "booking": booking(config.accumulator_rows),
+                "booking": booking(config.accumulator_rows, pairs=config.int16_activations),
                 "last": 1,
                 "pad": signed(8),
                 "lanes": range(lanes + 1),
             }
+            | ({"int16": 1, "pad_high": signed(8), "opens": 1} if config.int16_activations else {})
         )
         tag = data.StructLayout({"control": control, "inside": lanes})
         m.submodules.reader = reader = buffer_reader(config.bus, lanes=lanes, tag=tag)
@@ -115,11 +131,11 @@ class DataSetup(wiring.Component):
         jobs = registered(m, self.i, name="job") if config.compact else self.i
         job = jobs.p
         m.submodules.loops = loops = loops_for(compact=config.compact)(
-            levels=6,
+            levels=6 + config.int16_activations,
             count_bits=len(job.rows),
             tracks=2,
             shape=signed(config.offset_bits),
-            tag=layout(Matmul, config),
+            tag=layout(_form(config), config),
         )
 
         def innermost(across: Value | int, down: Value | int) -> list[Value]:
@@ -129,6 +145,10 @@ class DataSetup(wiring.Component):
         y_steps = [*innermost(0, job.row_step), 0, 0, job.kernel_row_step, 0]
         x_steps = [*innermost(job.col_step, 0), job.depth, job.kernel_col_step, 0]
         x_steps.append(Mux(job.depthwise, config.cols, 0))
+        if config.int16_activations:  # One more loop, the innermost, runs over a position's words.
+            x_steps[CHUNK] = job.depth << _splits(job)
+            counts, y_steps = [1 + _splits(job), *counts], [0, *y_steps]
+            x_steps.insert(0, config.rows)
         tracks = [(job.y, y_steps), (job.x, x_steps)]
         m.d.comb += [
             loops.describe(counts=[*counts, job.groups], tracks=tracks),
@@ -143,6 +163,8 @@ class DataSetup(wiring.Component):
         config = self._config
         job, first, last = points.p.tag, points.p.first, points.p.last
         control = Signal(shape)
+        if config.int16_activations:  # The loop over words counts as part of the one around it.
+            first, last = (Cat(turns[:2].all(), turns[2:]) for turns in (first, last))
 
         # Vectors still to pass before the next one whose sum is wanted.
         countdown = Signal.like(control.taps)
@@ -167,6 +189,8 @@ class DataSetup(wiring.Component):
             control.pad.eq(job.pad),
             control.lanes.eq(Mux(job.depthwise, config.cols, job.depth)),
         ]
+        if config.int16_activations:
+            self._control_int16(m, points.p, control)
         m.d.sync += self.overflow.eq(fires(points) & control.emit & row[-1])
         with m.If(fires(points)):
             m.d.sync += countdown.eq(Mux(waiting == 0, job.skip, waiting - 1))
@@ -186,16 +210,40 @@ class DataSetup(wiring.Component):
                 m.d.sync += row.eq(next_row)
         return control
 
+    def _control_int16(self, m: Module, point: data.View, control: data.View) -> None:
+        """``opens`` marks the first of two words, which has as many bytes as the array has rows."""
+        job, rows = point.tag, self._config.rows
+        int16, fits = job.opcode == Opcode.MATMUL16, job.depth <= rows // 2
+        m.d.comb += [
+            control.int16.eq(int16),
+            control.pad_high.eq(Mux(int16, job.pad_high, job.pad)),
+            control.booking.pairs.eq(int16),
+            control.opens.eq(~point.last[0]),
+        ]
+        with m.If(~point.last[0]):
+            m.d.comb += control.lanes.eq(Mux(fits, job.depth << 1, rows))
+        with m.Elif(~point.first[0]):
+            m.d.comb += control.lanes.eq(Mux(fits, 0, (job.depth << 1) - rows))
+
     def _pad(self, m: Module, words: stream.Interface) -> None:
         control, inside = words.p.tag.control, words.p.tag.inside
         shape = data.StructLayout({"item": self.o.payload.shape(), "last": 1})
         padded = new_stream(shape, name="padded")
-        sent = padded if self._config.compact else buffered(m, padded, name="item")
+        int16 = self._config.int16_activations
+        sent = self._sort_bytes(m, padded, opens=control.opens) if int16 else padded
+        sent = sent if self._config.compact else buffered(m, sent, name="item")
         item = padded.p.item
-        values = (
-            Mux(inside[lane], value, Mux(lane < control.lanes, control.pad, 0))[:8]
-            for lane, value in enumerate(words.p.data)
-        )
+
+        def byte(lane: int, value: Value) -> Value:
+            used, pad = (
+                lane < control.lanes,
+                control.pad_high if int16 and lane % 2 else control.pad,
+            )
+            value = Mux(inside[lane], value, Mux(used, pad, 0))[:8]
+            # With its top bit flipped, a low byte is a signed number that is 128 less.
+            return value ^ ((control.int16 & used) << 7) if int16 and lane % 2 == 0 else value
+
+        values = (byte(lane, value) for lane, value in enumerate(words.p.data))
         m.d.comb += [
             padded.valid.eq(words.valid),
             words.ready.eq(padded.ready),
@@ -210,3 +258,30 @@ class DataSetup(wiring.Component):
             sent.ready.eq(self.o.ready),
             self.done.eq(fires(sent) & sent.p.last),
         ]
+
+    def _sort_bytes(self, m: Module, words: stream.Interface, *, opens: Value) -> stream.Interface:
+        """Makes a word that ``opens`` and the next into a vector of low bytes and one of high.
+
+        Each of the two waits a cycle in one register. Other words pass by it, with no delay.
+        """
+        rows = self._config.rows
+        vectors = new_stream(words.payload.shape(), name="sorted")
+        held = Signal.like(words.payload, name="held", reset_less=True)
+        holds_first = Signal()
+        holds_highs = Signal()
+        both = [word.item.vector.data[n] for word in (held, words.p) for n in range(rows)]
+        m.d.comb += [
+            vectors.valid.eq(holds_highs | (words.valid & ~opens)),
+            vectors.payload.eq(Mux(holds_first | holds_highs, held, words.payload)),
+            words.ready.eq(Mux(opens, ~holds_highs | vectors.ready, ~holds_highs & vectors.ready)),
+        ]
+        with m.If(holds_first):
+            m.d.comb += Value.cast(vectors.p.item.vector.data).eq(Cat(both[::2]))
+        with m.If(vectors.ready):
+            m.d.sync += holds_highs.eq(0)
+        with m.If(fires(words) & opens):
+            m.d.sync += [held.eq(words.payload), holds_first.eq(1)]
+        with m.Elif(fires(words) & holds_first):
+            m.d.sync += [held.eq(words.payload), holds_first.eq(0), holds_highs.eq(1)]
+            m.d.sync += Value.cast(held.item.vector.data).eq(Cat(both[1::2]))
+        return vectors

@@ -1,10 +1,17 @@
 """How each tile's result joins those before it: by sum, or for max pooling by maximum."""
 
-from amaranth import Module, Mux, Signal, signed
-from amaranth.lib import wiring
+from amaranth import Cat, Module, Mux, Signal, Value, signed
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..lib.pipeline import delay
+
+VERDICT = data.StructLayout({"given": 1, "takes_new": 1})
+
+
+def as_int16(low: Value, high: Value) -> Value:
+    """The value whose bytes two columns hold, the low one as a signed number that is 128 less."""
+    return Cat(low[:7], ~low[7], high[:8]).as_signed()
 
 
 class Pool(wiring.Component):
@@ -15,16 +22,20 @@ class Pool(wiring.Component):
     pooling keeps the sum, which the activation unit then divides. ``first`` ignores ``old``.
 
     ``o`` is a register, and ``input_cycles`` more come before the adder.
+
+    An int16 lies in two columns, so a pool that is ``paired`` can be given the ``verdict`` on a
+    maximum from outside. That comes ``input_cycles`` after the other inputs.
     """
 
     old: Signal
     new: Signal
     first: Signal
     maximum: Signal
+    verdict: data.View
     o: Signal
 
-    def __init__(self, *, new_bits: int, input_cycles: int) -> None:
-        self._input_cycles = input_cycles
+    def __init__(self, *, new_bits: int, input_cycles: int, paired: bool = False) -> None:
+        self._input_cycles, self._paired = input_cycles, paired
         super().__init__(
             {
                 "old": In(signed(32)),
@@ -33,6 +44,7 @@ class Pool(wiring.Component):
                 "maximum": In(1),
                 "o": Out(signed(32)),
             }
+            | ({"verdict": In(VERDICT)} if paired else {})
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -50,6 +62,9 @@ class Pool(wiring.Component):
         )
         total = Signal(signed(33))
         m.d.comb += total.eq(old + new)
-        joined = Mux(compares, Mux(first | (total < 0), ~new, old), total[:32].as_signed())
+        takes_new = total < 0
+        if self._paired:
+            takes_new = Mux(self.verdict.given, self.verdict.takes_new, takes_new)
+        joined = Mux(compares, Mux(first | takes_new, ~new, old), total[:32].as_signed())
         m.d.comb += self.o.eq(delay(m, joined, 1, name="joined"))
         return m

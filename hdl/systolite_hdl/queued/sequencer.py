@@ -39,7 +39,7 @@ def _is_legal(form: type[Instruction], config: Config, bits: Value) -> Value:
     if form is Sync and config.vector_unit:
         sync = view(form, config, bits)
         wrong += [unit == Unit.SEQUENCER.value for unit in (sync.unit, sync.on)]
-    if form is Matmul:
+    if issubclass(form, Matmul):
         matmul = view(form, config, bits)
         wrong.append(matmul.depthwise & (matmul.depth > config.taps))
     return ~Cat(wrong).any()

@@ -136,7 +136,7 @@ def _check_together(instruction: Instruction, config: Config) -> None:
     if isinstance(instruction, Sync) and Unit.SEQUENCER in (instruction.unit, instruction.on):
         raise IllegalInstruction("sync names the sequencer, which has no queue.")
     if isinstance(instruction, Matmul) and instruction.depthwise:
-        _check(Matmul, "depth", instruction.depth, range(1, config.taps + 1))
+        _check(type(instruction), "depth", instruction.depth, range(1, config.taps + 1))
 
 
 def view(form: type[Instruction], config: Config, bits: Value) -> data.View:

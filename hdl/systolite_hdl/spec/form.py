@@ -38,6 +38,10 @@ class Opcode(enum.Enum, shape=8):
     READ_TRANSPOSED = 22
     GATHER = 23
     SCATTER = 24
+    MATMUL16 = 25
+    ACTIVATE16 = 26
+    MULTIPLY = 27
+    ADD_REPEATING = 28
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,11 @@ pyright lists each place that a new instruction needs.
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import get_args
 
 from . import operands as kind
-from .accesses import Access, Loop, Space, reach
+from .accesses import Access, Space, reach
 from .config import Config
 from .form import Form, Opcode
 from .movement import Movement
@@ -20,6 +21,8 @@ from .vector_isa import LoadVectorTable, Vector
 
 CHANNEL_ROWS = 9
 """Parameter rows for one column group: bias (4 bytes), multiplier (4) and exponent (1)."""
+CHANNEL_ROWS_16 = CHANNEL_ROWS + 2
+"""The same for ``activate16``: then come the two top bytes of a bias of 48 bits."""
 TABLE_BYTES = 256
 MEMORY, BUFFER = Space.MEMORY, Space.BUFFER
 
@@ -215,15 +218,20 @@ class Matmul(Form):
         return self.kernel_rows * self.kernel_cols * self.chunks
 
     @property
+    def passes(self) -> int:
+        """Vectors that enter the array for each position."""
+        return 1
+
+    @property
     def sums(self) -> int:
         """Vectors of sums that one tile yields."""
         outer, inner = (self.cols, self.rows) if self.downward else (self.rows, self.cols)
         first, step = (self.depth - 1, 1 + self.skip) if self.depthwise else (0, 1)
-        return outer * len(range(first, inner, step))
+        return outer * len(range(first, inner, step)) * self.passes
 
     @property
     def vectors(self) -> int:
-        return self.groups * self.tiles * self.rows * self.cols
+        return self.groups * self.tiles * self.rows * self.cols * self.passes
 
     def accesses(self, config: Config) -> list[Access]:
         traffic = self.vectors * (config.cols if self.depthwise else self.depth)
@@ -234,9 +242,9 @@ class Matmul(Form):
         y = reach(self.y, 1, (self.kernel_rows, self.kernel_row_step), (self.rows, self.row_step))
         x = reach(
             self.x,
-            self.groups * config.cols if self.depthwise else self.depth,
+            self.groups * config.cols if self.depthwise else self.depth * self.passes,
             (self.kernel_cols, self.kernel_col_step),
-            (self.chunks, self.depth),
+            (self.chunks, self.depth * self.passes),
             (self.cols, self.col_step),
         )
         if max(y.stop, x.stop) > 1 << config.offset_bits:  # An offset wraps, back into the image.
@@ -251,20 +259,61 @@ class Matmul(Form):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Requantize(Form):
+class Matmul16(Matmul):
+    """A `matmul` on an image of int16, low byte first. Addresses and steps are still in bytes.
+
+    A position has `depth` values, so a chunk adds twice `depth` to `x`. It sends two vectors past
+    the tile, to consecutive accumulator rows: its low bytes, each less 128, and then its high
+    bytes. A depthwise vector is sent once, with its low bytes less 128, so that two columns share
+    each channel. `activate16` joins the sums, to those of the values less 128.
+
+    With `maximum`, two neighbouring columns are kept or replaced together. They are compared by
+    the low bytes of their sums, as signed numbers, the odd column first. The later pair wins a tie.
+    """
+
+    opcode = Opcode.MATMUL16
+    runs_on = Unit.MATRIX
+    accesses = Matmul.accesses
+    vectors = Matmul.vectors
+    pad_high: int = operand(kind.INT8, "The high byte of padding, whose low byte is `pad`.", 0)
+
+    @property
+    def passes(self) -> int:
+        return 1 if self.depthwise else 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class MakesTensor(Form):
     address: int = operand(kind.ADDRESS, "Where the first value goes in the unified buffer.")
     channels: int = operand(kind.LENGTH, "Values at each position, taken `cols` at a time.")
     outer: int = operand(kind.COUNT, "Turns of the middle loop.", 1)
     outer_step: int = operand(kind.ADDRESS, "Added to `address` for each.", 0)
     inner: int = operand(kind.COUNT, "Turns of the innermost loop.", 1)
     inner_step: int = operand(kind.ADDRESS, "Added to `address` for each.", 0)
+
+    def group(self, config: Config) -> int:
+        """Channels in a column group."""
+        return config.cols
+
+    @property
+    def value_bytes(self) -> int:
+        return 1
+
+    def _walk(self, start: int, length: int, outer_step: int, inner_step: int) -> Access:
+        return BUFFER.read(start, length, (self.outer, outer_step), (self.inner, inner_step))
+
+    def _output(self) -> Access:
+        length = self.channels * self.value_bytes
+        walk = self._walk(self.address, length, self.outer_step, self.inner_step)
+        return walk._replace(writes=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Requantize(MakesTensor):
     zero_point: int = operand(kind.INT8, "Added after scaling.", 0)
     low: int = operand(kind.INT8, "The lowest output.", -128)
     high: int = operand(kind.INT8, "The highest output, which wins over `low`.", 127)
     table: int = operand(kind.FLAG, "Passes the output through the table.", 0)
-
-    def _loops(self, outer_step: int, inner_step: int) -> tuple[Loop, Loop]:
-        return (self.outer, outer_step), (self.inner, inner_step)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -282,13 +331,84 @@ class Activate(Requantize):
     wide: int = operand(kind.FLAG, "Stores the scaled int32, in four bytes, as it is.", 0)
     each_vector: int = operand(kind.FLAG, "Takes a parameter record for every vector.", 0)
 
+    @property
+    def value_bytes(self) -> int:
+        return 4 if self.wide else 1
+
     def accesses(self, config: Config) -> list[Access]:
-        length = self.channels * (4 if self.wide else 1)
-        return [BUFFER.write(self.address, length, *self._loops(self.outer_step, self.inner_step))]
+        return [self._output()]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Add(Requantize):
+class Activate16(MakesTensor):
+    """An `activate` for the sums of int16, or for int16 results, with no table.
+
+    It joins sums in pairs, each as `first + second * 256`. Its parameter record has two more rows,
+    with bits 32 to 47 of the bias, and `sum + bias` wraps at 48 bits. Without `round_once`, the
+    low 32 of those are scaled as by `activate`. With it, the shift left for a positive exponent
+    saturates at 48 bits, the exact product is rounded with ties up, and an int32 saturates.
+    """
+
+    opcode = Opcode.ACTIVATE16
+    runs_on = Unit.ACTIVATION
+    zero_point: int = operand(kind.INT16, "Added after scaling.", 0)
+    low: int = operand(kind.INT16, "The lowest output.", -32768)
+    high: int = operand(kind.INT16, "The highest output, which wins over `low`.", 32767)
+    round_once: int = operand(kind.FLAG, "Scales all 48 bits, and rounds once.", 0)
+    size: int = operand(
+        kind.SIZE, "An int8 is the output's low byte. An int32 is neither offset nor clamped.", 1
+    )
+    each_vector: int = operand(kind.FLAG, "Takes a parameter record for every position.", 0)
+    join_vectors: int = operand(kind.FLAG, "Joins two vectors for each position.", 0)
+    join_columns: int = operand(
+        kind.FLAG,
+        "Joins neighbouring columns. A group then has half as many channels, which have the first "
+        "columns of its record.",
+        0,
+    )
+
+    def group(self, config: Config) -> int:
+        return config.cols >> self.join_columns
+
+    @property
+    def value_bytes(self) -> int:
+        return 1 << self.size
+
+    def accesses(self, config: Config) -> list[Access]:
+        return [self._output()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pairwise(Requantize):
+    a: int = operand(kind.ADDRESS, "The first tensor.")
+    a_outer_step: int = operand(kind.ADDRESS, "Its step in the middle loop.", 0)
+    a_inner_step: int = operand(kind.ADDRESS, "Its step in the innermost loop.", 0)
+    b: int = operand(kind.ADDRESS, "The second tensor.")
+    b_outer_step: int = operand(kind.ADDRESS, "Its step in the middle loop.", 0)
+    b_inner_step: int = operand(kind.ADDRESS, "Its step in the innermost loop.", 0)
+    b_zero_point: int = operand(kind.INT8, "Taken from `b` first.", 0)
+
+    @property
+    def repeats(self) -> tuple[int, int]:
+        """For each tensor, whether one byte at a position serves all channels."""
+        return 0, 0
+
+    def accesses(self, config: Config) -> list[Access]:
+        groups = -(-self.channels // config.cols)
+
+        def read(repeats: int, start: int, *steps: int) -> Access:
+            walk = self._walk(start, 1 if repeats else self.channels, *steps)
+            return walk._replace(traffic=walk.traffic * (groups if repeats else 1))
+
+        return [
+            self._output(),
+            read(self.repeats[0], self.a, self.a_outer_step, self.a_inner_step),
+            read(self.repeats[1], self.b, self.b_outer_step, self.b_inner_step),
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Add(Pairwise):
     """Like `activate`, but on the sum of two tensors in the unified buffer.
 
     The sum is `a * 2**19 + (b - b_zero_point) * 2**20 * b_multiplier * 2**(-31 - b_shift)`,
@@ -297,24 +417,40 @@ class Add(Requantize):
 
     opcode = Opcode.ADD
     runs_on = Unit.ACTIVATION
-    a: int = operand(kind.ADDRESS, "The first tensor.")
-    a_outer_step: int = operand(kind.ADDRESS, "Its step in the middle loop.", 0)
-    a_inner_step: int = operand(kind.ADDRESS, "Its step in the innermost loop.", 0)
-    b: int = operand(kind.ADDRESS, "The second tensor.")
-    b_outer_step: int = operand(kind.ADDRESS, "Its step in the middle loop.", 0)
-    b_inner_step: int = operand(kind.ADDRESS, "Its step in the innermost loop.", 0)
-    b_zero_point: int = operand(kind.INT8, "Taken from `b` first.", 0)
+    accesses = Pairwise.accesses
     b_multiplier: int = operand(kind.MULTIPLIER, "Zero leaves `b` out.", 0)
     b_shift: int = operand(kind.SHIFT, "The right shift after the multiplier.", 0)
 
-    def accesses(self, config: Config) -> list[Access]:
-        return [
-            BUFFER.write(
-                self.address, self.channels, *self._loops(self.outer_step, self.inner_step)
-            ),
-            BUFFER.read(self.a, self.channels, *self._loops(self.a_outer_step, self.a_inner_step)),
-            BUFFER.read(self.b, self.channels, *self._loops(self.b_outer_step, self.b_inner_step)),
-        ]
+
+@dataclass(frozen=True, kw_only=True)
+class AddRepeating(Add):
+    """An `add` in which a tensor may have one value at each position, for all channels."""
+
+    opcode = Opcode.ADD_REPEATING
+    runs_on = Unit.ACTIVATION
+    accesses = Pairwise.accesses
+    a_repeats: int = operand(kind.FLAG, "The first byte of `a` serves all channels.", 0)
+    b_repeats: int = operand(kind.FLAG, "The first byte of `b` serves all channels.", 0)
+
+    @property
+    def repeats(self) -> tuple[int, int]:
+        return self.a_repeats, self.b_repeats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Multiply(Pairwise):
+    """Like `add`, but on the product `(a - a_zero_point) * (b - b_zero_point)`."""
+
+    opcode = Opcode.MULTIPLY
+    runs_on = Unit.ACTIVATION
+    accesses = Pairwise.accesses
+    a_zero_point: int = operand(kind.INT8, "Taken from `a` first.", 0)
+    b_repeats: int = operand(kind.FLAG, "The first byte of `b` serves all channels.", 0)
+    round_once: int = operand(kind.FLAG, "Rounds the exact product once, with ties up.", 0)
+
+    @property
+    def repeats(self) -> tuple[int, int]:
+        return 0, self.b_repeats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -385,8 +521,12 @@ InferenceJob = (
     | ReadMatrix
     | ReadParameters
     | Matmul
+    | Matmul16
     | Activate
+    | Activate16
     | Add
+    | AddRepeating
+    | Multiply
     | LoadTable
     | WriteHostMemory
     | Vector
@@ -406,12 +546,19 @@ if sorted(form.opcode.value for form in INSTRUCTIONS) != list(range(1, len(Opcod
     raise TypeError("Opcodes must count up from 1, each with one class in the unions above")
 
 _OF_INFERENCE, _OF_TENSOR = get_args(InferenceJob | Control), get_args(TensorJob | Control)
+OPTIONAL: dict[type[Instruction], str] = {
+    **dict.fromkeys((Matmul16, Activate16), "int16_activations"),
+    **dict.fromkeys((AddRepeating, Multiply, Vector, LoadVectorTable), "vector_lanes"),
+    **dict.fromkeys((ReadMatrix, *get_args(Movement)), "data_movement"),
+}
+"""The setting without which a core lacks each of these."""
 
 
+@cache
 def instructions_of(config: Config) -> tuple[type[Instruction], ...]:
     """Those that a core has. It takes any other as illegal."""
     if config.format:
         return _OF_TENSOR
-    absent = () if config.vector_unit else (Vector, LoadVectorTable)
-    absent += () if config.data_movement else (ReadMatrix, *get_args(Movement))
-    return tuple(form for form in _OF_INFERENCE if form not in absent)
+    return tuple(
+        form for form in _OF_INFERENCE if form not in OPTIONAL or getattr(config, OPTIONAL[form])
+    )

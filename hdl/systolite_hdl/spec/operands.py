@@ -94,6 +94,8 @@ def _signed(bits: int) -> range:
 
 FLAG = Kind("flag", "0 or 1", lambda _: range(2))
 INT8 = Kind("int8", "-128 to 127", lambda _: _signed(8))
+INT16 = Kind("int16", "-32,768 to 32,767", lambda _: _signed(16))
+SIZE = Kind("size", "0 for int8, 1 for int16 or 2 for int32", lambda _: range(3))
 SHIFT = Kind("shift", "0 to 31", lambda _: range(32))
 MULTIPLIER = Kind("multiplier", "31 bits", lambda _: range(1 << 31))
 COUNT = Kind("count", "`count_bits` bits, but not 0", lambda c: range(1, 1 << c.count_bits))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +10,21 @@ from numpy.typing import NDArray
 from systolite_hdl.spec.config import Config
 
 from ..ir.graph import Scale, Window
-from ..ir.tensors import Tensor
+from ..ir.tensors import DType, Tensor
 from ..ir.views import Piece, Strides, View
 
 UNITY = Scale(multiplier=1 << 31, exponent=0)
 ADD_SHIFT = 19
 """How far up the `add` instruction shifts its first operand."""
+
+
+class Join(NamedTuple):
+    """How ``activate16`` finds the sums of a value's low and high bytes, if they are apart."""
+
+    vectors: bool = False
+    """In two vectors."""
+    columns: bool = False
+    """In neighbouring columns."""
 
 
 def as_image(view: View) -> View | None:
@@ -146,6 +155,26 @@ class Filter(Arithmetic):
         makes_all = (len(self.rows), len(self.cols)) == self.target.shape[:2]
         return is_dense and makes_all and np.ndim(self.bias) < 2
 
+    @property
+    def reads_int16(self) -> bool:
+        return self.sources[0].tensor.dtype is DType.INT16
+
+    @property
+    def passes(self) -> int:
+        """Vectors that each pixel sends past a tile, and so its rows of the accumulators."""
+        return 2 if self.reads_int16 and not self.depthwise else 1
+
+    @property
+    def join(self) -> Join | None:
+        """None if a plain ``activate`` will do."""
+        if self.reads_int16:
+            return Join(vectors=not self.depthwise, columns=self.depthwise)
+        return Join() if self.target.tensor.dtype is DType.INT16 else None
+
+    def group(self, config: Config) -> int:
+        """The output channels that fill the array's columns."""
+        return config.cols // 2 if self.reads_int16 and self.depthwise else config.cols
+
     def is_packed_on(self, config: Config) -> bool:
         """Whether its weights go two to a byte, as any that fit do if the core can take them."""
         return config.int4_weights and bool(self.weights.min() >= -8 and self.weights.max() < 8)
@@ -195,9 +224,12 @@ class BufferProduct(Arithmetic):
 class Elementwise(Arithmetic):
     """A pass through the activation unit alone, over one source or two.
 
-    A source of height or width 1 is repeated along that axis.
+    A source is repeated along any axis in which its length is 1.
     """
 
+    multiplies: bool = False
+    """The two, each less its zero point. If not, it adds them, and the bias has the first's."""
+    first_zero_point: int = 0
     second_scale: Scale | None = None
     second_zero_point: int = 0
     table: NDArray[np.int8] | None = field(default=None, repr=False)

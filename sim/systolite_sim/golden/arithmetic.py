@@ -67,3 +67,8 @@ def add(a: ArrayLike, b: ArrayLike, *, zero_point: int, multiplier: int, shift: 
     raised = np.asarray(b, np.int64) - zero_point << 20
     second = _divide_ties_away(raised * multiplier + (1 << 30) >> 31, shift)
     return (np.asarray(a, np.int64) << 19) + second
+
+
+def multiply(a: ArrayLike, b: ArrayLike, *, zero_points: tuple[int, int]) -> Integers:
+    """The product that a ``multiply`` instruction hands to the requantiser."""
+    return (np.asarray(a, np.int64) - zero_points[0]) * (np.asarray(b, np.int64) - zero_points[1])

@@ -12,7 +12,7 @@ from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import TABLE_WORDS, Reduce, Stored
 
-from . import arithmetic, matrix, movement, products, vector, walks
+from . import arithmetic, int16, matrix, movement, products, vector, walks
 from .arithmetic import Integers
 from .movement import OutOfRange
 from .races import RaceDetector, Region
@@ -77,7 +77,13 @@ class Datapath:
                 results = groups * job.outer * job.inner
                 rows = isa.CHANNEL_ROWS * (results if job.each_vector else groups)
                 return self.results.rows >= results and self.parameters.rows >= rows
-            case isa.Add():
+            case isa.Activate16():
+                groups = -(-job.channels // job.group(self.config))
+                positions = groups * job.outer * job.inner
+                rows = isa.CHANNEL_ROWS_16 * (positions if job.each_vector else groups)
+                results = positions << job.join_vectors
+                return self.results.rows >= results and self.parameters.rows >= rows
+            case isa.Add() | isa.Multiply():
                 return self.parameters.rows >= isa.CHANNEL_ROWS
             case isa.LoadTable():
                 return self.parameters.rows >= isa.TABLE_BYTES // self.config.cols
@@ -116,7 +122,9 @@ class Datapath:
                 self._matmul(job)
             case isa.Activate():
                 self._activate(job)
-            case isa.Add():
+            case isa.Activate16():
+                self._activate16(job)
+            case isa.Add() | isa.Multiply():
                 self._add(job)
             case isa.LoadTable():
                 rows = self.parameters.pop(isa.TABLE_BYTES // self.config.cols)
@@ -193,7 +201,7 @@ class Datapath:
         self.depths.push(np.full(len(rows), self.config.rows, np.int16))
         self.origins.push(np.full((len(rows), 2), zeros, np.int16))
 
-    def _read(self, walk: walks.Walk, filler: int = 0) -> NDArray[np.int8]:
+    def _read(self, walk: walks.Walk, filler: ArrayLike = 0) -> NDArray[np.int8]:
         values = np.full(walk.used.shape, filler, np.int8)
         values[walk.used] = self.buffer.view(np.int8)[self._at("buffer", walk.visited)]
         return values
@@ -202,7 +210,8 @@ class Datapath:
         """What data setup reads, with the axes of :func:`walks.matmul`."""
         found = walks.matmul_vectors(job, config := self.config, self.buffer)
         if found is None:
-            return self._read(walks.matmul(job, config), job.pad)
+            walk = walks.matmul(job, config)
+            return self._read(walk, walks.padding(job, walk.used.shape[-1]))
         vectors, bounds = found
         if self._races:
             region = Region(bounds.start, bounds.stop, lambda: walks.matmul(job, config).visited)
@@ -214,7 +223,10 @@ class Datapath:
         if (self.depths.pop(rows) != job.depth).any():
             raise SystoliteError(f"its weights were not read as whole tiles of depth {job.depth}.")
         tiles = self.weights.pop(rows).reshape(job.groups, -1, job.depth, self.config.cols)
-        totals = matrix.totals(job, self._vectors(job), tiles)
+        if isinstance(job, isa.Matmul16):
+            totals = int16.totals(job, self._vectors(job), tiles)
+        else:
+            totals = matrix.totals(job, self._vectors(job), tiles)
         if (origins := self.origins.pop(rows)).max() != products.NO_ORIGIN:
             totals = arithmetic.wrap(totals - products.input_terms(job, tiles, origins))
 
@@ -222,7 +234,9 @@ class Datapath:
         used = totals.reshape(-1, self.config.cols) if shared else totals[-1]
         if len(used) > len(self.accumulators):
             raise OutOfRange
-        if job.resume:
+        if job.resume and job.maximum and isinstance(job, isa.Matmul16):
+            used = totals = int16.larger_pairs(self.accumulators[: len(used)], used)
+        elif job.resume:
             used = totals = matrix.join(
                 self.accumulators[: len(used)], used, maximum=bool(job.maximum)
             )
@@ -234,17 +248,17 @@ class Datapath:
         rows = self.parameters.pop(isa.CHANNEL_ROWS * math.prod(shape))
         return arithmetic.read_records(rows.reshape(*shape, isa.CHANNEL_ROWS, self.config.cols))
 
-    def _write(self, job: isa.Requantize, values: NDArray[np.uint8], size: int) -> None:
+    def _write(self, job: isa.MakesTensor, values: NDArray[np.uint8], size: int) -> None:
         """Stores the bytes of (outer, inner, channel), once that access has been checked."""
         loops = _tensor_loops(job, job.outer_step, job.inner_step, size)
         if not walks.may_overlap(*loops):
             walks.strided(self.buffer, job.address, *loops)[...] = values
             return
-        addresses, group = walks.nest(job.address, *loops), size * self.config.cols
+        addresses, group = walks.nest(job.address, *loops), size * job.group(self.config)
         for first in range(0, size * job.channels, group):
             self.buffer[addresses[..., first : first + group]] = values[..., first : first + group]
 
-    def _claim(self, job: isa.Requantize, size: int) -> None:
+    def _claim(self, job: isa.MakesTensor, size: int) -> None:
         """Checks the write of values of ``size`` bytes."""
         loops = _tensor_loops(job, job.outer_step, job.inner_step, size)
         self._touch("buffer", job.address, *loops, writes=True)
@@ -267,20 +281,39 @@ class Datapath:
         values = scaled.astype("<i4", order="C") if job.wide else self._finish(job, scaled)
         self._write(job, values.view(np.uint8), size)
 
-    def _add(self, job: isa.Add) -> None:
+    def _activate16(self, job: isa.Activate16) -> None:
+        self._claim(job, job.value_bytes)
+        width = job.group(self.config)
+        shape = (-(-job.channels // width), job.outer, job.inner)
+        sums = int16.joined(job, self.results.pop(math.prod(shape) << job.join_vectors))
+        each = shape if job.each_vector else (shape[0], 1, 1)
+        rows = self.parameters.pop(isa.CHANNEL_ROWS_16 * math.prod(each))
+        records = int16.read_records(rows.reshape(*each, isa.CHANNEL_ROWS_16, -1)[..., :width])
+        sums, *fields = (_by_channel(x, job.channels) for x in (sums.reshape(*shape, -1), *records))
+        self._write(job, int16.outputs(job, sums, arithmetic.Channels(*fields)), job.value_bytes)
+
+    def _operand(self, job: isa.Pairwise, start: int, *steps: int, repeats: int) -> NDArray:
+        *loops, channels = _tensor_loops(job, *steps)
+        groups = -(-job.channels // self.config.cols)
+        values = self._get("buffer", start, *loops, (groups, 0) if repeats else channels)
+        values = values.view(np.int8)
+        return values[..., :1].repeat(job.channels, axis=-1) if repeats else values
+
+    def _add(self, job: isa.Add | isa.Multiply) -> None:
         self._claim(job, 1)
-        a = self._get("buffer", job.a, *_tensor_loops(job, job.a_outer_step, job.a_inner_step))
-        b = self._get("buffer", job.b, *_tensor_loops(job, job.b_outer_step, job.b_inner_step))
-        totals = arithmetic.add(
-            a.view(np.int8),
-            b.view(np.int8),
-            zero_point=job.b_zero_point,
-            multiplier=job.b_multiplier,
-            shift=job.b_shift,
-        )
+        a = self._operand(job, job.a, job.a_outer_step, job.a_inner_step, repeats=job.repeats[0])
+        b = self._operand(job, job.b, job.b_outer_step, job.b_inner_step, repeats=job.repeats[1])
+        if isinstance(job, isa.Multiply):
+            totals = arithmetic.multiply(a, b, zero_points=(job.a_zero_point, job.b_zero_point))
+        else:
+            totals = arithmetic.add(
+                a, b, zero_point=job.b_zero_point, multiplier=job.b_multiplier, shift=job.b_shift
+            )
         columns = np.arange(job.channels) % self.config.cols
         records = arithmetic.Channels(*(np.asarray(each)[columns] for each in self._records()))
-        self._write(job, self._finish(job, arithmetic.scale(totals, records)), 1)
+        round_once = isinstance(job, isa.Multiply) and bool(job.round_once)
+        scaled = arithmetic.scale(totals, records, round_once=round_once)
+        self._write(job, self._finish(job, scaled), 1)
 
     def _vector(self, job: isa.Vector) -> None:
         results = job.length if job.reduce is Reduce.NONE else 1
@@ -301,7 +334,7 @@ class Datapath:
 
 
 def _tensor_loops(
-    job: isa.Requantize, outer_step: int, inner_step: int, size: int = 1
+    job: isa.MakesTensor, outer_step: int, inner_step: int, size: int = 1
 ) -> tuple[walks.Loop, ...]:
     return (job.outer, outer_step), (job.inner, inner_step), (size * job.channels, 1)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite_hdl.spec.config import Config
-from systolite_hdl.spec.isa import Matmul, Requantize, Transfer
+from systolite_hdl.spec.isa import MakesTensor, Matmul, Matmul16, Transfer
 
 from .arithmetic import Integers, wrap
 
@@ -70,16 +70,23 @@ def transfer(job: Transfer) -> tuple[Integers, Integers]:
 
 def _matmul_loops(job: Matmul, config: Config) -> list[tuple[int, int, int]]:
     """Each one's count, and its steps in ``y`` and ``x``. The last is over a vector's bytes."""
-    groups, lanes = (job.groups, config.cols) if job.depthwise else (1, job.depth)
+    run = job.depth * (2 if isinstance(job, Matmul16) and not job.depthwise else 1)
+    groups, lanes = (job.groups, config.cols) if job.depthwise else (1, run)
     positions = [(job.rows, job.row_step, 0), (job.cols, 0, job.col_step)]
     return [
         (groups, 0, config.cols),
         (job.kernel_rows, job.kernel_row_step, 0),
         (job.kernel_cols, 0, job.kernel_col_step),
-        (job.chunks, 0, job.depth),
+        (job.chunks, 0, run),
         *(positions[::-1] if job.downward else positions),
         (lanes, 0, 1),
     ]
+
+
+def padding(job: Matmul, count: int) -> NDArray[np.int8]:
+    """The first bytes of a vector that is all padding."""
+    value = [job.pad, job.pad_high if isinstance(job, Matmul16) else job.pad]
+    return np.array(value * (count // 2 + 1), np.int8)[:count]
 
 
 def matmul(job: Matmul, config: Config) -> Walk:
@@ -126,24 +133,26 @@ def matmul_vectors(
         vectors = strided(buffer, first, *[(n, y + x) for n, y, x in loops])
     elif height * width > 4 * size + len(buffer):
         return None
+    elif isinstance(job, Matmul16) and any(step % 2 for _, _, step in loops[:-1]):
+        return None  # A byte of padding would be low in one vector, and high in another.
     else:
-        padded = np.full((height, width), job.pad & 0xFF, np.uint8)
+        padded = np.empty((height, width), np.uint8)
+        padded[:] = (
+            padding(job, width).view(np.uint8) if isinstance(job, Matmul16) else job.pad & 0xFF
+        )
         padded[top:bottom, left:right] = strided(buffer, first, *inside)
         vectors = strided(padded, 0, *[(n, y // pitch * width + x) for n, y, x in loops])
     return vectors.view(np.int8).reshape(len(vectors), -1, *vectors.shape[4:]), bounds
 
 
 def tensor(
-    job: Requantize, config: Config, start: int, steps: tuple[int, int], *, size: int = 1
+    job: MakesTensor, config: Config, start: int, steps: tuple[int, int], *, size: int = 1
 ) -> Walk:
     """Axes: group, outer, inner, column. ``steps`` are outer and inner; a value is ``size``."""
-    groups = -(-job.channels // config.cols)
+    width = job.group(config)
+    groups = -(-job.channels // width)
     addresses = nest(
-        start,
-        (groups, size * config.cols),
-        (job.outer, steps[0]),
-        (job.inner, steps[1]),
-        (config.cols, size),
+        start, (groups, size * width), (job.outer, steps[0]), (job.inner, steps[1]), (width, size)
     )
-    channel = nest(0, (groups, config.cols), (1, 0), (1, 0), (config.cols, 1))
+    channel = nest(0, (groups, width), (1, 0), (1, 0), (width, 1))
     return Walk(addresses, np.broadcast_to(channel < job.channels, addresses.shape))

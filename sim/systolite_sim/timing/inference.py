@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from systolite_hdl.bus.buffer_reader import BufferReader, CompactBufferReader
 from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.inference.activation.residual_add import ResidualAdd
-from systolite_hdl.inference.activation.slices import wide_bytes
+from systolite_hdl.inference.activation.slices import vector_steps
 from systolite_hdl.inference.activation.unit import Activation
 from systolite_hdl.inference.compact.serial_activation import SerialActivation
 from systolite_hdl.inference.core import BUFFER_READERS
@@ -200,8 +200,11 @@ class CoreTiming:
             case isa.Activate() | isa.Add() if self.config.compact:
                 yield from self.requantize_serially(job)
                 return 0
-            case isa.Activate() | isa.Add():
-                yield from self.requantize(job)
+            case isa.Activate() | isa.Activate16():
+                yield from self.activate(job)
+                return Activation.LATENCY - isinstance(job, isa.Activate)  # The joiner takes one.
+            case isa.Add() | isa.Multiply():
+                yield from self.add(job)
                 return Activation.LATENCY - 1
             case isa.LoadTable():
                 yield from self.load_table()
@@ -280,7 +283,7 @@ class CoreTiming:
             number, job, first_at = yield from self.matmuls.get()
             assert isinstance(job, isa.Matmul)
             yield env.timeout(max(first_at - env.now, 0))
-            reads, sums = job.rows * job.cols * self.read_cycles, job.sums
+            reads, sums = job.rows * job.cols * job.passes * self.read_cycles, job.sums
             entered_at = 0.0
             warm_up = (job.depth - 1) * job.depthwise
             tiles = job.tiles
@@ -342,33 +345,36 @@ class CoreTiming:
                 if other.times[-1] > start:
                     cycles += other.between(start, now)
 
-    def requantize(self, job: isa.Activate | isa.Add) -> Process[None]:
-        env, config = self.env, self.config
-        record = isa.CHANNEL_ROWS * config.cols
-        activate = job if isinstance(job, isa.Activate) else None
-        if not activate:
-            yield from self.parameters.take(record)
-            env.now += ResidualAdd.LATENCY + 1
-        for first in range(0, job.channels, config.cols):
-            channels = min(config.cols, job.channels - first)
-            wide = activate and activate.wide
-            steps = -(-4 * channels // wide_bytes(config)) if wide else -(-channels // config.lanes)
-            left = positions = job.outer * job.inner
-            while left:
-                if activate:
-                    if activate.each_vector or left == positions:
-                        yield from self.parameters.take(record)
-                    most = 1 if activate.each_vector else left
-                    while not (count := self.results.get_some(most)):
+    def activate(self, job: isa.Activate | isa.Activate16) -> Process[None]:
+        config, is_16 = self.config, isinstance(job, isa.Activate16)
+        record = config.cols * (isa.CHANNEL_ROWS_16 if is_16 else isa.CHANNEL_ROWS)
+        vectors = 1 + job.join_vectors if isinstance(job, isa.Activate16) else 1
+        positions, group = job.outer * job.inner, job.group(config)
+        records, each = (positions, vectors) if job.each_vector else (1, positions * vectors)
+        for first in range(0, job.channels, group):
+            steps = vector_steps(config, min(group, job.channels - first), job.value_bytes)
+            apart = max(steps / vectors, 1)
+            for _ in range(records):
+                yield from self.parameters.take(record)
+                left = each
+                while left:
+                    while not (count := self.results.get_some(left)):
                         yield self.results.wait()
-                    env.now += count * steps
-                    self.result_room.put(count, apart=steps)
-                else:
-                    count = min(left, RUN)
-                    self.buffer_reads[Unit.ACTIVATION].add(2 * count)
-                    cycles = count * max(steps, 2)
-                    yield from self.stream(Unit.ACTIVATION, cycles, spare=cycles - 2 * count)
-                left -= count
+                    self.env.now += count * apart
+                    self.result_room.put(count, apart=apart)
+                    left -= count
+
+    def add(self, job: isa.Add | isa.Multiply) -> Process[None]:
+        config = self.config
+        yield from self.parameters.take(isa.CHANNEL_ROWS * config.cols)
+        self.env.now += ResidualAdd.LATENCY + 1
+        for first in range(0, job.channels, config.cols):
+            steps = vector_steps(config, min(config.cols, job.channels - first), 1)
+            for left in range(job.outer * job.inner, 0, -RUN):
+                count = min(left, RUN)
+                self.buffer_reads[Unit.ACTIVATION].add(2 * count)
+                cycles = count * max(steps, 2)
+                yield from self.stream(Unit.ACTIVATION, cycles, spare=cycles - 2 * count)
 
     def requantize_serially(self, job: isa.Activate | isa.Add) -> Process[None]:
         cols, positions = self.config.cols, job.outer * job.inner

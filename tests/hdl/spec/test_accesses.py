@@ -108,7 +108,7 @@ def run_with_all_else_inverted(job, datapath):
 )
 def test_an_instruction_touches_what_it_declares_and_no_more(config, make):
     tried = set()
-    for seed in range(10):
+    for seed in range(16):
         datapath, jobs = make(config, seed)
         datapath.reset(listener := Listener())
         for job in jobs:

@@ -74,14 +74,19 @@ class _Maker:
         memory = self.pick(0, (DATA_BYTES - length) // self.config.cols) * self.config.cols
         return {"memory": memory, "length": length}
 
-    def parameters(self, count, shift):
+    def has(self, form):
+        return form in isa.instructions_of(self.config)
+
+    def parameters(self, count, shift, *, rows=isa.CHANNEL_ROWS, bits=8):
         """Mostly records that leave results unsaturated; sometimes any bits at all."""
         if self.flag(0.2):
-            return isa.ReadParameters(**self.fetch(count * isa.CHANNEL_ROWS))
+            return isa.ReadParameters(**self.fetch(count * rows))
         rng = np.random.default_rng(self.pick(0, 1 << 30))
-        ranges = [(-20 << shift, 20 << shift), (0, 1 << 32), (-shift - 3, -shift + 2)]
+        down = bits - 8 - shift
+        ranges = [(-20 << shift, 20 << shift), (0, 1 << 32), (down - 3, down + 2)]
         fields = np.stack([rng.integers(*r, (count, self.config.cols)) for r in ranges], axis=-1)
-        rows = fields.astype("<u4").view(np.uint8)[..., : isa.CHANNEL_ROWS].swapaxes(1, 2)
+        fields[..., 2] = fields[..., 2] & 0xFF | fields[..., 0] >> 32 << 8
+        rows = fields.astype("<u4").view(np.uint8)[..., :rows].swapaxes(1, 2)
         self.records += rows.tobytes()
         return isa.ReadParameters(
             memory=DATA_BYTES + len(self.records) - rows.size, length=rows.size
@@ -141,17 +146,21 @@ class _Maker:
             start, outer_step, inner_step = self.loops(channels, outer, inner, size=HALF)
             operands[name] = base + start
             operands |= {f"{prefix}outer_step": outer_step, f"{prefix}inner_step": inner_step}
-        add = isa.Add(
-            channels=channels,
-            outer=outer,
-            inner=inner,
-            b_zero_point=self.pick(-128, 127),
+        operands |= {"channels": channels, "outer": outer, "inner": inner, **self.output()}
+        operands["b_zero_point"] = self.pick(-128, 127)
+        form = self.random.choice(list(filter(self.has, (isa.Add, isa.AddRepeating, isa.Multiply))))
+        if form is isa.Multiply:
+            flags = {"b_repeats": self.flag(), "round_once": self.flag()}
+            job = form(a_zero_point=self.pick(-128, 127), **flags, **operands)
+            return [self.parameters(1, 7), job]
+        if form is isa.AddRepeating:
+            operands |= {"a_repeats": self.flag(0.5), "b_repeats": self.flag(0.5)}
+        job = form(
             b_multiplier=self.pick(0, 2**31 - 1),
             b_shift=self.random.choice([0, 1, 2, self.pick(0, 31)]),
             **operands,
-            **self.output(),
         )
-        return [self.parameters(1, 19), add]
+        return [self.parameters(1, 19), job]
 
     def vector_table(self):
         words = self.pick(1, 200)
@@ -185,6 +194,9 @@ class _Maker:
         room = config.accumulator_rows // (1 if parts == 1 else groups)
         outer = self.pick(1, min(room, 3))
         inner = self.pick(1, min(room // outer, 7))
+        joins = self.has(isa.Activate16) and self.flag(0.5)
+        if joins and inner > 1 and self.flag(0.7):
+            inner -= inner % 2  # Pairs of vectors need an even count.
         # An activate that had to wait for its own matmul would hang on a full result FIFO.
         target, source = self.random.sample([0, HALF], 2)
         program = []
@@ -198,6 +210,8 @@ class _Maker:
             rows = groups * matmul.tiles * matmul.depth
             program += [isa.ReadWeights(**self.fetch(rows), depth=matmul.depth), matmul]
 
+        if joins:
+            return [*program, *self.activate16(target, groups, outer, inner)]
         wide, each_vector = self.flag(), self.flag(0.2)
         channels = groups * config.cols - self.pick(0, config.cols - 1)
         address, outer_step, inner_step = self.loops(
@@ -225,6 +239,7 @@ class _Maker:
         if matmul.depthwise:  # It must still make as many sums.
             along, across = ("rows", matmul.cols) if matmul.downward else ("cols", matmul.rows)
             plain[along] = matmul.sums // across
+            matmul = isa.Matmul(**{f.name: getattr(matmul, f.name) for f in fields(isa.Matmul)})
         left = matmul.groups * matmul.tiles
         while left:
             chunks = self.pick(1, min(left, 3))
@@ -260,13 +275,43 @@ class _Maker:
             int16_input=int16_input,
         )
 
+    def activate16(self, base, groups, outer, inner):
+        joins = {"join_vectors": self.flag(0.7) * (inner % 2 == 0), "join_columns": self.flag(0.5)}
+        inner >>= joins["join_vectors"]
+        width, size = self.config.cols >> joins["join_columns"], self.random.choice([0, 1, 1, 2])
+        channels = groups * width - self.pick(0, width - 1)
+        address, outer_step, inner_step = self.loops(channels << size, outer, inner, size=HALF)
+        bits = 8 if size == 0 else 16
+        output = {k: v << bits - 8 for k, v in self.output().items() if k != "table"}
+        activate = isa.Activate16(
+            address=base + address,
+            channels=channels,
+            outer=outer,
+            outer_step=outer_step,
+            inner=inner,
+            inner_step=inner_step,
+            round_once=self.flag(0.7),
+            size=size,
+            each_vector=self.flag(0.2),
+            **joins,
+            **output,
+        )
+        records = groups * (outer * inner if activate.each_vector else 1)
+        shift = 9 + 8 * sum(joins.values())
+        return [self.parameters(records, shift, rows=isa.CHANNEL_ROWS_16, bits=bits), activate]
+
     def matmul(self, base, groups, outer, inner, **flags):
         depthwise, downward, skip = self.flag(0.4), self.flag(0.5), self.flag()
         depth = self.pick(1, self.config.taps if depthwise else self.config.rows)
+        form = isa.Matmul
+        if self.has(isa.Matmul16) and (depthwise or inner % 2 == 0) and self.flag(0.5):
+            form, flags["pad_high"] = isa.Matmul16, self.pick(-128, 127)
+            if not depthwise:  # Its pairs of vectors lie in the innermost loop.
+                inner //= 2
         if depthwise:
             inner = (inner - 1) * (1 + skip) + depth + skip * self.flag()
         width, height = self.pick(1, 90), self.pick(1, 400)
-        return isa.Matmul(
+        return form(
             address=base + self.loops(width + height - 1, size=HALF)[0],
             width=width,
             height=height,

@@ -8,10 +8,6 @@ from systolite_hdl.lib.pipeline import Pipeline
 from systolite_hdl.lib.sram import Sram
 from systolite_hdl.spec.isa import TABLE_BYTES
 
-CHANNEL = data.StructLayout({"bias": signed(32), "multiplier": 32, "exponent": signed(6)})
-SETTINGS = data.StructLayout(
-    {"round_once": 1, "zero_point": signed(8), "low": signed(8), "high": signed(8), "table": 1}
-)
 TABLE_WRITE = data.StructLayout({"enable": 1, "index": 8, "value": signed(8)})
 
 
@@ -32,6 +28,21 @@ def rounding(right: Value) -> dict[str, Value]:
     return {"below_half": dropped[1:], "rounds": right.any()}
 
 
+def shifts(exponent: Value) -> dict[str, Value]:
+    """How far to shift left before the multiply, and right after it."""
+    return {
+        "left": Mux(exponent < 0, 0, exponent[:5]),
+        "right": Mux(exponent < 0, (-exponent)[:6], 0),
+    }
+
+
+def saturated(value: Value, bits: int) -> Value:
+    """The nearest signed number of that many bits."""
+    top, half = value[bits - 1 :], 1 << bits - 1
+    overflows = top.any() & ~top.all()
+    return Mux(overflows, Mux(value < 0, -half, half - 1), value[:bits].as_signed())
+
+
 class Requantizer(wiring.Component):
     """Adds the bias, scales, offsets, clamps and looks up, with TensorFlow Lite's roundings.
 
@@ -45,6 +56,11 @@ class Requantizer(wiring.Component):
     """
 
     LATENCY = 17
+    SUM_BITS, CLAMP_BITS = 32, 8
+    CHANNEL = data.StructLayout({"bias": signed(32), "multiplier": 32, "exponent": signed(6)})
+    SETTINGS = data.StructLayout(
+        {"round_once": 1, "zero_point": signed(8), "low": signed(8), "high": signed(8), "table": 1}
+    )
 
     advance: Signal
     value: Signal
@@ -58,30 +74,29 @@ class Requantizer(wiring.Component):
         super().__init__(
             {
                 "advance": In(1),
-                "value": In(signed(32)),
-                "channel": In(CHANNEL),
-                "settings": In(SETTINGS),
+                "value": In(signed(self.SUM_BITS)),
+                "channel": In(self.CHANNEL),
+                "settings": In(self.SETTINGS),
                 "table_write": In(TABLE_WRITE),
-                "byte": Out(signed(8)),
-                "word": Out(signed(32)),
+                **{name: Out(signed(bits)) for name, bits in self._outputs().items()},
             }
         )
 
+    def _outputs(self) -> dict[str, int]:
+        return {"byte": 8, "word": 32}
+
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        settings = {name: self.settings[name] for name in SETTINGS.members}
-        channel = {name: self.channel[name] for name in CHANNEL.members}
+        settings = {name: self.settings[name] for name in self.SETTINGS.members}
+        channel = {name: self.channel[name] for name in self.CHANNEL.members}
         p = Pipeline(m, self.advance, value=self.value, **channel, **settings)
         p.stage()
         self._scale(p)
-
-        # Anything beyond ten bits clamps the same way whatever the zero point.
-        overflows = p.word[9:].any() & ~p.word[9:].all()
-        saturated = Mux(overflows, Mux(p.word < 0, -512, 511), p.word[:10].as_signed())
-        p.stage(offset=saturated)
+        self._offset(p)
         p.stage(offset=p.offset + p.zero_point)
         p.stage(too_high=(p.offset > p.high) | (p.low > p.high), too_low=p.offset < p.low)
-        p.stage(byte=Mux(p.too_high, p.high, Mux(p.too_low, p.low, p.offset))[:8])
+        clamped = Mux(p.too_high, p.high, Mux(p.too_low, p.low, p.offset))
+        p.stage(byte=clamped[: self.CLAMP_BITS])
 
         m.submodules.table = table = Sram(width=8, depth=TABLE_BYTES)
         m.d.comb += [
@@ -89,21 +104,24 @@ class Requantizer(wiring.Component):
             table.write.address.eq(self.table_write.index),
             table.write.data.eq(self.table_write.value),
             table.read.enable.eq(self.advance),
-            table.read.address.eq(p.byte ^ 0x80),
+            table.read.address.eq(p.byte[:8] ^ 0x80),
         ]
         p.stage()
         p.stage(byte=Mux(p.table, table.read.data, p.byte))
         assert p.depth == self.LATENCY
-        m.d.comb += [self.byte.eq(p.byte), self.word.eq(p.word)]
+        self._drive(m, p)
         return m
+
+    def _drive(self, m: Module, p: Pipeline) -> None:
+        m.d.comb += [self.byte.eq(p.byte), self.word.eq(p.word)]
+
+    def _offset(self, p: Pipeline) -> None:
+        """Anything beyond two more bits clamps the same way whatever the zero point."""
+        p.stage(offset=saturated(p.word, self.CLAMP_BITS + 2))
 
     def _scale(self, p: Pipeline) -> None:
         exponent = p.exponent
-        p.stage(
-            total=(p.value + p.bias)[:32],
-            left=Mux(exponent < 0, 0, exponent[:5]),
-            right=Mux(exponent < 0, (-exponent)[:6], 0),
-        )
+        p.stage(total=(p.value + p.bias)[:32], **shifts(exponent))
         p.stage(total=(p.total << p.left[:3])[:32])
         p.stage(total=(p.total << Cat(0, 0, 0, p.left[3:]))[:32])
         p.stage()  # To reach the DSP blocks, which may lie far away.

@@ -1,4 +1,4 @@
-"""The front of the activation unit for ``add``: reads two tensors and sums them to scale."""
+"""The front of the activation unit for ``add`` and ``multiply``: combines two tensors."""
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
@@ -10,13 +10,19 @@ from systolite_hdl.bus.buffer_reader import BufferReader
 from systolite_hdl.lib.loops import Loops
 from systolite_hdl.lib.pipeline import Pipeline, choose, fires
 from systolite_hdl.spec.config import Config
-from systolite_hdl.spec.encoding import layout
-from systolite_hdl.spec.isa import Add
+from systolite_hdl.spec.encoding import layout, view
+from systolite_hdl.spec.isa import Add, AddRepeating, Multiply, Opcode
 
 from .requantizer import rounding, shift_right_rounding
 from .tensor_walk import tensor_walk
 
 SECOND_SCALE = data.StructLayout({"zero_point": signed(8), "multiplier": 31, "shift": 5})
+PRODUCT = data.StructLayout({"wanted": 1, "zero_point": signed(8)})
+
+
+def add_layout(config: Config) -> data.StructLayout:
+    """That of the longest instruction that :class:`ResidualAdd` runs."""
+    return layout(AddRepeating if config.vector_unit else Add, config)
 
 
 class AddLane(wiring.Component):
@@ -25,6 +31,9 @@ class AddLane(wiring.Component):
     TensorFlow Lite scales the input with the larger step by exactly one half, so ``a`` is only
     shifted, and its zero point is left to the bias. ``b`` needs a 9×31 multiply and the usual
     two roundings.
+
+    A lane that ``multiplies`` has a ``product`` port. If that is ``wanted``, ``a`` less its zero
+    point takes the place of the multiplier's low half, and the shift must be 0.
     """
 
     LATENCY = 8
@@ -33,21 +42,31 @@ class AddLane(wiring.Component):
     a: Signal
     b: Signal
     scale: data.View
+    product: data.View
     o: Signal
 
-    def __init__(self) -> None:
+    def __init__(self, *, multiplies: bool = False) -> None:
+        self._multiplies = multiplies
         ports = {"advance": In(1), "a": In(signed(8)), "b": In(signed(8))}
+        ports |= {"product": In(PRODUCT)} if multiplies else {}
         super().__init__(ports | {"scale": In(SECOND_SCALE), "o": Out(signed(32))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         scale = self.scale
         p = Pipeline(m, self.advance, a=self.a, multiplier=scale.multiplier, right=scale.shift)
-        p.stage(b=self.b - scale.zero_point)
+        factors = {}
+        if self._multiplies:
+            wanted, a = self.product.wanted, self.a - self.product.zero_point
+            factors = {"factor": Mux(wanted, a, scale.multiplier[:16]), "a": Mux(wanted, 0, self.a)}
+        p.stage(b=self.b - scale.zero_point, **factors)
         p.stage()  # To reach the DSP blocks.
-        p.stage(low=p.b * p.multiplier[:16], high=p.b * p.multiplier[16:])
+        p.stage(
+            low=p.b * (p.factor if factors else p.multiplier[:16]), high=p.b * p.multiplier[16:]
+        )
         # Twenty bits up and 31 down is 11 down.
-        p.stage(b=((p.high << 16) + p.low + (1 << 10))[11:40].as_signed(), **rounding(p.right))
+        b = ((p.high << 16) + p.low + (1 << 10))[11:40].as_signed()
+        p.stage(b=Mux(self.product.wanted, p.low, b) if factors else b, **rounding(p.right))
         shift_right_rounding(p, "b", ties_away=1)
         p.stage(total=(p.a << 19) + p.b)
         assert p.depth == self.LATENCY
@@ -56,7 +75,7 @@ class AddLane(wiring.Component):
 
 
 class ResidualAdd(wiring.Component):
-    """Gives an ``add``'s sums, ``lanes`` at a time, in the order in which they are stored.
+    """Gives an ``add``'s sums or a ``multiply``'s products, ``lanes`` at a time, in order.
 
     The two operands take turns on one read port, so a vector takes two cycles or more. An
     instruction must not be offered until the last sums of the one before have been taken.
@@ -73,7 +92,7 @@ class ResidualAdd(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "i": In(stream.Signature(layout(Add, config))),
+                "i": In(stream.Signature(add_layout(config))),
                 "o": Out(stream.Signature(data.ArrayLayout(signed(32), config.lanes))),
                 "buffer": Out(buffer_read_port(config.bus)),
             }
@@ -81,14 +100,18 @@ class ResidualAdd(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config, job = self._config, self.i.p
+        config = self._config
+        job = self._decode(m) if config.vector_unit else self.i.p
         tag = data.StructLayout({"second": 1, "final_slice": range(config.cols // config.lanes)})
         m.submodules.reader = reader = BufferReader(config.bus, lanes=config.cols, tag=tag)
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
 
+        a_step = b_step = config.cols
+        if config.vector_unit:
+            a_step, b_step = (Mux(flag, 0, config.cols) for flag in (job.a_repeats, job.b_repeats))
         tracks = [
-            (job.a, [job.a_inner_step, job.a_outer_step, config.cols]),
-            (job.b, [job.b_inner_step, job.b_outer_step, config.cols]),
+            (job.a, [job.a_inner_step, job.a_outer_step, a_step]),
+            (job.b, [job.b_inner_step, job.b_outer_step, b_step]),
         ]
         walk, final_channel = tensor_walk(m, config, job, tracks)
         second = Signal()
@@ -106,10 +129,29 @@ class ResidualAdd(wiring.Component):
             m.d.sync += second.eq(~second)
 
         held = walk.o.p.tag
-        self._add(m, reader.o, Cat(held.b_zero_point, held.b_multiplier, held.b_shift))
+        if config.vector_unit:
+            with m.If(Mux(second, held.b_repeats, held.a_repeats)):
+                m.d.comb += reader.i.p.stop.eq(1)
+        self._add(m, reader.o, held)
         return m
 
-    def _add(self, m: Module, words: stream.Interface, scale: Value) -> None:
+    def _decode(self, m: Module) -> data.View:
+        """Any of the three instructions as an ``add_repeating``, with what a ``multiply`` adds."""
+        given, product = self.i.p, view(Multiply, self._config, Value.cast(self.i.p))
+        job = Signal(data.StructLayout(add_layout(self._config).members | {"product": PRODUCT}))
+        m.d.comb += Value.cast(job).eq(given)
+        with m.If(given.opcode != Opcode.ADD_REPEATING):
+            m.d.comb += [job.a_repeats.eq(0), job.b_repeats.eq(0)]
+        with m.If(given.opcode == Opcode.MULTIPLY):
+            m.d.comb += [
+                job.product.wanted.eq(1),
+                job.product.zero_point.eq(product.a_zero_point),
+                job.b_repeats.eq(product.b_repeats),
+                job.b_shift.eq(0),
+            ]
+        return job
+
+    def _add(self, m: Module, words: stream.Interface, job: data.View) -> None:
         config = self._config
         advance = Signal()
         paired = Signal()
@@ -131,17 +173,24 @@ class ResidualAdd(wiring.Component):
         with m.Elif(fires(words)):
             m.d.sync += [a.eq(first), b.eq(words.p.data), paired.eq(1)]
             m.d.sync += final_slice.eq(words.p.tag.final_slice)
+            if config.vector_unit:
+                with m.If(job.a_repeats):
+                    m.d.sync += Value.cast(a).eq(first[0].replicate(config.cols))
+                with m.If(job.b_repeats):
+                    m.d.sync += Value.cast(b).eq(words.p.data[0].replicate(config.cols))
 
         for number in range(config.lanes):
-            m.submodules[f"lane{number}"] = lane = AddLane()
+            m.submodules[f"lane{number}"] = lane = AddLane(multiplies=config.vector_unit)
             columns = range(number, config.cols, config.lanes)
             m.d.comb += [
                 lane.advance.eq(advance),
                 lane.a.eq(choose(index, [a[col] for col in columns])),
                 lane.b.eq(choose(index, [b[col] for col in columns])),
-                lane.scale.eq(scale),
+                lane.scale.eq(Cat(job.b_zero_point, job.b_multiplier, job.b_shift)),
                 self.o.payload[number].eq(lane.o),
             ]
+            if config.vector_unit:
+                m.d.comb += lane.product.eq(job.product)
         p = Pipeline(m, advance, valid=paired)
         for _ in range(AddLane.LATENCY):
             p.stage()

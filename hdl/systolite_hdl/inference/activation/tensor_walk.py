@@ -1,4 +1,4 @@
-"""The loops that ``activate`` and ``add`` share."""
+"""The loops that the activation unit's instructions share."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ def tensor_walk(
 ) -> tuple[Loops, Signal]:
     """Builds the loops for ``job``, and gives the last column in use at their current point.
 
-    Only the final column group can be partly filled.
+    Only the final column group can be partly filled. ``join_columns`` halves a group.
     """
     m.submodules.walk = walk = Loops(
         levels=3,
@@ -27,10 +27,15 @@ def tensor_walk(
         tag=job.shape(),
     )
     groups = job.channels + (config.cols - 1) >> exact_log2(config.cols)
+    final = Mux(walk.o.p.last[GROUP], walk.o.p.tag.channels, 0) - 1
+    if "join_columns" in dict(job.shape()):
+        half = config.cols // 2
+        groups = Mux(job.join_columns, job.channels + (half - 1) >> exact_log2(half), groups)
+        final = Mux(walk.o.p.tag.join_columns, final[: exact_log2(half)], final)
     final_channel = Signal(range(config.cols))
     m.d.comb += [
         walk.describe(counts=[job.inner, job.outer, groups], tracks=tracks),
         walk.i.p.tag.eq(job),
-        final_channel.eq(Mux(walk.o.p.last[GROUP], walk.o.p.tag.channels, 0) - 1),
+        final_channel.eq(final),
     ]
     return walk, final_channel

@@ -1,4 +1,6 @@
-"""The activation unit: from int32 sums back to int8 tensors in the unified buffer."""
+"""The activation unit: from wide sums back to narrow tensors in the unified buffer."""
+
+from collections.abc import Sequence
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
@@ -7,33 +9,42 @@ from amaranth.utils import exact_log2
 
 from systolite_hdl.bus.buffer_port import BufferReadPort, buffer_read_port, buffer_write_port
 from systolite_hdl.lib.pipeline import Pipeline, choose, fires, new_stream, registered
+from systolite_hdl.queued.queue import longest_layout
+from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
-from systolite_hdl.spec.encoding import layout, view
-from systolite_hdl.spec.isa import CHANNEL_ROWS, Activate, Add, Instruction, LoadTable, Opcode
+from systolite_hdl.spec.encoding import view
+from systolite_hdl.spec.isa import CHANNEL_ROWS, CHANNEL_ROWS_16, Opcode
+from systolite_hdl.spec.operands import Unit
 
 from ..accumulators import result_vector
+from .joiner import Joiner, joined
 from .requantizer import TABLE_WRITE, Requantizer
-from .residual_add import ResidualAdd
-from .slices import part_bits, slices, wide_bytes
+from .requantizer16 import Requantizer16, lane_for
+from .residual_add import ResidualAdd, add_layout
+from .slices import job_layout, part_bits, slices, wide_bytes
+
+_ADDS = (isa.Add, isa.AddRepeating, isa.Multiply)
+"""What runs through :class:`ResidualAdd`."""
 
 
 class Activation(wiring.Component):
-    """Runs ``activate``, ``add`` and ``load_table``, in order.
+    """Runs ``activate``, ``add``, their kin and ``load_table``, in order.
 
     ::
 
-        results ───────────────────┐
-                                   ├─► a slice a cycle ─► requantisers ─► gather ─► o
+        results ─┬─────────────────┐
+                 └─► joiner ───────┼─► a slice a cycle ─► requantisers ─► gather ─► o
         buffer ──► residual add ───┘                           ▲
         parameters ──► bias, multiplier and exponent; table ───┘
 
     A requantiser costs as much as a row of the array, and most layers finish a vector only every
     few cycles, so there are fewer lanes than columns. A vector passes through them in slices,
-    skipping those with no channel in use. Loading a parameter record takes nine cycles.
+    skipping those with no channel in use. Loading a parameter record takes a cycle a row.
+    Only a core with int16 has the joiner, through which the sums of an ``activate16`` come.
     ``done`` pulses as an instruction's last byte is written.
     """
 
-    RUNS: tuple[type[Instruction], ...] = (Activate, Add, LoadTable)
+    RUNS: tuple[type[isa.Instruction], ...] = (isa.Activate, isa.Activate16, *_ADDS, isa.LoadTable)
     LATENCY = Requantizer.LATENCY + 1
     """Cycles from a vector's last slice to its write."""
 
@@ -48,7 +59,7 @@ class Activation(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "i": In(stream.Signature(layout(Add, config))),  # The longest of the three.
+                "i": In(stream.Signature(longest_layout(Unit.ACTIVATION, config))),
                 "results": In(stream.Signature(result_vector(config.cols))),
                 "parameters": In(stream.Signature(data.ArrayLayout(8, config.cols))),
                 "buffer": Out(buffer_read_port(config.bus)),
@@ -68,10 +79,11 @@ class Activation(wiring.Component):
         stepping = Signal()
         stale = Signal(init=1)  # The next vector needs a new parameter record.
         asking = steps.valid & ~stale & advance
+        sums = self._join(m, steps) if config.int16_activations else self.results
         m.d.comb += [
             advance.eq(~self.o.valid | self.o.ready),
-            stepping.eq(asking & Mux(step.adding, adder.o.valid, self.results.valid)),
-            self.results.ready.eq(asking & step.takes_result),
+            stepping.eq(asking & Mux(step.adding, adder.o.valid, sums.valid)),
+            sums.ready.eq(asking & step.takes_result),
             steps.ready.eq(stepping),
         ]
         with m.If(stepping):
@@ -88,13 +100,18 @@ class Activation(wiring.Component):
         ]
         m.d.sync += started.eq((started | fires(adds)) & ~(stepping & step.last))
 
-        records = self._load_records(m, stale, wanted=steps.valid)
+        records = self._load_records(m, stale, steps)
         table_write = self._load_table(m)
-        lanes = [Requantizer() for _ in range(config.lanes)]
+        lanes = [lane_for(int16=config.int16_activations)() for _ in range(config.lanes)]
         for number, lane in enumerate(lanes):
             m.submodules[f"lane{number}"] = lane
             columns = range(number, config.cols, config.lanes)
-            total = choose(step.index, [self.results.payload[col] for col in columns])
+            total = choose(step.index, [sums.payload[col] for col in columns])
+            if config.int16_activations and (
+                pairs := range(2 * number, config.cols, 2 * config.lanes)
+            ):
+                low, high = (choose(step.index, [sums.p[c + n] for c in pairs]) for n in range(2))
+                total = Mux(step.join_columns, joined(low, high), total)
             m.d.comb += [
                 lane.advance.eq(advance),
                 lane.value.eq(Mux(step.adding, adder.o.payload[number], total)),
@@ -104,6 +121,7 @@ class Activation(wiring.Component):
             ]
 
         carried = {name: step[name] for name in ("step", "wide", "address", "stop", "last")}
+        carried |= {"short": step.short} if config.int16_activations else {}
         p = Pipeline(m, advance, valid=stepping & step.writes, stepping=stepping, **carried)
         while p.depth < Requantizer.LATENCY:
             p.stage()
@@ -111,37 +129,94 @@ class Activation(wiring.Component):
         return m
 
     def _accept(self, m: Module) -> tuple[stream.Interface, stream.Interface]:
-        """Gives the steps of each ``activate`` and ``add``, and each ``add`` whole."""
+        """Gives the steps of each instruction that makes a tensor, and each kind of add whole."""
         config, opcode = self._config, self.i.p.opcode
-        jobs = new_stream(layout(Activate, config), name="job")
-        adds = new_stream(layout(Add, config), name="new_add")
-        m.d.comb += [
-            jobs.payload.eq(view(Activate, config, Value.cast(self.i.payload))),
-            adds.valid.eq(fires(jobs) & (opcode == Opcode.ADD)),
-            adds.payload.eq(self.i.payload),
-        ]
-        with m.If(opcode == Opcode.ADD):  # It lacks these flags.
-            m.d.comb += [jobs.p.round_once.eq(0), jobs.p.wide.eq(0), jobs.p.each_vector.eq(0)]
+        jobs = new_stream(job_layout(config), name="job")
+        adds = new_stream(add_layout(config), name="new_add")
+        job = jobs.p
+
+        def is_add() -> Value:
+            if config.vector_unit:
+                return Value.cast(opcode).matches(*(form.opcode.value for form in _ADDS))
+            return opcode == Opcode.ADD
+
+        def take_operands(form: type[isa.Instruction]) -> data.View:
+            given = view(form, config, Value.cast(self.i.payload))
+            m.d.comb += [job[name].eq(given[name]) for name, _ in given.shape()]
+            return given
+
+        if config.int16_activations:
+            with m.If(opcode == Opcode.ACTIVATE16):
+                given = take_operands(isa.Activate16)
+                m.d.comb += [job.joining.eq(1), job.exact.eq(given.round_once)]
+                m.d.comb += Cat(job.short, job.wide).eq(given.size)
+            with m.Else():
+                take_operands(isa.Activate)
+        else:
+            m.d.comb += job.eq(view(isa.Activate, config, Value.cast(self.i.payload)))
+        m.d.comb += [adds.valid.eq(fires(jobs) & is_add()), adds.payload.eq(self.i.payload)]
+        with m.If(is_add()):  # It lacks these flags.
+            m.d.comb += [job.round_once.eq(0), job.wide.eq(0), job.each_vector.eq(0)]
+            if config.vector_unit:
+                product = view(isa.Multiply, config, Value.cast(self.i.payload))
+                m.d.comb += [
+                    job.opcode.eq(Opcode.ADD),
+                    job.round_once.eq((opcode == Opcode.MULTIPLY) & product.round_once),
+                ]
         with m.If((opcode != Opcode.LOAD_TABLE) & adds.ready):
             m.d.comb += [jobs.valid.eq(self.i.valid), self.i.ready.eq(jobs.ready)]
         return slices(m, config, jobs), registered(m, adds, name="add")
 
-    def _load_records(self, m: Module, stale: Signal, *, wanted: Value) -> list[Signal]:
-        """Shifts each column's record in, a byte a row."""
-        records = [
-            Signal(8 * CHANNEL_ROWS, name=f"record{col}", reset_less=True)
-            for col in range(self._config.cols)
+    def _join(self, m: Module, steps: stream.Interface) -> stream.Interface:
+        """The sums for the step at hand: from the joiner, or else straight from the results."""
+        m.submodules.joiner = joiner = Joiner(cols=self._config.cols)
+        sums, step = new_stream(joiner.o.payload.shape(), name="sums"), steps.p
+        m.d.comb += [
+            joiner.i.valid.eq(self.results.valid),
+            joiner.i.payload.eq(self.results.payload),
+            # It works a vector ahead, but must leave the next instruction's sums alone.
+            joiner.enable.eq(steps.valid & step.joining & ~(joiner.o.valid & step.last_vector)),
+            joiner.pairs.eq(step.join_vectors),
+            joiner.o.ready.eq(sums.ready),
+            sums.valid.eq(Mux(step.joining, joiner.o.valid, self.results.valid)),
+            self.results.ready.eq(Mux(step.joining, joiner.i.ready, sums.ready)),
         ]
-        row = Signal(range(CHANNEL_ROWS))
-        with m.If(stale & wanted):
+        for total, *choices in zip(sums.p, joiner.o.p, self.results.p, strict=True):
+            m.d.comb += total.eq(Mux(step.joining, *choices))
+        return sums
+
+    def _load_records(self, m: Module, stale: Signal, steps: stream.Interface) -> Sequence[Value]:
+        """Shifts each column's record in, a byte a row, and gives each as a lane takes it."""
+        config = self._config
+
+        def registers(name: str, rows: int) -> list[Signal]:
+            return [
+                Signal(8 * rows, name=f"{name}{n}", reset_less=True) for n in range(config.cols)
+            ]
+
+        def shift_into(held: list[Signal]) -> None:
+            for each, byte in zip(held, self.parameters.payload, strict=True):
+                m.d.sync += each.eq(Cat(each[8:], byte))
+
+        records = registers("record", CHANNEL_ROWS)
+        bias_tops = registers("bias_top", CHANNEL_ROWS_16 - CHANNEL_ROWS)
+        row, final_row = Signal(range(CHANNEL_ROWS_16), name="row"), CHANNEL_ROWS - 1
+        with m.If(stale & steps.valid):
             m.d.comb += self.parameters.ready.eq(1)
             with m.If(self.parameters.valid):
-                for record, byte in zip(records, self.parameters.payload, strict=True):
-                    m.d.sync += record.eq(Cat(record[8:], byte))
+                if config.int16_activations:
+                    final_row = Mux(steps.p.joining, CHANNEL_ROWS_16 - 1, final_row)
+                    with m.If(row < CHANNEL_ROWS):
+                        shift_into(records)
+                    shift_into(bias_tops)  # A short record leaves junk there, which is not used.
+                else:
+                    shift_into(records)
                 m.d.sync += row.eq(row + 1)
-                with m.If(row == CHANNEL_ROWS - 1):
+                with m.If(row == final_row):
                     m.d.sync += [row.eq(0), stale.eq(0)]
-        return records
+        if not config.int16_activations:
+            return records
+        return [Cat(r[:32], top, r[32:]) for r, top in zip(records, bias_tops, strict=True)]
 
     def _load_table(self, m: Module) -> data.View:
         """Writes every lane's table, a byte a cycle, once earlier instructions have drained."""
@@ -170,11 +245,16 @@ class Activation(wiring.Component):
         """Collects a vector's slices into one write, which leaves the port free for DMA."""
         config = self._config
         gathered = Signal(8 * config.cols, reset_less=True)
-        words = Cat(lane.word for lane in lanes)
+
+        def take_part(values: Value, size: int) -> None:
+            part = p.step[: part_bits(config, size)]
+            m.d.sync += gathered.eq(values.word_select(part, 8 * wide_bytes(config, size)))
+
         with m.If(advance & p.wide):
-            m.d.sync += gathered.eq(
-                words.word_select(p.step[: part_bits(config)], 8 * wide_bytes(config))
-            )
+            take_part(Cat(lane.word for lane in lanes), 4)
+        if shorts := [lane.short for lane in lanes if isinstance(lane, Requantizer16)]:
+            with m.Elif(advance & p.short):
+                take_part(Cat(shorts), 2)
         with m.Elif(advance & p.stepping):
             for index in range(config.cols // config.lanes):
                 with m.If(p.step == index):

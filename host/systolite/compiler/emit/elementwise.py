@@ -1,4 +1,4 @@
-"""Turns an elementwise operation into an ``add`` for each of its blocks."""
+"""Turns an elementwise operation into an ``add`` or a ``multiply`` for each of its blocks."""
 
 import numpy as np
 
@@ -19,13 +19,16 @@ def emit_elementwise(op: Elementwise, tiling: Tiling, emitter: Emitter) -> None:
         emitter.parameters(op.table.tobytes())
         emitter.emit(isa.LoadTable())
 
-    second = op.second_scale or _LEFT_OUT
+    form, own_operands = _instruction(op)
     for block in blocks(box_of(op.target.shape), tiling.rows, tiling.cols, tiling.channels):
         emitter.begin_block()
         walks = []
         for source in op.sources:
-            tall, wide = (size > 1 for size in source.shape[:2])
-            box = (block[0] if tall else range(1), block[1] if wide else range(1), block[2])
+            rows, cols, channels = (
+                part if size > 1 else range(1)
+                for part, size in zip(block, source.shape, strict=True)
+            )
+            box = rows, cols, channels
             walks.append(_walk(source, emitter.read(source, box), box))
         (a, a_outer_step, a_inner_step), (b, b_outer_step, b_inner_step) = walks[0], walks[-1]
 
@@ -35,7 +38,7 @@ def emit_elementwise(op: Elementwise, tiling: Tiling, emitter: Emitter) -> None:
         with emitter.write(op.target, block) as target:
             address, outer_step, inner_step = _walk(op.target, target, block)
             emitter.emit(
-                isa.Add(
+                form(
                     address=address,
                     channels=len(block[2]),
                     outer=len(block[0]),
@@ -53,10 +56,22 @@ def emit_elementwise(op: Elementwise, tiling: Tiling, emitter: Emitter) -> None:
                     b_outer_step=b_outer_step,
                     b_inner_step=b_inner_step,
                     b_zero_point=op.second_zero_point,
-                    b_multiplier=int(second.multiplier),
-                    b_shift=-int(second.exponent),
+                    **own_operands,
                 )
             )
+
+
+def _instruction(op: Elementwise) -> tuple[type[isa.Add | isa.Multiply], dict[str, int]]:
+    """Its kind, and the operands that only that kind has."""
+    a, b = (op.sources[n].shape[2] < op.target.shape[2] for n in (0, -1))
+    if op.multiplies:
+        flags = {"b_repeats": b, "round_once": op.scale.round_once}
+        return isa.Multiply, {"a_zero_point": op.first_zero_point, **flags}
+    second = op.second_scale or _LEFT_OUT
+    scale = {"b_multiplier": int(second.multiplier), "b_shift": -int(second.exponent)}
+    if a or b:
+        return isa.AddRepeating, {**scale, "a_repeats": a, "b_repeats": b}
+    return isa.Add, scale
 
 
 def _walk(image: View, placed: Placed, box: Box) -> tuple[int, int, int]:

@@ -15,7 +15,7 @@ from systolite_hdl.spec.config import Config
 
 from ..blocks import Box, box_of, ceil_div, split
 from ..image import MemoryImage
-from ..operations import Arithmetic
+from ..operations import Arithmetic, Join
 from ..plan import Segment
 
 
@@ -136,37 +136,59 @@ class Emitter:
     def parameters(self, data: bytes) -> None:
         self.emit(isa.ReadParameters(memory=self.constant(data), length=len(data)))
 
-    def records(self, bias: ArrayLike, multiplier: ArrayLike, exponent: ArrayLike) -> None:
-        """Fetches a record for each column group. The last axis is channels; any other, vectors."""
-        cols = self.config.cols
-        fields = np.stack(np.broadcast_arrays(bias, multiplier, exponent), axis=-1)
-        fields = fields.reshape(-1, *fields.shape[-2:])
-        fields = np.pad(fields, ((0, 0), (0, -fields.shape[1] % cols), (0, 0)))
-        planes = fields.astype("<u4", order="C").view(np.uint8)[..., : isa.CHANNEL_ROWS]
-        grouped = planes.reshape(len(planes), -1, cols, isa.CHANNEL_ROWS)
-        self.parameters(grouped.transpose(1, 0, 3, 2).tobytes())
+    def records(
+        self, bias: ArrayLike, multiplier: ArrayLike, exponent: ArrayLike, join: Join | None = None
+    ) -> None:
+        """Fetches a record for each column group. The last axis is channels; any other, vectors.
 
-    def activate(self, op: Arithmetic, block: Box, target: Placed, *, downward: bool) -> None:
-        """Requantises a block's sums. A target as wide as the sums takes them unclamped."""
+        With ``join``, they are for an ``activate16``.
+        """
+        cols = self.config.cols
+        group = cols // 2 if join and join.columns else cols
+        last_rows = np.asarray(exponent, np.int64)
+        if join is not None:
+            last_rows = last_rows & 0xFF | np.asarray(bias, np.int64) >> 32 << 8
+        fields = np.stack(np.broadcast_arrays(bias, multiplier, last_rows), axis=-1)
+        fields = fields.reshape(-1, *fields.shape[-2:])
+        fields = np.pad(fields, ((0, 0), (0, -fields.shape[1] % group), (0, 0)))
+        rows = isa.CHANNEL_ROWS if join is None else isa.CHANNEL_ROWS_16
+        planes = fields.astype("<u4", order="C").view(np.uint8)[..., :rows]
+        grouped = np.zeros((planes.shape[1] // group, len(planes), rows, cols), np.uint8)
+        grouped[..., :group] = planes.reshape(len(planes), -1, group, rows).transpose(1, 0, 3, 2)
+        self.parameters(grouped.tobytes())
+
+    def activate(
+        self,
+        op: Arithmetic,
+        block: Box,
+        target: Placed,
+        *,
+        downward: bool,
+        join: Join | None = None,
+    ) -> None:
+        """Requantises a block's sums. An int32 target takes them unclamped."""
         outer, inner = (1, 0) if downward else (0, 1)
         wide = op.target.tensor.dtype is DType.INT32
         low, high = DType.INT8.limits if wide else op.limits
-        self.emit(
-            isa.Activate(
-                address=target.corner(block),
-                channels=len(block[2]),
-                outer=len(block[outer]),
-                outer_step=target.steps[outer] * block[outer].step * (len(block[outer]) > 1),
-                inner=len(block[inner]),
-                inner_step=target.steps[inner] * block[inner].step * (len(block[inner]) > 1),
-                zero_point=op.zero_point,
-                low=low,
-                high=high,
-                round_once=op.scale.round_once,
-                wide=wide,
-                each_vector=np.ndim(op.bias) == 2,
-            )
-        )
+        operands = {
+            "address": target.corner(block),
+            "channels": len(block[2]),
+            "outer": len(block[outer]),
+            "outer_step": target.steps[outer] * block[outer].step * (len(block[outer]) > 1),
+            "inner": len(block[inner]),
+            "inner_step": target.steps[inner] * block[inner].step * (len(block[inner]) > 1),
+            "zero_point": op.zero_point,
+            "low": low,
+            "high": high,
+            "round_once": op.scale.round_once,
+            "each_vector": np.ndim(op.bias) == 2,
+        }
+        if join is None:
+            self.emit(isa.Activate(**operands, wide=wide))
+        else:
+            size = op.target.value_bytes.bit_length() - 1
+            joins = {"join_vectors": join.vectors, "join_columns": join.columns}
+            self.emit(isa.Activate16(**operands, size=size, **joins))
 
     def _stage(self, image: View, box: Box) -> Placed:
         steps = Strides.dense([len(axis) for axis in box]).steps

@@ -50,6 +50,7 @@ class _Blocks:
         self._op, self._emitter, self._tiling = op, emitter, tiling
         self._passes = int8_parts(op.weights)
         self._packed = op.is_packed_on(emitter.config)
+        self._bias = _bias(op)
         kernel = box_of(op.weights.shape[:3])
         self._parts = list(blocks(kernel, tiling.kernel_rows, tiling.kernel_cols, tiling.depth))
         # Every block of pixels takes the same tiles, so they are found and laid out only once.
@@ -67,8 +68,8 @@ class _Blocks:
             with emitter.write(op.target, block) as target:
                 for piece in [block] if earlier else self._pieces(block):
                     self._multiply(source, piece, final)
-                    _records(op, emitter, piece)
-                    emitter.activate(op, piece, target, downward=tiling.downward)
+                    _records(op, self._bias, emitter, piece)
+                    emitter.activate(op, piece, target, downward=tiling.downward, join=op.join)
 
     def _read(self, block: Box, part: Box) -> Placed:
         source, (down, across, channels) = self._op.sources[0], _reach(self._op, block, part)
@@ -79,7 +80,7 @@ class _Blocks:
     def _pieces(self, block: Box) -> Iterator[Box]:
         """Each phase of a dilation is a piece, and so is each group that needs more passes."""
         axis, phases = 0 if self._tiling.downward else 1, self._tiling.phases
-        groups, runs = split(block[2], self._emitter.config.cols), []
+        groups, runs = split(block[2], self._op.group(self._emitter.config)), []
         for plain, some in itertools.groupby(
             groups, lambda group: len(self._turns(self._parts[0], group)) == 1
         ):
@@ -101,8 +102,9 @@ class _Blocks:
 
     def _multiply(self, source: Placed, piece: Box, part: Box) -> None:
         emitter, turns = self._emitter, self._turns(part, piece[2])
+        form = isa.Matmul16 if self._op.reads_int16 else isa.Matmul
         for number, (turn, box) in enumerate(turns):
-            matmul = isa.Matmul(
+            matmul = form(
                 **_walk(self._op, self._tiling, emitter.config, source, piece, box),
                 resume=number > 0 or part != self._parts[0],
                 hold=number < len(turns) - 1 or part != self._parts[-1],
@@ -171,12 +173,14 @@ def _walk(
         "height": view.nbytes,
         "x": x + channel,
         "y": y,
-        "pad": op.pad,
-        "groups": ceil_div(len(block[2]), config.cols),
+        "pad": (op.pad + 128) % 256 - 128,
+        "groups": ceil_div(len(block[2]), op.group(config)),
         "downward": tiling.downward,
         "depthwise": op.depthwise,
         "maximum": op.maximum,
     }
+    if op.reads_int16:
+        operands["pad_high"] = op.pad >> 8
 
     # Each loop is a count and a step in pixels.
     kernel = [(axis.taps, axis.dilation) for axis in axes]
@@ -212,6 +216,8 @@ def _tiles(weights: NDArray[np.int8], job: isa.Matmul, cols: int) -> NDArray[np.
         widths = [(0, size - length if n == axis else 0) for n, length in enumerate(array.shape)]
         return np.pad(array, widths)
 
+    if job.depthwise and isinstance(job, isa.Matmul16):  # A column for each of a channel's bytes.
+        weights = weights.repeat(2, axis=3)
     weights = padded(weights, 3, job.groups * cols)
     if not job.depthwise:
         runs = weights.reshape(job.kernel_rows, job.kernel_cols, -1, job.groups * cols)
@@ -224,14 +230,23 @@ def _tiles(weights: NDArray[np.int8], job: isa.Matmul, cols: int) -> NDArray[np.
     return tiles.reshape(-1, job.groups, cols).swapaxes(0, 1).reshape(-1, job.depth, cols)
 
 
-def _records(op: Filter, emitter: Emitter, block: Box) -> None:
+def _bias(op: Filter) -> NDArray[np.int64]:
+    """The array sees each int16 as 128 less than it is, which the bias makes good."""
+    bias = np.asarray(op.bias, np.int64)
+    if not op.reads_int16:
+        return bias
+    return bias + 128 * (1 if op.maximum else op.weights.sum(axis=(0, 1, 2), dtype=np.int64))
+
+
+def _records(op: Filter, bias: NDArray[np.int64], emitter: Emitter, block: Box) -> None:
     rows, _, channels = block
-    bias = np.asarray(op.bias)[rows.start : rows.stop] if np.ndim(op.bias) == 2 else op.bias
+    bias = bias[rows.start : rows.stop] if bias.ndim == 2 else bias
     emitter.records(
         *(
             np.broadcast_to(values, (*np.shape(values)[:-1], op.weights.shape[3]))[
                 ..., channels.start : channels.stop
             ]
             for values in (bias, op.scale.multiplier, op.scale.exponent)
-        )
+        ),
+        join=op.join,
     )

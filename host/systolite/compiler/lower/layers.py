@@ -1,7 +1,6 @@
 """Turns each kind of layer into the core's operations, and folds zero points into biases."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterator
 
@@ -16,19 +15,17 @@ from systolite_hdl.spec.config import Config
 
 from ..blocks import split
 from ..operations import (
-    ADD_SHIFT,
-    UNITY,
-    Elementwise,
     Filter,
     Operation,
     as_image,
     copies,
     table_lookup,
 )
+from .elementwise import lower_add, lower_multiply, repeat_channels
 from .formulas import lower_formula
 from .movement import lower_gather, lower_scatter, lower_transpose
 from .pools import lower_pool, lower_reduction
-from .products import lower_matrix_product, lower_multiply
+from .products import lower_matrix_product
 from .windows import crop
 
 
@@ -58,7 +55,7 @@ def lower_layer(number: int, layer: graph.Layer, config: Config) -> Iterator[Ope
         case graph.Depthwise():
             tensor = layer.inputs[0]
             if tensor.shape[-1] != layer.output.shape[-1]:
-                tensor, spread = _repeat_channels(number, tensor, layer.output.shape[-1])
+                tensor, spread = repeat_channels(number, tensor, layer.output.shape[-1])
                 yield spread
             for source, target in _images(tensor, layer.output):
                 weights = layer.weights[:, :, None]
@@ -67,7 +64,7 @@ def lower_layer(number: int, layer: graph.Layer, config: Config) -> Iterator[Ope
             for source, target in _images(layer.inputs[0], layer.output):
                 yield from lower_pool(number, layer, source, target)
         case graph.Add():
-            yield from _add(number, layer)
+            yield from lower_add(number, layer, config)
         case graph.Multiply():
             yield from lower_multiply(number, layer, config)
         case graph.MatrixProduct():
@@ -151,71 +148,3 @@ def _weighted(
         zero_point=layer.output.zero_point,
         clamp=layer.clamp,
     )
-
-
-def _repeat_channels(number: int, tensor: Tensor, channels: int) -> tuple[Tensor, Filter]:
-    """Lanes cannot read each other's bytes, so the array copies each channel side by side."""
-    depth = tensor.shape[-1]
-    wider = dataclasses.replace(tensor, shape=(*tensor.shape[:-1], channels), data=None)
-    pixels = tensor.size // depth
-    return wider, Filter(
-        layer=number,
-        sources=(View.of(tensor, (pixels, 1, depth)),),
-        target=View.of(wider, (pixels, 1, channels)),
-        weights=np.eye(depth, dtype=np.int8).repeat(channels // depth, axis=1)[None, None],
-        window=Window(),
-        rows=range(pixels),
-        cols=range(1),
-        bias=0,
-        scale=UNITY,
-    )
-
-
-def _add(number: int, layer: graph.Add) -> Iterator[Operation]:
-    shape, *shapes = _merge_axes(layer.output.shape, *(tensor.shape for tensor in layer.inputs))
-    tensors = list(layer.inputs)
-    if layer.negate is not None:  # ~q - ~z is -(q - z), and stays in its type.
-        plain = tensors[layer.negate]
-        data = None if plain.data is None else ~plain.data
-        tensors[layer.negate] = dataclasses.replace(
-            plain, zero_point=~plain.zero_point, data=data, initial=None
-        )
-        if data is None:
-            yield table_lookup(number, plain, tensors[layer.negate], ~plain.dtype.codes())
-    for n, (tensor, own) in enumerate(zip(tuple(tensors), shapes, strict=True)):
-        if own[-1] == shape[-1]:
-            continue
-        shapes[n] = (*own[:-1], shape[-1])
-        if tensor.data is not None:
-            data = np.broadcast_to(tensor.data.reshape(own), shapes[n])
-            tensors[n] = dataclasses.replace(tensor, shape=shapes[n], data=data)
-        else:
-            column = dataclasses.replace(tensor, shape=own)
-            tensors[n], spread = _repeat_channels(number, column, shape[-1])
-            yield dataclasses.replace(spread, sources=(View.of(tensor, (tensor.size, 1, 1)),))
-
-    def image(tensor: Tensor, own: tuple[int, ...], index: tuple[int, ...]) -> View:
-        place = np.ravel_multi_index(index, own[:-3], mode="clip") if index else 0
-        return View.of(tensor, own[-3:], int(place) * math.prod(own[-3:]))
-
-    for index in np.ndindex(shape[:-3]):
-        yield Elementwise(
-            layer=number,
-            sources=tuple(image(t, own, index) for t, own in zip(tensors, shapes, strict=True)),
-            target=image(layer.output, shape, index),
-            bias=-tensors[0].zero_point << ADD_SHIFT,
-            scale=layer.scale,
-            second_scale=layer.second_scale,
-            second_zero_point=tensors[1].zero_point,
-            zero_point=layer.output.zero_point,
-            clamp=layer.clamp,
-        )
-
-
-def _merge_axes(*shapes: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """Joins neighbouring axes along which the same shapes broadcast. At least three remain."""
-    rank = max(map(len, shapes))
-    axes = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-    groups = itertools.groupby((a for a in axes if a[0] > 1), lambda a: [size > 1 for size in a])
-    merged = [tuple(map(math.prod, zip(*group, strict=True))) for _, group in groups]
-    return list(zip(*[(1,) * len(shapes)] * (3 - len(merged)), *merged, strict=True))

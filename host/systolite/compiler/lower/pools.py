@@ -32,7 +32,7 @@ def _maximum(dtype: DType) -> _Arithmetic:
 
 
 def lower_reduction(number: int, layer: graph.Reduction) -> Filter:
-    """A depthwise filter of ones, as wide as the image."""
+    """A filter of ones, as wide as the image."""
     outer = layer.output.size // layer.inner
     arithmetic: _Arithmetic = _maximum(layer.output.dtype)
     if isinstance(layer, graph.Sum):
@@ -41,6 +41,9 @@ def lower_reduction(number: int, layer: graph.Reduction) -> Filter:
             "scale": layer.scale,
             "zero_point": layer.output.zero_point,
         }
+    # Values that are neighbours can fill the array's rows, where depthwise they have one column.
+    is_dense = layer.inner == 1 and isinstance(layer, graph.Sum)
+    is_dense &= (layer.inputs[0].dtype, layer.output.dtype) != (DType.INT8, DType.INT8)
     return Filter(
         layer=number,
         sources=(View.of(layer.inputs[0], (outer, layer.count, layer.inner)),),
@@ -49,7 +52,7 @@ def lower_reduction(number: int, layer: graph.Reduction) -> Filter:
         window=Window(kernel=(1, layer.count)),
         rows=range(outer),
         cols=range(1),
-        depthwise=True,
+        depthwise=not is_dense,
         clamp=layer.clamp,
         **arithmetic,
     )
@@ -68,9 +71,7 @@ def lower_pool(
     up, both = (Tensor(name=layer.name, shape=(rows, size), dtype=dtype) for rows in (1, 2))
     for ties, image in ((0, View.of(up, target.shape)), (-1, View.of(both, target.shape, size))):
         yield from _pool(number, dataclasses.replace(layer, clamp=None), source, image, ties)
-    steps = dtype.codes()
-    evened = table_lookup(number, up, up, (steps - (steps - zero) % 2).clip(steps[0]))
-    yield dataclasses.replace(evened, target=View.of(both, (1, 1, size)))
+    yield from _down_to_even(number, up, View.of(both, (1, 1, size)), target.shape[2], zero)
     larger = graph.MaxPool(
         name=layer.name,
         op=layer.op,
@@ -80,6 +81,43 @@ def lower_pool(
         window=Window(kernel=(2, 1)),
     )
     yield from _pool(number, larger, View.of(both, (2, 1, size)), target.reshaped((1, 1, size)))
+
+
+def _down_to_even(
+    number: int, values: Tensor, target: View, channels: int, zero: int
+) -> Iterator[Operation]:
+    """Takes one from each value that is an odd number of steps from ``zero``.
+
+    An int16 is too wide for the table, so two filters halve it, rounding down, and double it.
+    """
+    if values.dtype is DType.INT8:
+        steps = values.dtype.codes()
+        evened = table_lookup(number, values, values, (steps - (steps - zero) % 2).clip(steps[0]))
+        yield dataclasses.replace(evened, target=target)
+        return
+    shape = (values.size // channels, 1, channels)
+    halves = View.of(dataclasses.replace(values), shape)
+    halve = Filter(
+        layer=number,
+        sources=(View.of(values, shape),),
+        target=halves,
+        weights=np.ones((1, 1, 1, channels), np.int8),
+        window=Window(),
+        rows=range(shape[0]),
+        cols=range(1),
+        depthwise=True,
+        bias=-zero - 1,
+        scale=Scale.of(0.5, round_once=True),
+    )
+    yield halve
+    yield dataclasses.replace(
+        halve,
+        sources=(halves,),
+        target=target.reshaped(shape),
+        weights=2 * halve.weights,
+        bias=zero,
+        scale=UNITY,
+    )
 
 
 def _plain(layer: graph.AveragePool) -> bool:
@@ -149,3 +187,31 @@ def reciprocal(divisor: int) -> Scale:
     """
     shift = (divisor - 1).bit_length()
     return Scale(multiplier=(1 << 31 + shift) // divisor + 1, exponent=-shift, round_once=True)
+
+
+def divides_exactly(layer: graph.AveragePool) -> bool:
+    """Whether :func:`reciprocal` is near enough for each of an average's divisors.
+
+    A quotient of int16 can be 256 times one of int8, and so can the excess. That is still too
+    little to matter in any window of up to 2**14 values.
+    """
+    if layer.output.dtype is DType.INT8 or (layer.gain is not None and not _plain(layer)):
+        return True
+    image, outputs = layer.inputs[0].shape[-3:-1], layer.output.shape[-3:-1]
+    tall, wide = (
+        set(real_taps(layer.window, n, image[n], range(outputs[n])).sum(axis=1).tolist())
+        for n in range(2)
+    )
+    divisors = {rows * cols for rows in tall for cols in wide} - {0}
+    is_raised = layer.output.unsigned or layer.gain is not None
+    largest = -layer.output.dtype.limits[0] * (1 + is_raised)
+
+    def is_exact(divisor: int) -> bool:
+        scale = reciprocal(divisor)
+        one = 1 << 31 - int(scale.exponent)
+        excess = largest * (int(scale.multiplier) * divisor - one)
+        return excess * math.lcm(divisor, 2) < one  # A quotient is a tie, or 1 / lcm away from one.
+
+    return all(
+        map(is_exact, {math.prod(layer.window.kernel)} if layer.counts_padding else divisors)
+    )

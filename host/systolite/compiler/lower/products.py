@@ -7,84 +7,35 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from systolite.ir.graph import MatrixProduct, Multiply, Window
+from systolite.ir.graph import MatrixProduct
 from systolite.ir.tensors import Tensor
 from systolite.ir.views import Piece, View
 from systolite_hdl.spec.config import Config
 
 from ..blocks import ceil_div
-from ..operations import BufferProduct, Filter, Operation, Product, copies
+from ..operations import BufferProduct, Operation, Product, copies
 
 
 def _product(
     number: int,
-    layer: Multiply | MatrixProduct,
+    layer: MatrixProduct,
     source: View,
     target: View,
     weights: View,
 ) -> Product:
     a, b = (tensor.zero_point for tensor in layer.inputs)
-    depthwise = isinstance(layer, Multiply)
     return Product(
         layer=number,
         sources=(source,),
         target=target,
         fetched=(weights,),
         zero_points=(a, b),
-        depthwise=depthwise,
-        bias=a * b if depthwise else np.int64(a * b * source.shape[2]) + layer.bias,
+        depthwise=False,
+        bias=np.int64(a * b * source.shape[2]) + layer.bias,
         scale=layer.scale,
         zero_point=layer.output.zero_point,
         clamp=layer.clamp,
     )
-
-
-def lower_multiply(number: int, layer: Multiply, config: Config) -> Iterator[Operation]:
-    """Sees the output as items × pixels × channels, where ``b`` is the same for every pixel."""
-    (a, b), shape = layer.inputs, layer.output.shape
-    own = (1,) * (len(shape) - len(b.shape)) + b.shape
-    shared = [axis for axis in range(len(shape) - 1) if own[axis] < shape[axis]]
-    stop = shared[-1] + 1 if shared else 0
-    start = stop
-    while start and own[start - 1] == 1:
-        start -= 1
-    items, pixels, channels = map(math.prod, (shape[:start], shape[start:stop], shape[stop:]))
-    spread = (*shape[:start], *[1] * (stop - start), *shape[stop:])
-
-    def images(item: int) -> list[View]:
-        return [
-            View.of(t, (pixels, 1, channels), item * pixels * channels) for t in (a, layer.output)
-        ]
-
-    if b.data is not None:
-        weights = np.broadcast_to(b.data.astype(np.int16) - b.zero_point, spread).reshape(items, -1)
-        for item, row in enumerate(weights):
-            source, target = images(item)
-            yield Filter(
-                layer=number,
-                sources=(source,),
-                target=target,
-                weights=row.reshape(1, 1, 1, -1),
-                window=Window(),
-                rows=range(pixels),
-                cols=range(1),
-                depthwise=True,
-                bias=-a.zero_point * row.astype(np.int64),
-                scale=layer.scale,
-                zero_point=layer.output.zero_point,
-                clamp=layer.clamp,
-            )
-        return
-
-    pitch = ceil_div(channels, config.cols) * config.cols
-    if own != spread or (items > 1 and pitch != channels):
-        tiles = Tensor(name=b.name, shape=(items, pitch), dtype=b.dtype)
-        piece = Piece.between(b, tiles, put=lambda y: y[:, :channels].reshape(spread))
-        yield from copies(number, [b], tiles, [piece])
-        b = tiles
-    for item in range(items):
-        source, target = images(item)
-        yield _product(number, layer, source, target, View.of(b, (channels,), item * pitch))
 
 
 def lower_matrix_product(number: int, layer: MatrixProduct, config: Config) -> Iterator[Operation]:

@@ -10,6 +10,7 @@ from systolite.runtime.host_kernels.layers import host_layer
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 
+from ..lower.pools import divides_exactly
 from .compose import COMPOSED
 
 
@@ -21,17 +22,15 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
     formulas = (
         {ir.Formula: set(itertools.product(integers, repeat=2))} if config.vector_unit else {}
     )
+    codes = (DType.INT8, DType.INT16) if config.int16_activations else (DType.INT8,)
+    kept = {(dtype, dtype) for dtype in codes}
+    summed = set(itertools.product(codes, (*codes, DType.INT32)))
     return formulas | {
-        ir.Conv: eight_bits,
-        ir.Depthwise: eight_bits,
-        ir.Dense: eight_bits | {(DType.INT8, DType.INT32)},
-        ir.MaxPool: eight_bits,
-        ir.AveragePool: eight_bits,
+        **dict.fromkeys((ir.Conv, ir.Depthwise, ir.Dense, ir.Sum), summed),
+        **dict.fromkeys((ir.MaxPool, ir.AveragePool, ir.Largest), kept),
         ir.Add: eight_bits,
         ir.Multiply: eight_bits,
         ir.MatrixProduct: eight_bits,
-        ir.Sum: eight_bits,
-        ir.Largest: eight_bits,
         ir.Lookup: eight_bits,
         ir.Reshape: any_type,
         ir.Rearrange: any_type,
@@ -58,7 +57,8 @@ def place_layers(graph: ir.Graph, config: Config) -> ir.Graph:
             if _can_multiply(layer, config):
                 return layer
         elif (source, target) in on_core.get(type(layer), ()):
-            if not (isinstance(layer, ir.Scatter) and layer.adds):
+            adds = isinstance(layer, ir.Scatter) and layer.adds
+            if not adds and (not isinstance(layer, ir.AveragePool) or divides_exactly(layer)):
                 return layer
         if step := host_layer(layer):
             return step

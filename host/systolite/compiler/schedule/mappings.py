@@ -39,7 +39,7 @@ def _groups_as_pixels(op: Filter, config: Config) -> Iterator[list[Filter]]:
         and not any(map(np.ndim, (op.bias, scale.multiplier, scale.exponent)))
         and (op.weights == 1).all()
     ):
-        lanes = max(n for n in range(1, config.cols + 1) if channels % n == 0)
+        lanes = max(n for n in range(1, op.group(config) + 1) if channels % n == 0)
         groups, pixels = channels // lanes, height * width
         yield [
             dataclasses.replace(

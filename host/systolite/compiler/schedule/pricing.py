@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from systolite.ir.views import View
 from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.spec.config import Config
-from systolite_hdl.spec.isa import CHANNEL_ROWS
+from systolite_hdl.spec.isa import CHANNEL_ROWS, CHANNEL_ROWS_16
 
 from ..blocks import ceil_div
 from ..operations import Filter
@@ -48,9 +48,9 @@ def cheapest_tiling(op: Filter, segment: Segment, config: Config) -> FilterTilin
     reads, writes = segment.is_staged(op.sources[0]), segment.is_staged(op.target)
     most = config.most_turns
     options = [
-        _even_shares(len(op.rows), min(config.accumulator_rows, most)),
-        _even_shares(len(op.cols), min(config.accumulator_rows, most)),
-        _halvings(channels, config.cols, wanted=reads or writes or channels > most),
+        _even_shares(len(op.rows), min(config.accumulator_rows // op.passes, most)),
+        _even_shares(len(op.cols), min(config.accumulator_rows // op.passes, most)),
+        _halvings(channels, op.group(config), wanted=reads or writes or channels > most),
         _halvings(tall, 1, wanted=reads or tall > most),
         _halvings(wide, 1, wanted=reads or wide > most),
         _halvings(depth, config.rows, wanted=reads or wide * depth > most),
@@ -111,11 +111,13 @@ def _halvings(whole: int, unit: int, *, wanted: bool) -> list[int]:
 def _price(op: Filter, choice: _Choices, segment: Segment, config: Config) -> Numbers:
     """Rough cycles for each choice: those of the busiest unit, or infinity if it cannot fit."""
     parts, pixels = choice.parts(op), choice.rows * choice.cols
-    groups = np.ceil(choice.channels / config.cols)
-    passes = 1 + leftover_share(int8_parts(op.weights), rows=config.rows, cols=config.cols)
+    group, sums = op.group(config), pixels * op.passes
+    groups = np.ceil(choice.channels / group)
+    record = CHANNEL_ROWS if op.join is None else CHANNEL_ROWS_16
+    passes = 1 + leftover_share(int8_parts(op.weights), rows=config.rows, cols=group)
     weights = groups * choice.kernel_rows * choice.kernel_cols * choice.depth
     weights = weights * (0.5 if op.is_packed_on(config) else 1)
-    wait = np.where(pixels < REUSE_CYCLES, REUSE_CYCLES - 1, 0)
+    wait = np.where(sums < REUSE_CYCLES, REUSE_CYCLES - 1, 0)
 
     # Cycles for one part of the kernel in the array and on the bus, and for a block's activation.
     if op.depthwise:
@@ -123,9 +125,9 @@ def _price(op: Filter, choice: _Choices, segment: Segment, config: Config) -> Nu
         array = passes * (groups * array)
     else:
         tiles, turns = _dense_tiles(op, choice, segment, config)
-        array = passes * np.maximum(groups * tiles * (pixels + wait), weights)
-    bus = (passes * weights + groups * CHANNEL_ROWS / parts) * config.cols / config.bus_bytes
-    activation = pixels * np.ceil(choice.channels / config.lanes) + groups * CHANNEL_ROWS
+        array = passes * np.maximum(groups * tiles * (sums + wait), weights)
+    bus = (passes * weights + groups * record / parts) * config.cols / config.bus_bytes
+    activation = pixels * np.ceil(choice.channels / config.lanes) + groups * record
 
     staged = store = np.zeros(1)
     if segment.is_staged(op.sources[0]):
@@ -141,7 +143,7 @@ def _price(op: Filter, choice: _Choices, segment: Segment, config: Config) -> Nu
         covered = config.result_fifo_rows * config.cols // config.lanes
         activation = activation + np.maximum(written / config.bus_bytes - covered, 0)
 
-    fits = pixels * np.where(parts > 1, groups, 1) <= config.accumulator_rows
+    fits = sums * np.where(parts > 1, groups, 1) <= config.accumulator_rows
     fits = fits & (staged <= segment.staging_bytes)
     for count in (groups, turns, choice.kernel_rows, choice.kernel_cols):
         fits = fits & (count <= config.most_turns)

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import assert_never
 
-from systolite_hdl.inference.activation.slices import wide_bytes
+from systolite_hdl.inference.activation.slices import vector_steps
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.accesses import Space
 from systolite_hdl.spec.config import Config
@@ -34,12 +34,12 @@ def work_of(job: isa.Instruction, config: Config, *, packed: bool = False) -> Wo
                 mac=job.vectors * job.depth * config.cols,
                 accumulator_byte=2 * 4 * tiles * job.sums * config.cols,
             )
-        case isa.Activate() | isa.Add():
-            positions, wide = job.outer * job.inner, isinstance(job, isa.Activate) and job.wide
-            step = wide_bytes(config) / 4 if wide else config.lanes
+        case isa.Activate() | isa.Activate16() | isa.Add() | isa.Multiply():
+            positions, group = job.outer * job.inner, job.group(config)
+            whole, rest = divmod(job.channels, group)
+            full, last = (vector_steps(config, n, job.value_bytes) for n in (group, rest))
             work.update(
-                requantisation=positions * job.channels,
-                slices=positions * int(-(-job.channels // step)),
+                requantisation=positions * job.channels, slices=positions * (whole * full + last)
             )
         case isa.Vector():
             work.update(requantisation=job.rows * job.length, vector_steps=job.steps(config))

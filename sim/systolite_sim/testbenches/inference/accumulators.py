@@ -2,6 +2,7 @@
 
 from systolite_hdl.inference.accumulators import REUSE_CYCLES, Accumulators
 from systolite_sim.golden.arithmetic import Integers
+from systolite_sim.golden.int16 import larger_pairs
 from systolite_sim.golden.matrix import join
 
 from ..kit.bench import CROSSED, Agent, Bench, testbench
@@ -11,7 +12,7 @@ from ..kit.streams import Sink, Source
 DESIGN = Accumulators
 VARIANTS = {
     f"lead-{lead}": {"cols": 2, "rows": 8, "fifo_rows": fifo_rows, "sum_bits": bits, "lead": lead}
-    | {"read_cycles": read_cycles}
+    | {"read_cycles": read_cycles, "pairs": lead != 2}
     # Sums of 32 bits make the totals wrap.
     for lead, fifo_rows, bits, read_cycles in ((2, 32, 32, 2), (7, 4, 18, 2), (5, 16, 17, 1))
 }
@@ -33,7 +34,9 @@ class Array(Agent):
         bench, row = self.bench, booking["row"]
         total = bench.random.signed(bench.argument("sum_bits"), bench.argument("cols"))
         bench.set_at(bench.cycle + bench.argument("lead"), sums=total)
-        if not booking.get("first"):
+        if booking.get("pairs") and booking.get("maximum") and not booking.get("first"):
+            total = larger_pairs(self._totals[row], total)
+        elif not booking.get("first"):
             total = join(self._totals[row], total, maximum=bool(booking.get("maximum")))
         self._totals[row] = total
         if booking.get("last"):
@@ -50,6 +53,7 @@ async def totals_each_row(bench: Bench) -> None:
         bookings.append(
             {"row": row, "waits": row in recent}
             | {f: random.chance(0.3) for f in ("first", "last", "maximum")}
+            | ({"pairs": random.chance()} if bench.argument("pairs") else {})
         )
     Array(bench, bookings)
     await bench.finish()

@@ -1,10 +1,13 @@
 """The activation unit, against the golden model's datapath."""
 
+import functools
+
 import numpy as np
 
 from systolite_hdl.inference.activation.unit import Activation
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.encoding import encode
+from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS
 from systolite_sim.golden import arithmetic, walks
 from systolite_sim.golden.datapath import Datapath
 
@@ -19,6 +22,7 @@ VARIANTS = {
     "2-of-4": small_config(2, 4),
     "2-of-2": small_config(4, 2, lanes=2),
     "1-of-8": small_config(2, 8, lanes=1),
+    "int8-only": small_config(2, 4, **WITHOUT_OPTIONAL_UNITS),
 }
 PLAIN = {"wide": 0, "each_vector": 0, "table": 0}
 
@@ -48,10 +52,30 @@ class Jobs:
         self._run(job, records)
         self._expect(job, size=4 if job.wide else 1)
 
-    def add(self, table: int = 0) -> None:
+    def activate16(self, **operands: int) -> None:
+        random, cols = self._bench.random, self._config.cols
+        fixed = {"each_vector": random.chance(0.2), "size": random.between(0, 2)} | operands
+        job = random.requantize(isa.Activate16, self._config, **fixed)
+        groups = -(-job.channels // job.group(self._config))
+        positions, bits = groups * job.outer * job.inner, random.choice([8, 20, 32])
+        totals = random.signed(bits, positions << job.join_vectors, cols)
+        self._model.results.push(totals)
+        self.results.items.extend(totals)
+        count = positions if job.each_vector else groups
+        bits = min(bits + 8 * (job.join_vectors + job.join_columns), 48 if job.round_once else 32)
+        bias = random.signed(bits - 1, count, cols)
+        rows = random.records(count, cols, value_bits=8).reshape(count, -1, cols)
+        exponents = (8 * job.value_bytes - 1 - bits + rows[:, -1].view(np.int8)).clip(-32, 31)
+        bias_rows = [bias >> 8 * byte for byte in range(6)]
+        planes = [*bias_rows[:4], *rows[:, 4:8].swapaxes(0, 1), exponents, *bias_rows[4:]]
+        self._run(job, np.stack(planes, axis=1).astype(np.uint8).reshape(-1, cols))
+        self._expect(job, size=job.value_bytes)
+
+    def add(self, form: type[isa.Add | isa.Multiply] = isa.Add, **operands: int) -> None:
         random = self._bench.random
-        job = random.requantize(isa.Add, self._config, table=table)
-        self._run(job, random.records(1, self._config.cols, value_bits=28))
+        job = random.requantize(form, self._config, **{"table": 0} | operands)
+        bits = 15 if form is isa.Multiply else 28
+        self._run(job, random.records(1, self._config.cols, value_bits=bits))
         self._expect(job, size=1)
 
     def add_to_the_last_bit(self) -> None:
@@ -80,7 +104,7 @@ class Jobs:
         self._model.parameters.push(parameters)
         self._model.run(job)
 
-    def _expect(self, job: isa.Requantize, *, size: int) -> None:
+    def _expect(self, job: isa.MakesTensor, *, size: int) -> None:
         steps = (job.outer_step, job.inner_step)
         walk = walks.tensor(job, self._config, job.address, steps, size=size)
         addresses = (walk.addresses[walk.used][:, None] + np.arange(size)).ravel()
@@ -101,6 +125,35 @@ async def activates_and_adds(bench: Bench) -> None:
         else:
             jobs.activate(**operands)
     await bench.finish()
+
+
+@testbench(cycles=8000, stalls=CROSSED)
+async def joins_multiplies_and_repeats_among_the_rest(bench: Bench) -> None:
+    jobs, forms = Jobs(bench), isa.instructions_of(bench.config)
+    kinds = [jobs.activate, jobs.add]
+    if isa.Activate16 in forms:
+        kinds += [
+            functools.partial(jobs.activate16, join_vectors=vectors, join_columns=columns)
+            for vectors in (0, 1)
+            for columns in (0, 1)
+        ]
+    kinds += [
+        functools.partial(jobs.add, f) for f in (isa.AddRepeating, isa.Multiply) if f in forms
+    ]
+    for kind in bench.random.shuffled(kinds):
+        kind()
+    await bench.finish()
+
+
+@testbench(cycles=400)
+async def joins_pairs_at_the_lanes_full_rate(bench: Bench) -> None:
+    config, jobs = bench.config, Jobs(bench)
+    if config.int16_activations:
+        flags = {"join_vectors": 1, "join_columns": 0, "each_vector": 0, "size": 0}
+        jobs.activate16(channels=config.cols, outer=2, inner=3, **flags)
+        await bench.finish()
+        gaps = set(np.diff(jobs.writes.cycles[1:]).tolist())
+        bench.check("the gaps", sorted(gaps), [max(config.cols // config.lanes, 2)])
 
 
 @testbench(cycles=1000)

@@ -8,8 +8,9 @@ from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.inference.data_setup import DataSetup
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import encode
-from systolite_hdl.spec.isa import Matmul
-from systolite_sim.golden import walks
+from systolite_hdl.spec.isa import Matmul, Matmul16
+from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS
+from systolite_sim.golden import int16, walks
 
 from ..kit.bench import CROSSED, Bench, testbench
 from ..kit.peers import BufferReads
@@ -21,12 +22,13 @@ DESIGN = DataSetup
 VARIANTS = {
     "4x2": small_config(4, 2),
     "2x4": small_config(2, 4),
+    "int8-only": small_config(4, 2, **WITHOUT_OPTIONAL_UNITS),
     "compact": small_config(2, 2, **COMPACT),
 }
 
 
 def _wanted(job: Matmul) -> range:
-    inners = job.rows if job.downward else job.cols
+    inners = (job.rows if job.downward else job.cols) * job.passes
     return range(job.depth - 1, inners, 1 + job.skip) if job.depthwise else range(inners)
 
 
@@ -40,8 +42,10 @@ def items(job: Matmul, config: Config, buffer: Bytes, before: int) -> Iterator[I
     The tile ``before`` it gave that many sums.
     """
     walk = walks.matmul(job, config)
-    vectors: np.ndarray = np.full(walk.used.shape, job.pad)
+    vectors: np.ndarray = np.full(walk.used.shape, walks.padding(job, walk.used.shape[-1]))
     vectors[walk.used] = buffer.view(np.int8)[walk.addresses[walk.used]]
+    if isinstance(job, Matmul16):
+        vectors = int16.vectors(job, vectors)
     vectors = np.pad(vectors, [(0, 0)] * 4 + [(0, config.vector_bytes - vectors.shape[-1])])
     _, tiles, outers, inners, _ = vectors.shape
     wanted = _wanted(job)
@@ -61,6 +65,8 @@ def items(job: Matmul, config: Config, buffer: Bytes, before: int) -> Iterator[I
             "last": tile == tiles - 1 and not job.hold,
             "maximum": job.maximum,
         }
+        if config.int16_activations:
+            booking["pairs"] = isinstance(job, Matmul16)
         previous = _sums(job) if group or tile else before
         opens = outer == wanted.index(inner) == 0
         booking["waits"] = opens and previous < REUSE_CYCLES and not booking["first"]
@@ -74,7 +80,7 @@ def random_matmul(bench: Bench) -> Matmul:
     rows, cols = random.shuffled([random.between(1, 2), random.between(1, 4)])
     loops = ("groups", "kernel_rows", "kernel_cols", "chunks")
     return random.instruction(
-        Matmul,
+        Matmul16 if config.int16_activations and random.chance() else Matmul,
         config,
         address=random.choice([0, config.buffer_bytes - width * lines]),
         width=width,
@@ -91,7 +97,7 @@ def random_matmul(bench: Bench) -> Matmul:
     )
 
 
-@testbench(cycles=5000, stalls=CROSSED)
+@testbench(cycles=8000, stalls=CROSSED)
 async def walks_and_pads_the_image(bench: Bench) -> None:
     config = bench.config
     jobs = [random_matmul(bench) for _ in range(12)]
@@ -106,9 +112,14 @@ async def walks_and_pads_the_image(bench: Bench) -> None:
     Pulse(bench, "overflow")
     await bench.finish()
     if bench.idle == bench.backpressure == "never" and not config.compact:
-        bench.check("the latency", sink.cycles[0] - source.cycles[0], DataSetup.LATENCY)
+        latency = DataSetup.LATENCY + jobs[0].passes - 1  # Low bytes wait for their second word.
+        bench.check("the latency", sink.cycles[0] - source.cycles[0], latency)
         if all(len(each) > 1 for each in expected):
-            sink.check_gaps(1)
+            # Only a change from whole words to sorted bytes costs a cycle.
+            passes = [job.passes for job in jobs for _ in range(job.vectors)]
+            gaps = np.diff(sink.cycles)
+            bench.check("the longest gap", int(gaps[np.diff(passes) <= 0].max()), 1)
+            bench.check("a change's gap", bool((gaps <= 2).all()), True)
 
 
 @testbench(cycles=1200)

@@ -1,7 +1,7 @@
 """One requantiser, against the golden arithmetic."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +44,12 @@ def outputs(inputs: Case, table: np.ndarray | None) -> Fields:
     }
 
 
-async def check(bench: Bench, cases: Iterable[Case], table: np.ndarray | None = None) -> None:
+async def check(
+    bench: Bench,
+    cases: Iterable[Case],
+    table: np.ndarray | None = None,
+    expected: Callable[[Case, np.ndarray | None], Fields] = outputs,
+) -> None:
     """Feeds the cases in, with junk in the cycles in which ``advance`` is low."""
     pauses = bench.random.pauses(bench.backpressure)
     pipeline: deque[Fields] = deque([{}] * Requantizer.LATENCY)
@@ -58,7 +63,7 @@ async def check(bench: Bench, cases: Iterable[Case], table: np.ndarray | None = 
         bench.set(advance=1, **inputs._asdict())
         await bench.tick()
         bench.expect(**pipeline.popleft())
-        pipeline.append(outputs(inputs, table))
+        pipeline.append(expected(inputs, table))
 
 
 @testbench(cycles=3000, stalls=STALLS)

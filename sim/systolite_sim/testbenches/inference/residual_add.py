@@ -1,4 +1,4 @@
-"""The front end of ``add``, against the golden walk and arithmetic."""
+"""The front end of ``add`` and ``multiply``, against the golden walk and arithmetic."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,8 @@ import numpy as np
 from systolite_hdl.inference.activation.residual_add import ResidualAdd
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import encode
-from systolite_hdl.spec.isa import Add
+from systolite_hdl.spec.isa import Add, AddRepeating, Multiply, instructions_of
+from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS
 from systolite_sim.golden import arithmetic, walks
 from systolite_sim.golden.arithmetic import Integers
 
@@ -18,23 +19,34 @@ from ..kit.stimulus import small_config
 from ..kit.streams import Sink, Source
 
 DESIGN = ResidualAdd
-VARIANTS = {"2-of-4": small_config(2, 4), "2-of-2": small_config(4, 2, lanes=2)}
+VARIANTS = {
+    "2-of-4": small_config(2, 4),
+    "2-of-2": small_config(4, 2, lanes=2),
+    "add-only": small_config(2, 4, **WITHOUT_OPTIONAL_UNITS),
+}
 
 
-def slices(job: Add, config: Config, buffer: Bytes) -> Iterator[Integers]:
+def slices(job: Add | Multiply, config: Config, buffer: Bytes) -> Iterator[Integers]:
     """The sums, ``lanes`` at a time, without the lanes that lie beyond the last channel."""
     a = walks.tensor(job, config, job.a, (job.a_outer_step, job.a_inner_step))
     b = walks.tensor(job, config, job.b, (job.b_outer_step, job.b_inner_step))
-    values = buffer.view(np.int8)
-    scale = {"zero_point": job.b_zero_point, "multiplier": job.b_multiplier, "shift": job.b_shift}
-    sums = arithmetic.add(values[a.addresses], values[b.addresses], **scale)
+    first, second = (
+        buffer.view(np.int8)[walk.addresses[:1, :, :, :1] if repeats else walk.addresses]
+        for walk, repeats in zip((a, b), job.repeats, strict=True)
+    )
+    if isinstance(job, Multiply):
+        sums = arithmetic.multiply(first, second, zero_points=(job.a_zero_point, job.b_zero_point))
+    else:
+        scale = {"multiplier": job.b_multiplier, "shift": job.b_shift}
+        sums = arithmetic.add(first, second, zero_point=job.b_zero_point, **scale)
+    sums = np.broadcast_to(sums, a.used.shape)
     shape = (-1, config.lanes)
     for part, used in zip(sums.reshape(shape), a.used.reshape(shape), strict=True):
         if used.any():
             yield part[used]
 
 
-@testbench(cycles=3000, stalls=CROSSED)
+@testbench(cycles=5000, stalls=CROSSED)
 async def sums_two_tensors(bench: Bench) -> None:
     random, config = bench.random, bench.config
     source, buffer, sink = (
@@ -44,9 +56,11 @@ async def sums_two_tensors(bench: Bench) -> None:
     )
     # These two put every odd value of `b` on a tie, in the first rounding and in the second.
     ties = [{"b_multiplier": 1 << 10, "b_shift": 0}, {"b_multiplier": 1 << 30, "b_shift": 20}]
-    for scale in [*ties, *[{}] * 6]:
-        job = random.requantize(Add, config, **scale)
-        source.items.append(encode([job], config))
+    jobs: list[Add | Multiply] = [random.requantize(Add, config, **scale) for scale in ties]
+    forms = [form for form in (Add, AddRepeating, Multiply) if form in instructions_of(config)]
+    jobs += [random.requantize(form, config) for form in random.shuffled(forms * (9 // len(forms)))]
+    for job in jobs:
+        source.items.append(encode([job], config) + random.octets(8).tobytes())
         sink.items += slices(job, config, buffer)
         await bench.until(lambda: not sink.items)
     await bench.finish()

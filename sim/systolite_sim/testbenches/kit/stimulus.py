@@ -81,7 +81,7 @@ class Random:
             picks = [values[0], values[-1], self.choice(values), self.choice(values)]
             operands[field.name] = self.choice(picks)
         operands.update(fixed)
-        if form is isa.Matmul and operands["depthwise"] and "depth" not in fixed:
+        if issubclass(form, isa.Matmul) and operands["depthwise"] and "depth" not in fixed:
             operands["depth"] = self.between(1, config.taps)
         return form(**operands)
 
@@ -95,7 +95,7 @@ class Random:
         return self.instruction(form, config, length=length, rows=rows, **operands)
 
     def requantize(self, form: type[Form], config: Config, **fixed: int | Unit) -> Form:
-        """A small ``activate`` or ``add``: it reads below the buffer's middle and writes above."""
+        """A small ``activate`` or its kin: it reads below the buffer's middle and writes above."""
         channels = self.between(1, 2 * config.cols + 1)
         step = 4 * channels + self.between(0, 3)
         middle = config.buffer_bytes // 2
@@ -110,10 +110,14 @@ class Random:
             "low": self.between(-128, -80),
             "high": self.between(80, 127),
         }
-        if form is isa.Add:
+        if form is isa.Activate16 and fixed.get("size") != 0:
+            for name in ("zero_point", "low", "high"):
+                operands[name] = operands[name] << 8 | self.bits(8)
+        if issubclass(form, isa.Pairwise):
             operands |= {name: self.between(0, middle // 2) for name in "ab"}
             for name in ("a_outer_step", "a_inner_step", "b_outer_step", "b_inner_step"):
                 operands[name] = self.between(0, 20)
+        if issubclass(form, isa.Add):
             operands["b_shift"] = self.choice([0, 1, 2, self.between(0, 31)])
         return self.instruction(form, config, **operands | fixed)
 
