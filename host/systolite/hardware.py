@@ -16,7 +16,8 @@ from systolite_synth.ip.register_files import HEADER_NAME
 
 from .files import write_files
 from .runtime.backends import ConfigLike, CoreChoice, Progress, silent
-from .runtime.firmware import DRIVER, c_files
+from .runtime.firmware import CONVERSIONS, DRIVER, c_files
+from .runtime.optional_units import without
 from .runtime.program import Program
 
 _EXPORTED = re.compile(
@@ -30,7 +31,9 @@ _EXPORTED = re.compile(
 
 def _export(folder: Path, texts: dict[str, str]) -> list[Path]:
     """Replaces an earlier export, but no other file: a name such as ``top`` may well be taken."""
-    for path in (folder / name for name in texts if name not in (HEADER_NAME, *DRIVER)):
+    for path in (
+        folder / name for name in texts if name not in (HEADER_NAME, CONVERSIONS, *DRIVER)
+    ):
         if path.is_file():
             with path.open("rb") as file:
                 top = file.read(512)
@@ -93,12 +96,14 @@ def build(
     usual = find_board(board)
     choice = CoreChoice.parse(config)
     core = choice.config or usual.config
+    if choice.config and not choice.is_literal:
+        core = without(core)  # As on every listed board.
     if core.format:
         raise SystoliteError(f"a board's core runs models, so it cannot have format {core.format}.")
     if core.weight_port:
         raise SystoliteError("a board has one memory port, so its core cannot have weight_port.")
     for listed in (usual, *BOARDS.values()):  # A bare size stands for the listed core of that size.
-        size = Config(rows=listed.config.rows, cols=listed.config.cols)
+        size = without(Config(rows=listed.config.rows, cols=listed.config.cols))
         meant = core == listed.config or (core == size and not choice.is_literal)
         if listed.platform == usual.platform and meant:
             usual, core = dataclasses.replace(listed, name=usual.name), listed.config

@@ -1,6 +1,8 @@
 """From the user's model or program, and inputs, to a run on an open backend."""
 
+import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,18 +11,19 @@ from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
 
-from .compiler import compile_graph
+from .compiler import GRAPH_PASSES, compile_graph
 from .compiler.passes.batch import batched
 from .data.samples import Samples, Source, read_samples, rereadable, sample_shapes
 from .files import check_outputs, read_file
 from .importers import Model
 from .ir.expected import PixelScaling
-from .ir.graph import Graph
+from .ir.graph import Graph, HostLayer
 from .ir.shapes import Input, Shapes, settle
 from .references.comparison import Check, compare
 from .runtime.backends import Backend, CoreChoice
 from .runtime.batches import run_batches
-from .runtime.program import MAGIC, Program, TensorInfo
+from .runtime.optional_units import lacking, with_units
+from .runtime.program import MAGIC, LayerInfo, Program, TensorInfo
 from .runtime.runner import Result
 from .runtime.waves import Waves
 
@@ -57,7 +60,30 @@ def compile_model(model: Model, choice: CoreChoice, batch: int = 1) -> Program:
             f"The int4 weights of {name} are widened to int8, as {program.config} lacks "
             "int4_weights. The results are the same, but the weights take twice the memory."
         )
-    return program
+    return _with_needs(program, graph)
+
+
+def _with_needs(program: Program, graph: Graph) -> Program:
+    """Finds which units would take each layer from the host, by placing it on larger cores."""
+    missing = tuple(lacking(program.config))
+    choices = [
+        some for count in range(len(missing)) for some in itertools.combinations(missing, count + 1)
+    ]
+
+    @functools.cache
+    def left_to_host(units: tuple[str, ...]) -> set[tuple[str, str]]:
+        placed, config = graph, with_units(program.config, units)
+        for rewrite in GRAPH_PASSES:
+            placed = rewrite(placed, config)
+        return {(each.name, each.op) for each in placed.layers if isinstance(each, HostLayer)}
+
+    def explained(layer: LayerInfo) -> LayerInfo:
+        if layer.where != "host" or not missing or (layer.name, layer.op) in left_to_host(missing):
+            return layer
+        needs = next(some for some in choices if (layer.name, layer.op) not in left_to_host(some))
+        return dataclasses.replace(layer, needs=needs)
+
+    return dataclasses.replace(program, layers=tuple(map(explained, program.layers)))
 
 
 def program_for(
@@ -66,16 +92,14 @@ def program_for(
     """A program as it is, or a model compiled. A program brings its own configuration and batch."""
     if isinstance(source, Model):
         return compile_model(source, choice, 1 if batch is None else batch)
-    for what, wanted, own, suits in (
-        ("configuration", choice.config, source.config, choice.allows(source.config)),
-        ("batch", batch, source.batch, batch in (None, source.batch)),
-    ):
-        if not suits:
-            raise SystoliteError(
-                f"{name} was compiled for the {what} {own}, not {wanted}. "
-                "Compile the model again for this one, or run the program on its own."
-            )
-    return source
+    fitted = choice.fitted(source)
+    if fitted and batch in (None, source.batch):
+        return fitted
+    own, wanted = (source.batch, batch) if fitted else (source.config, choice.config)
+    raise SystoliteError(
+        f"{name} was compiled for the {'batch' if fitted else 'configuration'} {own}, not "
+        f"{wanted}. Compile the model again for this one, or run the program on its own."
+    )
 
 
 class Workload:

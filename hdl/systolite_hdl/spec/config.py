@@ -8,7 +8,7 @@ from ..errors import SystoliteError
 from .bus import Bus
 from .formats import VARIANTS, Variant, find_variant
 from .presets import NAMED_CORES, WITHOUT_OPTIONAL_UNITS
-from .settings import DERIVED, Settings
+from .settings import DERIVED, Settings, Value
 
 AXI_PAGE_BYTES = 4096
 """No AXI burst may cross a multiple of this."""
@@ -22,7 +22,7 @@ NAMES = ("format", "arithmetic", "sums")
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Settings):
-    """One core. A program runs on the configuration that it was compiled for, and no other."""
+    """One core. A program runs on the one that it was compiled for, or on that with more units."""
 
     SIZE = ("rows", "cols")
 
@@ -127,7 +127,7 @@ class Config(Settings):
         for name in WITHOUT_OPTIONAL_UNITS:
             if getattr(self, name) and (self.compact or self.format):
                 kind = f"a core for {self.format}" if self.format else "a compact core"
-                raise SystoliteError(f"{kind} cannot have {name}.")
+                raise SystoliteError(f"{kind} cannot have {name}. Leave that setting out.")
         if type(self.vector_lanes) is not int or self.vector_lanes:
             if self.word_bytes < 4:
                 raise SystoliteError("vector_lanes must be 0, unless bus_bytes is 4 or more.")
@@ -140,6 +140,11 @@ class Config(Settings):
     @classmethod
     def size_settings(cls, rows: int, cols: int) -> dict[str, int]:
         return {"rows": rows, "cols": cols}
+
+    def kept_settings(self) -> dict[str, Value]:
+        """An optional unit that it has follows the other settings, as it does after a size."""
+        settings = dataclasses.asdict(self)
+        return {k: v for k, v in settings.items() if not (v and k in WITHOUT_OPTIONAL_UNITS)}
 
     def with_format(self, format: str | None, arithmetic: str | None, sums: str | None) -> "Config":
         """This core in another variant. A bus of the usual width stays a row of weights wide."""

@@ -1,5 +1,6 @@
 """The commands that show how an array works, and which core to build."""
 
+import dataclasses
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -66,6 +67,9 @@ def explore(
     buffer_kib: Annotated[str | None, _values("The unified buffer's size.", "16,64")] = None,
     accumulator_rows: Annotated[str | None, _values("Vectors summed at once.", "256")] = None,
     bus_bytes: Annotated[str | None, _values("The memory's bytes a cycle.", "4,8,16")] = None,
+    int16_activations: Annotated[str | None, _values("0 for none, or 1.", "1")] = None,
+    vector_lanes: Annotated[str | None, _values("0 for no vector unit.", "half of cols")] = None,
+    data_movement: Annotated[str | None, _values("0 for none, or 1.", "1")] = None,
     shape: ShapeOption = None,
     verify: Annotated[bool, Option("--verify", help="Run the best three on the RTL.")] = False,
     scheduler: Annotated[
@@ -76,8 +80,13 @@ def explore(
     from ..reports.exploration.outputs import as_text
 
     texts = {"rows": rows, "cols": cols, "buffer_kib": buffer_kib, "bus_bytes": bus_bytes}
-    texts["accumulator_rows"] = accumulator_rows
-    sweep = systolite.Sweep(**{k: _numbers(k, v) for k, v in texts.items() if v is not None})
+    texts |= {"accumulator_rows": accumulator_rows, "vector_lanes": vector_lanes}
+    switches = {"int16_activations": int16_activations, "data_movement": data_movement}
+    sweep = dataclasses.replace(
+        systolite.Sweep(),
+        **{k: _numbers(k, v) for k, v in texts.items() if v is not None},
+        **{k: _switches(k, v) for k, v in switches.items() if v is not None},
+    )
     with showing_progress() as progress:
         designs = systolite.explore(
             models,
@@ -98,3 +107,12 @@ def _numbers(name: str, text: str) -> list[int]:
     except ValueError:
         option = name.replace("_", "-")
         raise SystoliteError(f"--{option} is {text!r}, but must be like 8,16,32.") from None
+
+
+def _switches(name: str, text: str) -> list[bool]:
+    meanings = {"0": False, "false": False, "1": True, "true": True}
+    try:
+        return [meanings[word] for word in text.lower().replace(",", " ").split()]
+    except KeyError:
+        option = name.replace("_", "-")
+        raise SystoliteError(f"--{option} is {text!r}, but must be 0, 1 or 0,1.") from None

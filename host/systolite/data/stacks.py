@@ -46,9 +46,12 @@ class Stack:
         tensor, values = self.tensor, self.values(number).reshape(self.tensor.shape)
         with np.errstate(over="ignore"):
             if values.dtype.kind == "f" and _is_quantised(tensor):
-                steps = (values.astype(np.float32) / np.float32(tensor.scale)).clip(-1000, 1000)
+                steps = values.astype(np.float32) / np.float32(tensor.scale)
+                steps = steps.clip(-(1 << 17), 1 << 17)
                 codes = np.iinfo(tensor.dtype)
                 values = (round_half_away(steps) + tensor.zero_point).clip(codes.min, codes.max)
+            elif values.dtype == np.bool_:  # A raw file's byte may be any number.
+                values = values.view(np.uint8) != 0
             return np.ascontiguousarray(values, tensor.dtype)
 
     def check_range(self, limits: tuple[float, float] | None) -> None:
@@ -59,7 +62,8 @@ class Stack:
         chosen = np.linspace(0, self.count - 1, most).astype(int).tolist()
         values = np.concatenate([self.values(number).ravel() for number in chosen])
         are_pictures = len(self.tensor.sample_shape) == 3 and Layout.of(self.tensor.sample_shape)
-        if harm := misfit(values, limits, are_pictures=bool(are_pictures)):
+        steps = (1 << 16) - 1 if self.tensor.dtype == "int16" else STEPS
+        if harm := misfit(values, limits, are_pictures=bool(are_pictures), steps=steps):
             raise SystoliteError(
                 f"the values for input {self.tensor.name!r} run from {values.min():.4g} to "
                 f"{values.max():.4g}, but the model's range is {limits[0]:.4g} to {limits[1]:.4g}, "
@@ -69,15 +73,17 @@ class Stack:
 
 
 def _is_quantised(tensor: TensorInfo) -> bool:
-    return tensor.dtype in ("int8", "uint8")
+    return tensor.dtype in ("int8", "uint8", "int16")
 
 
 def random_stack(tensor: TensorInfo, expected: Expected, random: np.random.Generator) -> Stack:
     if tensor.dtype == "float32":
         values = random.uniform(*expected.limits or (-1, 1), tensor.shape)
+    elif tensor.dtype == "int16":
+        values = random.integers(-(1 << 15), 1 << 15, tensor.shape)
     elif _is_quantised(tensor):
         values = random.integers(-128, 128, tensor.shape, np.int8).view(tensor.dtype)
-    else:
+    else:  # They may be indices.
         values = random.integers(0, 2, tensor.shape)
     return Stack(tensor=tensor, count=1, values=lambda _: values)
 
@@ -139,7 +145,7 @@ def _check_type(tensor: TensorInfo, array: NDArray) -> None:
     kinds = {"f": "f", "b": "b"}.get(wanted.kind, "iu")
     if array.dtype.kind not in kinds or (array.itemsize == 1 and array.dtype != wanted):
         advice = f"Give {wanted} values" + ", or the real values as floats" * _is_quantised(tensor)
-        if array.dtype == np.uint8 and wanted in (np.int8, np.float32):
+        if array.dtype == np.uint8 and wanted in (np.int8, np.int16, np.float32):
             advice += ". If these are pixels, scale them with --pixel-mean and --pixel-std"
         raise SystoliteError(
             f"{subject} must be {wanted}, but the array is {array.dtype}. {advice}."

@@ -60,7 +60,9 @@ def limits_of(dtype: str, scale: float, zero_point: int) -> tuple[float, float]:
     return scale * (low - zero_point), scale * (high - zero_point)
 
 
-def misfit(values: NDArray, limits: tuple[float, float], *, are_pictures: bool) -> str | None:
+def misfit(
+    values: NDArray, limits: tuple[float, float], *, are_pictures: bool, steps: int = STEPS
+) -> str | None:
     """How quantising to ``limits`` would ruin these values, if it would.
 
     They are ruined if most lie well outside, or if rounding leaves a few levels of them all.
@@ -68,7 +70,7 @@ def misfit(values: NDArray, limits: tuple[float, float], *, are_pictures: bool) 
     Zeros are not counted, as they fit any range: a sparse picture at any scale is mostly zeros.
     """
     (low, high), values = limits, values.astype(np.float64)
-    step, margin = (high - low) / STEPS, (high - low) / 20
+    step, margin = (high - low) / steps, (high - low) / 20
     below, above = int(np.sum(values < low - margin)), int(np.sum(values > high + margin))
     negative = below * (are_pictures and low > -margin)
     if max(2 * (below + above), 3 * negative) > np.count_nonzero(values):

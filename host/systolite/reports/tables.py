@@ -1,9 +1,11 @@
 """A run's result, for people and for scripts."""
 
 import dataclasses
+import heapq
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +19,15 @@ from systolite_hdl.spec.config import Config
 
 from ..names import printable, shortened
 from ..references.comparison import Check
+from ..runtime import host_layers
 from ..runtime.program import LayerInfo, Program
 from ..runtime.runner import Result
 
 SHOWN_SAMPLES = 10
 SHOWN_VALUES = 16
+MOST_ROWS = 150
+"""With more layers than this, a table has a row for each operator, and then the busiest layers."""
+BUSIEST = 15
 LEAST_NAME = 12
 """Letters of a layer's name that even a narrow terminal shows."""
 
@@ -62,8 +68,17 @@ def as_json(result: Result, notes: Notes, *, random_input: bool) -> str:
             "counters": result.counters,
             "layers": [dataclasses.asdict(layer) for layer in result.layers],
         }
+        | _about_host(result.program)
         | extra
     )
+
+
+def _about_host(program: Program) -> dict[str, object]:
+    numbers = [n for n, layer in enumerate(program.layers) if layer.where == "host"]
+    return {
+        "uncounted_host_layers": numbers,
+        "config_for_host_layers": host_layers.config_that_takes(program.config, program.layers),
+    }
 
 
 def utilisation(macs: int, cycles: int, config: Config) -> str:
@@ -75,21 +90,61 @@ def source_of_cycles(backend: str) -> str:
     return "estimated by the model" if backend == "model" else counted
 
 
+class _Row(NamedTuple):
+    """One layer, or several added up."""
+
+    number: str
+    name: str
+    op: str
+    where: str
+    macs: int
+    cycles: int
+
+
+def _total(name: str, rows: Sequence[_Row], op: str = "", where: str = "") -> _Row:
+    return _Row("", name, op, where, sum(r.macs for r in rows), sum(r.cycles for r in rows))
+
+
 def _print_layers(
-    console: Console, layers: Sequence[LayerInfo], figures: dict[str, list[str]]
+    console: Console, program: Program, layers: Sequence[LayerInfo], timed: Sequence[str] = ()
 ) -> None:
-    """Each of ``figures`` has a cell for every layer, and then the total. Only names are cut."""
+    """``timed`` has the headings for cycles and utilisation, if the layers have been run."""
+    rows = [
+        _Row(str(n), each.name, each.op, each.where, each.macs, getattr(each, "cycles", 0))
+        for n, each in enumerate(layers)
+    ]
+    total = _total("Total", rows)
+    if len(rows) > MOST_ROWS:
+        kinds: dict[tuple[str, str], list[_Row]] = {}
+        for row in rows:
+            kinds.setdefault((row.op, row.where), []).append(row)
+        summed = [_total(f"All {len(some):,}", some, *kind) for kind, some in kinds.items()]
+        busiest = {row.number for row in heapq.nlargest(BUSIEST, rows, key=_work)}
+        rows = [*sorted(summed, key=_work, reverse=True), *(r for r in rows if r.number in busiest)]
+        summary = f"The {len(layers):,} layers by operator, and then the {BUSIEST} busiest."
+        _print(console, [f"{summary} --json lists them all.", ""])
+    _print_rows(console, [*rows, total], timed, program.config)
+
+
+def _work(row: _Row) -> tuple[int, int]:
+    return row.cycles, row.macs
+
+
+def _print_rows(console: Console, rows: list[_Row], timed: Sequence[str], config: Config) -> None:
+    """The last row is the total. Only names are cut."""
     columns = {
-        "#": [*map(str, range(len(layers))), ""],
+        "#": [row.number for row in rows],
         "Layer": [],
-        "Operator": [*(shortened(layer.op, 24) for layer in layers), ""],
-        "Where": [*(layer.where for layer in layers), ""],
-        "MACs": [f"{layer.macs:,}" if layer.macs else "-" for layer in layers],
-    } | figures
-    columns["MACs"].append(f"{sum(layer.macs for layer in layers):,}")
+        "Operator": [shortened(row.op, 24) for row in rows],
+        "Where": [row.where for row in rows],
+        "MACs": [f"{row.macs:,}" if row.macs or row is rows[-1] else "-" for row in rows],
+    }
+    if timed:
+        columns[timed[0]] = ["-" if row.where == "host" else f"{row.cycles:,}" for row in rows]
+        columns[timed[1]] = [utilisation(row.macs, row.cycles, config) for row in rows]
     rest = sum(1 + max(map(len, [k, *cells])) for k, cells in columns.items() if cells)
     room = max(console.width - rest, LEAST_NAME)
-    columns["Layer"] = [*(shortened(layer.name, room) for layer in layers), "Total"]
+    columns["Layer"] = [shortened(row.name, room) for row in rows]
     table = Table(box=box.SIMPLE, show_footer=True, show_edge=False, padding=0)
     for heading, cells in columns.items():
         is_text = heading in ("Layer", "Operator", "Where")
@@ -102,13 +157,9 @@ def _print_layers(
 
 
 def show(result: Result, notes: Notes, console: Console) -> None:
-    config, layers, cycles = result.config, result.layers, result.cycles[0]
-    macs, total = sum(layer.macs for layer in layers), sum(layer.cycles for layer in layers)
-    counts = [f"{layer.cycles:,}" if layer.where == "device" else "-" for layer in layers]
-    used = [utilisation(layer.macs, layer.cycles, config) for layer in layers]
+    config, cycles = result.config, result.cycles[0]
     headings = ("Cycles", "Util.") if result.backend == "rtl" else ("Est. cycles", "Est. util.")
-    figures = [*counts, f"{total:,}"], [*used, utilisation(macs, total, config)]
-    _print_layers(console, layers, dict(zip(headings, figures, strict=True)))
+    _print_layers(console, result.program, result.layers, headings)
 
     batches = f" in batches of {result.batch}" if result.batch > 1 else ""
     lines = [
@@ -121,6 +172,7 @@ def show(result: Result, notes: Notes, console: Console) -> None:
             for k, n in result.counters.items()
         )
         lines.append(", ".join(shares).capitalize() + ".")
+    lines += host_layers.remarks(result.program)
     lines += _outputs(result, notes)
     if notes.labels is not None:
         right, count = int(np.sum(classes(result) == notes.labels)), len(notes.labels)
@@ -190,20 +242,24 @@ def program_as_json(program: Program) -> str:
     }
     sizes = {"memory_bytes": program.memory_bytes, "memory": _needs(program)}
     return json.dumps(
-        {"config": dataclasses.asdict(program.config), "batch": program.batch} | parts | sizes
+        {"config": dataclasses.asdict(program.config), "batch": program.batch}
+        | parts
+        | sizes
+        | _about_host(program)
     )
 
 
 def show_program(program: Program, console: Console) -> None:
-    _print_layers(console, program.layers, {})
+    _print_layers(console, program, program.layers)
 
     lines = [""]
     for role, tensors in (("Input", program.inputs), ("Output", program.outputs)):
         for t in program.for_one_sample(tensors):
-            meaning = f", standing for {t.scale:.6g} × (q - {t.zero_point})" * ("int8" in t.dtype)
+            is_quantised = "int8" in t.dtype or (t.scale, t.zero_point) != (1, 0)
+            meaning = f", standing for {t.scale:.6g} × (q - {t.zero_point})" * is_quantised
             lines.append(f"{role} {t.name!r}: {t.dtype} {t.shape}{meaning}.")
     parts = ", ".join(f"{size:,} of {name}" for name, size in _needs(program).items() if size)
-    lines += ["", "Every operator is supported."]
+    lines += ["", "Every operator is supported.", *host_layers.remarks(program)]
     lines.append(f"On {program.config} it needs {program.memory_bytes:,} bytes of memory: {parts}.")
     for board in BOARDS.values():
         if board.config == program.config:

@@ -18,6 +18,7 @@ from systolite_sim.rtl.machine import RtlMachine
 
 from .board.link import Link
 from .board.machine import Attached, BoardMachine
+from .optional_units import has_all_of
 from .program import Program
 from .runner import Runner
 
@@ -52,7 +53,18 @@ class CoreChoice:
         return config if self.is_literal else dataclasses.replace(config, int4_weights=int4_weights)
 
     def allows(self, config: Config) -> bool:
-        return self.config is None or config == self.core(int4_weights=config.int4_weights)
+        """Whether it names that core, or names it with more of the optional units."""
+        return not self.config or has_all_of(self.core(int4_weights=config.int4_weights), config)
+
+    def fitted(self, program: Program) -> Program | None:
+        """The program as it runs on this choice, if it can. A bare size leaves it its own core."""
+        if self.config == program.config or (self.allows(program.config) and not self.is_literal):
+            return program
+        if not self.allows(program.least_core()):
+            return None
+        return dataclasses.replace(
+            program, config=self.core(int4_weights=program.config.int4_weights)
+        )
 
 
 @dataclass(frozen=True)

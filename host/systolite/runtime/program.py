@@ -22,13 +22,15 @@ from systolite_hdl.spec import isa
 from systolite_hdl.spec.accesses import Space
 from systolite_hdl.spec.assembly import format_instruction
 from systolite_hdl.spec.config import Config
-from systolite_hdl.spec.encoding import decode
+from systolite_hdl.spec.encoding import IllegalInstruction, decode, encode
 
 from ..files import read_file, replacing
 from ..ir.expected import Expected
 from ..ir.tensors import Tensor
+from .bounds import host_step_is_bounded
 from .host_kernels import KERNELS
 from .migrations import MIGRATIONS
+from .optional_units import OPTIONAL_UNITS, without
 
 VERSION = 3
 MOST_MEMORY = 1 << 30
@@ -70,6 +72,8 @@ class LayerInfo:
     op: str
     where: Literal["device", "host"]
     macs: NonNegativeInt
+    needs: tuple[str, ...] = ()
+    """For a layer on the host, the settings that would put it on the core, if any would."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,8 +128,23 @@ class Program:
         return [dataclasses.replace(t, shape=t.shape[self.batch > 1 :]) for t in tensors]
 
     def instructions(self, step: DeviceStep) -> list[isa.Instruction]:
-        code = self.image[step.start - self.image_address : step.end - self.image_address]
-        return list(decode(code, self.config))
+        return list(decode(self._code(step), self.config))
+
+    def _code(self, step: DeviceStep) -> bytes:
+        return self.image[step.start - self.image_address : step.end - self.image_address]
+
+    def least_core(self) -> Config:
+        """Its own, less each optional unit without which its code means the same."""
+        runs = [(self.instructions(step), self._code(step)) for step in self.device_steps]
+
+        def is_unused(unit: str) -> bool:
+            try:
+                return all(encode(jobs, without(self.config, [unit])) == c for jobs, c in runs)
+            except IllegalInstruction:
+                return False
+
+        present = [unit for unit in OPTIONAL_UNITS if getattr(self.config, unit)]
+        return without(self.config, list(filter(is_unused, present)))
 
     def tagged_layers(self) -> list[int]:
         """The numbers of the layers for which the core does any work."""
@@ -199,6 +218,8 @@ class Program:
             if isinstance(step, HostStep):
                 tensors += [*step.inputs, step.output]
                 inspect.signature(KERNELS[step.kernel]).bind(*step.inputs, **step.arguments)
+                *given, made = (t.shape for t in self.for_one_sample((*step.inputs, step.output)))
+                sound &= host_step_is_bounded(step.kernel, step.arguments, given, made)
             else:
                 sound &= self.image_address <= step.start < step.end <= self.memory_bytes
                 code = self.instructions(step)
@@ -208,6 +229,7 @@ class Program:
         sound &= all(
             0 < tensor.scale < math.inf and abs(tensor.zero_point) < 1 << 16 for tensor in tensors
         )
+        sound &= all({*layer.needs} <= {*OPTIONAL_UNITS} for layer in self.layers)
         sound &= all(tensor.dtype in DTYPES for tensor in tensors)
         if not sound or any(t.address + t.nbytes > self.memory_bytes for t in tensors):
             raise ValueError("a step or a tensor lies outside the program")

@@ -126,7 +126,7 @@ class Runner:
         try:
             values = [run_kernel(step.kernel, each, step.arguments) for each in samples]
             return np.stack(values).astype(step.output.dtype).reshape(step.output.shape)
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
             raise SystoliteError(f"{step.op} {step.output.name!r} cannot run: {error}") from None
 
     def _read(self, tensor: TensorInfo) -> NDArray:

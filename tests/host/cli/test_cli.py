@@ -38,7 +38,7 @@ def test_json_and_a_random_sample(command):
     assert (report["config"]["rows"], report["config"]["cols"]) == (4, 16)
     assert report["cycles"] == [sum(layer["cycles"] for layer in report["layers"])]
     assert sum(layer["macs"] for layer in report["layers"]) == 315_568
-    assert set(report["layers"][0]) == {"name", "op", "where", "macs", "cycles"}
+    assert set(report["layers"][0]) == {"name", "op", "where", "macs", "cycles", "needs"}
     assert "seeded random sample" in printed.err
 
 

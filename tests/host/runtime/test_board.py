@@ -14,12 +14,13 @@ import pytest
 import serial
 
 import systolite
-from support.example import INPUT, MODEL
+from support.example import INPUT, MODEL, ROOT
 from support.networks import Network
 from support.shared import shared
 from systolite.runtime import backends
 from systolite.runtime.board import link
 from systolite.runtime.board.machine import Attached, BoardMachine
+from systolite.runtime.optional_units import OPTIONAL_UNITS
 from systolite_hdl.board.boards import BOARDS
 from systolite_hdl.board.links.protocol import header
 from systolite_sim.machine import CoreFault, Restarted
@@ -112,6 +113,28 @@ def test_kws_with_damaged_and_lost_bytes_in_both_directions(board):
     check_kws(board, samples=1)
     assert board.to_board.hits >= 6
     assert board.from_board.hits >= 6
+
+
+def test_a_stored_program_runs_under_the_settings_that_once_named_the_board_s_core(board, tmp_path):
+    settings = {k: v for k, v in vars(BOARD.config).items() if k not in OPTIONAL_UNITS}
+    net = Network(0)
+    net.dense(net.input((3, 6)), 5)
+    (path := tmp_path / "m").write_bytes(net.to_bytes())
+    for core in (BOARD.config, systolite.Config(**settings)):
+        program = systolite.compile(path, config=core)
+        result = run(board, program, None, config=systolite.Config(**settings))
+        assert result.config == BOARD.config
+        expected = systolite.run(program, backend="model").outputs[0]
+        np.testing.assert_array_equal(result.outputs[0], expected)
+
+
+@pytest.mark.slow
+def test_a_program_of_format_1_on_its_board_by_its_bare_size():
+    path = ROOT / "tests/released/fashion-v1.systolite"
+    stored = np.load(path.with_suffix(".npz"))
+    with SimulatedBoard(dataclasses.replace(BOARDS["ulx3s-85f"], clock_mhz=4)) as board:
+        result = run(board, path, stored["input_0"][:1], config="8x8")
+    np.testing.assert_array_equal(result.outputs[0], stored["output_0"][:1])
 
 
 def test_the_smallest_board_runs_the_example():

@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 from ctypes import CFUNCTYPE, c_bool, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,14 +16,21 @@ import systolite
 from support.configs import SQUARE, TINY
 from support.example import MODEL, ROOT
 from support.networks import Network, random_inputs
+from support.operators import Maker, floats, ints, operator_model, samples_for
 from support.shared import shared
 from systolite.ir import fixed_point
 from systolite.runtime.host_kernels.norms import softmax
+from systolite.runtime.runner import Runner
+from systolite_hdl.spec.registers import description
+from systolite_sim.golden.machine import ModelMachine
 from systolite_sim.rtl.machine import RtlMachine
+from tflite_writer import Operator, write_tflite
 
 OK, NO_CORE, WRONG_CONFIG, BAD_MEMORY, NOT_LOADED, FAULT, TIMEOUT, WAS_RESET = range(8)
 CC = [*shlex.split(os.environ.get("CC", "cc")), "-std=c99", "-O2", "-ffreestanding"]
 CC += ["-Wall", "-Wextra", "-pedantic", "-Werror"]
+BARE = "ulx3s-85f"
+"""It has no optional unit. Its programs run here on the usual 8x8 core, which has them all."""
 
 
 def pointer(array):
@@ -80,10 +88,40 @@ class Firmware:
         output = np.zeros(self.program.outputs[0].sample_shape, np.int8)
         return self.c.infer(pointer(sample), pointer(output)), output
 
+    def call(self, name, *arguments):
+        function = getattr(self.c, f"systolite_{name}")
+        function.restype = c_bool if name in ("set_input", "get_output") else ctypes.c_int
+        return function(ctypes.byref(ctypes.c_char.in_dll(self.c, "core")), *arguments)
+
+    def run(self, sample):
+        """For any tensors."""
+        for n, values in enumerate(map(np.ascontiguousarray, sample)):
+            assert self.call("set_input", n, pointer(values), c_size_t(values.nbytes))
+        assert self.call("run") == OK
+        outputs = [np.zeros(t.shape, t.dtype) for t in self.program.outputs]
+        for n, values in enumerate(outputs):
+            assert self.call("get_output", n, pointer(values), c_size_t(values.nbytes))
+        return outputs
+
+
+def assert_same_bytes_as_run(firmware, inputs):
+    """``inputs`` has a stack of samples for each input."""
+    expected = systolite.run(firmware.program, inputs, backend="model", any_range=True).outputs
+    for sample, wanted in zip(zip(*inputs, strict=True), zip(*expected, strict=True), strict=True):
+        assert [each.tobytes() for each in firmware.run(sample)] == [w.tobytes() for w in wanted]
+
+
+def firmware_for(model, folder, **options):
+    (folder / "model").write_bytes(model)
+    firmware = Firmware(systolite.compile(folder / "model", **options), folder)
+    assert firmware.load(SQUARE, 3) == OK
+    return firmware
+
 
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
-    return Firmware(systolite.compile(MODEL), tmp_path_factory.mktemp("c"))
+    """Its softmax is in the driver."""
+    return Firmware(systolite.compile(MODEL, config=BARE), tmp_path_factory.mktemp("c"))
 
 
 def test_kws_at_an_odd_address(tmp_path):
@@ -103,7 +141,7 @@ def test_a_softmax_between_two_runs_and_a_name_that_looks_like_c(tmp_path):
     (x := net.input((3, 6))).name = name
     net.dense(net.softmax(net.dense(x, 5)), 4)
     (tmp_path / "m").write_bytes(model := net.to_bytes())
-    firmware = Firmware(systolite.compile(tmp_path / "m"), tmp_path)
+    firmware = Firmware(systolite.compile(tmp_path / "m", config=BARE), tmp_path)
     [sample] = random_inputs(model)
     assert firmware.load(SQUARE, 1) == OK
     expected = systolite.run(firmware.program, sample, backend="model").outputs[0][0]
@@ -141,23 +179,100 @@ def test_each_mistake_has_its_result(example):
 
 
 def test_the_driver_needs_no_library(tmp_path):
-    sources = [
-        p for p in systolite.export_c(systolite.compile(MODEL), tmp_path) if p.suffix == ".c"
-    ]
+    (tmp_path / "m").write_bytes(operator_model("quantise", "int8", 0))
+    paths = systolite.export_c(systolite.compile(tmp_path / "m"), tmp_path)
+    sources = [path for path in paths if path.suffix == ".c"]
     link = [*CC, "-fno-stack-protector", "-nostdlib", "-r", *sources, "-o", "all.o"]
     subprocess.run(link, cwd=tmp_path, check=True)
     assert subprocess.check_output(["nm", "-u", "all.o"], cwd=tmp_path) == b""
 
 
-def test_other_host_steps_are_refused_by_name(tmp_path):
-    program = systolite.compile(MODEL)
-    steps = (
-        *program.steps,
-        dataclasses.replace(program.steps[-1], op="ARG_MAX", kernel="arg_extreme"),
+def test_a_program_of_format_1_runs_on_a_core_with_more_units(tmp_path):
+    path = ROOT / "tests/released/fashion-v1.systolite"
+    firmware, stored = (
+        Firmware(systolite.Program.load(path), tmp_path),
+        np.load(path.with_suffix(".npz")),
     )
-    with pytest.raises(systolite.SystoliteError, match="cannot run these host steps: ARG_MAX"):
-        systolite.export_c(dataclasses.replace(program, steps=steps), tmp_path / "c")
-    assert not (tmp_path / "c").exists()
+    assert firmware.load(SQUARE, 0) == OK
+    np.testing.assert_array_equal(firmware.infer(stored["input_0"][0])[1], stored["output_0"][0])
+
+
+@pytest.mark.parametrize(("config", "result"), [(BARE, OK), ("8x8", WRONG_CONFIG)])
+def test_a_core_that_reads_0_for_the_units_takes_only_what_needs_none(config, result, tmp_path):
+    firmware = Firmware(systolite.compile(MODEL, config=config), tmp_path)
+    values, memory = description(systolite.Config.parse(BARE)), np.zeros(firmware.bytes, np.uint8)
+    read = CFUNCTYPE(c_uint32, c_void_p, c_uint32)(lambda _, at: values.get(at, 0))
+    write = CFUNCTYPE(None, c_void_p, c_uint32, c_uint32)(lambda *_: None)
+    hooks = read, write, None, None, None
+    assert firmware.c.load(*hooks, pointer(memory), c_size_t(len(memory)), c_uint64(0)) == result
+
+
+@pytest.mark.parametrize("ties", ["away", "even"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_float_ends_have_the_host_s_bits(dtype, ties, tmp_path):
+    m, operators, outputs = Maker(0, dtype), [], []
+    x = m.t(1, 4000, dtype="float32")
+    for q in (m.t(1, 4000, scale=0.25), m.t(1, 4000)):
+        outputs += [q, m.t(1, 4000, dtype="float32")]
+        operators += [Operator("QUANTIZE", [x], [q]), Operator("DEQUANTIZE", [q], outputs[-1:])]
+    (tmp_path / "m").write_bytes(write_tflite(operators, inputs=[x], outputs=outputs))
+    program = systolite.compile(tmp_path / "m", config=BARE)
+    steps = [
+        dataclasses.replace(step, arguments=step.arguments | {"ties": ties})
+        if getattr(step, "kernel", None) == "quantize"
+        else step
+        for step in program.steps
+    ]
+    firmware = Firmware(program := dataclasses.replace(program, steps=tuple(steps)), tmp_path)
+    assert firmware.load(SQUARE, 3) == OK
+
+    halves = np.arange(-500, 500, dtype=np.float32) / 8
+    near = [np.nextafter(halves, np.float32(way)) for way in (-np.inf, np.inf)]
+    odd = [np.nan, np.inf, -np.inf, 3e38, -3e38, 1e-45, -0.0, 8191.9, -8192.2, 4e4]
+    values = np.concatenate([halves, *near, odd, m.rng.normal(0, 3, 990)]).astype(np.float32)
+    expected = Runner(program, ModelMachine(program.config, program.memory_bytes)).run([values])
+    assert [each.tobytes() for each in firmware.run([values])] == [e.tobytes() for e in expected]
+    assert (expected[0].ravel()[501] == outputs[0].zero_point) == (ties == "even")
+
+
+@pytest.mark.parametrize("config", ["8x8", BARE])
+def test_uint8_ends_and_several_of_each(config, tmp_path):
+    m = Maker(0, "uint8")
+    a, b, total, real = m.t(2, 9), m.t(2, 9), m.t(2, 9, gain=2), m.t(2, 9, dtype="float32")
+    operators = [Operator("ADD", [a, b], [total]), Operator("DEQUANTIZE", [total], [real])]
+    model = write_tflite(operators, inputs=[a, b], outputs=[real, total])
+    firmware = firmware_for(model, tmp_path, config=config)
+    assert_same_bytes_as_run(firmware, samples_for(firmware.program, 2))
+    spare = np.zeros(100, np.uint8)
+    assert not firmware.call("set_input", 0, pointer(spare), c_size_t(17))
+    assert not firmware.call("get_output", 2, pointer(spare), c_size_t(18))
+
+
+def test_integers_and_bools(tmp_path):
+    m = Maker(0)
+    a, b, x = m.t(2, 9, dtype="int32"), m.t(2, 9, dtype="int32"), m.t(4, 30)
+    less, top = m.t(2, 9, dtype="bool"), m.t(4, dtype="int64")
+    operators = [Operator("LESS", [a, b], [less])]
+    operators.append(Operator("ARG_MAX", [x, ints(1)], [top], {"OutputType": 4}))
+    firmware = firmware_for(
+        write_tflite(operators, inputs=[a, b, x], outputs=[less, top]), tmp_path
+    )
+    assert_same_bytes_as_run(firmware, samples_for(firmware.program, 2))
+
+
+def test_other_host_steps_are_refused_with_a_setting_that_takes_them(command):
+    Path("m").write_bytes(operator_model("arg max", "int8", 0))
+    export = "compile", "m", "--emit-c", "-o", "c", "--config"
+    said = command(*export, BARE, status=2).err
+    assert "cannot run these host steps: ARG_MAX" in said and "layer 0 (ARG_MAX 't" in said
+    assert not Path("c").exists()
+    command(*export, re.findall(r"--config (\S+)", said)[0])
+
+
+def test_a_float_layer_is_refused_by_name(command):
+    Path("m").write_bytes(floats("ADD")(Maker(0)))
+    said = command("compile", "m", "--emit-c", "-o", "c", status=2).err
+    assert "layer 1 (ADD 't" in said and "--config" not in said
 
 
 def test_an_export_replaces_an_earlier_one_but_not_the_user_s_own_file(example, tmp_path):

@@ -2,7 +2,7 @@
 #include "network_model.h"
 
 const size_t memory_bytes = NETWORK_MEMORY_BYTES;
-static struct systolite core;
+struct systolite core;
 
 int load(uint32_t (*read)(void *, uint32_t), void (*write)(void *, uint32_t, uint32_t),
          void (*clean)(void *, void *, size_t), void (*invalidate)(void *, void *, size_t),

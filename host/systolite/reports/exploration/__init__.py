@@ -10,13 +10,14 @@ from pathlib import Path
 from systolite.files import write_files
 from systolite.ir.shapes import Shapes
 from systolite.runtime.backends import Progress, silent
+from systolite.runtime.optional_units import OPTIONAL_UNITS
 from systolite.workload import model_only
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 from systolite_sim.rtl.build import MOST_CELLS
 from systolite_synth.fpga.area import Area, estimate_area
 
-from .outputs import Design, as_csv, as_page
+from .outputs import SETTINGS, Design, as_csv, as_page
 from .trials import Notebook, Trial, workers
 
 MOST_CONFIGS = 100_000
@@ -25,13 +26,19 @@ VERIFIED = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
-    """Every combination of these values. ``bus_bytes`` is the memory's bandwidth, each cycle."""
+    """Every combination of these values. ``bus_bytes`` is the memory's bandwidth, each cycle.
+
+    ``None`` stands for what a core of that size usually has.
+    """
 
     rows: Sequence[int] = (4, 8, 16, 32)
     cols: Sequence[int] = (4, 8, 16, 32)
     buffer_kib: Sequence[int] = (16, 64)
     accumulator_rows: Sequence[int] = (256,)
     bus_bytes: Sequence[int] = (4, 8, 16)
+    int16_activations: Sequence[bool | None] = (None,)
+    vector_lanes: Sequence[int | None] = (None,)
+    data_movement: Sequence[bool | None] = (None,)
 
     def configs(self) -> list[Config]:
         axes = {name: list(dict.fromkeys(values)) for name, values in vars(self).items()}
@@ -39,10 +46,11 @@ class Sweep:
             raise SystoliteError(f"the sweep is empty, as it has no {empty[0]}. Give one or more.")
         if (count := math.prod(map(len, axes.values()))) > MOST_CONFIGS:
             raise SystoliteError(f"the sweep has {count:,} cores; the limit is {MOST_CONFIGS:,}.")
-        return [
-            Config(rows=r, cols=c, buffer_bytes=1024 * kib, accumulator_rows=sums, bus_bytes=bus)
-            for r, c, kib, sums, bus in itertools.product(*axes.values())
-        ]
+        axes["buffer_bytes"] = [1024 * kib for kib in axes.pop("buffer_kib")]
+        names = [*SETTINGS, *OPTIONAL_UNITS]
+        points = itertools.product(*(axes[name] for name in names))
+        configs = (Config.from_dict(dict(zip(names, point, strict=True))) for point in points)
+        return list(dict.fromkeys(configs))
 
 
 def explore(
@@ -80,8 +88,13 @@ def explore(
     for config in configs:
         outcomes = {name: found[Trial(data, config)] for name, data in files.items()}
         problems = [f"{name}: {o}" for name, o in outcomes.items() if isinstance(o, str)]
-        cycles = {name: o for name, o in outcomes.items() if isinstance(o, int)}
-        designs.append(Design(config, estimate_area(config), cycles, " ".join(problems)))
+        ran = {name: o for name, o in outcomes.items() if not isinstance(o, str)}
+        cycles, on_host = (
+            {name: o.cycles for name, o in ran.items()},
+            sum(o.host_layers for o in ran.values()),
+        )
+        area = estimate_area(config)
+        designs.append(Design(config, area, cycles, " ".join(problems), host_layers=on_host))
     if all(design.problem for design in designs):
         raise SystoliteError(f"no core of this sweep runs every model. {designs[-1].problem}")
     designs = _with_front(designs)
@@ -97,14 +110,19 @@ def explore(
 
 
 def _with_front(designs: list[Design]) -> list[Design]:
-    """A design is on the Pareto front if each one that is no larger is slower."""
+    """A design is on the Pareto front if each one that is no larger is slower.
 
-    def order(design: Design) -> tuple[float, int, Area]:
-        return design.area.share, design.total, design.area
+    The host's time is not counted, so one that leaves the host more layers is no rival.
+    """
 
-    marked, fastest = [], math.inf
+    def order(design: Design) -> tuple[float, int, int, Area]:
+        return design.area.share, design.host_layers, design.total, design.area
+
+    marked: list[Design] = []
+    front: list[Design] = []
     for design in sorted(designs, key=order):
-        better = not design.problem and design.total < fastest
-        fastest = design.total if better else fastest
+        rivals = (each for each in front if each.host_layers <= design.host_layers)
+        better = not design.problem and all(design.total < each.total for each in rivals)
+        front += [design] * better
         marked.append(dataclasses.replace(design, on_front=better))
     return marked

@@ -12,7 +12,7 @@ from .. import pages
 from ..pages.plot import Plot, Point
 
 SETTINGS = ("rows", "cols", "buffer_bytes", "accumulator_rows", "bus_bytes")
-"""Those that a sweep varies."""
+"""Those that a sweep varies, beside the optional units."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Design:
     on_front: bool = False
     rtl_cycles: int | None = None
     """The total as the RTL counts it, if this design was verified."""
+    host_layers: int = 0
+    """Those that it leaves to the host, over all the models. Their time is not counted."""
 
     @property
     def total(self) -> int:
@@ -41,6 +43,7 @@ class Design:
         """Its figures, each under its heading."""
         return {name: f"{getattr(self.config, name):,}" for name in SETTINGS} | {
             "Est. cycles": "-" if self.problem else f"{self.total:,}",
+            "Host layers": "-" if self.problem else f"{self.host_layers:,}",
             "RTL cycles": "" if self.rtl_cycles is None else f"{self.rtl_cycles:,}",
             "Est. area": f"{self.area.share:.0%}",
             "Est. LUTs": f"{self.area.luts:,}",
@@ -51,7 +54,8 @@ class Design:
 
 def filled_headings(designs: Sequence[Design]) -> list[str]:
     verified = any(design.rtl_cycles is not None for design in designs)
-    return [heading for heading in designs[0].cells() if verified or heading != "RTL cycles"]
+    shown = {"RTL cycles": verified, "Host layers": any(d.host_layers for d in designs)}
+    return [heading for heading in designs[0].cells() if shown.get(heading, True)]
 
 
 def as_text(designs: Sequence[Design]) -> str:
@@ -71,6 +75,8 @@ def as_text(designs: Sequence[Design]) -> str:
     ]
     lines += ["", f"This is the Pareto front of {len(designs):,} cores."]
     lines[-1] += " Area is a share of an ECP5-85F."
+    if any(design.host_layers for design in front):
+        lines.append("The time of layers on the host is not counted.")
     if any(marks):
         lines.append("* does not fit that chip.")
     if unable := sum(bool(design.problem) for design in designs):
@@ -90,7 +96,7 @@ def as_csv(designs: Sequence[Design], models: Sequence[str]) -> str:
     """A row for each design and model."""
     estimates = (f"estimated_{name}" for name in ("cycles", "total_cycles", *Area._fields, "area"))
     writer = csv.writer(text := io.StringIO())
-    rest = ("on_front", "rtl_total_cycles", "problem", "fits", "config")
+    rest = ("on_front", "rtl_total_cycles", "problem", "fits", "config", "host_layers")
     writer.writerow(["model", *SETTINGS, *estimates, *rest])
     writer.writerows(
         [
@@ -105,6 +111,7 @@ def as_csv(designs: Sequence[Design], models: Sequence[str]) -> str:
             _text(d.problem),
             int(d.fits),
             d.config.inline(),
+            d.host_layers,
         ]
         for d in designs
         for model in models

@@ -25,8 +25,18 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 from systolite_sim.timing import estimate
 
-Outcome = int | str
-"""Cycles, or why the model does not compile."""
+
+class Ran(NamedTuple):
+    cycles: int
+    host_layers: int
+
+
+Outcome = Ran | str
+"""How a model ran, or why it does not compile."""
+
+
+def _ran(program: Program, cycles: int) -> Ran:
+    return Ran(cycles, sum(layer.where == "host" for layer in program.layers))
 
 
 class Trial(NamedTuple):
@@ -42,7 +52,7 @@ class Trial(NamedTuple):
         except SystoliteError as error:
             return str(error)
         runs = map(program.instructions, program.device_steps)
-        return sum(estimate(code, self.config).cycles for code in runs)
+        return _ran(program, sum(estimate(code, self.config).cycles for code in runs))
 
 
 @contextlib.contextmanager
@@ -93,13 +103,13 @@ class Notebook:
 
     def verify(self, trial: Trial, progress: Progress) -> int:
         """The RTL's cycles for a random sample, whose outputs must be the numpy model's."""
-        if isinstance(cycles := self._recall(trial, "rtl"), int):
-            return cycles
+        if isinstance(known := self._recall(trial, "rtl"), Ran):
+            return known.cycles
         program = trial.compile()
         rtl, model = (run(program, backend=b, progress=progress) for b in ("rtl", "model"))
         if not all(map(np.array_equal, rtl.outputs, model.outputs)):
             raise SystoliteError(f"the RTL of {trial.config} and the numpy model disagree.")
-        self._note(trial, "rtl", rtl.cycles[0])
+        self._note(trial, "rtl", _ran(program, rtl.cycles[0]))
         return rtl.cycles[0]
 
     def _name(self, trial: Trial, kind: str) -> str:
@@ -108,8 +118,9 @@ class Notebook:
         return f"{digest.hexdigest()[:24]}.{kind}"
 
     def _recall(self, trial: Trial, kind: str) -> Outcome | None:
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            return json.loads((self._folder / self._name(trial, kind)).read_bytes())
+        with contextlib.suppress(FileNotFoundError, TypeError, ValueError):
+            found = json.loads((self._folder / self._name(trial, kind)).read_bytes())
+            return found if isinstance(found, str) else Ran(*found)
 
     def _note(self, trial: Trial, kind: str, outcome: Outcome) -> None:
         write_files(self._folder, {self._name(trial, kind): json.dumps(outcome)})

@@ -1,11 +1,13 @@
 """Gathers what the report page shows."""
 
+import heapq
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from systolite.names import shortened
+from systolite.runtime import host_layers
 from systolite.runtime.attribution import layer_turns
 from systolite.runtime.program import LayerInfo
 from systolite.runtime.runner import Result
@@ -20,6 +22,8 @@ from .timeline import cycle_kinds, occupancy, spans
 from .work import Work, bus_cycles, limit, work_of
 
 NAME_LETTERS = 80
+MOST_ROWS = 300
+"""With more layers than this, the tables have the slowest, and each operator's totals."""
 NAMED_POINTS = 12
 """The roofline numbers this many layers: the slowest."""
 
@@ -76,6 +80,8 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, object]:
     }
     held, counted = occupancy(ran, config), result.backend == "rtl"
     work, macs = sum(works, Counter()), sum(layer.macs for layer in program.layers)
+    is_long = len(layers) > MOST_ROWS
+    slowest = heapq.nlargest(MOST_ROWS, layers, key=lambda each: each.cycles)
     return {
         "title": f"Where the cycles go in {name}" + ", estimated" * (not counted),
         "config": config,
@@ -84,6 +90,9 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, object]:
         "kinds": [kind.replace("_", " ") for kind in CYCLE_KINDS],
         "split": split.sum(axis=0).tolist(),
         "layers": layers,
+        "operators": _operators(layers) if is_long else [],
+        "listed": sorted(slowest, key=lambda each: each.number) if is_long else layers,
+        "host_remarks": host_layers.remarks(program),
         "cycles": sum(cycles),
         "roofline": _roofline(layers, config, counted=counted),
         "prices": prices,
@@ -101,6 +110,18 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, object]:
             "capacity": config.buffer_bytes,
         },
     }
+
+
+def _operators(layers: list[_Layer]) -> list[tuple[str, int, int, int]]:
+    """Each one's name and place, and its layers, cycles and MACs. The slowest comes first."""
+    kinds: dict[str, list[_Layer]] = {}
+    for layer in layers:
+        kinds.setdefault(f"{layer.op}, {layer.where}", []).append(layer)
+    rows = [
+        (kind, len(some), sum(each.cycles for each in some), sum(each.macs for each in some))
+        for kind, some in kinds.items()
+    ]
+    return sorted(rows, key=lambda row: -row[2])
 
 
 def _events(work: Work, macs: int, prices: Prices) -> list[tuple[str, int, float]]:

@@ -1,5 +1,6 @@
 """A program as C source, with the driver that runs it from firmware."""
 
+import math
 import re
 import textwrap
 from collections.abc import Iterable
@@ -9,9 +10,15 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.registers import setting_values
 from systolite_synth.ip.register_files import HEADER_NAME, c_header
 
+from ...names import shortened
+from ..host_layers import config_that_takes
 from ..program import DeviceStep, HostStep, Program, TensorInfo
 
 DRIVER = ("systolite_driver.h", "systolite_driver.c", "systolite_softmax.c")
+CONVERSIONS = "systolite_conversions.c"
+"""Only a model that needs it gets it, as it brings in floating point."""
+_CONVERSION_KERNELS = ("quantize", "dequantize", "flip")
+_NAMED_LAYERS = 8
 
 
 def c_files(program: Program, name: str) -> dict[str, str]:
@@ -20,23 +27,51 @@ def c_files(program: Program, name: str) -> dict[str, str]:
         raise SystoliteError(
             f"the model cannot be called {name!r} in C. Use a letter, then letters, digits and _."
         )
-    host_ops = {s.op for s in program.steps if isinstance(s, HostStep) and s.kernel != "softmax"}
-    if refused := sorted(host_ops):
-        raise SystoliteError(
-            f"the C driver cannot run these host steps: {', '.join(refused)}. It has SOFTMAX only."
-        )
+    host_steps = [step for step in program.steps if isinstance(step, HostStep)]
+    if refused := [step for step in host_steps if not _is_in_driver(step)]:
+        raise _refusal(program, refused)
+    converts = any(step.kernel in _CONVERSION_KERNELS for step in host_steps)
+    sources = (*DRIVER, *[CONVERSIONS] * converts)
     symbol = f"{name}_model"
     return {
         f"{symbol}.h": _header(program, name, symbol),
         f"{symbol}.c": _source(program, symbol),
         HEADER_NAME: c_header(),
-    } | {each: (files(__name__) / each).read_text(encoding="utf-8") for each in DRIVER}
+    } | {each: (files(__name__) / each).read_text(encoding="utf-8") for each in sources}
+
+
+def _is_in_driver(step: HostStep) -> bool:
+    types = {tensor.dtype for tensor in (*step.inputs, step.output)}
+    return step.kernel in ("softmax", *_CONVERSION_KERNELS) and not types & {"int64", "bool"}
+
+
+def _refusal(program: Program, refused: list[HostStep]) -> SystoliteError:
+    ops = {step.op for step in refused}
+    steps = (step for step in program.steps if isinstance(step, HostStep))
+    on_host = (each for each in enumerate(program.layers) if each[1].where == "host")
+    layers = dict(each for each, s in zip(on_host, steps, strict=True) if not _is_in_driver(s))
+    names = [f"{n} ({layer.op} {shortened(layer.name, 60)!r})" for n, layer in layers.items()]
+    more = f" and {len(names) - _NAMED_LAYERS:,} more" * (len(names) > _NAMED_LAYERS)
+    if all(layer.needs for layer in layers.values()):
+        option = config_that_takes(program.config, layers.values())
+        way_out = f"A core with more units runs them: build it, and compile, with --config {option}"
+    else:
+        way_out = (
+            "Export the model without the layers that `systolite inspect` puts on the host, and "
+            "compute those in your firmware. `systolite run` takes it as it is."
+        )
+    return SystoliteError(
+        f"the C driver cannot run these host steps: {', '.join(sorted(ops))}. It has softmax, and "
+        f"conversions from and to float32 and uint8.\nThey are in "
+        f"layer{'s' * (len(names) > 1)} {', '.join(names[:_NAMED_LAYERS])}{more}.\n{way_out}"
+    )
 
 
 def _header(program: Program, name: str, symbol: str) -> str:
     prefix, slack = name.upper(), program.config.alignment - 1
     sizes = [
-        f"#define {prefix}_{role}_{number}_BYTES {tensor.nbytes}u /* {tensor.shape} */"
+        f"#define {prefix}_{role}_{number}_BYTES {tensor.nbytes}u "
+        f"/* {tensor.dtype} {tensor.shape} */"
         for role, tensors in (("INPUT", program.inputs), ("OUTPUT", program.outputs))
         for number, tensor in enumerate(tensors)
     ]
@@ -62,10 +97,10 @@ def _source(program: Program, symbol: str) -> str:
     )
     model = f"""\
         const struct systolite_model {symbol} = {{
-          .config = {{{", ".join(map(str, setting_values(program.config).values()))}}},
+          .config = {{{", ".join(map(str, setting_values(program.least_core()).values()))}}},
           .alignment = {program.config.alignment},
           .image_offset = {program.image_address}, .image_bytes = {len(program.image)},
-          .image = image,
+          .image = image, .state_bytes = {program.state_bytes},
           .input_count = {len(program.inputs)}, .inputs = inputs,
           .output_count = {len(program.outputs)}, .outputs = outputs,
           .step_count = {len(program.steps)}, .steps = steps,
@@ -86,15 +121,29 @@ def _tensor(tensor: TensorInfo) -> str:
     name = re.sub(rb"[^\w /:.;-]", lambda char: b"\\%03o" % char[0][0], tensor.name.encode()[:1000])
     return (
         f'{{"{name.decode()}", {tensor.address}, {tensor.nbytes}, '
-        f"{tensor.scale:.9e}f, {tensor.zero_point}}}"
+        f"{tensor.scale:.9e}f, {tensor.zero_point}, {_type(tensor)}}}"
     )
+
+
+def _type(tensor: TensorInfo) -> str:
+    return f"SYSTOLITE_{tensor.dtype.upper()}"
 
 
 def _step(step: DeviceStep | HostStep) -> str:
     if isinstance(step, DeviceStep):
         return f"{{.kind = SYSTOLITE_STEP_CORE, .start = {step.start}, .end = {step.end}}}"
-    length = step.output.shape[-1]
-    fields = {"input": step.inputs[0].address, "output": step.output.address, "length": length}
-    fields |= {"rows": step.output.nbytes // length} | step.arguments
-    values = ", ".join(f".{key} = {value}" for key, value in fields.items())
-    return f"{{.kind = SYSTOLITE_STEP_SOFTMAX, {values}}}"
+    source, target, given = step.inputs[0], step.output, step.arguments
+    fields: dict[str, object] = {"input": source.address, "output": target.address}
+    if step.kernel == "softmax":
+        length = target.shape[-1]
+        fields |= {"kind": "SYSTOLITE_STEP_SOFTMAX", "rows": target.nbytes // length}
+        fields |= {"length": length} | {key: int(given[key]) for key in ("multiplier", "exponent")}
+    else:
+        fields |= {"kind": "SYSTOLITE_STEP_CONVERT", "length": math.prod(target.shape)}
+        fields["convert"] = f"systolite_{step.kernel}"
+    if step.kernel in ("quantize", "dequantize"):
+        fields["type"] = _type(target if step.kernel == "quantize" else source)
+        fields["scale"] = float(given["scale"]).hex()
+        fields["zero_point"] = int(given["zero_point"])
+        fields["ties_to_even"] = int(given.get("ties") == "even")
+    return "{" + ", ".join(f".{key} = {value}" for key, value in fields.items()) + "}"

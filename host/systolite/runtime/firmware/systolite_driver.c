@@ -39,13 +39,31 @@ static enum systolite_result await_idle(struct systolite *core) {
   return SYSTOLITE_OK;
 }
 
+static void copy(uint8_t *to, const uint8_t *from, size_t bytes) {
+  for (size_t n = 0; n < bytes; n++) to[n] = from[n];
+}
+
+/* The tensors and the state: all that a run changes. */
+static uint32_t writable_bytes(const struct systolite_model *model) {
+  return model->image_offset + model->state_bytes;
+}
+
+/* A model has 0 for a unit that it does not use, and then the core may have that or not. */
+static bool suits(uint32_t offset, uint32_t wanted, uint32_t found) {
+  bool is_optional = offset == SYSTOLITE_REG_CONFIG_INT16_ACTIVATIONS ||
+                     offset == SYSTOLITE_REG_CONFIG_VECTOR_LANES ||
+                     offset == SYSTOLITE_REG_CONFIG_DATA_MOVEMENT;
+  return found == wanted || (is_optional && !wanted);
+}
+
 enum systolite_result systolite_load(struct systolite *core, const struct systolite_model *model,
                                      void *memory, size_t bytes, uint64_t bus_address) {
   core->model = NULL;
   if (get(core, SYSTOLITE_REG_IDENTITY) != SYSTOLITE_IDENTITY) return SYSTOLITE_NO_CORE;
-  for (uint32_t n = 0; n < SYSTOLITE_CONFIG_COUNT; n++)
-    if (get(core, SYSTOLITE_REG_CONFIG_ROWS + 4 * n) != model->config[n])
-      return SYSTOLITE_WRONG_CONFIG;
+  for (uint32_t n = 0; n < SYSTOLITE_CONFIG_COUNT; n++) {
+    uint32_t offset = SYSTOLITE_REG_CONFIG_ROWS + 4 * n;
+    if (!suits(offset, model->config[n], get(core, offset))) return SYSTOLITE_WRONG_CONFIG;
+  }
 
   uint32_t skipped = (uint32_t)(0 - bus_address) & (model->alignment - 1);
   uint32_t size = model->image_offset + model->image_bytes;
@@ -57,8 +75,7 @@ enum systolite_result systolite_load(struct systolite *core, const struct systol
   set(core, SYSTOLITE_REG_CONTROL, SYSTOLITE_CONTROL_STOP);
   if (await_idle(core) != SYSTOLITE_OK) return SYSTOLITE_TIMEOUT;
   core->memory = (uint8_t *)memory + skipped;
-  for (uint32_t n = 0; n < model->image_bytes; n++)
-    core->memory[model->image_offset + n] = model->image[n];
+  copy(core->memory + model->image_offset, model->image, model->image_bytes);
   if (core->clean) core->clean(core->context, core->memory, size);
   core->base = base;
   core->model = model;
@@ -75,11 +92,33 @@ const int8_t *systolite_output(const struct systolite *core, uint32_t number) {
   return (const int8_t *)core->memory + core->model->outputs[number].offset;
 }
 
+bool systolite_set_input(struct systolite *core, uint32_t number, const void *values, size_t bytes) {
+  int8_t *input = systolite_input(core, number);
+  if (!input || bytes != core->model->inputs[number].bytes) return false;
+  copy((uint8_t *)input, (const uint8_t *)values, bytes);
+  return true;
+}
+
+bool systolite_get_output(const struct systolite *core, uint32_t number, void *values, size_t bytes) {
+  const int8_t *output = systolite_output(core, number);
+  if (!output || bytes != core->model->outputs[number].bytes) return false;
+  copy((uint8_t *)values, (const uint8_t *)output, bytes);
+  return true;
+}
+
+enum systolite_result systolite_reset_state(struct systolite *core) {
+  const struct systolite_model *model = core->model;
+  if (!model) return SYSTOLITE_NOT_LOADED;
+  if (await_idle(core) != SYSTOLITE_OK) return SYSTOLITE_TIMEOUT;
+  copy(core->memory + model->image_offset, model->image, model->state_bytes);
+  return SYSTOLITE_OK;
+}
+
 /* Every register is set for every run, so several models can take turns on one core. */
 static enum systolite_result run_core(struct systolite *core, const struct systolite_step *step) {
   const struct systolite_model *model = core->model;
   if (await_idle(core) != SYSTOLITE_OK) return SYSTOLITE_TIMEOUT;
-  if (core->clean) core->clean(core->context, core->memory, model->image_offset);
+  if (core->clean) core->clean(core->context, core->memory, writable_bytes(model));
   set(core, SYSTOLITE_REG_BASE, (uint32_t)core->base);
   set(core, SYSTOLITE_REG_BASE_HIGH, (uint32_t)(core->base >> 32));
   set(core, SYSTOLITE_REG_SIZE, model->image_offset + model->image_bytes);
@@ -89,7 +128,7 @@ static enum systolite_result run_core(struct systolite *core, const struct systo
   set(core, SYSTOLITE_REG_CONTROL, SYSTOLITE_CONTROL_START);
   fence(); /* A read of `status` that overtook the start would show the last run's end. */
   if (await_idle(core) != SYSTOLITE_OK) return SYSTOLITE_TIMEOUT;
-  if (core->invalidate) core->invalidate(core->context, core->memory, model->image_offset);
+  if (core->invalidate) core->invalidate(core->context, core->memory, writable_bytes(model));
   fence();
   core->cycles += get(core, SYSTOLITE_REG_CYCLES);
   if (!(core->status & SYSTOLITE_STATUS_DONE)) return SYSTOLITE_WAS_RESET;
@@ -104,6 +143,8 @@ enum systolite_result systolite_run(struct systolite *core) {
     if (step->kind == SYSTOLITE_STEP_CORE) {
       enum systolite_result result = run_core(core, step);
       if (result != SYSTOLITE_OK) return result;
+    } else if (step->kind == SYSTOLITE_STEP_CONVERT) {
+      step->convert(step, core->memory + step->input, core->memory + step->output);
     } else {
       int8_t *row = (int8_t *)core->memory;
       for (uint32_t left = step->rows; left; left--, row += step->length)

@@ -25,7 +25,7 @@ extern "C" {
 enum systolite_result {
   SYSTOLITE_OK,
   SYSTOLITE_NO_CORE,      /* The identity register is wrong. */
-  SYSTOLITE_WRONG_CONFIG, /* The model was compiled for another configuration. */
+  SYSTOLITE_WRONG_CONFIG, /* The core has other settings, or lacks a unit that the model uses. */
   SYSTOLITE_BAD_MEMORY,   /* Too small, or beyond the reach of the core's addresses. */
   SYSTOLITE_NOT_LOADED,
   SYSTOLITE_FAULT,        /* `status` names the fault and the unit. */
@@ -33,19 +33,37 @@ enum systolite_result {
   SYSTOLITE_WAS_RESET     /* The core was reset before its run ended. */
 };
 
-/* An int8 element q stands for scale * (q - zero_point). */
+/* Elements are little-endian. A bool is a byte, 0 or 1. */
+enum systolite_type {
+  SYSTOLITE_INT8,
+  SYSTOLITE_UINT8,
+  SYSTOLITE_INT16,
+  SYSTOLITE_INT32,
+  SYSTOLITE_INT64,
+  SYSTOLITE_BOOL,
+  SYSTOLITE_FLOAT32
+};
+
+/* An element q stands for scale * (q - zero_point). */
 struct systolite_tensor {
   const char *name;
   uint32_t offset, bytes;
   float scale;
   int32_t zero_point;
+  enum systolite_type type;
 };
 
 struct systolite_step {
-  enum { SYSTOLITE_STEP_CORE, SYSTOLITE_STEP_SOFTMAX } kind;
+  enum { SYSTOLITE_STEP_CORE, SYSTOLITE_STEP_SOFTMAX, SYSTOLITE_STEP_CONVERT } kind;
   uint32_t start, end;                  /* The core's code. */
   uint32_t input, output, rows, length; /* A softmax over each row. */
   int32_t multiplier, exponent;
+  /* A conversion of `length` elements, between float32 and `type`, or between uint8 and int8. */
+  void (*convert)(const struct systolite_step *step, const uint8_t *input, uint8_t *output);
+  enum systolite_type type;
+  double scale;
+  int32_t zero_point;
+  bool ties_to_even;
 };
 
 struct systolite_model {
@@ -55,6 +73,7 @@ struct systolite_model {
   uint32_t input_count, output_count, step_count;
   const struct systolite_tensor *inputs, *outputs;
   const struct systolite_step *steps;
+  uint32_t state_bytes; /* The image starts with the state, which one run leaves for the next. */
 };
 
 struct systolite {
@@ -89,12 +108,25 @@ enum systolite_result systolite_load(struct systolite *core, const struct systol
 int8_t *systolite_input(const struct systolite *core, uint32_t number);
 const int8_t *systolite_output(const struct systolite *core, uint32_t number);
 
+/* Copy a whole tensor of any type in or out, at any alignment. They give false, and copy nothing,
+ * if there is no such tensor or it does not have `bytes` bytes. */
+bool systolite_set_input(struct systolite *core, uint32_t number, const void *values, size_t bytes);
+bool systolite_get_output(const struct systolite *core, uint32_t number, void *values, size_t bytes);
+
 /* Runs one sample. */
 enum systolite_result systolite_run(struct systolite *core);
+
+/* Puts the model's state back as it was when it was loaded. */
+enum systolite_result systolite_reset_state(struct systolite *core);
 
 /* Softmax of one row, with tflite-micro's bits. The output has scale 1/256 and zero point -128. */
 void systolite_softmax(const int8_t *input, int8_t *output, uint32_t length, int32_t multiplier,
                        int32_t exponent);
+
+/* The conversions, in systolite_conversions.c. Only a model that has one comes with that file. */
+void systolite_quantize(const struct systolite_step *step, const uint8_t *input, uint8_t *output);
+void systolite_dequantize(const struct systolite_step *step, const uint8_t *input, uint8_t *output);
+void systolite_flip(const struct systolite_step *step, const uint8_t *input, uint8_t *output);
 
 #ifdef __cplusplus
 }

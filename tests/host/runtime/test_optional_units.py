@@ -1,0 +1,107 @@
+"""Programs on cores with more or fewer units, and what is said of layers left to the host."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import systolite
+from support.example import MODEL, ROOT
+from support.networks import Network
+from systolite import Config
+from systolite.runtime.backends import CoreChoice
+from systolite.runtime.optional_units import OPTIONAL_UNITS, without
+from systolite_hdl.spec import registers
+
+FORMAT_1 = ROOT / "tests/released/fashion-v1.systolite"
+FIRST_RELEASE = "8x8,int16_activations=false,vector_lanes=0,data_movement=false"
+
+
+@pytest.mark.parametrize(
+    ("config", "backend", "ran_on"),
+    [
+        (None, "model", FIRST_RELEASE),
+        ("8x8", "model", FIRST_RELEASE),
+        ("ulx3s-85f", "model", FIRST_RELEASE),
+        ("8x8,vector_lanes=0", "model", "8x8,vector_lanes=0"),
+        ("rows=8,cols=8", "model", "8x8"),
+        (Config(), "model", "8x8"),
+        (Path("core.toml"), "model", "8x8"),
+        (Path("core.toml"), "rtl", "8x8"),
+    ],
+    ids=str,
+)
+def test_format_1_runs_under_each_name_that_its_core_had(
+    config, backend, ran_on, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Path("core.toml").write_text("rows = 8\ncols = 8\n")
+    stored = np.load(FORMAT_1.with_suffix(".npz"))
+    result = systolite.run(FORMAT_1, stored["input_0"], config=config, backend=backend)
+    assert result.config == Config.parse(ran_on)
+    np.testing.assert_array_equal(result.outputs[0], stored["output_0"])
+
+
+@pytest.mark.parametrize("config", ["16x16", "8x8,lanes=2", "ulx3s-25f"])
+def test_any_other_difference_is_refused(config):
+    with pytest.raises(systolite.SystoliteError, match="compiled for the configuration 8x8"):
+        systolite.run(FORMAT_1, config=config, backend="model")
+
+
+def test_a_program_runs_without_a_unit_only_if_it_does_not_use_it(tmp_path):
+    net = Network(0)
+    net.dense(net.input((3, 6)), 5)
+    (path := tmp_path / "m").write_bytes(net.to_bytes())
+    program = systolite.compile(path)
+    results = [systolite.run(program, config=c, backend="model") for c in (None, FIRST_RELEASE)]
+    assert [each.config for each in results] == [Config(), Config.parse(FIRST_RELEASE)]
+    np.testing.assert_array_equal(results[0].outputs[0], results[1].outputs[0])
+
+    with_softmax = systolite.compile(MODEL)
+    for config in (FIRST_RELEASE, "8x8,vector_lanes=2"):
+        with pytest.raises(systolite.SystoliteError, match="compiled for the configuration"):
+            systolite.run(with_softmax, config=config, backend="model")
+
+
+def test_a_bitstream_of_the_first_release_is_its_board_s_core():
+    """It reads 0 past its last register."""
+    values = registers.setting_values(Config()) | {f"config_{n}": 0 for n in OPTIONAL_UNITS}
+    assert (board := registers.config_from(values)) == Config.parse("ulx3s-85f")
+    assert all(CoreChoice.parse(name).allows(board) for name in ("8x8", "rows=8", "ulx3s-85f"))
+    assert not CoreChoice.parse("ulx3s-85f").allows(Config())
+
+
+@pytest.mark.parametrize(
+    ("settings", "lanes"),
+    [("format=bf16", 0), ("compact=true,lanes=1", 0), ("rows=16,cols=16,lanes=8,bus_bytes=16", 8)],
+)
+def test_a_preset_s_units_follow_the_settings_given_after_it(settings, lanes):
+    assert Config.parse(f"tpuv1,{settings}").vector_lanes == lanes
+    assert without(config := Config.parse("icebreaker,compact=false")) == config
+
+
+@pytest.mark.parametrize("config", ["ulx3s-85f", "icebreaker", "4x8,vector_lanes=0"])
+def test_the_setting_that_is_advised_takes_the_host_s_layers(command, config):
+    options = MODEL, "--config", config
+    said = command("inspect", *options).out
+    assert "The host runs 1 layer, and its time is not counted" in said
+    [advised] = re.findall(r"A core with vector_lanes would run it: --config (\S+)", said)
+    assert "host" not in command("inspect", MODEL, "--config", advised).out
+
+    ran = command("run", *options, "--backend", "model", "--report", "r.html").out
+    for text in (ran, Path("r.html").read_text(encoding="utf-8")):
+        assert "its time is not counted" in text and advised in text
+    found = json.loads(command("run", *options, "--backend", "model", "--json").out)
+    assert (found["uncounted_host_layers"], found["config_for_host_layers"]) == ([12], advised)
+
+
+def test_a_sweep_keeps_a_core_that_spares_the_host(command):
+    sweep = "--rows 4 --cols 4 --buffer-kib 16 --bus-bytes 4 --vector-lanes 0,2 --data-movement 0"
+    said = command("explore", MODEL, *sweep.split(), "-o", "out").out
+    cores = [Config.parse(text) for text in re.findall(r"--config (\S+)", said)]
+    usual = Config(rows=4, cols=4, buffer_bytes=16384, data_movement=False)
+    assert set(cores) == {dataclasses.replace(usual, vector_lanes=n) for n in (0, 2)}
+    assert "The time of layers on the host is not counted." in said
