@@ -41,6 +41,8 @@ LONG_RUN = 128
 """Those that do so before a tile's last run."""
 AHEAD = 256
 """Cycles that a reader of the buffer runs ahead of loads, which may start a rival for its port."""
+OPEN_WRITES = 5
+"""Bursts that the memory port lets wait for their replies. A compact core is slower than that."""
 COUNT_CYCLES = 2
 """From a unit's `done` pulse to the count that `sync` sees."""
 HALT_CYCLES = 3
@@ -248,11 +250,15 @@ class CoreTiming:
         return self.store(wanted)
 
     def store(self, wanted: list[Burst]) -> float:
-        least, each = self.latency // 5, self.read_cycles
-        reads = [beats for _, beats in wanted]
-        cycles = {beats: max(beats * each + 1, least) for beats in set(reads)}
+        """Short bursts wait for earlier ones' replies, as only a few can be open at once."""
+        reads, each = [beats for _, beats in wanted], self.read_cycles
+        reply = self.latency + 2
+        cycles = {
+            beats: max(beats * each + 1, (reply + beats) / OPEN_WRITES) for beats in set(reads)
+        }
         self.buffer_reads[Unit.STORE].add_runs(reads, [cycles[beats] for beats in reads])
-        return BufferReader.LATENCY + self.latency + 2
+        unhindered = reads[-1 - (len(reads) - 1) % OPEN_WRITES :]  # They go in groups of so many.
+        return BufferReader.LATENCY + reply - sum(cycles[n] - n * each - 1 for n in unhindered)
 
     def weight_loader(self) -> Process[None]:
         """A packed tile is two, and frees the shadow registers when its first goes to work."""

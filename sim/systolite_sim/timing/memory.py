@@ -19,8 +19,6 @@ from .processes import Environment, Level, Process
 
 Burst = tuple[int, int]
 """Its bytes and its beats."""
-CHOOSING_CYCLES = 2
-"""The part of a read's latency that is over once its request is chosen."""
 
 
 def bursts(bus: Bus, address: int, length: int, rows: int = 1, step: int = 0) -> list[Burst]:
@@ -61,7 +59,6 @@ class ReadBus:
         """When each is free again, the soonest first."""
         self._ends: deque[float] = deque([0] * (places - 1), places - 1)
         """When the last bursts end."""
-        self._compact = config.compact
         self._holder = len(self._order)
         """The rank of a reader with no FIFO to wait for, while it goes on asking."""
         self._outranked: list[tuple[Process[object], float]] = []
@@ -88,10 +85,8 @@ class ReadBus:
                 if self._holder < rank:
                     self._outranked.append((env.active, now))
                     yield True
-            start = now
-            if self._compact:  # It lists so few bursts that a chosen one waits for a place there.
-                start = max(now, ends[0] - CHOOSING_CYCLES)
-            start += self._latency
+            start = ends[0] - request_cycles  # A chosen burst waits for a place in the list.
+            start = (start if start > now else now) + self._latency
             if start < ends[-1]:
                 start = ends[-1]
             ends.append(end := start + beats * self._beat_cycles)

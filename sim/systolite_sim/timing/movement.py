@@ -21,6 +21,8 @@ RUN = 16
 """Cycles of a copy that are one event."""
 DMA_START = Loops.LATENCY + 1
 """From the offer of a transfer to its first burst."""
+ROW_CYCLES = 2
+"""The fewest from one transfer that the DMA takes to the next."""
 ROWS_AHEAD = 4
 """Those that the DMA has taken from the indexer, and not yet put on the bus."""
 SPREAD = 7919
@@ -84,18 +86,19 @@ class MovementTiming:
             reads = cycles = turns * job.rows * -(-job.length // lanes)
             tail = 0
 
-        env.now += 1 + Loops.LATENCY
-        latency = RowReader.LATENCY - Loops.LATENCY
+        start, latency = 1 + Loops.LATENCY, RowReader.LATENCY - Loops.LATENCY
         # The reader runs ahead of words that must wait, as far as its FIFO allows.
-        late = max(free_at + 1 - latency - env.now, 0) + cycles - reads
+        late = max(free_at + 1 - latency - start - env.now, 0) + cycles - reads
         ahead = min(late, BufferReader.DEPTH - latency) if reads > BufferReader.DEPTH else late
         env.now += max(late - ahead - (cycles - reads), 0)
         busy, spent = int(reads + min(late - ahead, cycles - reads)), 0
         for count in _shares(busy, RUN):
             used = (spent + count) * reads // busy - spent * reads // busy
+            yield env.timeout(0)  # A store that starts now must be known of, as it goes first.
             self._reads.add(used)
             yield from self._stream(Unit.LOAD, count, count - used)
             spent += count
+        env.now += start
         taken_at = env.now + ahead + latency - 1
         self._draining = (taken_at, taken_at + tail)
         env.now += InstructionQueue.ISSUE_CYCLES - 1
@@ -113,6 +116,7 @@ class MovementTiming:
         behind = max(cols - last_rows, 0) * (len(squares) > 1)
         end = taken_at + Transposer.LATENCY - 1 + cols + behind
         self._draining = (taken_at, max(end, self._written_at() + cols * len(squares)))
+        env.now += behind  # The next rows wait meanwhile, and hold up the bus.
         return self._draining[1] - env.now
 
     def _indexed(self, job: movement.Gather | movement.Scatter) -> Process[float]:
@@ -124,12 +128,14 @@ class MovementTiming:
         # The indexer can start on this one while the DMA still has rows of the one before.
         ended_at, free_at = self._rows_end.get(job.runs_on, (-1, 0))
         offered_at = free_at if env.now == ended_at else env.now
-        env.now = began = max(env.now, offered_at + Indexer.LATENCY + pieces - 1 + DMA_START)
+        first_at = offered_at + Indexer.LATENCY + pieces - 1
+        env.now = began = max(env.now, first_at + DMA_START)
         if isinstance(job, movement.Gather):
             self._reads.add(job.rows * pieces)
             rest = yield from self._bus.read(Unit.LOAD, wanted)
         else:
             rest = self._store(wanted)
         lead = (env.now - began) * min(ROWS_AHEAD / job.rows, 1) + DMA_START
-        self._rows_end[job.runs_on] = (env.now, env.now - lead + InstructionQueue.ISSUE_CYCLES)
+        last_at = max(env.now - lead, first_at + (job.rows - 1) * max(pieces, ROW_CYCLES))
+        self._rows_end[job.runs_on] = (env.now, last_at + InstructionQueue.ISSUE_CYCLES)
         return rest
