@@ -81,6 +81,7 @@ class Core(QueuedCore):
         load = unit("load_dma", LoadUnit(config) if moves else LoadDma(config.bus))
         store = unit("store_dma", StoreUnit(config) if moves else StoreDma(config.bus))
         weights = unit("weight_fetcher", WeightFetcher(config))
+        reader = unit("matrix_reader", MatrixReader(config)) if moves else None
         parameters = unit(
             "parameter_fetcher",
             Fetcher(
@@ -120,10 +121,10 @@ class Core(QueuedCore):
         connect(m, activation.o, writes[Unit.ACTIVATION])
         connect(m, load.buffer, writes[Unit.LOAD])
         connect(m, sequencer.load, load.i)
+        connect(m, sequencer.weights, (reader or weights).i)
         connect(m, sequencer.matrix, setup.i)
         connect(m, sequencer.activation, activation.i)
         connect(m, sequencer.store, store.i)
-        connect(m, accumulators.o, activation.results)
         done: list[Value] = [
             part.done for part in (load, weights, parameters, setup, activation, store)
         ]
@@ -136,9 +137,7 @@ class Core(QueuedCore):
             done.append(vector.done)
             moving[Unit.VECTOR] = vector.moving
         array: MatrixUnit | ZeroPoints = matrix
-        if config.data_movement:
-            reader = unit("matrix_reader", MatrixReader(config))
-            connect(m, sequencer.weights, reader.i)
+        if reader:
             connect(m, reader.fetches, weights.i)
             connect(m, reader.buffer, reads[Unit.WEIGHTS])
             connect(m, reader.o, weights.computed)
@@ -146,8 +145,8 @@ class Core(QueuedCore):
             array = unit("zero_points", ZeroPoints(config, latency=matrix.latency))
             array.surround(m, matrix, weights.o)
         else:
-            connect(m, sequencer.weights, weights.i)
             connect(m, weights.o, matrix.weights)
+        connect(m, accumulators.o, activation.results)
         bad_index = []
         if isinstance(load, LoadUnit) and isinstance(store, StoreUnit):
             connect(m, load.reads, reads[Unit.LOAD])

@@ -21,6 +21,7 @@ from .lower import lower_layers
 from .passes.compose import compose_formulas
 from .passes.fuse import fuse_padding
 from .passes.place import place_layers
+from .passes.products import transpose_operands
 from .passes.scatter_sums import sum_before_scattering
 from .plan import Plan
 from .schedule.aliases import alias_copies
@@ -35,6 +36,7 @@ GRAPH_PASSES: tuple[Callable[[Graph, Config], Graph], ...] = (
     fuse_padding,  # Convolutions do the padding that a layer before them would.
     compose_formulas,  # Softmax and other arithmetic become formulas, for the vector unit.
     sum_before_scattering,  # A scatter that adds becomes a gather, a formula and a plain one.
+    transpose_operands,  # A product takes a transpose first, if the core cannot do that for it.
     place_layers,  # Layers that this core has no lowering for become steps on the host.
 )
 PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (

@@ -213,9 +213,7 @@ class BufferProduct(Arithmetic):
         if found := super().moved(tensor, home):
             return found
         left, right = self.sources
-        (height, _, width), (down, _, across) = right.shape, right.strides.steps
-        turned = Strides((width, 1, height), (across, 0, down), right.strides.offset)
-        sources = left, View(right.tensor, turned)
+        sources = left, right.transposed((2, 1, 0))
         op = replace(self, sources=sources, transposed=not self.transposed)
         return Operation.moved(op, tensor, home) if right.tensor is tensor else None
 

@@ -127,6 +127,10 @@ class View:
         shape[axis], steps[axis] = len(part), steps[axis] * part.step
         return View(self.tensor, Strides(tuple(shape), tuple(steps), offset))
 
+    def transposed(self, axes: Sequence[int]) -> "View":
+        shape, steps = (tuple(each[n] for n in axes) for each in (self.shape, self.strides.steps))
+        return View(self.tensor, Strides(shape, steps, self.strides.offset))
+
     def reshaped(self, shape: Sequence[int]) -> "View":
         """The same elements in another shape. The view must be dense."""
         assert self.strides.is_dense and math.prod(shape) == self.strides.size

@@ -7,9 +7,19 @@ import numpy as np
 import pytest
 
 from support.configs import AWKWARD, LARGE, SQUARE, TINY
-from support.products import check_product, graph_of, product, random_product, run_graph
+from support.products import (
+    check_product,
+    graph_of,
+    product,
+    random_product,
+    random_values,
+    run_graph,
+)
+from systolite.compiler.passes.batch import batched
 from systolite.ir.fixed_point import rescale_once
-from systolite.ir.graph import Scale
+from systolite.ir.graph import Reshape, Scale, Transpose
+from systolite.ir.tensors import Tensor
+from systolite.references.golden import open_golden
 from systolite_hdl.spec import isa
 
 TYPES = list(itertools.product(["int8", "int16"], ["int8", "int16"], ["int8", "int16", "int32"]))
@@ -35,7 +45,7 @@ def test_every_mix_of_types(types, core):
 
 
 def instructions(runner):
-    [step] = runner.program.steps
+    [step] = runner.program.device_steps
     return runner.program.instructions(step)
 
 
@@ -82,3 +92,45 @@ def test_a_product_with_zero_points_takes_little_longer_than_with_constant_weigh
     counted, estimated = (check_product(random, layer, LARGE, on).cycles for on in ("rtl", "model"))
     assert counted <= 7000
     assert estimated == pytest.approx(counted, rel=0.03)
+
+
+def attention(random, tokens, heads, size, dtype="int8"):
+    """As exporters write it, but for the softmax: each operand has its heads split by a transpose."""
+    layers = []
+
+    def moved(x, shape=None, axes=None):
+        shape = shape or tuple(x.shape[axis] for axis in axes)
+        fields = {"inputs": (x,), "output": dataclasses.replace(x, shape=shape)}
+        fields |= {"name": f"step {len(layers)}", "op": "Move"}
+        layers.append(Transpose(axes=axes, **fields) if axes else Reshape(**fields))
+        return layers[-1].output
+
+    def heads_of(name):
+        x = Tensor(name=name, shape=(1, tokens, heads * size), dtype=dtype, zero_point=len(name))
+        return moved(moved(x, (1, tokens, heads, size)), axes=(0, 2, 1, 3))
+
+    def times(a, b):
+        layer = product(random, a.shape, b.shape, types=(dtype,) * 3)
+        layers.append(dataclasses.replace(layer, inputs=(a, b)))
+        return layer.output
+
+    scores = times(heads_of("queries"), moved(heads_of("keys"), axes=(0, 1, 3, 2)))
+    moved(moved(times(scores, heads_of("values")), axes=(0, 2, 1, 3)), (1, tokens, heads * size))
+    return graph_of(*layers)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize(("core", "tokens"), [("8x8", 21), ("2x8", 37), ("compact", 5)])
+def test_attention_reads_and_writes_its_heads_where_they_lie(core, tokens, dtype, batch):
+    random, config = np.random.default_rng(0), AWKWARD[core]
+    network = attention(random, tokens, heads=3, size=10, dtype=dtype)
+    samples = [[random_values(random, x) for x in network.inputs] for _ in range(batch)]
+    inputs = [np.stack(each) for each in zip(*samples, strict=True)]
+    runner, [found] = run_graph(batched(network, batch), config, inputs)
+    expected = np.stack([open_golden(network)(sample)[0] for sample in samples])
+    np.testing.assert_array_equal(found.reshape(expected.shape), expected)
+    assert len(np.unique(found)) > 20
+    if config.data_movement:
+        worked = {job.value for job in instructions(runner) if isinstance(job, isa.Tag)}
+        assert {runner.program.layers[number].op for number in worked} == {"MatMul"}

@@ -84,7 +84,6 @@ def _through_memory(number: int, layer: MatrixProduct, config: Config) -> Iterat
     shape = (matrices, ceil_div(channels, cols), ceil_div(inner, depth), depth, cols)
     tiles = Tensor(name=b.name, shape=shape, dtype=b.dtype)
     stack = dataclasses.replace(b, shape=(matrices, *b.shape[-2:]))
-    axes = (0, 2, 1) if layer.transposed else (0, 1, 2)
 
     def piece(row: int, group: int) -> Piece:
         """One row of each of a group's tiles. A tile's rows are stored last first."""
@@ -93,7 +92,7 @@ def _through_memory(number: int, layer: MatrixProduct, config: Config) -> Iterat
         return Piece.between(
             stack,
             tiles,
-            lambda x: x.transpose(axes)[:, row::depth, first : first + width],
+            lambda x: x[:, row::depth, first : first + width],
             lambda y: y[:, group, :count, depth - 1 - row, :width],
         )
 

@@ -39,7 +39,7 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
     }
 
 
-def _can_multiply(layer: ir.MatrixProduct, config: Config) -> bool:
+def can_multiply(layer: ir.MatrixProduct, config: Config) -> bool:
     """Both operands' types count, as well as the output's."""
     outputs = {DType.INT8, DType.INT32} if config.data_movement else {DType.INT8}
     return {t.dtype for t in layer.inputs} == {DType.INT8} and layer.output.dtype in outputs
@@ -54,7 +54,7 @@ def place_layers(graph: ir.Graph, config: Config) -> ir.Graph:
         target = layer.output.dtype
         source = layer.inputs[0].dtype if layer.inputs else target
         if isinstance(layer, ir.MatrixProduct):
-            if _can_multiply(layer, config):
+            if can_multiply(layer, config):
                 return layer
         elif (source, target) in on_core.get(type(layer), ()):
             adds = isinstance(layer, ir.Scatter) and layer.adds

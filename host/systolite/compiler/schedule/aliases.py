@@ -1,9 +1,10 @@
 """Removes copies, by keeping a tensor inside the one that it is copied from or to.
 
-A slice's reader can read the tensor that it was cut from. The maker of one input of a
-concatenation can write straight into the result. Each is done only if the copy is all that stands
-between two layers: with more readers, one dense copy may cost less than their strided reads. Gaps
-can also leave the array part empty, or break another copy into short runs, so both ways are priced.
+A slice's reader can read the tensor that it was cut from. The maker of one input of a concatenation
+can write straight into the result. A product reads and writes the heads of attention where they
+lie, and so needs no transposes around it. Each is done only if the copy is all that stands between
+two layers: with more readers, one dense copy may cost less than their strided reads. Gaps can also
+leave the array part empty, or break another copy into short runs, so both ways are priced.
 """
 
 import dataclasses
@@ -43,7 +44,7 @@ def _without_copies(segment: Segment, pinned: set[Tensor], config: Config) -> Se
         [source], target = copy.fetched, copy.target
         if any(view.tensor.is_state or view.tensor.is_constant for view in copy.views):
             continue
-        for guest, home in ((target, source), (source, target)):
+        for guest, home in ((target, source), _in_order(source, target, config)):
             others = {n: operations[n] for n in users[guest.tensor] if n in operations}
             del others[number]
             if guest.is_whole and guest.tensor not in pinned and _is_link(guest, copy, others):
@@ -59,6 +60,14 @@ def _without_copies(segment: Segment, pinned: set[Tensor], config: Config) -> Se
                     del operations[number]
                     break
     return dataclasses.replace(segment, operations=tuple(operations.values()))
+
+
+def _in_order(source: View, target: View, config: Config) -> tuple[View, View]:
+    """The same copy with its axes in the source's order, which shows if a transpose takes all."""
+    if source.is_whole or not config.data_movement:
+        return source, target
+    axes = sorted(range(len(source.shape)), key=lambda axis: -source.strides.steps[axis])
+    return source.transposed(axes), target.transposed(axes)
 
 
 def _cycles(op: Operation, config: Config) -> float:
