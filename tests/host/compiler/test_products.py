@@ -95,7 +95,7 @@ def test_a_product_with_zero_points_takes_little_longer_than_with_constant_weigh
 
 
 def attention(random, tokens, heads, size, dtype="int8"):
-    """As exporters write it, but for the softmax: each operand has its heads split by a transpose."""
+    """As exporters write it, less the softmax. A transpose splits each operand's heads."""
     layers = []
 
     def moved(x, shape=None, axes=None):
