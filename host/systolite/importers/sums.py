@@ -83,7 +83,7 @@ def require_room(layer: Layer, refuse: Refuse) -> None:
 
 def shift_wraps(layer: Layer, scale: Scale) -> bool:
     """Whether a sum can lose its top bits to a scale of 1 or more, which starts with a shift."""
-    if scale.round_once and DType.INT16 in (layer.inputs[0].dtype, layer.output.dtype):
+    if scale.round_once and any(x.dtype == DType.INT16 for x in (*layer.inputs, layer.output)):
         return False  # That product is exact.
     return bool(np.any(_largest_sums(layer) * 2.0**scale.exponent > INT32_MAX))
 

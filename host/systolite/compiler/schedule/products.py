@@ -4,6 +4,7 @@ import numpy as np
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.inference.accumulators import REUSE_CYCLES
+from systolite_hdl.inference.matrix_reader import reads_for_tile
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.isa import CHANNEL_ROWS
 
@@ -77,17 +78,17 @@ def _price(
     loads, store = bus[0] + bus[1] + down * all_groups * CHANNEL_ROWS, bus[2]
 
     # Vectors, weights and stores all come through the buffer's one read port.
-    reads = config.cols if op.transposed else config.rows
+    reads = reads_for_tile(config, transposed=op.transposed)
     tile = np.maximum(vectors + reads, max(config.rows, REUSE_CYCLES))
-    port = down * all_groups * ceil_div(a.shape[2], config.rows) * tile
-    port = port + segment.is_staged(y) * y.shape[0] * (
-        y.shape[2] * y.value_bytes / config.bus_bytes + 2 * across
-    )
+    stored = y.shape[0] * (y.shape[2] * y.value_bytes / config.bus_bytes + across)
+    tiles = down * all_groups * ceil_div(a.shape[2], config.rows)
+    port = tiles * tile + stored * segment.is_staged(y)
     activation = down * across * (rows * np.ceil(channels / config.lanes) + groups * CHANNEL_ROWS)
     blocks = down * across * parts
     cycles = np.maximum(np.maximum(port, loads), np.maximum(store, activation))
     cycles = cycles + blocks * np.where(vectors < START_CYCLES, BLOCK_CYCLES + START_CYCLES, 10)
-    cycles = cycles + 0.1 * loads + sum(bus) / blocks  # The first and last stand alone.
+    # Less traffic is worth a little anyway, and the first load and last store may stand alone.
+    cycles = cycles + 0.05 * loads + 0.5 * sum(bus) / blocks
 
     fits = vectors * np.where(parts > 1, groups, 1) <= config.accumulator_rows
     return np.where(fits & (staged <= segment.staging_bytes), cycles, np.inf)

@@ -51,12 +51,10 @@ def _in_any_type(layer: ir.Layer) -> _Call | None:
             return "elementwise", {"function": layer.function.value}
         case ir.MatrixProduct(scale=scale):
             return "matrix_product", {
-                "transposed": layer.transposed,
-                "zero_points": [tensor.zero_point for tensor in (*layer.inputs, y)],
-                "bias": np.asarray(layer.bias).tolist(),
-                "scale": [np.asarray(each).tolist() for each in (scale.multiplier, scale.exponent)],
-                "round_once": scale.round_once,
-                "limits": None if y.dtype == DType.INT32 else list(layer.limits),
+                "transposed": bool(layer.transposed),
+                "zero_points": _plain([tensor.zero_point for tensor in layer.inputs]),
+                "bias": _plain(layer.bias),
+                "requantiser": requantiser(layer, scale),
             }
         case ir.Cast():
             return "cast", {}
