@@ -134,3 +134,14 @@ def test_attention_reads_and_writes_its_heads_where_they_lie(core, tokens, dtype
     if config.data_movement:
         worked = {job.value for job in instructions(runner) if isinstance(job, isa.Tag)}
         assert {runner.program.layers[number].op for number in worked} == {"MatMul"}
+
+
+@pytest.mark.parametrize("constant", ["a", "b"])
+def test_a_batch_shares_a_constant_operand(constant):
+    random = np.random.default_rng(0)
+    layer = product(random, (2, 40, 40), (40, 40), constant=constant, transposed=True)
+    network = graph_of(layer)
+    samples = np.stack([random_values(random, *network.inputs) for _ in range(4)])
+    runner, [found] = run_graph(batched(network, 4), SQUARE, [samples])
+    np.testing.assert_array_equal(found, [open_golden(network)([x])[0] for x in samples])
+    assert len(runner.program.image) < 4 * 40 * 40 + 1000

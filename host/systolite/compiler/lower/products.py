@@ -44,22 +44,29 @@ def lower_matrix_product(number: int, layer: MatrixProduct, config: Config) -> I
     return _through_memory(number, layer, config)
 
 
-def _pairs(layer: MatrixProduct) -> Iterator[tuple[int, int]]:
+def _stored_once(tensor: Tensor) -> Tensor:
+    """A batch has a constant again for each sample, but one will do for them all."""
+    if tensor.data is None or tensor.data.ndim < 3 or tensor.data.strides[0]:
+        return tensor
+    return dataclasses.replace(tensor, shape=(1, *tensor.shape[1:]), data=tensor.data[:1])
+
+
+def _pairs(a: Tensor, b: Tensor, y: Tensor) -> Iterator[tuple[int, int]]:
     """For each matrix of the output, the numbers of the two whose product it is."""
-    stacks = (np.arange(math.prod(t.shape[:-2])).reshape(t.shape[:-2]) for t in layer.inputs)
-    left, right = (np.broadcast_to(each, layer.output.shape[:-2]).ravel() for each in stacks)
+    stacks = (np.arange(math.prod(t.shape[:-2])).reshape(t.shape[:-2]) for t in (a, b))
+    left, right = (np.broadcast_to(each, y.shape[:-2]).ravel() for each in stacks)
     return zip(left.tolist(), right.tolist(), strict=True)
 
 
 def _through_the_buffer(number: int, layer: MatrixProduct) -> Iterator[Operation]:
     """Neighbours in the stack that share their second matrix are one taller product."""
-    (a, b), y = layer.inputs, layer.output
+    (a, b), y = map(_stored_once, layer.inputs), layer.output
 
     def matrices(tensor: Tensor, first: int, count: int) -> View:
         height, width = tensor.shape[-2:]
         return View.of(tensor, (count * height, 1, width), first * height * width)
 
-    runs = itertools.groupby(enumerate(_pairs(layer)), lambda at: (at[1][0] - at[0], at[1][1]))
+    runs = itertools.groupby(enumerate(_pairs(a, b, y)), lambda at: (at[1][0] - at[0], at[1][1]))
     for _, run in runs:
         (item, (left, right)), *more = run
         yield BufferProduct(
@@ -102,7 +109,7 @@ def _through_memory(number: int, layer: MatrixProduct, config: Config) -> Iterat
         pieces.append(Piece.between(zeros, tiles, put=lambda y: y[:, :, -1, :spare], number=1))
     yield from copies(number, [b, zeros], tiles, pieces)
 
-    for item, (left, right) in enumerate(_pairs(layer)):
+    for item, (left, right) in enumerate(_pairs(a, b, layer.output)):
         source = View.of(a, (rows, 1, inner), left * rows * inner)
         target = View.of(layer.output, (rows, 1, channels), item * rows * channels)
         weights = View.of(tiles).sliced(0, range(right, right + 1))
