@@ -13,7 +13,7 @@ def random_values(random, tensor):
 
 
 def product(random, left, right, *, types=("int8",) * 3, transposed=False, constant=None, **more):
-    """``right`` is (..., inner, columns), however it is stored. An int16 has no zero point."""
+    """``right`` is (..., inner, columns), however it is stored. Zero points are those for int8."""
     stack = np.broadcast_shapes(left[:-2], right[:-2])
     stored = (*right[:-2], right[-1], right[-2]) if transposed else right
     shapes, tensors = (left, stored, (*stack, left[-2], right[-1])), []
@@ -23,17 +23,18 @@ def product(random, left, right, *, types=("int8",) * 3, transposed=False, const
             "name": name,
             "shape": shape,
             "dtype": dtype,
-            "zero_point": zero * (dtype == "int8"),
+            "zero_point": zero * {"int8": 1, "int16": 255, "int32": 0}[dtype],
         }
         data = random_values(random, Tensor(**fields)) if name == constant else None
         tensors.append(Tensor(**fields, data=data))
     a, b, y = tensors
     typical = left[-1] ** 0.5 * a.dtype.limits[1] * b.dtype.limits[1]
     factors = min(y.dtype.limits[1] / typical / 2, 0.5) * random.uniform(0.5, 1, right[-1])
+    mean = left[-1] * a.zero_point * b.zero_point  # Left in, it would saturate every output.
     is_wide = DType.INT16 in (a.dtype, b.dtype)
     fields = {
         "scale": graph.Scale.of(factors, round_once=is_wide or random.random() < 0.5),
-        "bias": random.integers(-typical // 4, typical // 4, right[-1]),
+        "bias": random.integers(-typical // 4, typical // 4, right[-1]) - mean,
     }
     return graph.MatrixProduct(
         name="product", op="MatMul", inputs=(a, b), output=y, transposed=transposed, **fields | more
@@ -66,7 +67,7 @@ def exact(layer, a, b):
     else:
         high = (sums * multiplier + 2**30) >> 31
         scaled = np.sign(high) * ((abs(high) + 2**-exponent // 2) >> -exponent)
-    return scaled if y.dtype == DType.INT32 else (scaled + y.zero_point).clip(*layer.limits)
+    return (scaled + y.zero_point).clip(*layer.limits)
 
 
 def graph_of(*layers):

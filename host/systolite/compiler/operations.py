@@ -208,6 +208,12 @@ class BufferProduct(Arithmetic):
     transposed: bool
     """Whether the second has a pixel for each of its columns instead."""
 
+    @property
+    def join(self) -> Join | None:
+        """None if a plain ``activate`` will do."""
+        left, right, result = (view.tensor.dtype is DType.INT16 for view in self.views)
+        return Join(vectors=left, columns=right) if left or right or result else None
+
     def moved(self, tensor: Tensor, home: View) -> Self | None:
         """The second matrix can be read along either axis, so it may lie turned at ``home``."""
         if found := super().moved(tensor, home):

@@ -62,7 +62,7 @@ def _faults(op: Operation) -> Iterator[str]:
         if any(view.tensor.dtype is DType.FLOAT32 for view in op.views):
             yield "the vector unit has no floats."
         return
-    codes = (DType.INT8, DType.INT16) if isinstance(op, Filter) else (DType.INT8,)
+    codes = (DType.INT8, DType.INT16) if isinstance(op, Filter | BufferProduct) else (DType.INT8,)
     results = (*codes, DType.INT32) if isinstance(op, Filter | BufferProduct) else codes
     for view, types in [(op.target, results), *((v, codes) for v in op.views[:-1])]:
         if view.tensor.dtype not in types:

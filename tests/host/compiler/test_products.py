@@ -23,6 +23,11 @@ from systolite.references.golden import open_golden
 from systolite_hdl.spec import isa
 
 TYPES = list(itertools.product(["int8", "int16"], ["int8", "int16"], ["int8", "int16", "int32"]))
+CORES = {
+    "all": TINY,
+    "int8": dataclasses.replace(TINY, int16_activations=False),
+    "from-memory": dataclasses.replace(TINY, data_movement=False),
+}
 
 
 def test_rounding_once_is_exact_in_48_bits():
@@ -37,11 +42,13 @@ def test_rounding_once_is_exact_in_48_bits():
 
 
 @pytest.mark.parametrize("types", TYPES, ids="-".join)
-@pytest.mark.parametrize("core", ["2x2", "compact"])
-def test_every_mix_of_types(types, core):
-    random = np.random.default_rng(TYPES.index(types))
-    for _ in range(4):
-        check_product(random, random_product(random, 9, types), AWKWARD[core])
+@pytest.mark.parametrize("core", CORES)
+def test_every_mix_of_types_on_every_kind_of_core(types, core):
+    random, config = np.random.default_rng(TYPES.index(types)), CORES[core]
+    on_core = {"all": True, "int8": "int16" not in types}.get(core, set(types) == {"int8"})
+    for _ in range(3):
+        runner = check_product(random, random_product(random, 12, types), config)
+        assert runner.program.layers[-1].where == ("device" if on_core else "host")
 
 
 def instructions(runner):
@@ -53,18 +60,22 @@ def instructions(runner):
 @pytest.mark.parametrize("core", AWKWARD)
 def test_random_products_run_on_the_core(core, backend):
     random, config = np.random.default_rng(list(AWKWARD).index(core)), AWKWARD[core]
-    for most in (3, 9, 20, 20, 40, 70)[: 3 if config.compact else None]:
-        runner = check_product(random, random_product(random, most), config, backend)
+    eight_bits = [(most, TYPES[0]) for most in (3, 9, 20, 40, 70)]
+    cases = eight_bits[:3] if config.compact else eight_bits + [(25, types) for types in TYPES]
+    for most, types in cases:
+        runner = check_product(random, random_product(random, most, types), config, backend)
         assert (isa.ReadMatrix in map(type, instructions(runner))) == config.data_movement
 
 
 @pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
 @pytest.mark.parametrize("shape", [(3, 700, 9), (150, 5, 3), (2, 6, 600), (40, 40, 40)], ids=str)
-def test_operands_larger_than_the_buffer_and_than_the_counts(shape, transposed):
+def test_operands_larger_than_the_buffer_and_than_the_counts(shape, dtype, transposed):
     random, (rows, inner, columns) = np.random.default_rng(0), shape
     config = dataclasses.replace(TINY, buffer_bytes=256, count_bits=6)
+    shapes = (rows, inner), (inner, columns)
     check_product(
-        random, product(random, (rows, inner), (inner, columns), transposed=transposed), config
+        random, product(random, *shapes, types=[dtype] * 3, transposed=transposed), config
     )
 
 
@@ -110,7 +121,7 @@ def attention(random, tokens, heads, size, dtype="int8"):
         return moved(moved(x, (1, tokens, heads, size)), axes=(0, 2, 1, 3))
 
     def times(a, b):
-        layer = product(random, a.shape, b.shape, types=(dtype,) * 3)
+        layer = product(random, a.shape, b.shape, types=(dtype,) * 3, zero_points=(0, 0, 2))
         layers.append(dataclasses.replace(layer, inputs=(a, b)))
         return layer.output
 

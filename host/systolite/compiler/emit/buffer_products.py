@@ -42,11 +42,12 @@ class _Blocks:
                     self._read_matrix(*piece)
                 self._multiply(left, block, part, resume=part != parts[0], hold=part != parts[-1])
             with emitter.write(op.target, block) as target:
-                per_channel = op.bias, op.scale.multiplier, op.scale.exponent
-                emitter.records(
-                    *(np.broadcast_to(each, op.target.shape[2])[channels] for each in per_channel)
+                bias, multiplier, exponent = (
+                    np.broadcast_to(each, op.target.shape[2])[channels.start : channels.stop]
+                    for each in (op.bias, op.scale.multiplier, op.scale.exponent)
                 )
-                emitter.activate(op, block, target, downward=False)
+                emitter.records(bias, multiplier, exponent, op.join)
+                emitter.activate(op, block, target, downward=False, join=op.join)
 
     def _read(self, operand: int, box: Box) -> Placed:
         """A staged box is not loaded again if the block before last left it in the same place."""
@@ -87,8 +88,9 @@ class _Blocks:
     def _multiply(self, left: Placed, block: Box, part: range, *, resume: bool, hold: bool) -> None:
         config, (rows, _, channels) = self._config, block
         y, _, x = left.offsets(rows.start, 0, part.start)
+        form = isa.Matmul16 if _is_int16(self._op.sources[0]) else isa.Matmul
         self._emitter.emit(
-            isa.Matmul(
+            form(
                 address=left.address,
                 width=left.row_bytes,
                 height=left.nbytes,

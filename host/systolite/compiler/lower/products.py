@@ -46,9 +46,10 @@ def lower_matrix_product(number: int, layer: MatrixProduct, config: Config) -> I
 
 def _stored_once(tensor: Tensor) -> Tensor:
     """A batch has a constant again for each sample, but one will do for them all."""
-    if tensor.data is None or tensor.data.ndim < 3 or tensor.data.strides[0]:
+    data = None if tensor.data is None else tensor.data.reshape(tensor.shape)
+    if data is None or data.ndim < 3 or data.strides[0]:
         return tensor
-    return dataclasses.replace(tensor, shape=(1, *tensor.shape[1:]), data=tensor.data[:1])
+    return dataclasses.replace(tensor, shape=(1, *tensor.shape[1:]), data=data[:1])
 
 
 def _pairs(a: Tensor, b: Tensor, y: Tensor) -> Iterator[tuple[int, int]]:

@@ -41,8 +41,10 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
 
 def can_multiply(layer: ir.MatrixProduct, config: Config) -> bool:
     """Both operands' types count, as well as the output's."""
-    outputs = {DType.INT8, DType.INT32} if config.data_movement else {DType.INT8}
-    return {t.dtype for t in layer.inputs} == {DType.INT8} and layer.output.dtype in outputs
+    types = {tensor.dtype for tensor in (*layer.inputs, layer.output)}
+    if not config.data_movement:
+        return types == {DType.INT8}
+    return DType.INT64 not in types and (config.int16_activations or DType.INT16 not in types)
 
 
 def place_layers(graph: ir.Graph, config: Config) -> ir.Graph:

@@ -62,7 +62,7 @@ class MatrixProduct(Layer):
     """As :class:`Weighted`, but the sums are ``a @ b`` by numpy's rules, each less its zero point.
 
     Each operand is int8 or int16, and may be a constant. With an int16 one, the sums are exact in
-    48 bits. An int32 output is neither offset nor clamped.
+    48 bits. An int32 output is neither offset nor clamped, but to its type.
     """
 
     scale: Scale
