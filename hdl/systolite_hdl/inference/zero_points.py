@@ -98,7 +98,7 @@ class ZeroPoints(wiring.Component):
         self._correct(m, data.View(entered.shape(), late), products)
         return m
 
-    def _send(self, m: Module, entered: data.View) -> tuple[Value, data.View]:
+    def _send(self, m: Module, entered: data.View) -> tuple[Value, list[Value]]:
         """Passes vectors on, and describes each in ``entered`` a cycle later.
 
         Gives whether one that needs a correction is entering, and the last one's two ``v``.
@@ -131,12 +131,13 @@ class ZeroPoints(wiring.Component):
                 m.d.sync += halfway.eq(0)
             with m.Elif(swaps):
                 m.d.sync += [working.eq(zeros), halfway.eq(waiting.packed)]
-        return corrected, working.weights
+        return corrected, [working.weights[0], working.weights[1]]
 
     def _correct(self, m: Module, coming: data.View, products: list[Value]) -> None:
         """``coming`` and ``products`` belong to the vector whose sums arrive in the next cycle."""
         here = delay(m, coming, 1, name="here")
-        for col, (raw, result) in enumerate(zip(self.raw, self.sums, strict=True)):
+        for col in range(self._config.cols):
+            raw, result = self.raw[col], self.sums[col]
             offset, even, odd = (
                 Signal(result.shape(), name=f"{name}{col}", reset_less=True)
                 for name in ("offset", "even", "odd")

@@ -131,6 +131,14 @@ class Arithmetic(Operation):
     def limits(self) -> tuple[int, int]:
         return self.clamp or self.target.tensor.dtype.limits
 
+    def per_channel(self, channels: range) -> tuple[NDArray, NDArray, NDArray]:
+        """The bias, multiplier and exponent of each, if the bias is the same for all rows."""
+        bias, multiplier, exponent = (
+            np.broadcast_to(each, self.target.shape[2])[channels.start : channels.stop]
+            for each in (self.bias, self.scale.multiplier, self.scale.exponent)
+        )
+        return bias, multiplier, exponent
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Filter(Arithmetic):
@@ -221,7 +229,7 @@ class BufferProduct(Arithmetic):
         left, right = self.sources
         sources = left, right.transposed((2, 1, 0))
         op = replace(self, sources=sources, transposed=not self.transposed)
-        return Operation.moved(op, tensor, home) if right.tensor is tensor else None
+        return super(BufferProduct, op).moved(tensor, home) if right.tensor is tensor else None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -3,8 +3,6 @@
 from collections import deque
 from collections.abc import Iterator
 
-import numpy as np
-
 from systolite.ir.views import View
 from systolite_hdl.spec import isa
 
@@ -42,11 +40,7 @@ class _Blocks:
                     self._read_matrix(*piece)
                 self._multiply(left, block, part, resume=part != parts[0], hold=part != parts[-1])
             with emitter.write(op.target, block) as target:
-                bias, multiplier, exponent = (
-                    np.broadcast_to(each, op.target.shape[2])[channels.start : channels.stop]
-                    for each in (op.bias, op.scale.multiplier, op.scale.exponent)
-                )
-                emitter.records(bias, multiplier, exponent, op.join)
+                emitter.records(*op.per_channel(channels), op.join)
                 emitter.activate(op, block, target, downward=False, join=op.join)
 
     def _read(self, operand: int, box: Box) -> Placed:

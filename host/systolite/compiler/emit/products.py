@@ -55,8 +55,5 @@ def emit_product(op: Product, tiling: Tiling, emitter: Emitter) -> None:
                 )
             )
         with emitter.write(op.target, block) as view:
-            per_channel = op.bias, op.scale.multiplier, op.scale.exponent
-            emitter.records(
-                *(np.broadcast_to(each, op.target.shape[2])[part] for each in per_channel)
-            )
+            emitter.records(*op.per_channel(part))
             emitter.activate(op, block, view, downward=False)

@@ -31,7 +31,7 @@ def _product(
         fetched=(weights,),
         zero_points=(a, b),
         depthwise=False,
-        bias=np.int64(a * b * source.shape[2]) + layer.bias,
+        bias=np.asarray(layer.bias, np.int64) + a * b * source.shape[2],
         scale=layer.scale,
         zero_point=layer.output.zero_point,
         clamp=layer.clamp,
