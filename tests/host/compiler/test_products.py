@@ -17,8 +17,9 @@ from support.products import (
 )
 from systolite.compiler.passes.batch import batched
 from systolite.ir.fixed_point import rescale_once
-from systolite.ir.graph import Reshape, Scale, Transpose
+from systolite.ir.graph import Rearrange, Reshape, Scale, Transpose
 from systolite.ir.tensors import Tensor
+from systolite.ir.views import Piece
 from systolite.references.golden import open_golden
 from systolite_hdl.spec import isa
 
@@ -105,8 +106,11 @@ def test_a_product_with_zero_points_takes_little_longer_than_with_constant_weigh
     assert estimated == pytest.approx(counted, rel=0.03)
 
 
-def attention(random, tokens, heads, size, dtype="int8"):
-    """As exporters write it, less the softmax. A transpose splits each operand's heads."""
+def attention(random, tokens, heads, size, dtype, fused):
+    """As exporters write it, less the softmax. A transpose splits each operand's heads.
+
+    If ``fused``, the three operands are cut from one tensor after that.
+    """
     layers = []
 
     def moved(x, shape=None, axes=None):
@@ -116,26 +120,37 @@ def attention(random, tokens, heads, size, dtype="int8"):
         layers.append(Transpose(axes=axes, **fields) if axes else Reshape(**fields))
         return layers[-1].output
 
-    def heads_of(name):
-        x = Tensor(name=name, shape=(1, tokens, heads * size), dtype=dtype, zero_point=len(name))
-        return moved(moved(x, (1, tokens, heads, size)), axes=(0, 2, 1, 3))
+    def heads_of(name, count):
+        x = Tensor(name=name, shape=(1, tokens, count * size), dtype=dtype, zero_point=len(name))
+        return moved(moved(x, (1, tokens, count, size)), axes=(0, 2, 1, 3))
+
+    def third(x, n):
+        y = dataclasses.replace(x, shape=(1, heads, tokens, size))
+        piece = Piece.between(x, y, lambda whole: whole[:, n * heads : (n + 1) * heads])
+        layers.append(Rearrange(name="third", op="Move", inputs=(x,), output=y, pieces=(piece,)))
+        return y
 
     def times(a, b):
         layer = product(random, a.shape, b.shape, types=(dtype,) * 3, zero_points=(0, 0, 2))
         layers.append(dataclasses.replace(layer, inputs=(a, b)))
         return layer.output
 
-    scores = times(heads_of("queries"), moved(heads_of("keys"), axes=(0, 1, 3, 2)))
-    moved(moved(times(scores, heads_of("values")), axes=(0, 2, 1, 3)), (1, tokens, heads * size))
+    if fused:
+        together = heads_of("all", 3 * heads)
+        queries, keys, values = (third(together, n) for n in range(3))
+    else:
+        queries, keys, values = (heads_of(name, heads) for name in ("queries", "keys", "values"))
+    scores = times(queries, moved(keys, axes=(0, 1, 3, 2)))
+    moved(moved(times(scores, values), axes=(0, 2, 1, 3)), (1, tokens, heads * size))
     return graph_of(*layers)
 
 
-@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(("batch", "fused"), [(1, False), (2, False), (1, True)])
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 @pytest.mark.parametrize(("core", "tokens"), [("8x8", 21), ("2x8", 37), ("compact", 5)])
-def test_attention_reads_and_writes_its_heads_where_they_lie(core, tokens, dtype, batch):
+def test_attention_reads_and_writes_its_heads_where_they_lie(core, tokens, dtype, batch, fused):
     random, config = np.random.default_rng(0), AWKWARD[core]
-    network = attention(random, tokens, heads=3, size=10, dtype=dtype)
+    network = attention(random, tokens, heads=3, size=10, dtype=dtype, fused=fused)
     samples = [[random_values(random, x) for x in network.inputs] for _ in range(batch)]
     inputs = [np.stack(each) for each in zip(*samples, strict=True)]
     runner, [found] = run_graph(batched(network, batch), config, inputs)

@@ -14,7 +14,7 @@ from systolite.ir.tensors import Tensor
 from systolite.ir.views import View
 from systolite_hdl.spec.config import Config
 
-from ..operations import Copy, Filter, Operation
+from ..operations import BufferProduct, Copy, Filter, Operation
 from ..plan import Plan, Segment
 from .copies import cycles_from_memory
 from .pricing import RUN_CYCLES
@@ -47,7 +47,8 @@ def _without_copies(segment: Segment, pinned: set[Tensor], config: Config) -> Se
         for guest, home in ((target, source), _in_order(source, target, config)):
             others = {n: operations[n] for n in users[guest.tensor] if n in operations}
             del others[number]
-            if guest.is_whole and guest.tensor not in pinned and _is_link(guest, copy, others):
+            can_go = guest.is_whole and guest.tensor not in pinned
+            if can_go and _is_link(guest, copy, others, config):
                 moved = {
                     n: new for n, op in others.items() if (new := op.moved(guest.tensor, home))
                 }
@@ -85,10 +86,17 @@ def _cycles(op: Operation, config: Config) -> float:
     return 0
 
 
-def _is_link(guest: View, copy: Copy, others: dict[int, Operation]) -> bool:
-    """Whether the tensor only passes from the copy to one layer, or from its makers to the copy."""
+def _is_link(guest: View, copy: Copy, others: dict[int, Operation], config: Config) -> bool:
+    """Whether the tensor only passes from the copy to one layer, or from its makers to the copy.
+
+    A transpose may also pass to several copies and products, as when one layer makes the queries,
+    keys and values. Each of those can turn its own share.
+    """
     writes = [op.target.tensor is guest.tensor for op in others.values()]
     if guest is copy.target:
-        return not any(writes) and len({op.layer for op in others.values()}) == 1
+        source, readers = copy.source, others.values()
+        turns = not source.is_whole and source.strides.size == source.tensor.size
+        turns &= config.data_movement and all(isinstance(r, Copy | BufferProduct) for r in readers)
+        return not any(writes) and (len({op.layer for op in readers}) == 1 or turns)
     reads = (view.tensor is guest.tensor for op in others.values() for view in op.views[:-1])
     return all(writes) and not any(reads)
