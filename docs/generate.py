@@ -118,6 +118,10 @@ def tflite() -> str:
     return _operators(tflite_operators.READERS)
 
 
+def tflite_floats() -> str:
+    return ", ".join(f"`{op}`" for op in sorted(tflite_operators.FLOAT_READERS))
+
+
 def onnx() -> str:
     return _operators(onnx_operators.READERS)
 
@@ -133,6 +137,7 @@ def refreshed(text: str) -> str:
             onnx,
             register_map,
             tflite,
+            tflite_floats,
             variants,
             bundles,
             bundle_numbers,

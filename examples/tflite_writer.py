@@ -16,6 +16,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 from numpy.typing import ArrayLike, NDArray
 
 _SCHEMA: Any = tflite
@@ -54,10 +55,20 @@ class Operator:
     """A builtin operator's name, such as ``CONV_2D``. Any other name makes a custom operator."""
     inputs: list[Tensor | None]
     outputs: list[Tensor]
-    options: dict[str, float] = field(default_factory=dict)
-    """Fields of the schema's options table, such as ``StrideH``."""
+    options: "dict[str, float | str | bytes | Subgraph]" = field(default_factory=dict)
+    """Fields of the schema's options table, such as ``StrideH``, or a custom operator's own."""
     options_kind: str | None = None
     """The name of that table, if it is not the usual one."""
+    intermediates: Sequence[Tensor] = ()
+
+
+@dataclass(eq=False)
+class Subgraph:
+    """What an operator such as ``WHILE`` calls. It stands in the option that has its index."""
+
+    operators: Sequence[Operator]
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
 
 
 def constant(
@@ -80,18 +91,44 @@ def write_tflite(
 ) -> bytes:
     """The file for a model that runs ``operators`` in order."""
     builder = flatbuffers.Builder()
-    used = [*inputs, *(t for op in operators for t in (*op.inputs, *op.outputs)), *outputs]
-    tensors = list(dict.fromkeys(tensor for tensor in used if tensor is not None))
+    graphs = [Subgraph(operators, inputs, outputs)]
+    # Buffer 0 is empty, and serves every tensor that is not a constant.
+    buffers = [_table(builder, "Buffer")]
+    ops: list[str] = []
+    # The list of graphs grows on the way.
+    tables = [_subgraph(builder, graph, graphs, buffers, ops) for graph in graphs]
+    model = _table(
+        builder,
+        "Model",
+        Version=3,
+        OperatorCodes=_tables(builder, [_operator_code(builder, op) for op in ops]),
+        Subgraphs=_tables(builder, tables),
+        Buffers=_tables(builder, buffers),
+    )
+    builder.Finish(model, file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def _subgraph(
+    builder: flatbuffers.Builder,
+    graph: Subgraph,
+    graphs: list[Subgraph],
+    buffers: list[int],
+    ops: list[str],
+) -> int:
+    """Adds the subgraphs, buffers and kinds of operator that it needs to those lists."""
+    operands = (t for op in graph.operators for t in (*op.inputs, *op.outputs, *op.intermediates))
+    tensors = list(dict.fromkeys(filter(None, [*graph.inputs, *operands, *graph.outputs])))
+    first = len(buffers)
     constants = [tensor for tensor in tensors if tensor.data is not None]
-    ops = list(dict.fromkeys(operator.op for operator in operators))
+    buffers += [_buffer(builder, tensor.data) for tensor in constants]
+    ops += dict.fromkeys(operator.op for operator in graph.operators if operator.op not in ops)
 
     def numbers(some: Sequence[Tensor | None]) -> int:
         return _vector(builder, [tensors.index(t) if t else -1 for t in some], "<i4")
 
-    # Buffer 0 is empty, and serves every tensor that is not a constant.
-    buffers = [_table(builder, "Buffer")] + [_buffer(builder, t.data) for t in constants]
     tensor_tables = [
-        _tensor(builder, tensor, constants.index(tensor) + 1 if tensor in constants else 0)
+        _tensor(builder, tensor, first + constants.index(tensor) if tensor in constants else 0)
         for tensor in tensors
     ]
     operator_tables = [
@@ -101,28 +138,19 @@ def write_tflite(
             OpcodeIndex=ops.index(operator.op),
             Inputs=numbers(operator.inputs),
             Outputs=numbers(operator.outputs),
-            **_options(builder, operator),
+            Intermediates=numbers(operator.intermediates) if operator.intermediates else 0,
+            **_options(builder, operator, graphs),
         )
-        for operator in operators
+        for operator in graph.operators
     ]
-    subgraph = _table(
+    return _table(
         builder,
         "SubGraph",
         Tensors=_tables(builder, tensor_tables),
-        Inputs=numbers(inputs),
-        Outputs=numbers(outputs),
+        Inputs=numbers(graph.inputs),
+        Outputs=numbers(graph.outputs),
         Operators=_tables(builder, operator_tables),
     )
-    model = _table(
-        builder,
-        "Model",
-        Version=3,
-        OperatorCodes=_tables(builder, [_operator_code(builder, op) for op in ops]),
-        Subgraphs=_tables(builder, [subgraph]),
-        Buffers=_tables(builder, buffers),
-    )
-    builder.Finish(model, file_identifier=b"TFL3")
-    return bytes(builder.Output())
 
 
 def _tensor(builder: flatbuffers.Builder, tensor: Tensor, buffer: int) -> int:
@@ -160,20 +188,31 @@ def _buffer(builder: flatbuffers.Builder, data: Any) -> int:
     return _table(builder, "Buffer", Data=builder.CreateByteVector(raw))
 
 
-def _options(builder: flatbuffers.Builder, operator: Operator) -> dict[str, int]:
+def _options(
+    builder: flatbuffers.Builder, operator: Operator, graphs: list[Subgraph]
+) -> dict[str, int]:
     if not operator.options:
         return {}
+    if not hasattr(_SCHEMA.BuiltinOperator, operator.op):
+        return {"CustomOptions": builder.CreateByteVector(flexbuffers.Dumps(operator.options))}
+    fields: dict[str, float] = {}
+    for name, value in operator.options.items():
+        if isinstance(value, Subgraph):
+            graphs.append(value)
+            value = len(graphs) - 1
+        fields[name] = builder.CreateString(value) if isinstance(value, str | bytes) else value
     usual = f"{operator.op.title().replace('_', '')}Options"
     kind = operator.options_kind or _OPTIONS.get(operator.op, usual)
+    union = "BuiltinOptions" if hasattr(_SCHEMA.BuiltinOptions, kind) else "BuiltinOptions2"
     return {
-        "BuiltinOptionsType": getattr(_SCHEMA.BuiltinOptions, kind),
-        "BuiltinOptions": _table(builder, kind, **operator.options),
+        f"{union}Type": getattr(getattr(_SCHEMA, union), kind),
+        union: _table(builder, kind, **fields),
     }
 
 
 def _operator_code(builder: flatbuffers.Builder, op: str) -> int:
     code = getattr(_SCHEMA.BuiltinOperator, op, _SCHEMA.BuiltinOperator.CUSTOM)
-    fields = {}
+    fields = {"Version": 2} if op == "BROADCAST_TO" else {}  # LiteRT lacks its first version.
     if code == _SCHEMA.BuiltinOperator.CUSTOM:
         fields["CustomCode"] = builder.CreateString(op)
     # The schema's first field for the code is one byte wide, and readers still look at it.

@@ -54,7 +54,12 @@ class Model:
 
             self.onnx = file.OnnxFile(data, name, folder)
         self.inputs = self.onnx.inputs if self.onnx else lengths.declared_inputs(data, name)
-        self.shapes = settle(name, self.inputs, shape, lambda: sampled(self.inputs))
+
+        def arrays() -> Sequence[Shape | None]:
+            given = sampled(self.inputs)
+            return given if self.onnx else lengths.or_recorded(data, name, given)
+
+        self.shapes = settle(name, self.inputs, shape, arrays)
         if self.onnx:
             self.onnx.fix(self.shapes)
 

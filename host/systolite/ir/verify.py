@@ -131,10 +131,6 @@ def _each_rescaled(inputs: Sequence[DType], output: DType) -> bool:
     return all(_rescaled([each], output) for each in inputs)
 
 
-def _gates(inputs: Sequence[DType], output: DType) -> bool:
-    return list(inputs) == [DType.INT32, DType.INT32, DType.INT16] and output in _QUANTISED
-
-
 @_rule(ir.Folded, inputs=0, types=_any)
 @_rule(ir.HostLayer, inputs=None, types=_any)
 def _stands_for_another(layer: ir.Layer) -> bool:
@@ -167,7 +163,7 @@ def _depthwise(layer: ir.Depthwise) -> bool:
 
 
 @_rule(ir.MaxPool, ir.AveragePool, types=_kept_codes, clamps=True)
-@_rule(ir.ResizeBilinear, types=_kept)
+@_rule(ir.ResizeBilinear, ir.FloatPool, types=_floats)
 def _keeps_channels(layer: ir.Layer) -> bool:
     return _are_images(layer) and layer.inputs[0].shape[-1] == layer.output.shape[-1]
 
@@ -242,8 +238,8 @@ def _formula(layer: ir.Formula) -> bool:
     return math.prod(shapes[-1]) == layer.output.size
 
 
-@_rule(ir.FloatSoftmax, types=_floats)
-def _float_softmax(layer: ir.FloatSoftmax) -> bool:
+@_rule(ir.FloatSoftmax, ir.FloatRows, types=_floats)
+def _along_an_axis(layer: ir.FloatSoftmax | ir.FloatRows) -> bool:
     return _has_axis(layer, layer.axis) and _keeps_size(layer)
 
 
@@ -281,12 +277,25 @@ def _scatter(layer: ir.Scatter) -> bool:
     return _has_axis(layer, 0) and has_a_row_each and layer.output.shape == base.shape
 
 
-@_rule(ir.LstmCell, ir.LstmOutput, inputs=3, types=_gates)
-def _lstm_gates(layer: ir.LstmGates) -> bool:
-    (sequence, recurrent, cell), size = layer.inputs, layer.output.size
-    steps = sequence.shape[layer.time_axis] if _has_axis(layer, layer.time_axis) else 0
-    sizes = sequence.size, recurrent.size, cell.size
-    return 0 <= layer.step < steps and sizes == (steps * 4 * size, 4 * size, size)
+@_rule(
+    ir.FloatFunction,
+    inputs=None,
+    types=lambda xs, y: {*xs, y} - {DType.BOOL} == {y} == {DType.FLOAT32},
+)
+def _float_function(layer: ir.FloatFunction) -> bool:
+    return _inputs_broadcast(layer)
+
+
+@_rule(ir.FloatReduction, types=_floats)
+def _float_reduction(layer: ir.FloatReduction) -> bool:
+    kept = [length for axis, length in enumerate(layer.inputs[0].shape) if axis not in layer.axes]
+    return math.prod(kept) == layer.output.size
+
+
+@_rule(ir.Detections, inputs=3, types=_floats)
+def _detections(layer: ir.Detections) -> bool:
+    rule = layer.suppression
+    return layer.output.size == 6 * rule.most_boxes * rule.classes_per_box + 1
 
 
 def _has_axis(layer: ir.Layer, axis: int) -> bool:

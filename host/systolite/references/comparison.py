@@ -37,6 +37,8 @@ class LayerCheck:
     def excuse(self, theirs: NDArray, golden: NDArray, allowance: float) -> NDArray:
         """The golden model's values where the runtime's are within ``allowance`` of them."""
         gaps = _gaps(golden, theirs)
+        if golden.dtype.kind == "f":
+            allowance *= float(np.spacing(np.abs(golden[np.isfinite(golden)]).max(initial=0)))
         self.excused += int(np.count_nonzero((gaps > 0) & (gaps <= allowance)))
         return np.where(gaps <= allowance, golden, theirs)
 

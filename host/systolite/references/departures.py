@@ -24,6 +24,8 @@ _SCALED_IN_FLOAT32 = ("BATCH_MATMUL", "MUL", "ABS", "RSQRT")
 """By LiteRT 2.3, as are ReLU and its kin."""
 _SOFTMAX_STEPS = 10
 """In 16 bits, one step in an exponential's argument is up to five in it, and as many in the sum."""
+_LIBRARY_STEPS = 4
+"""How far C libraries differ on a float function, in steps of its largest result's last bit."""
 
 
 def departures(runtime: str, model: bytes, network: Graph) -> dict[Tensor, float]:
@@ -41,6 +43,7 @@ def departures(runtime: str, model: bytes, network: Graph) -> dict[Tensor, float
             _from_old_litert(layer) if is_old else 0,
             math.inf if runtime != ONNXRUNTIME and _wraps_from_64_bits(layer) else 0,
             on_litert and _is_nearly_as_in_litert(layer),
+            _LIBRARY_STEPS * _needs_a_library(layer),
             *earlier,
         )
     return {tensor: steps[tensor] for tensor in network.sources if steps.get(tensor)}
@@ -64,15 +67,20 @@ def aborts_tflite(network: Graph) -> bool:
     )
 
 
+def _needs_a_library(layer: Layer) -> bool:
+    """Whether it is a function of floats, such as ``exp``, whose last bit no standard fixes."""
+    if isinstance(layer, graph.FloatRows):
+        return layer.function in (graph.Along.SOFTMAX, graph.Along.LOG_SOFTMAX)
+    return isinstance(layer, graph.FloatFunction) and not layer.function.is_exact
+
+
 def _litert_version() -> tuple[int, ...]:
     return tuple(map(int, importlib.import_module("ai_edge_litert").__version__.split(".")[:2]))
 
 
 def _is_unlike_in_litert(layer: Layer) -> bool:
-    """Its quantised SUM mishandles zero points and wraps, and its LSTM's state drifts apart."""
-    return (
-        isinstance(layer, graph.Sum) and layer.op == "SUM"
-    ) or layer.op == "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    """Its quantised SUM mishandles zero points and wraps."""
+    return isinstance(layer, graph.Sum) and layer.op == "SUM"
 
 
 def _wraps_from_64_bits(layer: Layer) -> bool:
@@ -98,6 +106,8 @@ def _is_nearly_as_in_litert(layer: Layer) -> bool:
 
 def _from_micro_to_litert(layer: Layer) -> float:
     """LiteRT computes these in floating point, or in other steps than tflite-micro."""
+    if layer.op in ("UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF"):  # Their states drift apart.
+        return math.inf
     if isinstance(layer, graph.Dense | graph.MatrixProduct) and layer.op == "FULLY_CONNECTED":
         return math.inf if shift_wraps(layer, layer.scale) else 1
     if isinstance(layer, graph.Lookup) and layer.op in ("LOGISTIC", "TANH"):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..importers.tflite.file import unpack
+from ..importers.tflite.file import DETECTION, ModelFile, unpack
 from ..importers.tflite.runtimes import needs_litert
 
 Step = Callable[[Sequence[NDArray]], list[NDArray]]
@@ -49,7 +49,7 @@ def _micro(runtime: ModuleType, model: bytes, wanted: Sequence[int]) -> Step:
         arena_size=2**22 + 8 * sum(sizes),
         intrepreter_config=runtime.InterpreterConfig.kPreserveAllTensors,
     )
-    divides = any(operator.op == "DIV" for operator in file.operators)
+    divides = any(operator.op in ("DIV", "FLOOR_DIV", "FLOOR_MOD") for operator in file.operators)
     for number, x in enumerate(file.tensors[each] for each in file.inputs):
         # For a trial, in which no root may get a negative value, no divisor 0 and no index much.
         fill = np.iinfo(x.dtype).max if x.dtype in ("int8", "int16") else divides
@@ -61,7 +61,7 @@ def _micro(runtime: ModuleType, model: bytes, wanted: Sequence[int]) -> Step:
         for number, value in enumerate(inputs):
             interpreter.set_input(np.ascontiguousarray(value), number)
         interpreter.invoke()
-        return [np.array(interpreter.GetTensor(number, 0)["tensor_data"]) for number in wanted]
+        return _defined(file, wanted, lambda n: interpreter.GetTensor(n, 0)["tensor_data"])
 
     return step
 
@@ -86,9 +86,25 @@ def _litert(litert: ModuleType, model: bytes, wanted: Sequence[int]) -> Step:
             runner(
                 **{key: values[each["index"]] for key, each in runner.get_input_details().items()}
             )
-        return [interpreter.get_tensor(number, file.subgraph) for number in wanted]
+        return _defined(file, wanted, lambda number: interpreter.get_tensor(number, file.subgraph))
 
     return step
+
+
+def _defined(
+    file: ModelFile, wanted: Sequence[int], read: Callable[[int], NDArray]
+) -> list[NDArray]:
+    """Those tensors, with zeros for what a detection leaves unwritten after its last box."""
+    values = {number: np.array(read(number)) for number in wanted}
+    for operator in (each for each in file.operators if each.op == DETECTION):
+        *lists, count = operator.outputs.tolist()
+        options = file.custom_options(operator)
+        width = 1 if options.get("use_regular_nms") else options["max_classes_per_detection"]
+        for number in values.keys() & lists:
+            places = np.arange(values[number].shape[1])
+            box, rank = np.divmod(places, width)
+            values[number][:, (box >= read(count).item()) | (rank >= options["num_classes"])] = 0
+    return [values[number] for number in wanted]
 
 
 def _onnxruntime(runtime: ModuleType, model: bytes, wanted: Sequence[str]) -> Step:

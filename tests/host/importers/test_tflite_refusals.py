@@ -1,21 +1,21 @@
 """Each faulty model gets one message that names the file, the fault and the way out."""
 
 import contextlib
-import dataclasses
 import math
 
 import numpy as np
 import pytest
 import tflite
 
-from support import operators
+from support import flow_cases, operators
+from support.flow_cases import network, op, plain
 from support.networks import Network
 from support.operators import Maker
 from support.oracles.evaluate import evaluate
 from support.shared import shared
 from systolite.importers.tflite import read_tflite
 from systolite_hdl.errors import SystoliteError
-from tflite_writer import Operator, constant, write_tflite
+from tflite_writer import Operator, write_tflite
 
 
 def refusal(model):
@@ -44,8 +44,7 @@ FAULTS = [
     ("softmax_9", {"dtype": "int16"}, "but computes scale 1.52588e-05"),
     ("input_0", {"shape": (-1, 4, 4, 2)}, "empty or not fixed"),
     ("input_0", {"shape": (1, 0, 4, 2)}, "empty or not fixed"),
-    ("input_0", {"signature": (-1, -1, 4, 2)}, "has shape (-1, -1, 4, 2), which is not fixed"),
-    ("input_0", {"shape": ()}, "has no axes"),
+    ("input_0", {"shape": (1, 1, 4, 2), "signature": (-1, -1, 4, 2)}, "which is not fixed"),
     ("input_0", {"shape": (1,) * 7}, "has 7 axes"),
     ("input_0", {"shape": (4, 4, 2)}, "where NHWC is needed"),
     ("input_0", {"shape": (1, 2**14, 2**14, 2)}, "more than 256 MiB"),
@@ -60,7 +59,6 @@ FAULTS = [
     ("input_0", {"variable": True}, "keeps state"),
     ("input_0", {"data": np.zeros(32, np.int8)}, "is a constant"),
     ("conv_2d_0", {"data": np.zeros(48, np.int8)}, "already has a value"),
-    ("conv_2d_0", {"shape": (1, 4, 3, 3)}, "but computes (1, 4, 4, 3)"),
     ("conv_2d_0", {"scale": 1e-20}, "the limit is 2^30"),
     ("weights_0", {"dtype": "float32"}, 'operator 0 (CONV_2D "conv_2d_0"): its weight tensor'),
     ("weights_0", {"dtype": "int4"}, "holds 54 bytes, but int4"),
@@ -90,24 +88,19 @@ FAULTS = [
     ("DEPTHWISE_CONV_2D", {"DepthMultiplier": 2}, "depth multiplier 2"),
     ("weights_1", {"shape": (3, 1, 3, 3)}, "weights of shape (3, 1, 3, 3)"),
     ("constant_3", {"shape": (3, 1)}, "do not broadcast"),
-    ("constant_3", {"shape": (3, 1, 1, 1)}, "but computes (3, 4, 4, 3)"),
+    ("constant_3", {"shape": (3, 1, 1, 1)}, "cannot turn shape (3, 1, 1, 3) into (1, 3)"),
     ("MAX_POOL_2D", {"FilterWidth": 0}, "has kernel 2×0"),
     ("MAX_POOL_2D", {"FilterWidth": 9}, "but computes (1, 2, 0, 3)"),
     ("max_pool_2d_3", {"scale": 1}, "has output scale 1 "),
     ("average_pool_2d_4", {"zero_point": 127}, "zero point 127, but computes"),
-    ("reshape_5", {"shape": (1, 4)}, "cannot turn shape (1, 1, 1, 3) into (1, 4)"),
     ("FULLY_CONNECTED", {"WeightsFormat": 1}, "shuffled"),
     ("weights_6", {"shape": (5, 2), "data": np.ones(10, np.int8)}, "rows of 2 values"),
-    ("fully_connected_6", {"shape": (5, 1)}, "but computes (1, 5)"),
-    ("fully_connected_6", {"shape": (2, 5)}, "but computes (1, 5)"),
     ("fully_connected_6", {"scale": 1e12}, "has input scale 1e+12"),
     ("logistic_7", {"zero_point": 0}, "computes scale 0.00390625 and zero point -128"),
     ("tanh_8", {"scale": 1 / 256}, "computes scale 0.0078125 and zero point 0"),
-    ("tanh_8", {"shape": (1, 6)}, "but computes (1, 5)"),
     ("SOFTMAX", {"Beta": -1}, "has beta -1"),
     ("SOFTMAX", {"outputs": []}, "has 0 outputs"),
     ("softmax_9", {"scale": 1 / 255}, "computes scale 0.00390625"),
-    ("softmax_9", {"shape": (5, 1)}, "but computes (1, 5)"),
 ]
 
 
@@ -137,26 +130,69 @@ def test_other_kinds_of_quantisation(activations, weights, message):
     assert message in text and "TFLITE_BUILTINS_INT8" in text
 
 
-def test_unsupported_operators_are_named_together():
+def test_all_that_is_missing_is_named_at_once():
+    m = Maker(0)
+    x, real = m.t(1, 4), m.t(1, 4, dtype="float32")
+    a, b, c, d, e = (m.t(1, 4) for _ in range(5))
+    weights = m.c(4, 4, dtype="float32")
+    text = refusal(
+        network(
+            Operator("MyFilter", [x], [a]),
+            Operator("MATRIX_DIAG", [a], [b]),
+            op("ADD", [b, b], c, FusedActivationFunction=4),
+            op("ADD", [c, c], d, FusedActivationFunction=4),
+            op("PAD", [d, plain(2, 2)], e),
+            op("DEQUANTIZE", [e], real),
+            op("FULLY_CONNECTED", [real, weights], m.t(1, 4, dtype="float32")),
+        )
+    )
+    for part in [
+        'not supported: MATRIX_DIAG, custom operator "MyFilter".',
+        "left in float32: operator 6 (FULLY_CONNECTED).\nConvert it to full int8",
+        'operator 2 (ADD "t5") has fused activation TANH. So does 1 more.',
+        "has widths that are not known until the model runs",
+    ]:
+        assert part in text
+    assert not any(word in text for word in ("damaged", "systolite quantize", "fixed"))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (flow_cases.loop(10**9), "unrolls to more than"),
+        (flow_cases.branch(plain(1, dtype="bool")), "condition that is not known until the model"),
+        (flow_cases.circular_buffer(2), "gives a result once in 2 runs"),
+        (flow_cases.lstm(steps=2000), "has 2,000 steps, and the limit is 1,024"),
+        (lambda m: network(op("WHERE", [plain(4, dtype="bool")], plain(1, 1))), "depends on the"),
+        (lambda m: network(Operator("FlexErf", [m.t(4)], [m.t(4)])), "without SELECT_TF_OPS"),
+        (lambda m: network(Operator("edgetpu-custom-op", [m.t(4)], [m.t(4)])), "Edge TPU's"),
+    ],
+)
+def test_a_sound_file_is_refused_for_its_cause(build, message, monkeypatch):
+    monkeypatch.setattr("systolite.importers.tflite.normalise._MOST_OPERATORS", 100)
+    text = refusal(build(Maker(0)))
+    assert message in text and "damaged" not in text
+
+
+def test_shapes_that_are_recorded_wrongly_are_worked_out():
     net, parts = every_operator()
-    for old, new in {"TANH": "CONV_3D", "LOGISTIC": "MyFilter", "RESHAPE": "CONV_3D"}.items():
-        parts[old].op = new
-    assert 'not supported: CONV_3D, custom operator "MyFilter".' in refusal(net.to_bytes())
+    right = outcome(net.to_bytes())[-1]
+    for name in ("conv_2d_0", "reshape_5", "fully_connected_6", "softmax_9"):
+        parts[name].shape = (3, 7)
+    parts["input_0"].signature = (-1, -1, 4, 2)
+    got = outcome(net.to_bytes())[-1]
+    np.testing.assert_allclose(got, right, atol=2)  # It now rounds as LiteRT does.
 
 
 def test_an_option_that_is_not_read_is_refused():
-    net = Network()
-    x = net.input((1, 4))
-    operands = [constant("n", np.array(each, np.int32)) for each in ([0, 0], [1, 4], [1, 1])]
-    y = dataclasses.replace(x, name="y")
-    sliced = Operator("STRIDED_SLICE", [x, *operands], [y], {"EllipsisMask": 1})
-    assert "sets EllipsisMask, which" in refusal(write_tflite([sliced], inputs=[x], outputs=[y]))
+    m = Maker(0)
+    x, y = m.t(1, 4), m.fixed(1, 4, scale=1 / 128, zero_point=0)
+    fused = network(op("L2_NORMALIZATION", [x], y, FusedActivationFunction=1))
+    assert "sets FusedActivationFunction, which" in refusal(fused)
 
 
 def test_what_both_reference_runtimes_refuse():
     m = Maker(0)
-    unlike = operators.model("CONCATENATION", [m.t(2, 3), m.t(2, 4)], m.t(2, 7), Axis=1)
-    assert "but computes scale" in refusal(unlike)
     both = operators.resize("RESIZE_BILINEAR", (9, 9), AlignCorners=True, HalfPixelCenters=True)
     assert "sets both AlignCorners and HalfPixelCenters" in refusal(both(m))
 
@@ -189,7 +225,6 @@ def test_faulty_wiring():
         ([first], [x, y], [y], "already has a value"),
         ([first], [x, x], [y], "listed twice"),
         ([first], [x], [z], "not computed by any operator"),
-        ([first], [x], [x], "not computed by any operator"),
         ([], [x], [x], "has no operators"),
         ([first], [], [y], "has no inputs"),
         ([first], [x], [], "has no outputs"),

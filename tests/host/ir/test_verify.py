@@ -24,7 +24,7 @@ def layers():
 
 def test_every_kind_has_a_rule():
     names = (getattr(ir, name) for name in ir.__all__)
-    bases = {ir.Layer, ir.PerSample, ir.Indexed, ir.Weighted, ir.Reduction, ir.LstmGates}
+    bases = {ir.Layer, ir.PerSample, ir.Indexed, ir.Weighted, ir.Reduction}
     assert {each for each in names if issubclass(each, ir.Layer)} - bases == set(RULES)
 
 
@@ -56,7 +56,6 @@ def test_an_output_of_the_wrong_shape_or_type_is_stopped(layers):
         (ir.Transpose, {"batch": 2}, "does not fit a batch of 2"),
         (ir.Transpose, {"axes": (0, 0, 1, 2)}, "cannot make the shape"),
         (ir.Gather, {"axis": 3}, "cannot make the shape"),
-        (ir.LstmCell, {"step": 9}, "cannot make the shape"),
     ],
 )
 def test_a_faulty_field_is_stopped(layers, kind, changes, message):

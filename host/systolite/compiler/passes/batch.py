@@ -94,3 +94,18 @@ def _for_each_sample(piece: Piece, layer: Rearrange, batch: int) -> Piece:
         repeated(piece.put, layer.output),
     )
     return Piece(source=piece.source, taken=taken, put=put)
+
+
+def as_the_host_takes_it(layer: Layer, batch: int) -> Layer:
+    """The host copies for one sample at a time, and takes each from every input's first axis."""
+    if batch == 1 or not isinstance(layer, Rearrange):
+        return layer
+
+    def single(strides: Strides) -> Strides:
+        return Strides(strides.shape[1:], strides.steps[1:], strides.offset)
+
+    pieces = (
+        Piece(source=p.source, taken=single(p.taken), put=single(p.put)) for p in layer.pieces
+    )
+    inputs = (t if t.data is None else stacked(t, batch) for t in layer.inputs)
+    return dataclasses.replace(layer, pieces=tuple(pieces), inputs=tuple(inputs))

@@ -11,13 +11,15 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 
 from ..lower.pools import divides_exactly
+from .batch import as_the_host_takes_it
 from .compose import COMPOSED
 
 
 def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]:
     """The kinds of layer that ``lower`` handles, with the types of their first input and output."""
     eight_bits = {(DType.INT8, DType.INT8)}
-    any_type = {(dtype, dtype) for dtype in DType}
+    # Only the host makes or uses floats. To move them, the core would need a run of its own.
+    any_type = {(dtype, dtype) for dtype in DType if dtype is not DType.FLOAT32}
     integers = [dtype for dtype in DType if dtype is not DType.FLOAT32]
     formulas = (
         {ir.Formula: set(itertools.product(integers, repeat=2))} if config.vector_unit else {}
@@ -32,7 +34,7 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
         ir.Multiply: eight_bits,
         ir.MatrixProduct: eight_bits,
         ir.Lookup: eight_bits,
-        ir.Reshape: any_type,
+        ir.Reshape: {(dtype, dtype) for dtype in DType},
         ir.Rearrange: any_type,
         ir.Pad: any_type,
         **dict.fromkeys((ir.Transpose, ir.Gather, ir.Scatter) * config.data_movement, any_type),
@@ -62,7 +64,7 @@ def place_layers(graph: ir.Graph, config: Config) -> ir.Graph:
             adds = isinstance(layer, ir.Scatter) and layer.adds
             if not adds and (not isinstance(layer, ir.AveragePool) or divides_exactly(layer)):
                 return layer
-        if step := host_layer(layer):
+        if step := host_layer(as_the_host_takes_it(layer, graph.batch)):
             return step
         raise SystoliteError(
             f"operator {number} ({layer.op} {layer.name!r}) makes {target} from {source}, which "

@@ -5,6 +5,7 @@ defaults suit Q3.12. Both give Q0.15, and interpolate in one table, as tanh is a
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from systolite.ir.fixed_point import logistic_knots
 from systolite.ir.formula import Term
@@ -24,3 +25,9 @@ def logistic16(x: Term, multiplier: int = 3, right: int = 0) -> Term:
 def tanh16(x: Term, multiplier: int = 3, right: int = 0) -> Term:
     reach = _LAST << 8
     return x.scaled(multiplier, right).clip(-reach, reach).interpolate(_KNOTS, 8).shifted(8)
+
+
+def gates16(x: Term, is_tanh: NDArray[np.bool_]) -> Term:
+    """Either function of int16 in Q3.12, in the same passes. ``is_tanh`` broadcasts."""
+    argument = (x * (3 << is_tanh)).clip(-_LAST << 9, _LAST << 9)
+    return argument.interpolate(_KNOTS, 9).shifted(10 - is_tanh) + 2**14 * ~is_tanh

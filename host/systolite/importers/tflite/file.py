@@ -5,7 +5,9 @@ read. All reads are in this file. Arrays are views of the file's bytes: a damage
 bounds check and allocates nothing.
 """
 
+import functools
 import inspect
+import math
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,11 +17,13 @@ from typing import TypeVar
 
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 from flatbuffers.number_types import Int32Flags
 from flatbuffers.table import Table
 from numpy.typing import NDArray
 from tflite.BuiltinOperator import BuiltinOperator
 from tflite.BuiltinOptions import BuiltinOptions
+from tflite.BuiltinOptions2 import BuiltinOptions2
 from tflite.Model import Model
 from tflite.Operator import Operator
 from tflite.Tensor import Tensor
@@ -33,10 +37,15 @@ _Record = TypeVar("_Record")
 
 _IDENTIFIER = b"TFL3"
 _SCHEMA_VERSION = 3
+_NUMPY_TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32")
 _BUILTIN_CODE = 10
 """That field's place in the vtable of an ``OperatorCode``."""
 _EMPTY_TABLE = (struct.pack("<HHi", 4, 4, 4), 4)
 """The bytes and position of a table with no fields, which reads as all defaults."""
+
+DETECTION = "TFLite_Detection_PostProcess"
+_KNOWN_CUSTOM = (DETECTION, "CIRCULAR_BUFFER")
+"""The custom operators that come with the runtimes. They go by their names, as builtin ones do."""
 
 
 def enum_names(enum: type) -> dict[int, str]:
@@ -46,6 +55,7 @@ def enum_names(enum: type) -> dict[int, str]:
 
 _OPERATOR_NAMES = enum_names(BuiltinOperator)
 _OPTIONS_NAMES = enum_names(BuiltinOptions)
+_LATER_OPTIONS_NAMES = enum_names(BuiltinOptions2)
 _TYPE_NAMES = enum_names(TensorType)
 
 
@@ -72,6 +82,29 @@ class FileTensor:
     def is_constant(self) -> bool:
         return self.data.size > 0
 
+    @property
+    def is_empty(self) -> bool:
+        return bool((self.shape == 0).any())
+
+    @property
+    def has_stand_ins(self) -> bool:
+        """Whether it has a 1 for some length, past the batch's, that the model leaves open."""
+        return (-1, 1) in zip(self.signature[1:].tolist(), self.shape[1:].tolist(), strict=False)
+
+    @property
+    def quantisation(self) -> tuple[list[float], list[int]]:
+        return self.scales.tolist(), self.zero_points.tolist()
+
+    @property
+    def value(self) -> NDArray | None:
+        """The stored numbers, if it is a whole constant of one of numpy's types, or empty."""
+        if self.dtype not in _NUMPY_TYPES or self.oddity or self.is_variable:
+            return None
+        shape, dtype = self.shape.tolist(), np.dtype(self.dtype).newbyteorder("<")
+        if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != self.data.size:
+            return None
+        return self.data.view(dtype).reshape(shape)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FileOperator:
@@ -80,8 +113,17 @@ class FileOperator:
     inputs: NDArray[np.int32]
     """Tensor numbers, with -1 for an optional input that is left out."""
     outputs: NDArray[np.int32]
-    options_kind: str
-    options_table: tuple[bytes | bytearray, int]
+    intermediates: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
+    """Tensors that only carry the scales of values inside the operator."""
+    options_kind: str = "NONE"
+    options_table: tuple[bytes | bytearray, int] = _EMPTY_TABLE
+    custom_options: bytes = b""
+    is_folded: bool = False
+    """Its outputs have been made constants, so it has no work left."""
+    is_inlined: bool = False
+    """It comes from a subgraph, and has the index of the operator that calls that."""
+    obstacle: str = ""
+    """Why the subgraphs that it calls could not be put in its place."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,16 +133,35 @@ class ModelFile:
     name: str
     subgraph: int
     signature: str
-    data: bytes = field(repr=False)
+    data: bytes | bytearray = field(repr=False)
     tensors: list[FileTensor]
     operators: list[FileOperator]
     inputs: NDArray[np.int32]
     outputs: NDArray[np.int32]
+    has_new_shapes: bool = False
+    """Some tensor's shape was worked out, and is not the one that the file records."""
 
     def options(self, operator: FileOperator, kind: str) -> dict[str, object]:
         """Every field of the operator's options, by its name in the schema's table ``kind``."""
         with reading(self.name):
             return _fields(kind, operator.options_table)
+
+    def listed_option(self, operator: FileOperator, kind: str, name: str) -> list[int]:
+        """A field that is a vector of integers."""
+        with reading(self.name):
+            options = getattr(tflite, kind)()
+            options.Init(*operator.options_table)
+            return _vector(getattr(options, f"{name}AsNumpy")(), np.int32).tolist()
+
+    def custom_options(self, operator: FileOperator) -> dict[str, float]:
+        """A custom operator's, which are a FlexBuffer's map. Only numbers are given."""
+        if not operator.custom_options:
+            return {}
+        with reading(self.name):
+            root = flexbuffers.GetRoot(operator.custom_options)
+            entries = root.AsMap
+            values = {key.AsKey: entries[key.AsKey] for key in entries.Keys}
+            return {key: v.Value for key, v in values.items() if v.IsNumeric or v.IsBool}
 
     def unknown_options(self, operator: FileOperator, kind: str) -> bool:
         """Whether the operator sets a field that our schema's table ``kind`` does not have."""
@@ -116,19 +177,24 @@ def default_options(kind: str) -> dict[str, object]:
 
 
 def _fields(kind: str, table: tuple[bytes | bytearray, int]) -> dict[str, object]:
-    """The scalars and strings. The only vectors in options repeat the output's shape."""
+    """The scalars and strings. Vectors are left out."""
     options = getattr(tflite, kind)()
     options.Init(*table)
-    return {
-        name: getter(options)
-        for name, getter in vars(type(options)).items()
+    return {name: getattr(options, name)() for name in _field_names(kind)}
+
+
+@functools.cache
+def _field_names(kind: str) -> list[str]:
+    return [
+        name
+        for name, getter in vars(getattr(tflite, kind)).items()
         if inspect.isfunction(getter)
         and getter.__code__.co_argcount == 1
         and not name.endswith(("AsNumpy", "Length", "IsNone"))
-    }
+    ]
 
 
-def unpack(data: bytes, name: str, subgraph: int | None = None) -> ModelFile:
+def unpack(data: bytes | bytearray, name: str, subgraph: int | None = None) -> ModelFile:
     """A subgraph of the file ``name``, or its default one, with every tensor number in range."""
     if not data:
         raise SystoliteError(f"{name} is empty.\nCopy or convert the model again.")
@@ -181,14 +247,14 @@ def reading(name: str) -> Iterator[None]:
     """Turns each way in which the flatbuffers library meets a bad offset into one message."""
     try:
         yield
-    except (struct.error, IndexError, OverflowError, TypeError, ValueError) as error:
+    except (struct.error, LookupError, OverflowError, TypeError, ValueError) as error:
         raise SystoliteError(
             f"{name} is truncated or corrupt: it refers to data that it does not hold.\n"
             "Copy or convert the model again."
         ) from error
 
 
-def _tensor(data: bytes, model: Model, tensor: Tensor, index: int) -> FileTensor:
+def _tensor(data: bytes | bytearray, model: Model, tensor: Tensor, index: int) -> FileTensor:
     quantisation = tensor.Quantization()
     oddity = None
     if tensor.Sparsity():
@@ -211,7 +277,7 @@ def _tensor(data: bytes, model: Model, tensor: Tensor, index: int) -> FileTensor
     )
 
 
-def _buffer(data: bytes, model: Model, index: int) -> NDArray[np.uint8]:
+def _buffer(data: bytes | bytearray, model: Model, index: int) -> NDArray[np.uint8]:
     buffer = _item(model.Buffers, index, model.BuffersLength())
     # Some converters put the bytes after the flatbuffer. Offsets 0 and 1 mean that they did not.
     if buffer.Offset() > 1:
@@ -225,14 +291,19 @@ def _operator(model: Model, operator: Operator, index: int, tensor_count: int) -
     number = max(code._tab.GetSlot(_BUILTIN_CODE, 0, Int32Flags), code.DeprecatedBuiltinCode())
     op = _OPERATOR_NAMES.get(number, f"builtin number {number}")
     if op == "CUSTOM":
-        op = f'custom operator "{_text(code.CustomCode())}"'
-    table = operator.BuiltinOptions()
+        custom = _text(code.CustomCode())
+        op = custom if custom in _KNOWN_CUSTOM else f'custom operator "{custom}"'
+    table, kind = operator.BuiltinOptions(), _OPTIONS_NAMES.get(operator.BuiltinOptionsType())
+    if later := operator.BuiltinOptions2Type():
+        table, kind = operator.BuiltinOptions2(), _LATER_OPTIONS_NAMES.get(later)
     return FileOperator(
         index=index,
         op=op,
         inputs=_numbers(operator.InputsAsNumpy(), -1, tensor_count),
         outputs=_numbers(operator.OutputsAsNumpy(), 0, tensor_count),
-        options_kind=_OPTIONS_NAMES.get(operator.BuiltinOptionsType(), "unknown options"),
+        intermediates=_numbers(operator.IntermediatesAsNumpy(), 0, tensor_count),
+        options_kind=kind or "unknown options",
+        custom_options=_vector(operator.CustomOptionsAsNumpy(), np.uint8).tobytes(),
         options_table=(table.Bytes, table.Pos) if table else _EMPTY_TABLE,
     )
 

@@ -1,14 +1,9 @@
 """The axes that a ``.tflite`` file leaves open, and the file with lengths for them."""
 
-import importlib.util
-import warnings
-from collections.abc import Mapping
-
-import numpy as np
+import itertools
+from collections.abc import Mapping, Sequence
 
 from systolite.ir.shapes import Input, Shape
-from systolite.names import printable
-from systolite_hdl.errors import SystoliteError
 
 from .file import unpack
 
@@ -27,55 +22,19 @@ def declared_inputs(data: bytes, name: str) -> list[Input]:
     return inputs
 
 
+def or_recorded(data: bytes, name: str, arrays: Sequence[Shape | None]) -> list[Shape | None]:
+    """Each input's array, or else one with the lengths that the file records, if they are real."""
+    file = unpack(data, name)
+    tensors = (file.tensors[number] for number in file.inputs)
+    recorded = [None if each.has_stand_ins else (1, *each.shape.tolist()) for each in tensors]
+    return [array or shape for array, shape in itertools.zip_longest(arrays, recorded)]
+
+
 def with_shapes(data: bytes, name: str, shapes: Mapping[str, Shape]) -> bytes:
-    """The file as it would be had it been converted for those shapes, which LiteRT works out."""
-    pairs = zip(declared_inputs(data, name), shapes.values(), strict=True)
-    if not any(each.is_open or ("" in (each.axes or ()) and shape[0] > 1) for each, shape in pairs):
-        return data
-    if not importlib.util.find_spec("ai_edge_litert"):
-        raise SystoliteError(
-            f"{name} has open axes, whose lengths LiteRT must work out for this.\n"
-            'From a clone, run: pip install ".[check]"'
-        )
-    import loky
-
-    try:
-        with loky.ProcessPoolExecutor(1) as process:  # LiteRT aborts on some files.
-            return process.submit(_resized, data, list(shapes.values())).result()
-    except (RuntimeError, ValueError) as error:
-        raise SystoliteError(
-            f"{name} does not work with the shapes {dict(shapes)}: {printable(str(error)[:300])}\n"
-            "Give other lengths."
-        ) from None
-
-
-def _resized(data: bytes, shapes: list[Shape]) -> bytes:
-    """It runs once, on zeros, as some shapes are known only when the model has computed them."""
-    litert = importlib.import_module("ai_edge_litert.interpreter")
-    files = importlib.import_module("ai_edge_litert.tools.flatbuffer_utils")
-    with warnings.catch_warnings(action="ignore"):
-        interpreter = litert.Interpreter(
-            model_content=data,
-            experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
-            experimental_preserve_all_tensors=True,
-        )
-    file = unpack(data, "the model")
-    pairs = zip(file.inputs.tolist(), shapes, strict=True)
-    zeros = {number: np.zeros(shape, file.tensors[number].dtype) for number, shape in pairs}
-    if file.subgraph:
-        runner = interpreter.get_signature_runner(file.signature)
-        runner(**{key: zeros[each["index"]] for key, each in runner.get_input_details().items()})
-    else:
-        for number, value in zeros.items():
-            interpreter.resize_tensor_input(number, value.shape)
-        interpreter.allocate_tensors()
-        for number, value in zeros.items():
-            interpreter.set_tensor(number, value)
-        interpreter.invoke()
-    model = files.read_model_from_bytearray(bytearray(data))
-    tensors = model.subgraphs[file.subgraph].tensors
-    for each in interpreter.get_tensor_details(file.subgraph):
-        if each["index"] < len(tensors) and not file.tensors[each["index"]].is_constant:
-            tensors[each["index"]].shape = each["shape"]
-            tensors[each["index"]].shapeSignature = None
-    return bytes(files.convert_object_to_bytearray(model))
+    """The file with those shapes for its inputs. The others follow when it is normalised."""
+    copy = bytearray(data)
+    file = unpack(copy, name)  # Its arrays are views, so a change to one is a change to the copy.
+    for number, shape in zip(file.inputs, shapes.values(), strict=True):
+        if (tensor := file.tensors[number]).signature.size == len(shape) == tensor.shape.size:
+            tensor.shape[:] = tensor.signature[:] = shape
+    return bytes(copy)

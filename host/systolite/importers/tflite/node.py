@@ -15,10 +15,9 @@ from systolite.ir.graph import LARGEST_TENSOR_MIB, Formula, Layer, Window
 from systolite.ir.tensors import DType, Tensor
 from systolite.names import quoted
 
-from ..folding import works_on_constants
 from ..node import Emitted, Format, Node, Options
 from ..recipes import Fields
-from ..registry import Registry
+from ..registry import Reader, Registry
 from .file import FileOperator, ModelFile, default_options, enum_names
 from .survey import QUANTISE_FULLY
 from .tensors import CONVERT_AGAIN, Operand, name_of
@@ -77,9 +76,9 @@ class TfliteNode(Node[int]):
             operands=[None if number < 0 else number for number in operator.inputs.tolist()],
         )
 
-    def read(self) -> None:
+    def read(self, reader: "Reader[TfliteNode, Layer | Iterable[Layer]] | None" = None) -> None:
         """Adds the operator's layers and outputs to the scope."""
-        reader = READERS[self.op]
+        reader = reader or READERS[self.op]
         self.options = self._options(reader.options)
         with reader.checking(self):
             made = reader.function(self)
@@ -99,13 +98,6 @@ class TfliteNode(Node[int]):
         if self._file.unknown_options(self.operator, kind):
             self.refuse("sets an option that is newer than Systolite", "Convert it without that.")
         return Options(self._file.options(self.operator, kind), default_options(kind))
-
-    def steps(self, layer: Layer) -> Iterable[Layer]:
-        if works_on_constants(layer):
-            self.refuse(
-                "works on constants alone", "Convert the model again, with constants folded."
-            )
-        return [layer]
 
     @property
     def results(self) -> list[Operand]:
@@ -179,11 +171,14 @@ class TfliteNode(Node[int]):
 
     def integers(self, position: int, role: str, count: int | None = None) -> list[int]:
         """A constant operand's values, of which there must be ``count``."""
+        if not count and self.operand(position, role).tensor.is_empty:
+            return []
         data = self.any_input(position, role).data
-        if data is None or data.dtype not in (np.int32, np.int64):
-            self.refuse(
-                f"has {role} that are not constant integers", "Give every tensor a fixed shape."
-            )
+        if data is None:
+            cause = f"has {role} that are not known until the model runs"
+            self.refuse(cause, "Make them constants, or compute them from shapes alone.")
+        if data.dtype.kind != "i":
+            self.refuse(f"has {role} that are not integers")
         if data.size != count if count is not None else data.size > _MOST_INTEGERS:
             self.refuse(f"has {data.size} values for its {role}")
         return data.ravel().tolist()
@@ -198,7 +193,8 @@ class TfliteNode(Node[int]):
     def require_type(self, tensor: Tensor, *types: DType) -> None:
         if tensor.model_dtype not in types:
             self.refuse(
-                f"has a tensor of {tensor.model_dtype}, where {' or '.join(types)} is needed"
+                f"has a tensor of {tensor.model_dtype}, where {' or '.join(types)} is needed",
+                "Convert the model again with such a type there.",
             )
 
     def require_output_type(self, tensor: Tensor) -> None:

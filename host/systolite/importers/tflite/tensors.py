@@ -52,16 +52,16 @@ class Operand:
         if dtype not in (*_SCALED, *_PLAIN):
             self._refuse_type(" or ".join(QUANTISED))
         if self.tensor.is_variable:
-            self.refuse("keeps state between runs, which only an LSTM's may do")
+            self.refuse(
+                "keeps state between runs, which only an LSTM's, an SVDF's or a buffer's may do"
+            )
         shape = self._shape(dtype)
         data = self._values(dtype) if self.tensor.is_constant else None
         if dtype in _PLAIN:
             return Tensor(name=name_of(self.tensor), shape=shape, dtype=DType(dtype), data=data)
 
         unsigned = dtype == DType.UINT8
-        scale, zero_point = self._quantisation() if self.tensor.scales.size else (1, 0)
-        if not shape and data is None:
-            self.refuse("has no axes", "Give every tensor a fixed shape with a batch axis.")
+        scale, zero_point = self.quantisation() if self.tensor.scales.size else (1, 0)
         return Tensor(
             name=name_of(self.tensor),
             shape=shape,
@@ -74,7 +74,7 @@ class Operand:
 
     def as_state(self, dtype: DType) -> Tensor:
         """A variable that starts at the value that stands for zero."""
-        shape, (scale, zero_point) = self._shape(dtype), self._quantisation()
+        shape, (scale, zero_point) = self._shape(dtype), self.quantisation()
         if not self.tensor.is_variable:
             self.refuse("is not a variable")
         return Tensor(
@@ -98,7 +98,7 @@ class Operand:
             self.refuse(f"has shape {values.shape}, where {axes} axes are needed")
         is_offset = dtype == DType.INT8 and self.tensor.zero_points.any()
         if dtype == DType.UINT8 or (may_offset and is_offset and self.tensor.scales.size == 1):
-            scale, zero_point = self._quantisation()
+            scale, zero_point = self.quantisation()
             return values.astype(np.int16) - zero_point, np.array([scale])
         scales = self._scales()
         channels = values.shape[channel_axis]
@@ -133,7 +133,7 @@ class Operand:
         """Its ``tensor`` with the file's scale, which an int32 has only for a QUANTIZE."""
         if tensor.dtype != DType.INT32:
             return tensor
-        scale, zero_point = self._quantisation()
+        scale, zero_point = self.quantisation()
         return replace(tensor, scale=scale, zero_point=zero_point)
 
     def require_scale(self) -> None:
@@ -184,7 +184,8 @@ class Operand:
             values = np.stack([values << 4, values], axis=1).view(np.int8).ravel()[:count] >> 4
         return values.view(_widened(dtype)).reshape(shape)
 
-    def _quantisation(self) -> tuple[float, int]:
+    def quantisation(self) -> tuple[float, int]:
+        """Its one scale and zero point."""
         scales, dtype = self._scales(), self.tensor.dtype
         if scales.size != 1 or self.tensor.zero_points.size != 1:
             self.refuse(

@@ -19,15 +19,23 @@ from .elementwise import (
     Multiply,
     Quantise,
 )
+from .floats import (
+    Across,
+    Along,
+    Curve,
+    Detections,
+    FloatFunction,
+    FloatPool,
+    FloatReduction,
+    FloatRows,
+    Suppression,
+)
 from .layer import Folded, HostLayer, Layer, PerSample, Scale, Window
 from .movement import Gather, Indexed, Pad, Rearrange, Reshape, ResizeBilinear, Scatter, Transpose
 from .nonlinear import (
     FloatSoftmax,
     Formula,
     LocalResponse,
-    LstmCell,
-    LstmGates,
-    LstmOutput,
     Softmax,
 )
 from .sums import (
@@ -45,16 +53,24 @@ from .sums import (
 )
 
 __all__ = [
+    "Across",
     "Add",
+    "Along",
     "ArgExtreme",
     "Arithmetic",
     "AveragePool",
     "Cast",
     "Conv",
+    "Curve",
     "Dense",
     "Depthwise",
     "Dequantise",
+    "Detections",
     "FlipSign",
+    "FloatFunction",
+    "FloatPool",
+    "FloatReduction",
+    "FloatRows",
     "FloatSoftmax",
     "Folded",
     "Formula",
@@ -67,9 +83,6 @@ __all__ = [
     "Layer",
     "LocalResponse",
     "Lookup",
-    "LstmCell",
-    "LstmGates",
-    "LstmOutput",
     "MatrixProduct",
     "MaxPool",
     "Multiply",
@@ -85,6 +98,7 @@ __all__ = [
     "Softmax",
     "Source",
     "Sum",
+    "Suppression",
     "Transpose",
     "Weighted",
     "Window",

@@ -72,10 +72,7 @@ class Scatter(Indexed):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ResizeBilinear(PerSample):
-    """Each pixel is a blend of the four around its place in the input, as TensorFlow Lite has it.
-
-    A signed image is blended in fixed point, and an unsigned or a float one in float32.
-    """
+    """Each pixel is a blend of the four around its place in the input, all in float32."""
 
     align_corners: bool
     """The corner pixels of both images lie on each other."""

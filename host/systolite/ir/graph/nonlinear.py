@@ -1,4 +1,4 @@
-"""Layers whose arithmetic takes several steps: softmax, normalisation and an LSTM's gates."""
+"""Layers whose arithmetic takes several steps: formulas, softmax and normalisation."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -49,36 +49,3 @@ class LocalResponse(PerSample):
     bias: float
     alpha: float
     beta: float
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LstmGates(PerSample):
-    """Part of one step of an LSTM, in tflite-micro's fixed point.
-
-    The inputs are the products of the whole sequence, those of the last hidden state, and the cell.
-    Products are Q3.12. Their last axis has four gates: input, forget, cell and output.
-    """
-
-    time_axis: int
-    step: int
-    """The place along that axis of the first input."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LstmCell(LstmGates):
-    """The next cell: ``logistic(forget) * cell + logistic(input) * tanh(cell gate)``."""
-
-    kept_scale: Scale
-    admitted_scale: Scale
-    """These two turn the products into the cell's steps."""
-    clip: int | None
-    """The largest size of a result."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LstmOutput(LstmGates):
-    """The next hidden state: ``scale * logistic(output) * tanh(cell)``, plus its zero point."""
-
-    cell_shift: int
-    """Bits to the left that make the cell Q3.12."""
-    scale: Scale

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from . import general, images, indexing, lstm, norms, products, sums
+from . import detection, floats, general, images, indexing, lstm, norms, products, sums
 
 KERNELS: dict[str, Callable[..., NDArray]] = {
     kernel.__name__: kernel
@@ -20,6 +20,8 @@ KERNELS: dict[str, Callable[..., NDArray]] = {
         *images.KERNELS,
         *indexing.KERNELS,
         *lstm.KERNELS,
+        *floats.KERNELS,
+        *detection.KERNELS,
         *products.KERNELS,
         *sums.KERNELS,
     )

@@ -8,6 +8,8 @@ from pydantic import JsonValue
 from systolite.ir import graph as ir
 from systolite.ir.tensors import DType
 
+from .detection import SUPPRESSION
+from .floats import PIECES
 from .general import STEPS
 from .sums import as_text
 
@@ -25,7 +27,9 @@ _SUMMING: dict[type[ir.Layer], str] = {
 
 def host_layer(layer: ir.Layer) -> ir.HostLayer | None:
     """The same layer as a step on the host, if a kernel computes it in its types."""
-    if (call := _in_any_type(layer) or _of_sums(layer) or _in_eight_bits(layer)) is None:
+    if (
+        call := _in_any_type(layer) or _of_floats(layer) or _of_sums(layer) or _in_eight_bits(layer)
+    ) is None:
         return None
     return ir.HostLayer(
         name=layer.name,
@@ -76,7 +80,7 @@ def _in_any_type(layer: ir.Layer) -> _Call | None:
             return "arg_extreme", {"axis": layer.axis, "largest": layer.largest}
         case ir.FloatSoftmax():
             return "float_softmax", {"axis": layer.axis}
-        case ir.ResizeBilinear() if y.dtype in (DType.INT8, DType.FLOAT32):
+        case ir.ResizeBilinear():
             return "resize_bilinear", {
                 "size": list(y.shape[-3:-1]),
                 "align_corners": layer.align_corners,
@@ -86,12 +90,31 @@ def _in_any_type(layer: ir.Layer) -> _Call | None:
         case ir.LocalResponse():
             names = ("before", "after", "bias", "alpha", "beta")
             return "local_response", {name: getattr(layer, name) for name in names}
-        case ir.LstmCell() if y.dtype == DType.INT16:
-            return "lstm_cell", {
-                "step": [layer.time_axis, layer.step],
-                "scales": [_pair(layer.kept_scale), _pair(layer.admitted_scale)],
-                "clip": -1 if layer.clip is None else layer.clip,
+        case _:
+            return None
+
+
+def _of_floats(layer: ir.Layer) -> _Call | None:
+    match layer:
+        case ir.FloatFunction(function=function):
+            return "float_function", {"function": function.value, "limits": _plain(layer.bounds)}
+        case ir.FloatRows(function=function):
+            settings = {name: getattr(layer, name) for name in ("axis", "backwards", "gain")}
+            return "float_rows", {"function": function.value, **settings}
+        case ir.FloatReduction(function=function):
+            return "float_reduction", {"function": function.value, "axes": list(layer.axes)}
+        case ir.FloatPool(function=function, window=window):
+            return "float_pool", {
+                "function": function.value,
+                **{name: _plain(getattr(window, name)) for name in ("kernel", "stride", "padding")},
+                "size": _plain(layer.output.shape[-3:-1]),
+                "limits": _plain(layer.bounds),
             }
+        case ir.Detections(suppression=rule):
+            settings = SUPPRESSION.dump_python(rule)
+            return "detections", {"divisors": list(layer.divisors), "rule": settings}
+        case ir.Rearrange() if layer.output.dtype == DType.FLOAT32:
+            return "rearrange", {"pieces": PIECES.dump_python(layer.pieces, mode="json")}
         case _:
             return None
 
@@ -145,13 +168,6 @@ def _in_eight_bits(layer: ir.Layer) -> _Call | None:
             return "quantize", {"scale": y.scale, "zero_point": y.zero_point, "ties": ties}
         case ir.Softmax(scale=scale):
             return "softmax", dict(zip(("multiplier", "exponent"), _pair(scale), strict=True))
-        case ir.LstmOutput() as gates:
-            return "lstm_output", {
-                "step": [gates.time_axis, gates.step],
-                "left": gates.cell_shift,
-                "zero_point": y.zero_point,
-                "scale": _pair(gates.scale),
-            }
         case _:
             return None
 

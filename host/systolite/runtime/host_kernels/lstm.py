@@ -1,5 +1,7 @@
 """The gates of an int8 LSTM with a 16-bit cell, bit for bit as tflite-micro computes them.
 
+Stored programs name these kernels. The importer now makes formulas of the gates.
+
 The core gives each gate's two products in Q3.12. Their order is input, forget, cell, output.
 """
 

@@ -5,5 +5,7 @@
 ``softmax``    softmax to 16 bits, and its logarithm
 ``quotients``  division, square roots and their inverses
 ``float64``    how LiteRT scales the sums of a dense layer
+``float32``    its products and sums of floats, for a resize of uint8
+``lstm_norm``  the layer normalisation in its LSTM, whose curves are ``litert_curves``
 =============  ================================================================
 """

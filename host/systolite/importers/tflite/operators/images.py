@@ -11,7 +11,6 @@ import numpy as np
 
 from systolite.importers import recipes
 from systolite.importers.formulas.blend import Taps, blend, picked
-from systolite.importers.formulas.float32 import Float32
 from systolite.ir import graph
 from systolite.ir.fixed_point import round_half_away
 from systolite.ir.formula import Rounding, Term
@@ -24,6 +23,7 @@ from systolite.runtime.host_kernels.images import (
     float_neighbours,
 )
 
+from ..formulas.float32 import Float32
 from ..node import TfliteNode, reads
 
 _EXACT_BITS = 14

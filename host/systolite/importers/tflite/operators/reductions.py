@@ -29,7 +29,7 @@ def _gathered(node: TfliteNode, x: Tensor) -> _Reduced:
     others = [n for n in range(len(x.shape)) if n not in axes]
     if node.options["KeepDims"] or not axes:
         node.require_output_shape(kept)
-    elif others or node.output.shape != (1,):
+    else:
         node.require_output_shape(tuple(x.shape[n] for n in others))
     count = x.size // math.prod(kept)
     if not axes or axes[-1] - axes[0] < len(axes):

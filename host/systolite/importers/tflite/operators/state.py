@@ -1,23 +1,22 @@
-"""Operators that keep something from one sample to the next: variables, and the LSTM."""
+"""Operators that keep something from one sample to the next: variables, buffers and the SVDF."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-from tflite.ActivationFunctionType import ActivationFunctionType
+from numpy.typing import NDArray
 
 from systolite.importers import recipes
 from systolite.ir import graph
+from systolite.ir.formula import Term
 from systolite.ir.tensors import DType, Tensor
+from systolite.ir.views import Piece
 
 from ..file import unpack
 from ..node import Scope, TfliteNode, reads
-
-_GATE_INPUT_SCALE, _GATE_SCALE = 2**-12, 2**-15
-_INPUT_WEIGHTS, _STATE_WEIGHTS, _BIASES, _HIDDEN, _CELL = 1, 5, 12, 18, 19
-"""Places among an LSTM's operands. The first three start a run of four, one for each gate."""
-_MOST_STEPS = 1024
+from ..normalise import normalised
+from ..tensors import Operand
 
 
 @reads("VAR_HANDLE", inputs=0, options="VarHandleOptions", makes=())
@@ -31,15 +30,16 @@ def _handle(node: TfliteNode) -> list[graph.Layer]:
 def _call_once(node: TfliteNode) -> list[graph.Layer]:
     """Its subgraph may only give variables their first values."""
     file = node.scope.file
-    setup = Scope(file=unpack(file.data, file.name, node.options["InitSubgraphIndex"]), known={})
-    for operator in setup.file.operators:
+    body = unpack(file.data, file.name, node.options["InitSubgraphIndex"])
+    setup = Scope(file=normalised(body), known={})
+    for operator in (each for each in setup.file.operators if not each.is_folded):
         if operator.op not in ("VAR_HANDLE", "ASSIGN_VARIABLE"):
             node.refuse(f"sets its variables up with {operator.op}", "Start them from constants.")
         step = TfliteNode(setup, operator)
         step.read()
         if operator.op == "ASSIGN_VARIABLE":
             value = step.any_input(1)
-            state = dataclasses.replace(value, data=None, initial=value.data)
+            state = replace(value, data=None, initial=value.data)
             node.scope.variables[_name(step)] = state
     return []
 
@@ -54,7 +54,7 @@ def _name(node: TfliteNode) -> str:
 def _variable(node: TfliteNode, like: Tensor) -> Tensor:
     """One that ``CALL_ONCE`` has not set starts at the value that stands for zero."""
     zeros = np.full(like.shape, like.zero_point, like.dtype)
-    blank = dataclasses.replace(like, data=None, initial=zeros)
+    blank = replace(like, data=None, initial=zeros)
     state = node.scope.variables.setdefault(_name(node), blank)
     held, used = (f"{tensor.model_dtype} {tensor.shape}" for tensor in (state, like))
     if held != used:
@@ -73,79 +73,127 @@ def _assign_variable(node: TfliteNode) -> graph.Layer:
     return recipes.view(node.fields(_variable(node, value), value), lambda x: x)
 
 
+def state_of(node: TfliteNode, operand: Operand, dtype: DType) -> Tensor:
+    """A tensor that the file marks as a variable. An unrolled loop meets it many times."""
+    return node.scope.variables.setdefault(str(operand.tensor.index), operand.as_state(dtype))
+
+
+def _shifted_in(node: TfliteNode, history: Tensor, newest: Tensor, window: Tensor) -> None:
+    """Makes ``window`` of all but the oldest entry along axis 1, and the newest, and keeps it."""
+    pieces = [Piece.between(replace(newest, shape=window.shape[::2]), window, put=_last, number=1)]
+    if window.shape[1] > 1:
+        pieces.append(Piece.between(history, window, lambda h: h[:, 1:], lambda w: w[:, :-1]))
+    node.prepare(graph.Rearrange(pieces=tuple(pieces), **node.fields(window, history, newest)))
+    node.prepare(recipes.view(node.fields(history, window), lambda whole: whole))
+
+
+def _last(window: NDArray) -> NDArray:
+    return window[:, -1]
+
+
+def _history(node: TfliteNode, operand: Operand, dtype: DType, shape: tuple[int, ...]) -> Tensor:
+    """A variable that no other operator reads, so that it may be kept in the best ``shape``."""
+    state = operand.as_state(dtype)
+    if state.size != math.prod(shape):
+        operand.refuse(f"has shape {state.shape}, where {math.prod(shape):,} values are needed")
+    state = replace(state, shape=shape, initial=np.full(shape, state.zero_point, dtype))
+    return node.scope.variables.setdefault(f"{operand.tensor.index} {shape}", state)
+
+
+@reads("CIRCULAR_BUFFER", inputs=1, makes=(graph.Rearrange, graph.Formula))
+def _circular_buffer(node: TfliteNode) -> Iterator[graph.Layer]:
+    """It must give a result on every run, or have the second output, which says when it does."""
+    x, file, numbers = node.any_input(), node.scope.file, node.operator.outputs.tolist()
+    if len(numbers) not in (1, 2):
+        node.refuse(f"has {len(numbers)} outputs")
+    # The first output is the buffer itself. Here it is a copy, so that it is made only once.
+    first, *flags = (Operand(file.tensors[n], f"{node.subject}: its output") for n in numbers)
+    y = replace(first, tensor=replace(first.tensor, is_variable=False)).as_tensor()
+    node.outputs = [y, *(flag.as_tensor() for flag in flags)]
+    node.require_type(y, x.model_dtype)
+    if len(y.shape) != 4 or x.shape != (1, 1, *y.shape[2:]) or y.shape[0] != 1:
+        node.refuse(f"cannot add shape {x.shape} to a buffer of shape {y.shape}")
+    period = file.custom_options(node.operator).get("cycles_max", 0)
+    if not isinstance(period, int) or not 0 < period < 2**31:  # tflite-micro goes by the length.
+        period = 1 if y.shape[1] in (5, 13, 25) else 2
+    if period > 1 and not flags:
+        cause = f"gives a result once in {period} runs, and breaks the others off"
+        node.refuse(cause, "Set its cycles_max to 1, or make the model with no stride in time.")
+    kept = replace(first, tensor=replace(first.tensor, is_variable=True))
+    history = _history(node, kept, y.dtype, (1, y.shape[1], x.size))
+    _shifted_in(node, history, x, window := node.tensor(history.shape, y))
+    yield graph.Reshape(**node.fields(y, window))
+    for is_ready in node.outputs[1:]:
+        node.require_type(is_ready, DType.BOOL)
+        runs = Tensor(name="runs", shape=is_ready.shape, dtype=DType.INT32)
+        runs = replace(runs, initial=np.zeros(runs.shape, np.int32))
+        yield graph.Formula.of(Term.of(runs).equal(period - 1), **node.fields(is_ready))
+        counted = node.tensor(runs.shape, runs)
+        yield graph.Formula.of(
+            (Term.of(runs) + 1) * (1 - Term.of(is_ready)), **node.fields(counted)
+        )
+        yield recipes.view(node.fields(runs, counted), lambda count: count)
+
+
 @reads(
-    "UNIDIRECTIONAL_SEQUENCE_LSTM",
-    inputs=24,
-    options="UnidirectionalSequenceLSTMOptions",
-    ignores=("AsymmetricQuantizeInputs", "ProjClip"),
-    makes=(graph.Dense, graph.LstmCell, graph.LstmOutput),
+    "SVDF",
+    inputs=5,
+    options="SVDFOptions",
+    ignores=("AsymmetricQuantizeInputs", "FusedActivationFunction"),
+    makes=(graph.Dense, graph.Rearrange, graph.Depthwise, graph.Formula),
 )
-def _lstm(node: TfliteNode) -> Iterator[graph.Layer]:
-    """With no peephole, projection or layer normalisation. The host takes the four gates."""
-    x, options = node.input(), node.options
-    if any(map(node.has_operand, (9, 10, 11, 16, 17, 20, 21, 22, 23))) or not node.has_operand(1):
-        node.refuse(
-            "has a peephole, a projection, normalisation or no input gate", "Use a plain LSTM."
-        )
-    if options["FusedActivationFunction"] != ActivationFunctionType.TANH:
-        node.refuse("has an activation other than TANH", "Use a plain LSTM.")
-    hidden = node.operand(_HIDDEN, "hidden state").as_state(x.dtype)
-    cell = node.operand(_CELL, "cell state").as_state(DType.INT16)
-    time = 0 if options["TimeMajor"] else 1
-    if len(x.shape) != 3 or x.shape[time] > _MOST_STEPS:
-        node.refuse(
-            f"has an input of shape {x.shape}, not three axes with up to {_MOST_STEPS} steps"
-        )
-    steps, items = x.shape[time], x.shape[1 - time]
-    units = hidden.size // items
-    node.require_output_shape((*x.shape[:2], units))
-    if not hidden.size == cell.size == items * units or not 2**-20 <= cell.scale <= 1:
-        node.refuse(
-            f"has states of shapes {hidden.shape} and {cell.shape}, and cell scale {cell.scale:g}"
-        )
+def _svdf(node: TfliteNode) -> graph.Layer:
+    """With an int8 or int16 state. As in tflite-micro, the fused activation is ignored, and an int8
+    state wraps if it saturates beside a zero point.
+    """
+    x, y, rank = node.input(), node.output, node.options["Rank"]
+    node.require_type(x, DType.INT8)
+    in_time = node.operand(2, "time weights")
+    dtype = DType.INT16 if in_time.tensor.dtype == DType.INT16 else DType.INT8
+    features, feature_scale = node.operand(1, "weight tensor").as_weights(axes=2, channel_axis=0)
+    taps, tap_scale = in_time.as_weights(axes=2, channel_axis=0, dtype=dtype)
+    filters, memory = taps.shape
+    if rank < 1 or filters % rank or len(x.shape) != 2 or features.shape != (filters, x.shape[1]):
+        node.refuse(f"has rank {rank} and weights {features.shape} and {taps.shape} for {x.shape}")
+    items, units = x.shape[0], filters // rank
+    node.require_output_shape((items, units))
+    state = node.operand(4, "state")
+    history = _history(node, state, dtype, (items, memory, filters))
+    if dtype == DType.INT16 and history.zero_point:
+        state.refuse("is int16, but has a zero point other than 0")
 
-    def products(
-        source: Tensor, first: int, shape: tuple[int, ...], bias: np.ndarray
-    ) -> graph.Dense:
-        depth = x.shape[2] if source is x else units
-        gates = [
-            node.operand(first + n, "weight tensor").as_weights(axes=2, channel_axis=0)
-            for n in range(4)
-        ]
-        if any(weights.shape != (units, depth) for weights, _ in gates):
-            node.refuse(f"has weights that are not of shape {(units, depth)}")
-        scales = np.concatenate([np.broadcast_to(scales, units) for _, scales in gates])
-        weights = np.concatenate([weights for weights, _ in gates]).T
-        scale = node.scale(source.scale * scales / _GATE_INPUT_SCALE)
-        sums = node.tensor((*shape, 4 * units), node.output, dtype=DType.INT32)
-        return graph.Dense(weights=weights, bias=bias, scale=scale, **node.fields(sums, source))
+    def scale(source: Tensor, weights: NDArray, target: Tensor) -> graph.Scale:
+        real = np.float32 if node.scope.litert else np.float64
+        return node.scale(real(source.scale) * real(weights[0]) / real(target.scale))
 
-    bias = np.concatenate([node.bias(units, _BIASES + n) for n in range(4)])
-    yield (from_input := products(x, _INPUT_WEIGHTS, x.shape[:2], bias))
-
-    recurrent = products(hidden, _STATE_WEIGHTS, (items,), np.zeros_like(bias))
-    largest = options["CellClip"] / cell.scale
-    clip = int(min(largest, cell.dtype.limits[1])) if largest > 0 else None
-    history = [hidden]
-    for step in range(steps):
-        from_state = dataclasses.replace(recurrent.output)
-        yield dataclasses.replace(recurrent, inputs=(history[-1],), output=from_state)
-        history.append(node.tensor(hidden.shape, hidden))
-        inputs = from_input.output, from_state, cell
-        yield graph.LstmCell(
-            time_axis=time,
-            step=step,
-            kept_scale=node.scale(_GATE_SCALE),
-            admitted_scale=node.scale(_GATE_SCALE**2 / cell.scale),
-            clip=clip,
-            **node.fields(cell, *inputs),
-        )
-        yield graph.LstmOutput(
-            time_axis=time,
-            step=step,
-            cell_shift=round(math.log2(cell.scale / _GATE_INPUT_SCALE)),
-            scale=node.scale(_GATE_SCALE**2 / hidden.scale),
-            **node.fields(history[-1], *inputs),
-        )
-    yield recipes.view(node.fields(hidden, history[-1]), lambda h: h)
-    yield recipes.concatenate(node.layer_fields(*history[1:]), time, [1] * steps)
+    # Filters are put in the order (rank, unit). A unit's state is then a row of pixels.
+    features = features.reshape(units, rank, -1).T.reshape(-1, filters)
+    taps = taps.reshape(units, rank, memory).T.reshape(-1, units)
+    newest = node.tensor((items, filters), history, zero_point=0)
+    zeros, fields = np.zeros(filters, np.int32), node.fields(newest, x)
+    newest = node.prepare(
+        graph.Dense(weights=features, bias=zeros, scale=scale(x, feature_scale, history), **fields)
+    )
+    if history.zero_point:  # tflite-micro adds it after it has clamped, so the sum may wrap.
+        wrapped = node.fields(node.tensor(newest.shape, history), newest)
+        codes = (dtype.codes() + history.zero_point).astype(dtype)
+        newest = node.prepare(recipes.lookup(wrapped, codes))
+    _shifted_in(node, history, newest, window := node.tensor(history.shape, history))
+    bias, last = node.bias(units, 3), scale(history, tap_scale, y)
+    if dtype == DType.INT16 or np.abs(bias, dtype=float).max() + 2**15 * len(taps) >= 2**31:
+        rows = Term.centred(window, lambda w: w.reshape(items, -1, units).swapaxes(1, 2))
+        sums = ((rows * taps.T).sum() + bias[:, None]).rescaled(last.multiplier, last.exponent)
+        return node.formula((sums + y.zero_point).clip(*y.dtype.limits))
+    image = node.tensor((items, 1, len(taps), units), history)
+    pixel = node.tensor((items, 1, 1, units), y)
+    node.emit(
+        graph.Reshape(**node.fields(image, window)),
+        graph.Depthwise(
+            weights=taps[None],
+            bias=bias,
+            scale=last,
+            window=graph.Window(kernel=(1, len(taps))),
+            **node.fields(pixel, image),
+        ),
+    )
+    return graph.Reshape(**node.layer_fields(pixel))
