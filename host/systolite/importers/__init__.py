@@ -46,20 +46,18 @@ class Model:
         shape: Shapes | None = None,
         sampled: Callable[[Sequence[Input]], Sequence[Shape | None]] = lambda _: (),
     ) -> None:
-        self.name, self._data = name, data
+        self.name = name
         self.onnx: OnnxFile | None = None
         if is_onnx(data) or (name.lower().endswith(".onnx") and data[4:8] != b"TFL3"):
             require_extra("onnx", "reading ONNX", "onnx")
             from .onnx import file
 
             self.onnx = file.OnnxFile(data, name, folder)
-        self.inputs = self.onnx.inputs if self.onnx else lengths.declared_inputs(data, name)
-
-        def arrays() -> Sequence[Shape | None]:
-            given = sampled(self.inputs)
-            return given if self.onnx else lengths.or_recorded(data, name, given)
-
-        self.shapes = settle(name, self.inputs, shape, arrays)
+            self.inputs = self.onnx.inputs
+        else:
+            self._tflite = unpack(data, name)
+            self.inputs = lengths.declared_inputs(self._tflite)
+        self.shapes = settle(name, self.inputs, shape, lambda: sampled(self.inputs))
         if self.onnx:
             self.onnx.fix(self.shapes)
 
@@ -73,14 +71,14 @@ class Model:
         """As one file, with its weights and its shapes."""
         if self.onnx:
             return self.onnx.proto.SerializeToString()
-        return lengths.with_shapes(self._data, self.name, self.shapes)
+        return lengths.with_shapes(self._tflite, self.shapes.values())
 
     @property
     def recorded(self) -> Expected:
         """What the file records about the pictures that the model takes."""
         if self.onnx:
             return recorded_in_onnx(self.onnx.properties, self.name)
-        return recorded_in_tflite(self._data, self.name)
+        return recorded_in_tflite(self.data, self.name)
 
     @property
     def is_float(self) -> bool:
@@ -89,7 +87,7 @@ class Model:
             from .onnx.refusals import is_float
 
             return is_float(self.onnx.net)
-        dtypes = {tensor.dtype for tensor in unpack(self._data, self.name).tensors}
+        dtypes = {tensor.dtype for tensor in self._tflite.tensors}
         return "float32" in dtypes and not dtypes & {"int4", "int8", "uint8", "int16", "float16"}
 
     @functools.cached_property

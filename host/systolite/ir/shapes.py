@@ -25,6 +25,8 @@ class Input(NamedTuple):
     dtype: str
     axes: tuple[int | str, ...] | None
     """A length, or for an open axis its name, which may be empty. None if even the rank is open."""
+    default: Shape | None = None
+    """Its shape if nothing else gives one."""
 
     @property
     def is_open(self) -> bool:
@@ -75,8 +77,9 @@ def settle(
             if array and each.name not in shapes and implied(each) is None:
                 note(each, _from_array(each, array))
     for each in inputs:
-        if each.name not in shapes and (shape := implied(each)) is not None:
-            shapes[each.name] = shape
+        for shape in (implied(each), each.default):
+            if shape is not None:
+                shapes.setdefault(each.name, shape)
     if unsettled := [each for each in inputs if each.name not in shapes]:
         raise SystoliteError(
             f"{model} leaves the lengths of some axes open: {', '.join(map(str, unsettled))}.\n"

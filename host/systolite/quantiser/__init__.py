@@ -99,7 +99,7 @@ def _samples(model: Model, source: Source | None, scaling: PixelScaling | None) 
             f"{model.name} is already quantised. Give the float32 model that it came from."
         )
     inputs = []
-    for name, dtype, _ in model.inputs:
+    for name, dtype, *_ in model.inputs:
         shape = model.shapes[name]
         if dtype not in list(DType) or min(shape, default=1) < 1:
             raise SystoliteError(

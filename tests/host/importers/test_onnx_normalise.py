@@ -190,7 +190,8 @@ QUANTISED = {
     ),
     "weights clipped between Q and DQ": (
         qdq(
-            f"f = Cast<to=1>(w) q = {Q}(f, two, z) c = Clip(q, z) k = {DQ}(c, s, z) v = MatMul(r, k)"
+            f"""f = Cast<to=1>(w) q = {Q}(f, two, z) c = Clip(q, z) k = {DQ}(c, s, z)
+            v = MatMul(r, k)"""
         ),
         MATMUL,
     ),
