@@ -66,18 +66,7 @@ def normalise(file: OnnxFile) -> Net:
     net.outputs = {each.name: each.name for each in graph.output}
     net.rewrite(patterns.activations, patterns.norms)
     net.rewrite(patterns.norm_weights)
-    net.nodes = _inputs_first(net)
     return net
-
-
-def _inputs_first(net: Net) -> list[NodeProto]:
-    """The host's work on float inputs must not fall between the core's, wherever it is written."""
-    later: set[str] = set()
-    for node in net.nodes:
-        is_computed = node.op_type == "DequantizeLinear" and node.input[0] not in net.constants
-        if is_computed or later.intersection(node.input):
-            later.update(filter(None, node.output))
-    return sorted(net.nodes, key=lambda node: not later.isdisjoint(node.output))
 
 
 def _add(net: Net, written: NodeProto, opset: int) -> None:
