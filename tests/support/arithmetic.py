@@ -298,7 +298,7 @@ _BY_TYPES = {
         },
         "conv of int4": weighted("CONV_2D", weights="int4"),
         "dense of int4": weighted(DENSE, weights="int4"),
-        "dense of int16": weighted(DENSE, weights="int16"),
+        "dense of int16": weighted(DENSE, weights="int16", bias="int32"),
         "dense with one scale": weighted(DENSE, scales=1, QuantizedBiasType=4),
         "matmul by int8": product((2, 5, 19), (19, 11), (2, 5, 11), const=True, second="int8"),
         "average pool": pool("AVERAGE_POOL_2D"),

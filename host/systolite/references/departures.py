@@ -117,13 +117,19 @@ def _from_micro_to_litert(layer: Layer) -> float:
 
 
 def _from_old_litert(layer: Layer) -> float:
-    """It rounds many scales to float32, and may misread an int16 convolution's int32 bias."""
+    """It rounds many scales to float32, and may misread the bias of a layer of int16."""
     if (
         isinstance(layer, graph.Conv)
         and layer.op == "CONV_2D"
         and layer.output.dtype == DType.INT16
     ):
         return 0 if layer.scale.round_once else math.inf
+    if (
+        layer.op == "FULLY_CONNECTED"
+        and layer.inputs[-1].dtype == DType.INT16
+        and isinstance(layer, graph.MatrixProduct)
+    ):
+        return math.inf
     if layer.op == "SOFTMAX":
         return _SOFTMAX_STEPS * (layer.output.dtype == DType.INT16)
     is_unsigned_filter = layer.output.unsigned and "CONV" in layer.op

@@ -8,6 +8,7 @@ import numpy as np
 from systolite.ir import fixed_point
 from systolite.ir import graph as ir
 from systolite.ir.formula import Rounding, Term, fixed, select
+from systolite.ir.formula.division import divided
 from systolite.ir.graph import Function
 from systolite.ir.tensors import DType, Tensor
 from systolite_hdl.spec.config import Config
@@ -130,7 +131,7 @@ def _arithmetic(function: Function, a: Term, b: Term | None = None) -> Term | No
         Function.ADD: lambda: a + b,
         Function.SUBTRACT: lambda: a - b,
         Function.MULTIPLY: lambda: fixed.wrapping_product(a, b),
-        Function.DIVIDE: lambda: fixed.quotient(a, b),
+        Function.DIVIDE: lambda: divided(a, b)[0],
         Function.MAXIMUM: lambda: a.maximum(b),
         Function.MINIMUM: lambda: a.minimum(b),
         Function.EQUAL: lambda: a.equal(b),

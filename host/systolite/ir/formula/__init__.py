@@ -8,11 +8,12 @@ Softmax, norms, gates and the like are formulas, in the steps that their referen
 
 A core's vector unit computes a formula, and where there is none the host does, to the same bits.
 
-=========  ====================================================================
-``steps``  the primitives, and what each means in numpy
-``terms``  the way to write a formula
-``fixed``  products, quotients and reciprocals, made of those
-=========  ====================================================================
+============  =================================================================
+``steps``     the primitives, and what each means in numpy
+``terms``     the way to write a formula
+``fixed``     products and reciprocals, made of those
+``division``  exact quotients and remainders
+============  =================================================================
 """
 
 from .steps import Primitive, Rounding, Step, evaluate

@@ -1,7 +1,7 @@
 """Products and quotients that take several primitives, some of them from ``fixed_point``."""
 
 from ..fixed_point import in_fixed_point
-from .terms import Operand, Term, select
+from .terms import Operand, Term
 
 
 def multiply(a: Term, b: Operand) -> Term:
@@ -27,17 +27,3 @@ def wrapping_product(a: Term, b: Term) -> Term:
         return a * b
     a_low, b_low = ((x << 16) >> 16 for x in (a, b))
     return (((a - a_low >> 16) * b_low + (b - b_low >> 16) * a_low) << 16) + a_low * b_low
-
-
-def quotient(a: Term, b: Term) -> Term:
-    """``a / b``, rounded towards zero, by long division.
-
-    It works on the sizes with a minus sign, as the lowest int32 has no positive twin.
-    """
-    rest, divisor = a.minimum(-a), b.minimum(-b)
-    size = Term.constant(0)
-    for bit in reversed(range(max(map(abs, a.bounds)).bit_length())):
-        fits = (rest + (2**bit - 1) >> bit).less(divisor + 1)
-        rest -= (divisor << bit) * fits
-        size = (size << 1) + fits
-    return select((a ^ b).less(0), -size, size)

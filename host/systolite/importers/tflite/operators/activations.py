@@ -56,9 +56,14 @@ def _parametric_relu(node: TfliteNode) -> graph.Layer:
     above, below = (ratio(node, x, slope) for slope in (1, alpha.scale))
 
     def function(codes: Term, slopes: Term) -> Term:
-        steps = codes - x.zero_point
-        falling = steps.minimum(0) * (slopes - alpha.zero_point)
-        return as_output(node, scaled(falling, below) + scaled(steps.maximum(0), above))
+        slopes, y = slopes - alpha.zero_point, node.output
+        rising = as_output(
+            node, scaled(codes - x.zero_point, above), (y.zero_point, y.dtype.limits[1])
+        )
+        falling = codes.minimum(x.zero_point) * slopes
+        if x.zero_point:
+            falling += slopes * -x.zero_point
+        return (scaled(falling, below) + rising).clip(*y.dtype.limits)
 
     # LiteRT reads int16 slopes as if they were int8.
     return computed(node, function, x, alpha, disputed=alpha.dtype == DType.INT16)

@@ -11,7 +11,7 @@ from systolite.ir.graph import Function
 from systolite.ir.tensors import DType
 
 from ..formulas import tables
-from ..formulas.quotients import inverse_root, square_root
+from ..formulas.quotients import inverse_root
 from ..formulas.tables import Range, Reals
 from ..node import TfliteNode, reads
 from .elementwise import TABLE_OR_FORMULA, as_output, computed, is_plain, plain, ratio, scaled
@@ -72,9 +72,9 @@ def _log(node: TfliteNode) -> graph.Layer:
     return tabulated(node, lambda real: np.where(real > 0, tables.log(real), lowest))
 
 
-@reads("SQRT", inputs=1, makes=(*TABLE_OR_FORMULA, graph.Arithmetic))
+@reads("SQRT", inputs=1, makes=(graph.Lookup, graph.Arithmetic))
 def _root(node: TfliteNode) -> graph.Layer:
-    """Of less than 0, it is 0."""
+    """Of less than 0, it is 0. In int16, its table takes 128 KiB."""
     if is_plain(node):
         return plain(node, Function.SQRT)
     x, y = node.input(), node.output
@@ -82,11 +82,7 @@ def _root(node: TfliteNode) -> graph.Layer:
     with np.errstate(over="ignore"):
         real = np.float32(x.scale) * every_step(x).clip(0).astype(np.float32)
         steps = np.floor(np.sqrt(real) / np.float32(y.scale))
-    steps = steps.clip(0, y.dtype.limits[1] - y.zero_point).astype(np.int64)
-    if x.dtype == DType.INT8:
-        return lookup(node.layer_fields(x), steps + y.zero_point)
-    gain, wanted = math.sqrt(x.scale) / y.scale, steps[x.zero_point - x.dtype.limits[0] :]
-    return node.formula(square_root(Term.centred(x).maximum(0), gain, wanted) + y.zero_point)
+    return lookup(node.layer_fields(x), steps + y.zero_point)
 
 
 @reads("RSQRT", inputs=1, makes=TABLE_OR_FORMULA)
