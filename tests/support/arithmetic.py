@@ -244,6 +244,8 @@ _BY_TYPES = {
         "matmul, broadcast": product((3, 1, 4, 16), (2, 16, 5), (3, 2, 4, 5)),
         "matmul, transposed": product((2, 9, 5), (2, 7, 9), (2, 5, 7), AdjX=True, AdjY=True),
         "matmul by a constant": product((2, 15, 9), (4, 9), (2, 15, 4), const=True, AdjY=True),
+        "conv of computed weights": weighted("CONV_2D", scales=1, computed=True, DilationWFactor=2),
+        "depthwise of computed weights": weighted(FILTERS[1], scales=1, computed=True, **RELU),
         "dense of computed weights": weighted(DENSE, scales=1, computed=True, **RELU),
     },
     "int8 int16 int32": {

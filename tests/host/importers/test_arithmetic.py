@@ -1,5 +1,7 @@
 """TFLite's arithmetic in every type, against the runtime that is the reference of each file."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -17,6 +19,7 @@ from systolite.importers.tflite.formulas import float64
 from systolite.importers.tflite.runtimes import needs_litert
 from systolite.ir.fixed_point import round_half_away
 from systolite.ir.formula import Term
+from systolite.ir.graph import Conv
 from systolite.ir.tensors import Tensor
 from systolite.references import open_reference
 from systolite.references.departures import departures
@@ -24,6 +27,7 @@ from systolite.references.golden import open_golden
 from systolite.references.runtimes import LITERT, MICRO
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS
+from tflite_writer import write_tflite
 
 pytest.importorskip("tflite_micro")
 pytest.importorskip("ai_edge_litert")
@@ -155,6 +159,11 @@ def dense(**options):
     return build
 
 
+def scaled_by_column(m):
+    """As ai-edge-quantizer writes a product with a constant."""
+    return operator("BATCH_MATMUL", [m.t(20, 16), m.weights(16, 8, axis=1)], m.t(20, 8, gain=2))
+
+
 def coarse_less(m):
     return operator(
         "LESS", [m.t(99, 1, scale=3.14159), m.t(99, scale=1.73205)], m.t(99, 99, dtype="bool")
@@ -183,6 +192,8 @@ def softmax(x):
         ("int8", fine_sub, np.subtract, 0),
         ("int16", fine_sub, np.subtract, 0),
         ("int8", coarse_less, np.less, 0),
+        ("int8", scaled_by_column, np.matmul, 0.51),
+        ("int16", scaled_by_column, np.matmul, 1.5),
         ("int8", dense(result="int16"), lambda x, w: x @ w.T, 1),
         ("int8", arithmetic.binary("DIV", **NONE), np.divide, 0.51),
         ("int16", arithmetic.binary("PRELU", gain=1), lambda x, a: np.where(x < 0, x * a, x), 1),
@@ -211,6 +222,7 @@ def test_where_no_runtime_has_a_result_it_is_the_real_one(dtype, build, function
     [
         ("int8", fine_sub),
         ("int8", coarse_less),
+        ("int8", scaled_by_column),
         ("int8", dense(result="int16")),
         ("int8", arithmetic.binary("DIV", **NONE)),
         ("int16", arithmetic.binary("PRELU")),
@@ -225,6 +237,22 @@ def test_a_fault_or_a_gap_in_the_runtimes_fails_no_check(dtype, build, tmp_path)
     check = systolite.check(path, sample_for(operators, 0), backend="model")
     assert check.first_difference is None
     assert "golden" in check.reference + check.remark
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_weights_that_come_from_constants_are_constants(dtype, tmp_path):
+    conv = arithmetic.weighted("CONV_2D", scales=1)(Maker(0, dtype))
+    stored = conv.inputs[1]
+    conv.inputs[1] = dataclasses.replace(stored, name="turned", data=None)
+    stored.data = stored.data.T.copy()
+    stored.shape = stored.data.shape
+    turn = operator("TRANSPOSE", [stored, ints(3, 2, 1, 0)], conv.inputs[1])
+    data = write_tflite([turn, conv], inputs=conv.inputs[:1], outputs=conv.outputs)
+    assert Conv in map(type, read_tflite(data, "model").layers)
+    (path := tmp_path / "model.tflite").write_bytes(data)
+    check = systolite.check(path, sample_for([conv], 0)[:1], backend="model")
+    assert check.first_difference is None
+    assert "golden" not in check.reference
 
 
 @pytest.mark.parametrize("factor", [1 / 6, 0.25, 1.5, 3.14159e-4, 1e-5])

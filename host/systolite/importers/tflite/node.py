@@ -1,7 +1,7 @@
 """One operator of a file, with checked access to its operands and options."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -130,6 +130,15 @@ class TfliteNode(Node[int]):
     def operand(self, position: int, role: str) -> Operand:
         return Operand(self._file.tensors[self.key(position, role)], f"{self.subject}: its {role}")
 
+    def settled(self, position: int, role: str) -> Operand:
+        """The same, but one that was computed from constants is a constant too."""
+        operand = self.operand(position, role)
+        known = self.scope.known.get(operand.tensor.index)
+        if known is None or known.data is None:
+            return operand
+        data = np.frombuffer(known.data.tobytes(), np.uint8) ^ 0x80 * known.unsigned
+        return replace(operand, tensor=replace(operand.tensor, data=data))
+
     def any_input(self, position: int = 0, role: str = "input") -> Tensor:
         operand = self.operand(position, role)
         if operand.tensor.is_constant:
@@ -188,7 +197,7 @@ class TfliteNode(Node[int]):
     ) -> NDArray[np.signedinteger]:
         if not self.has_operand(position):
             return np.zeros(channels, np.int32)
-        return self.operand(position, "bias").as_bias(channels, wide=wide)
+        return self.settled(position, "bias").as_bias(channels, wide=wide)
 
     def require_type(self, tensor: Tensor, *types: DType) -> None:
         if tensor.model_dtype not in types:

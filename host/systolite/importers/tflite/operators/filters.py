@@ -8,13 +8,16 @@ from systolite.importers.recipes import Fields, transposed_conv
 from systolite.ir import graph
 
 from ..node import TfliteNode, reads, slide
+from . import correlations
 from .weights import weighted_fields, weights_of
 
 
-@reads("CONV_2D", inputs=3, options="Conv2DOptions", makes=(graph.Conv,))
+@reads("CONV_2D", inputs=3, options="Conv2DOptions", makes=(graph.Conv, graph.MatrixProduct))
 def _conv(node: TfliteNode) -> graph.Layer:
-    """Any kernel, stride, dilation and number of groups."""
+    """Any kernel, stride, dilation and number of groups. One group's weights may be computed."""
     image = node.image()
+    if not node.settled(1, "weight tensor").tensor.is_constant:
+        return correlations.convolution(node, image)
     weights, scales = weights_of(node, axes=4, channel_axis=0)
     channels, height, width, depth = weights.shape
     groups, rest = divmod(image.shape[3], depth)
@@ -26,10 +29,17 @@ def _conv(node: TfliteNode) -> graph.Layer:
     )
 
 
-@reads("DEPTHWISE_CONV_2D", inputs=3, options="DepthwiseConv2DOptions", makes=(graph.Depthwise,))
+@reads(
+    "DEPTHWISE_CONV_2D",
+    inputs=3,
+    options="DepthwiseConv2DOptions",
+    makes=(graph.Depthwise, graph.Formula),
+)
 def _depthwise(node: TfliteNode) -> graph.Layer:
-    """Any depth multiplier too."""
+    """Any depth multiplier too. The weights may be computed."""
     options, image = node.options, node.image()
+    if not node.settled(1, "weight tensor").tensor.is_constant:
+        return correlations.depthwise(node, image)
     weights, scales = weights_of(node, axes=4, channel_axis=3)
     leading, height, width, channels = weights.shape
     multiplier, rest = divmod(channels, image.shape[3])

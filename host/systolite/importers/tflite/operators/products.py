@@ -30,7 +30,7 @@ _Product = graph.Dense | graph.MatrixProduct
 )
 def _dense(node: TfliteNode) -> Iterator[graph.Layer]:
     """The weights may be computed, and int8 may make int16."""
-    x, weights = node.quantised_input(), node.operand(1, "weight tensor").tensor
+    x, weights = node.quantised_input(), node.settled(1, "weight tensor").tensor
     if node.output.dtype != DType.INT16 or x.unsigned:
         node.require_output_type(x)
     if (form := node.options["WeightsFormat"]) != FullyConnectedOptionsWeightsFormat.DEFAULT:
@@ -77,7 +77,7 @@ def _with_constant_weights(node: TfliteNode, x: Tensor) -> tuple[_Product, NDArr
 
 
 def _with_any_weights(node: TfliteNode, x: Tensor) -> tuple[_Product, NDArray[np.float64]]:
-    operand = node.operand(1, "weight tensor")
+    operand = node.settled(1, "weight tensor")
     if operand.tensor.is_constant:
         values, scales = operand.as_weights(axes=2, channel_axis=0, dtype=DType.INT16)
         weights = node.tensor(values.shape, dtype=DType.INT16, data=values)
@@ -127,7 +127,8 @@ def _as_in_float64(node: TfliteNode, layer: _Product, factors: NDArray) -> Itera
 )
 def _batch_matmul(node: TfliteNode) -> graph.Layer:
     """Either input may be computed. A first one that is to be transposed takes a TRANSPOSE."""
-    a, b, y = node.quantised_input(0), node.quantised_input(1), node.output
+    a, y, transposed = node.quantised_input(0), node.output, bool(node.options["AdjY"])
+    b, scales = _second_matrix(node, transposed)
     node.require_type(b, a.model_dtype, DType.INT8)
     node.require_type(y, a.model_dtype, DType.INT32)
     if min(len(a.shape), len(b.shape)) < 2:
@@ -135,7 +136,6 @@ def _batch_matmul(node: TfliteNode) -> graph.Layer:
     if node.options["AdjX"]:
         *stack, rows, cols = range(len(a.shape))
         a = node.transposed(a, [*stack, cols, rows])
-    transposed = bool(node.options["AdjY"])
     depth, channels = b.shape[-2:][:: -1 if transposed else 1]
     if a.shape[-1] != depth:
         node.refuse(f"cannot multiply shapes {a.shape} and {(*b.shape[:-2], depth, channels)}")
@@ -148,14 +148,28 @@ def _batch_matmul(node: TfliteNode) -> graph.Layer:
             disputed=a.dtype == DType.INT16 or bool(a.zero_point or b.zero_point),
             **node.layer_fields(a, b),
         )
-    factor = a.scale * b.scale / y.scale
+    factor = a.scale * scales / y.scale
     scale = of_64_bits(node, factor) if a.dtype == DType.INT16 else node.scale(factor)
+    disputed = scales.size > 1  # tflite-micro takes the first scale for all, and LiteRT 0.
     if b.data is None or b.size > depth * channels or b.dtype == DType.INT16:
-        return graph.MatrixProduct(scale=scale, transposed=transposed, **node.layer_fields(a, b))
+        fields = node.layer_fields(a, b)
+        return graph.MatrixProduct(scale=scale, transposed=transposed, disputed=disputed, **fields)
     weights = b.data.reshape(b.shape[-2:]).astype(np.int16) - b.zero_point
     return graph.Dense(
         weights=weights.T if transposed else weights,
         bias=np.zeros(channels, np.int32),
         scale=scale,
+        disputed=disputed,
         **node.layer_fields(a),
     )
+
+
+def _second_matrix(node: TfliteNode, transposed: bool) -> tuple[Tensor, NDArray[np.float64]]:
+    """With its scale. A constant may have one for each of the output's columns."""
+    operand = node.operand(1, "input")
+    if not operand.tensor.is_constant or operand.tensor.scales.size < 2:
+        b = node.quantised_input(1)
+        return b, np.array([b.scale])
+    axes = max(operand.tensor.shape.size, 2)
+    values, scales = operand.as_weights(axes=axes, channel_axis=axes - 1 - transposed)
+    return node.tensor(values.shape, data=values), scales

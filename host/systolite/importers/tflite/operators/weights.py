@@ -19,7 +19,7 @@ def weights_of(
     node: TfliteNode, *, axes: int, channel_axis: int
 ) -> tuple[NDArray, NDArray[np.float64]]:
     """Less their zero point, and their scales."""
-    operand = node.operand(1, "weight tensor")
+    operand = node.settled(1, "weight tensor")
     dtype = "int4" if _has_int4_weights(node) else DType.INT8
     dtype = DType.UINT8 if node.output.unsigned else dtype
     may_offset = node.op == "FULLY_CONNECTED"  # The reference's filters ignore a zero point.
