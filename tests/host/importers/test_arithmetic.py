@@ -108,8 +108,8 @@ def test_litert_is_the_reference_only_where_tflite_micro_fails():
 
 @pytest.mark.parametrize(
     ("config", "backend"),
-    [(SQUARE, "rtl"), (TALL, "model"), (BARE, "model")],
-    ids=["8x8", "8x2", "bare"],
+    [(SQUARE, "rtl"), (BARE, "model")],
+    ids=["8x8", "bare"],
 )
 @pytest.mark.parametrize("dtype", TYPES)
 def test_the_core_gives_those_bits(dtype, config, backend, tmp_path):
@@ -122,9 +122,14 @@ def test_the_core_gives_those_bits(dtype, config, backend, tmp_path):
         np.testing.assert_array_equal(got.reshape(wanted.shape), wanted, each.op, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_random_network_of_any_operators(seed):
     trials.varied((SQUARE, TINY, TALL, COMPACT)[seed % 4], seed, rtl=False)
+
+
+@pytest.mark.parametrize("seed", range(40, 46))
+def test_such_a_network_on_the_rtl(seed):
+    trials.varied((SQUARE, TINY)[seed % 2], seed, rtl=True)
 
 
 def test_the_random_networks_have_every_operator_of_the_cases():

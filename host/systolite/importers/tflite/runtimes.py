@@ -41,6 +41,8 @@ def _is_beyond_micro(file: ModelFile, operator: FileOperator) -> bool:
             return weights.dtype == "int4" and weights.scales.size > 1
         case "EQUAL" | "NOT_EQUAL" | "LESS" | "LESS_EQUAL" | "GREATER" | "GREATER_EQUAL", _:
             return any(x.dtype == "int8" and (x.scales >= 1).any() for x in inputs)  # It aborts.
+        case "L2_NORMALIZATION", [x]:
+            return x.shape.size > 4
         case "ADD", _ if output.dtype == "int32":  # It leaves out the activation.
             return bool(file.options(operator, "AddOptions")["FusedActivationFunction"])
         case "DEPTHWISE_CONV_2D", _:  # LiteRT takes the multiplier from the shapes.

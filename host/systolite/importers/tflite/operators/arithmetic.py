@@ -48,7 +48,7 @@ def _in_common_steps(
     return first + second if sign > 0 else first - second
 
 
-def summed_steps(node: TfliteNode, total: Term, x: Tensor, *, left: int = 0) -> Term:
+def _summed_steps(node: TfliteNode, total: Term, x: Tensor, *, left: int = 0) -> Term:
     """The output's steps for ``total << left``, which is in the common steps of a sum with ``x``.
 
     The reference aborts if the output's are finer still. They then saturate.
@@ -87,9 +87,9 @@ def _add(node: TfliteNode) -> graph.Layer:
             return combine(*(p, q.shifted(right))[:: signs[0]])
         if a.scale == b.scale:
             total = combine(p, q) - combine(a.zero_point, b.zero_point)
-            return summed_steps(node, total, a, left=bits - 1)
+            return _summed_steps(node, total, a, left=bits - 1)
         total = _in_common_steps(node, a, p, b, q, bits, signs[0] * signs[1])
-        return summed_steps(node, total if signs[0] > 0 else -total, a)
+        return _summed_steps(node, total if signs[0] > 0 else -total, a)
 
     def function(p: Term, q: Term) -> Term:
         return as_output(node, steps(p, q), node.clamp())
@@ -113,7 +113,8 @@ def _added_in_8_bits(node: TfliteNode, a: Tensor, b: Tensor, signs: list[int]) -
     """
     if is_too_fine(node, a):
         return None
-    second, scale, bits = node.scale(b.scale / (2 * a.scale)), _to_output(node, a), 20
+    second, scale = node.scale(b.scale / (2 * a.scale)), _to_output(node, a)
+    bits = _ADD_SHIFT[a.dtype]
     first, raised = signs[0] * every_step(a)[:, None] << bits - 1, every_step(b) << bits
 
     def results(other: Integers) -> Integers:
@@ -155,7 +156,7 @@ def _add_many(node: TfliteNode) -> graph.Layer:
 def running_sum(node: TfliteNode, total: Term, x: Tensor, count: int) -> Term:
     """The output for a ``total`` of codes, which has the zero point of ``x`` so many times."""
     total = total - (count + 1) * x.zero_point
-    return as_output(node, summed_steps(node, total, x, left=_ADD_SHIFT[x.dtype] - 1))
+    return as_output(node, _summed_steps(node, total, x, left=_ADD_SHIFT[x.dtype] - 1))
 
 
 @reads("MUL", inputs=2, options="MulOptions", makes=(graph.Multiply, *_FORMS))
