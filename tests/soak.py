@@ -10,6 +10,7 @@ from collections import Counter
 
 import loky
 
+from support import onnx_networks
 from support.configs import COMPACT, CRAMPED, SQUARE, TALL, TINY
 from support.rtl import trials
 
@@ -21,6 +22,8 @@ KINDS = {
     "model": (10_000, functools.partial(trials.network, rtl=False), CONFIGS),
     "varied-rtl": (500, functools.partial(trials.varied, rtl=True), CONFIGS),
     "varied-model": (5_000, functools.partial(trials.varied, rtl=False), CONFIGS),
+    "onnx-rtl": (200, functools.partial(onnx_networks.trial, backend="rtl"), CONFIGS),
+    "onnx-model": (2_000, onnx_networks.trial, CONFIGS),
 }
 
 

@@ -62,7 +62,7 @@ class Stack:
         chosen = np.linspace(0, self.count - 1, most).astype(int).tolist()
         values = np.concatenate([self.values(number).ravel() for number in chosen])
         are_pictures = len(self.tensor.sample_shape) == 3 and Layout.of(self.tensor.sample_shape)
-        steps = (1 << 16) - 1 if self.tensor.dtype == "int16" else STEPS
+        steps = (1 << 16) - 1 if self.tensor.dtype.endswith("int16") else STEPS
         if harm := misfit(values, limits, are_pictures=bool(are_pictures), steps=steps):
             raise SystoliteError(
                 f"the values for input {self.tensor.name!r} run from {values.min():.4g} to "
@@ -73,14 +73,14 @@ class Stack:
 
 
 def _is_quantised(tensor: TensorInfo) -> bool:
-    return tensor.dtype in ("int8", "uint8", "int16")
+    return tensor.dtype in ("int8", "uint8", "int16", "uint16")
 
 
 def random_stack(tensor: TensorInfo, expected: Expected, random: np.random.Generator) -> Stack:
     if tensor.dtype == "float32":
         values = random.uniform(*expected.limits or (-1, 1), tensor.shape)
-    elif tensor.dtype == "int16":
-        values = random.integers(-(1 << 15), 1 << 15, tensor.shape)
+    elif tensor.dtype in ("int16", "uint16"):
+        values = random.integers(0, 1 << 16, tensor.shape) + np.iinfo(tensor.dtype).min
     elif _is_quantised(tensor):
         values = random.integers(-128, 128, tensor.shape, np.int8).view(tensor.dtype)
     else:  # They may be indices.
@@ -145,7 +145,7 @@ def _check_type(tensor: TensorInfo, array: NDArray) -> None:
     kinds = {"f": "f", "b": "b"}.get(wanted.kind, "iu")
     if array.dtype.kind not in kinds or (array.itemsize == 1 and array.dtype != wanted):
         advice = f"Give {wanted} values" + ", or the real values as floats" * _is_quantised(tensor)
-        if array.dtype == np.uint8 and wanted in (np.int8, np.int16, np.float32):
+        if array.dtype == np.uint8 and wanted in (np.int8, np.int16, np.uint16, np.float32):
             advice += ". If these are pixels, scale them with --pixel-mean and --pixel-std"
         raise SystoliteError(
             f"{subject} must be {wanted}, but the array is {array.dtype}. {advice}."

@@ -46,7 +46,7 @@ def expected_inputs(graph: Graph, recorded: Expected) -> dict[Tensor, Expected]:
 
 def _limits(graph: Graph, tensor: Tensor) -> tuple[float, float] | None:
     """A float input may be moved about before it is quantised, and quantised more than once."""
-    if tensor.dtype in (*QUANTISED, DType.UINT8):
+    if tensor.dtype in (*QUANTISED, DType.UINT8, DType.UINT16):
         return limits_of(tensor.dtype, tensor.scale, tensor.zero_point)
     if tensor.dtype != DType.FLOAT32:
         return None

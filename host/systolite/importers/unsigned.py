@@ -1,28 +1,44 @@
-"""A model's uint8 tensors are int8 in the graph, and are converted where it starts and ends."""
+"""A model's unsigned tensors are signed in the graph, and are converted at its ends."""
 
 import dataclasses
+from typing import TypedDict
 
 from ..ir.graph import FlipSign, Graph
-from ..ir.tensors import UNSIGNED_OFFSET, DType, Tensor
+from ..ir.tensors import SIGNED, DType, Tensor
 
 
-def as_uint8(tensor: Tensor) -> Tensor:
+class Held(TypedDict):
+    """A tensor's fields."""
+
+    dtype: DType
+    zero_point: int
+    unsigned: bool
+
+
+def held_as(dtype: DType) -> Held:
+    """Those of a tensor that stands for plain numbers of the model's type."""
+    if signed := SIGNED.get(dtype):
+        return Held(dtype=signed, zero_point=signed.limits[0], unsigned=True)
+    return Held(dtype=dtype, zero_point=0, unsigned=False)
+
+
+def as_unsigned(tensor: Tensor) -> Tensor:
     """The model's own form of an unsigned tensor."""
-    zero_point = tensor.zero_point + UNSIGNED_OFFSET
+    zero_point = tensor.zero_point - tensor.dtype.limits[0]
     return dataclasses.replace(
-        tensor, dtype=DType.UINT8, zero_point=zero_point, unsigned=False, data=None
+        tensor, dtype=tensor.model_dtype, zero_point=zero_point, unsigned=False, data=None
     )
 
 
 def with_unsigned_boundaries(inner: Graph) -> Graph:
-    """Converts each input and output that the model has as uint8."""
+    """Converts each input and output that the model has as uint8 or uint16."""
 
     def flip(op: str, source: Tensor, target: Tensor) -> FlipSign:
-        return FlipSign(name=source.name, op=op, inputs=(source,), output=target)
+        return FlipSign(name=source.name, op=op.upper(), inputs=(source,), output=target)
 
-    outer = {t: as_uint8(t) for t in (*inner.inputs, *inner.outputs) if t.unsigned}
-    first = [flip("FROM_UINT8", outer[t], t) for t in inner.inputs if t.unsigned]
-    last = [flip("TO_UINT8", t, outer[t]) for t in inner.outputs if t.unsigned]
+    outer = {t: as_unsigned(t) for t in (*inner.inputs, *inner.outputs) if t.unsigned}
+    first = [flip(f"FROM_{t.model_dtype}", outer[t], t) for t in inner.inputs if t.unsigned]
+    last = [flip(f"TO_{t.model_dtype}", t, outer[t]) for t in inner.outputs if t.unsigned]
     return dataclasses.replace(
         inner,
         inputs=tuple(outer.get(tensor, tensor) for tensor in inner.inputs),

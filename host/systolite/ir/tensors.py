@@ -18,6 +18,7 @@ class DType(enum.StrEnum):
     INT8 = "int8"
     UINT8 = "uint8"
     INT16 = "int16"
+    UINT16 = "uint16"
     INT32 = "int32"
     INT64 = "int64"
     FLOAT32 = "float32"
@@ -34,6 +35,10 @@ class DType(enum.StrEnum):
     def codes(self) -> NDArray[np.int64]:
         """Every value of a small integer type, lowest first, which is the order of a table."""
         return np.arange(self.limits[0], self.limits[1] + 1)
+
+
+SIGNED = {DType.UINT8: DType.INT8, DType.UINT16: DType.INT16}
+"""The type in which a model's unsigned values are held, less half of their range."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,7 +58,7 @@ class Tensor:
     initial: NDArray | None = field(default=None, repr=False)
     """The value after a reset, if the tensor is state, which layers may write many times."""
     unsigned: bool = False
-    """The model has this as uint8. Here its values and its zero point are 128 less, in int8."""
+    """The model has this as uint8 or uint16. Its values and zero point are 128 or 32,768 less."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", DType(self.dtype))
@@ -68,7 +73,7 @@ class Tensor:
 
     @property
     def model_dtype(self) -> DType:
-        return DType.UINT8 if self.unsigned else self.dtype
+        return DType(f"u{self.dtype}") if self.unsigned else self.dtype
 
     @property
     def is_constant(self) -> bool:

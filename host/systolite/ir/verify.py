@@ -15,7 +15,7 @@ from systolite_hdl.errors import SystoliteError
 
 from . import graph as ir
 from .formula import Primitive
-from .tensors import DType, Tensor
+from .tensors import SIGNED, DType, Tensor
 
 Kind = TypeVar("Kind", bound=ir.Layer)
 Types = Callable[[Sequence[DType], DType], bool]
@@ -205,9 +205,9 @@ def _arg_extreme(layer: ir.ArgExtreme) -> bool:
 
 @_rule(ir.Reshape, types=_kept)
 @_rule(ir.Cast, types=_any)
-@_rule(ir.FlipSign, types=lambda xs, y: {*xs, y} == {DType.INT8, DType.UINT8})
+@_rule(ir.FlipSign, types=lambda xs, y: SIGNED.get(y) == xs[0] or SIGNED.get(xs[0]) == y)
 @_rule(ir.Quantise, types=lambda xs, y: xs[0] not in _QUANTISED and y in _QUANTISED)
-@_rule(ir.Dequantise, types=lambda xs, y: xs[0] in _QUANTISED and y == DType.FLOAT32)
+@_rule(ir.Dequantise, types=lambda xs, y: xs[0] in (*_QUANTISED, *_INDICES) and y == DType.FLOAT32)
 def _keeps_size(layer: ir.Layer) -> bool:
     return layer.inputs[0].size == layer.output.size
 

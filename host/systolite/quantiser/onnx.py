@@ -34,6 +34,7 @@ def convert(data: bytes, given: Samples, scaling: PixelScaling | None, made: Pat
     reader = SimpleNamespace(get_next=lambda: next(feed, None))
     # Left to itself, it would keep some in float, such as HardSwish and ReduceMean.
     ops = [op for op, each in READERS.items() if "core" in places(each.makes, Config())]
+    ops = [op for op in ops if "Softmax" not in op]  # As an output, it is best left in float.
     tools.quantize_static(
         folded, made, reader, tools.QuantFormat.QDQ, op_types_to_quantize=ops, per_channel=True
     )

@@ -159,7 +159,9 @@ def _as_stored(graph: Graph, tensor: Tensor, value: NDArray) -> NDArray:
         value = value.transpose(axes)
     if places := graph.sources[tensor].places:
         value = value[:, np.argsort(places)]
-    return ((value ^ 0x80).view(np.int8) if tensor.unsigned else value).reshape(tensor.shape)
+    if tensor.unsigned:
+        value = (value.astype(np.int32) + tensor.dtype.limits[0]).astype(tensor.dtype)
+    return value.reshape(tensor.shape)
 
 
 def _isolate(graph: Graph) -> Graph:

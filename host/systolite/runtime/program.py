@@ -34,7 +34,7 @@ from .optional_units import OPTIONAL_UNITS, without
 
 VERSION = 3
 MOST_MEMORY = 1 << 30
-DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32")
+DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "int64", "float32")
 MAGIC = b"PK\x03\x04"
 
 

@@ -71,14 +71,9 @@ def test_refusals(source):
             systolite.compile(path)
         return str(caught.value)
 
-    assert "not supported: 'Pow'" in edited("Add", lambda node: setattr(node, "op_type", "Pow"))
-    turned = onnx.helper.make_attribute("transA", 1)
-
-    def transpose(node):
-        del node.attribute[:]
-        node.attribute.append(turned)
-
-    assert "has transA 1" in edited("Gemm", transpose)
+    assert "not supported: 'GridSample'" in edited(
+        "Add", lambda n: setattr(n, "op_type", "GridSample")
+    )
     path.write_bytes(made.read_bytes()[:999])
     with pytest.raises(systolite.SystoliteError, match="cut short"):
         systolite.compile(path)

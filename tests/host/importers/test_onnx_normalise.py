@@ -342,8 +342,8 @@ def test_a_refusal_lists_everything():
     again = f"{{0}}q = {Q}({{0}}, s, z) {{0}}r = {DQ}({{0}}q, s, z)".format
     text = refusal(
         qdq(
-            f"""a = Det(r) {again("a")} b = Reshape(r, n) c = Resize<mode="cubic">(b, , f)
-            {again("c")} d = Resize<mode="cubic">(cr, , f) {again("d")}
+            f"""a = Det(r) {again("a")} b = Reshape(r, n) c = Resize<mode="quintic">(b, , f)
+            {again("c")} d = Resize<mode="quintic">(cr, , f) {again("d")}
             e = Softmax<axis=7>(dr) g = local.Mine(e) h = NonZero(g) i = Cast<to=1>(h)
             v = Add(ar, i)""",
             "int64[4] n = {1,1,4,4}, float[4] f = {1,1,2,2}",

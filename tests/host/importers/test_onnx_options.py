@@ -147,15 +147,6 @@ CASES = {
         constants="int64[1] first = {99}, int64[1] last = {-99}, int64[1] n = {-1}, "
         "int64[1] step = {-2}",
     ),
-}
-
-REFUSED = {
-    "works on plain integers": text("a = QuantizeLinear(r, coarse, z) y = Add(a, x)"),
-    "works along axis 4, but there are 4 axes": qdq("t = Softmax<axis=4>(r)"),
-    "sets depth, which is not supported": text(
-        "y = com.microsoft.QLinearAdd<depth=0>(x, s, z, x, s, z, s, z)"
-    ),
-    "computes nothing": qdq("t = Identity(r)"),
     "a bias that differs from row to row": qdq(
         f"{DENSE} t = Gemm(r, k, c)", given=ROWS, constants="float[3,1] c = {1, -2, 3}"
     ),
@@ -164,15 +155,32 @@ REFUSED = {
         given=ROWS,
         constants="int32[3] n = {300, 301, 302}",
     ),
-    "has block_size 2": qdq(
+    "weights in blocks": qdq(
         "k = DequantizeLinear<axis=0, block_size=2>(w, f) t = MatMul(r, k)",
         given=ROWS,
         constants="float[2,3] f = {1, 2, 3, 4, 5, 6}",
     ),
+    "plain integers wrap": text("a = QuantizeLinear(r, coarse, z) y = Add(a, x)"),
+    "a float result of integers": text(
+        "y = com.microsoft.QGemm(x, s, z, w, s, z)", given=ROWS, result="float"
+    ),
+}
+
+REFUSED = {
+    "works along axis 4, but there are 4 axes": qdq("t = Softmax<axis=4>(r)"),
+    "sets depth, which is not supported": text(
+        "y = com.microsoft.QLinearAdd<depth=0>(x, s, z, x, s, z, s, z)"
+    ),
+    "computes nothing": qdq("t = Identity(r)"),
     "has float16 scales": text(
         "y = DequantizeLinear(x, half)", constants="float16 half = {14336}", result="float16"
     ),
-    "has a float output": text("y = com.microsoft.QGemm(x, s, z, w, s, z)", given=ROWS),
+    "has an input that is not quantised": qdq(f"a = Tanh(r) {DENSE} t = MatMul(a, k)", given=ROWS),
+    "has weights that are not quantised": qdq(
+        "t = MatMul(r, f)", given=ROWS, constants="float[3,1] f = {1, 2, 3}"
+    ),
+    "has an index outside the lengths": qdq("t = Gather(r, n)", constants="int64[1] n = {1}"),
+    "has 2 outputs, of which only 1": qdq("t, n = MaxPool<kernel_shape=[2,2]>(r)"),
 }
 
 
@@ -199,7 +207,7 @@ def test_against_onnxruntime(name, tmp_path):
     ("name", "ops"),
     [
         ("constants joined after they are dequantised", ["Add"]),
-        ("a dequantised constant added in float", ["Add", "Add"]),  # One dequantises the input.
+        ("a dequantised constant added in float", ["DequantizeLinear", "Add"]),
     ],
 )
 def test_work_on_constants_is_folded(name, ops, tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 from systolite.ir.formula import Primitive, Step, Term
 from systolite.ir.formula.terms import apply, in_order, narrowest, rebuilt
 from systolite.ir.graph import Formula
-from systolite.ir.tensors import DType, Tensor
+from systolite.ir.tensors import SIGNED, DType, Tensor
 from systolite.ir.views import Strides, View
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Stored
@@ -208,12 +208,12 @@ def _piece(reduction: Term, piece: range) -> Term:
 
 
 def _in_stored_types(result: Term) -> tuple[Term, list[Term]]:
-    """The unit reads a uint8 as an int8, and an int64's low half, which needs its own pass."""
+    """The unit reads all integers as signed, and an int64's low half, which needs its own pass."""
     kept = []
 
     def converted(term: Term) -> Term | None:
-        if term.tensor and term.tensor.dtype is DType.UINT8:
-            return _forced(Primitive.AND, term, 255)
+        if term.tensor and term.tensor.dtype in SIGNED:
+            return _forced(Primitive.AND, term, term.tensor.dtype.limits[1])
         if term.tensor and term.tensor.dtype is DType.INT64:
             kept.append(_forced(Primitive.OR, term, 0))
             return kept[-1]

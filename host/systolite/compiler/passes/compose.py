@@ -76,7 +76,7 @@ def _formula(layer: ir.Layer, *inputs: Tensor) -> Term | None:
         case ir.Cast():
             return 1 - Term.of(x).equal(0) if y.dtype is DType.BOOL else Term.of(x)
         case ir.FlipSign():
-            return Term.of(x) ^ -128
+            return Term.of(x) ^ min(x.dtype.limits[0], y.dtype.limits[0])
         case ir.Softmax() if x.dtype is DType.INT8:
             return _softmax(Term.of(x), layer.scale)
         case ir.ArgExtreme():

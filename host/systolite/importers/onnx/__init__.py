@@ -4,32 +4,33 @@
 ``file``        parses the file, with the weights that lie beside it
 ``normalise``   rewrites the model into one canonical form
 ``refusals``    gathers all that stops it from running
-``node``        one node, and the values that pass between nodes
+``node``        one node, and what the nodes before it have made
+``values``      the tensors that pass between nodes
+``floats``      the floats that do, and how they become layers on integers
+``ends``        the model's inputs and outputs
 ``operators``   one function for each operator
 ==============  ================================================================
 """
 
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 import onnx
 
 from systolite.ir.graph import Graph, Source
-from systolite.ir.shapes import Shape
-from systolite.ir.tensors import UNSIGNED_OFFSET, DType, Tensor
+from systolite.ir.tensors import DType, Tensor
 from systolite_hdl.errors import SystoliteError
 
-from ..recipes import QUANTISED
-from ..unsigned import with_unsigned_boundaries
+from ..unsigned import held_as, with_unsigned_boundaries
+from .ends import known_as, model_input, model_output, needed
 from .file import OnnxFile
-from .forks import one_for_each_quantisation
-from .node import CHANGE, MOVES, OnnxNode, Scope, Value
+from .floats.expressions import Expression, Leaf
+from .node import CHANGE, OnnxNode, Scope
 from .normalise import Net
 from .normalise.net import operator
 from .operators import READERS
-from .operators.elementwise import real
 from .refusals import Refusals
+from .values import Value
 
 
 def read_onnx(file: OnnxFile) -> Graph:
@@ -37,33 +38,27 @@ def read_onnx(file: OnnxFile) -> Graph:
     net, name = file.net, file.name
     refusals = Refusals(name, net, READERS)
     refusals.require_quantised()
-    nodes = one_for_each_quantisation(onnx.GraphProto(node=net.nodes))
-    readers = defaultdict(list)
-    for proto in nodes:
-        for operand in set(proto.input):
-            readers[operand].append(proto)
-    scope = Scope(name=name, opset=net.opset, readers=readers, outputs=[*net.outputs.values()])
+    scope = Scope(name=name)
     scope.known |= net.constants
     inputs, outputs = [], []
     with np.errstate(all="ignore"):
         for each in file.inputs:
             with refusals.noting(node := _boundary(scope, "input", each.name, each.name)):
-                inputs.append(_input(node, each.dtype, file.shapes[each.name]))
-        for proto in nodes:
-            if proto.output[0] in scope.fused or proto.output[0] in scope.known:
+                inputs.append(model_input(node, each.dtype, file.shapes[each.name], net.nodes))
+        for proto in net.nodes:
+            if scope.known.keys() >= {*proto.output}:
                 continue
             if operator(proto) in READERS and scope.known.keys() >= {*proto.input} - {""}:
                 with refusals.noting(node := OnnxNode(scope, proto)):
                     _read_node(node)
-                    if node.result != proto.output[0]:
-                        continue
             for key in set(proto.output) - scope.known.keys():
                 _stand_in(scope, net, key)
         refusals.raise_any(scope)
         for key, value in net.outputs.items():
             with refusals.noting(node := _boundary(scope, "output", value, key)):
-                outputs.append(_output(node))
+                outputs.append(model_output(node))
         refusals.raise_any(scope)
+    scope.layers = needed(scope.layers, outputs)
     if not scope.layers:
         raise SystoliteError(f"{name} computes nothing from its inputs.\n{CHANGE}")
     graph = Graph(
@@ -84,7 +79,9 @@ def _sources(scope: Scope, net: Net, outputs: list[Tensor]) -> dict[Tensor, Sour
     }
     has_none = not any(layer.output in sources for layer in scope.layers)
     for key, tensor in zip(net.outputs, outputs, strict=True):
-        if tensor.dtype in QUANTISED or has_none:  # Integers can also be moved after they are made.
+        if (
+            tensor.dtype != DType.FLOAT32 or has_none
+        ):  # Integers can also be moved after they are made.
             sources.setdefault(tensor, Source(key))
     return sources
 
@@ -93,66 +90,30 @@ def _stand_in(scope: Scope, net: Net, key: str) -> None:
     """Puts a value in place of one that was refused, so that later nodes can be judged too."""
     if (kind := net.types.get(key)) is None:
         return
-    is_plain = kind.dtype.name in (DType.BOOL, DType.INT32, DType.INT64)
-    dtype = DType(kind.dtype.name) if is_plain else DType.INT8
-    scope.known[key] = Value.plain(Tensor(name=key, shape=kind.shape, dtype=dtype, scale=1 / 16))
-    if kind.dtype.kind == "f":
-        scope.real.add(key)
+    if kind.dtype.kind == "f" or kind.dtype.name not in list(DType):
+        scope.known[key] = Leaf(Value.plain(Tensor(name=key, shape=kind.shape, scale=1 / 16)))
+    else:
+        fields = held_as(DType(kind.dtype.name))
+        scope.known[key] = known_as(Tensor(name=key, shape=kind.shape, **fields))
 
 
 def _boundary(scope: Scope, kind: str, value: str, name: str) -> OnnxNode:
     return OnnxNode(scope, onnx.helper.make_node(kind, [value], [name]))
 
 
-def _input(node: OnnxNode, dtype: str, shape: Shape) -> Tensor:
-    scope, name = node.scope, node.result
-    if dtype not in list(DType):
-        node.refuse(f"is {dtype}", "Export the model with inputs of float32 or integers.")
-    tensor = node.tensor(shape, dtype=DType(dtype))
-    if dtype == DType.UINT8:
-        tensor = node.tensor(shape, unsigned=True, zero_point=-UNSIGNED_OFFSET)
-    if tensor.dtype in QUANTISED and (reader := _scaling_reader(scope, name)):
-        tensor = node.tensor(shape, **reader.quantisation(1, like=tensor))
-    scope.known[name] = Value.plain(tensor)
-    return tensor
-
-
-def _scaling_reader(scope: Scope, name: str) -> OnnxNode | None:
-    """The first node that says what these integers stand for, perhaps after they are moved."""
-    for proto in scope.readers[name]:
-        node = OnnxNode(scope, proto)
-        if proto.input[0] != name:
-            continue
-        if node.op in MOVES and (later := _scaling_reader(scope, node.result)):
-            return later
-        if node.op == "DequantizeLinear" or node.has_own_scales:
-            return node if _constants(scope, proto, slice(1, 3)) else None
-    return None
-
-
-def _output(node: OnnxNode) -> Tensor:
-    value = Value.plain(node.stored(node.value(node.operand(0))))
-    return (real(node, value) if node.is_real(0) else value).tensor
-
-
-def _constants(scope: Scope, proto: onnx.NodeProto, part: slice = slice(None)) -> bool:
-    """Whether those inputs are plain arrays, or left out."""
-    return all(isinstance(scope.known.get(name), np.ndarray) for name in proto.input[part] if name)
-
-
 def _read_node(node: OnnxNode) -> None:
-    scope, proto = node.scope, node.proto
-    reader = READERS[node.op]
+    scope, reader = node.scope, READERS[node.op]
     with reader.checking(node):
         made = reader.function(node)
-    names = [node.result, *filter(None, proto.output[1:])]
-    values = made if isinstance(made, list) else [made]
-    if len(values) != len(names):
-        node.refuse(f"has {len(names)} outputs, of which only {len(values)} can be made")
-    scope.known.update(zip(names, values, strict=True))
-    if node.op == "QuantizeLinear" or node.has_own_scales:
-        if isinstance(made, Value):
-            places = () if made.places is None else tuple(made.places.tolist())
-            scope.sources.setdefault(made.tensor, Source(node.result, made.axes, places))
-    elif node.op == "DequantizeLinear" or (node.op != "Shape" and scope.real & set(proto.input)):
-        scope.real.update(names)
+    results = made if isinstance(made, list) else [made]
+    if any(node.proto.output[len(results) :]):
+        count = len(node.proto.output)
+        node.refuse(f"has {count} outputs, of which only {len(results)} can be made")
+    for name, x in zip(node.proto.output, results, strict=False):
+        if name:
+            scope.known[name] = x
+        if isinstance(x, Expression):
+            scope.name_after(node, x)
+    if node.op == "QuantizeLinear" and isinstance(made, Value):
+        places = () if made.places is None else tuple(made.places.tolist())
+        scope.sources.setdefault(made.tensor, Source(node.result, made.axes, places))

@@ -117,4 +117,4 @@ class Cast(PerSample):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FlipSign(PerSample):
-    """Inverts the top bit: from uint8 to the int8 that is 128 less, or back."""
+    """Inverts the top bit: from an unsigned type to the signed one that holds it, or back."""

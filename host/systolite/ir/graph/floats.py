@@ -23,6 +23,7 @@ class Curve(enum.StrEnum):
     SELECT = "select"
     """The second input where the first is true, and elsewhere the third."""
     EXP = "exp"
+    ERF = "erf"
     LOG = "log"
     SIN = "sin"
     COS = "cos"

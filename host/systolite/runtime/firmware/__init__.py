@@ -40,9 +40,12 @@ def c_files(program: Program, name: str) -> dict[str, str]:
     } | {each: (files(__name__) / each).read_text(encoding="utf-8") for each in sources}
 
 
+_BEYOND_THE_DRIVER = {"int64", "uint16", "bool"}
+
+
 def _is_in_driver(step: HostStep) -> bool:
     types = {tensor.dtype for tensor in (*step.inputs, step.output)}
-    return step.kernel in ("softmax", *_CONVERSION_KERNELS) and not types & {"int64", "bool"}
+    return step.kernel in ("softmax", *_CONVERSION_KERNELS) and not types & _BEYOND_THE_DRIVER
 
 
 def _refusal(program: Program, refused: list[HostStep]) -> SystoliteError:

@@ -41,7 +41,8 @@ enum systolite_type {
   SYSTOLITE_INT32,
   SYSTOLITE_INT64,
   SYSTOLITE_BOOL,
-  SYSTOLITE_FLOAT32
+  SYSTOLITE_FLOAT32,
+  SYSTOLITE_UINT16
 };
 
 /* An element q stands for scale * (q - zero_point). */

@@ -45,6 +45,7 @@ _CURVES: dict[Curve, Callable[..., NDArray]] = {
     Curve.ADD_N: lambda *terms: functools.reduce(np.add, terms),
     Curve.SELECT: np.where,
     Curve.EXP: _exp,
+    Curve.ERF: _rounded(np.vectorize(math.erf, otypes=[float])),
     Curve.LOG: _log,
     Curve.SIN: _rounded(np.sin),
     Curve.COS: _rounded(np.cos),

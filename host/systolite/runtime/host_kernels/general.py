@@ -34,8 +34,8 @@ def cast(x: NDArray) -> NDArray:
 
 
 def flip(x: NDArray) -> NDArray:
-    """From uint8 to the int8 that is 128 less, or back."""
-    return x.view(np.uint8) ^ 0x80
+    """From an unsigned type to the signed one that is less by half its range, or back."""
+    return x.astype(np.int32) ^ 1 << 8 * x.itemsize - 1
 
 
 def quantize(

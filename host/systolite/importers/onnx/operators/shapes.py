@@ -1,233 +1,167 @@
-"""Operators that move values and compute none."""
+"""Operators that move values to places that are known beforehand."""
 
 import itertools
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from systolite.importers import recipes
 from systolite.ir import graph
-from systolite.ir.tensors import UNSIGNED_OFFSET, Tensor
 
-from ..node import OnnxNode, Operand, Value, Weights, reads
-from .elementwise import aligned, real, requantised
-
-
-def _input(node: OnnxNode) -> Value:
-    """Stored in any order of axes, but not as a flattened image."""
-    x = node.value(node.operand(0))
-    return x if x.places is None else Value.plain(node.stored(x))
+from ..floats.expressions import Expression
+from ..floats.moves import copied, cut, joined, moved, picked, reshaped, transposed
+from ..node import OnnxNode, Operand, reads
+from ..values import Value
 
 
-@reads("Identity", makes=())
-def _identity(node: OnnxNode) -> Operand:
-    return node.operand(0)
+def moving(node: OnnxNode, move: Callable[..., Value], *how: object) -> Operand:
+    """The first operand, moved by one of the functions in ``moves``."""
+    return moved(node, [node.operand(0)], lambda values: move(node, values[0], *how))
 
 
-@reads("Shape", makes=())
-def _shape(node: OnnxNode) -> NDArray:
-    part = slice(node.attribute("start"), node.attribute("end"))
-    return np.array(node.value(node.operand(0)).shape[part], np.int64)
-
-
-@reads("Transpose", makes=(graph.Reshape, graph.Transpose))
-def _transpose(node: OnnxNode) -> Value | Weights:
+@reads("Transpose", makes=(graph.Transpose,))
+def _transpose(node: OnnxNode) -> Operand:
     """Takes no step, unless the values must change their order in memory."""
-    x = node.operand(0)
-    if isinstance(x, Weights):
-        order, scales = node.attribute("perm"), np.broadcast_to(x.scales, x.values.shape)
-        return Weights(
-            x.values.transpose(order), scales.transpose(order) if x.scales.size > 1 else x.scales
-        )
-    x = _input(node)
-    order = node.attribute("perm", sorted(x.axes, reverse=True))
-    if sorted(order) != sorted(x.axes):
-        node.refuse(f"has perm {order} for shape {x.shape}")
-    return Value(x.tensor, tuple(map(order.index, x.axes)))
+    axes = list(range(len(shape := node.operand(0).shape)))
+    if sorted(order := node.attribute("perm", axes[::-1])) != axes:
+        node.refuse(f"has perm {order} for shape {shape}")
+    return moving(node, transposed, order)
 
 
 @reads("Reshape", "Flatten", "Squeeze", "Unsqueeze", makes=(graph.Reshape, graph.Transpose))
-def _reshape(node: OnnxNode) -> Value:
+def _reshape(node: OnnxNode) -> Operand:
     """Takes no step, unless the values must change their order in memory."""
-    x = _input(node)
-    ghost = np.broadcast_to(np.int8(0), x.shape)
+    ghost = np.broadcast_to(np.int8(0), old := node.operand(0).shape)
     if node.op == "Flatten":
         axis = node.attribute("axis", 1)
-        shape = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
+        shape = math.prod(old[:axis]), math.prod(old[axis:])
     elif node.op == "Reshape":
         node.attribute("allowzero")  # No tensor is empty, so a zero can only mean "as before".
-        shape = ghost.reshape(
-            [n or x.shape[k] for k, n in enumerate(node.constant(1).tolist())]
-        ).shape
+        shape = ghost.reshape([n or old[k] for k, n in enumerate(node.integers(1) or [])]).shape
+    elif node.op == "Squeeze":
+        shape = ghost.squeeze(None if (axes := node.integers(1)) is None else tuple(axes)).shape
     else:
-        axes = node.integers(1, "axes")
-        if node.op == "Squeeze":
-            shape = ghost.squeeze(None if axes is None else tuple(axes)).shape
-        else:
-            shape = np.expand_dims(ghost, tuple(axes or ())).shape
+        shape = np.expand_dims(ghost, tuple(node.integers(1) or ())).shape
     node.tensor(shape)
-
-    if len(shape) == 2 and shape[0] == x.shape[0] and x.axes[0] == 0:
-        places = (
-            np.arange(shape[1])
-            .reshape(1, *x.tensor.shape[1:])
-            .transpose(np.argsort(x.axes))
-            .ravel()
-        )
-        if (np.diff(places) < 0).any():
-            return Value(node.relabel(x.tensor, shape=shape), (0, 1), places)
-    return Value.plain(node.relabel(node.stored(x), shape=shape))
+    return moving(node, reshaped, shape)
 
 
-@reads("Concat", "QLinearConcat", makes=(graph.Rearrange,))
-def _concat(node: OnnxNode) -> Value:
-    count = len(node.proto.input)
-    if node.op == "Concat":
-        values = [node.value(node.operand(n)) for n in range(count)]
-    else:
-        values = [node.quantised(node.dequantised(n)) for n in range(2, count, 3)]
-    kinds = {(x.tensor.dtype, x.tensor.scale, x.tensor.zero_point) for x in values}
-    quantised = all(x.tensor.dtype in recipes.QUANTISED for x in values)
-    if node.op != "Concat" or (quantised and node.following("QuantizeLinear")):
-        quantisation, _ = node.target(None if node.op == "Concat" else 0)
-        values = [requantised(node, x, quantisation) for x in values]
-    elif len(kinds) > 1 and any(map(node.is_real, range(count))):
-        values = [real(node, x) for x in values]
-    parts, axes = aligned(node, values)
-    axis = axes.index(node.axis(node.attribute("axis"), len(axes)))
-    if len({(part.dtype, *np.delete(part.shape, axis)) for part in parts}) > 1:
-        node.refuse("has inputs that differ in type or in shape")
-    lengths, shape = [part.shape[axis] for part in parts], parts[0].shape
-    y = node.tensor((*shape[:axis], sum(lengths), *shape[axis + 1 :]), parts[0])
-    return Value(node.emit(recipes.concatenate(node.fields(y, *parts), axis, lengths)), axes)
-
-
-def _cut(node: OnnxNode, x: Value, parts: dict[int, slice]) -> Value:
-    index = tuple(parts.get(axis, slice(None)) for axis in x.axes)
-    y = node.tensor(
-        [len(range(n)[part]) for n, part in zip(x.tensor.shape, index, strict=True)], x.tensor
-    )
-    return Value(
-        node.emit(recipes.view(node.fields(y, x.tensor), lambda array: array[index])), x.axes
-    )
+@reads("Concat", makes=(graph.Rearrange,))
+def _concat(node: OnnxNode) -> Operand:
+    operands = [x for x in map(node.operand, range(len(node.operands))) if math.prod(x.shape)]
+    axis = node.axis(node.attribute("axis"), len(node.operand(0).shape))
+    return moved(node, operands, lambda values: joined(node, values, axis))
 
 
 @reads("Slice", makes=(graph.Rearrange,))
-def _slice(node: OnnxNode) -> Value:
-    x = _input(node)
-    starts, stops = node.integers(1, "starts") or [], node.integers(2, "ends") or []
-    axes = node.integers(3, "axes") or range(len(starts))
-    steps = node.integers(4, "steps") or [1] * len(starts)
-    parts = zip(axes, starts, stops, steps, strict=True)
-    return _cut(node, x, {node.axis(axis, len(x.axes)): slice(*part) for axis, *part in parts})
+def _slice(node: OnnxNode) -> Operand:
+    shape, starts, stops = node.operand(0).shape, node.integers(1) or [], node.integers(2) or []
+    axes, steps = node.integers(3) or range(len(starts)), node.integers(4) or [1] * len(starts)
+    parts = {}
+    for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
+        axis = node.axis(axis, len(shape))
+        parts[axis] = slice(max(start, -shape[axis]), stop, step)
+    return moving(node, cut, parts)
 
 
 @reads("Split", makes=(graph.Rearrange,))
-def _split(node: OnnxNode) -> list[Value]:
-    x, count = _input(node), node.attribute("num_outputs", len(node.proto.output))
-    axis = node.axis(node.attribute("axis", 0), len(x.axes))
-    lengths = node.integers(1, "split") or [-(-x.shape[axis] // count)] * len(node.proto.output)
+def _split(node: OnnxNode) -> list[Operand]:
+    x, count = node.operand(0), len(node.proto.output)
+    axis = node.axis(node.attribute("axis", 0), len(x.shape))
+    lengths = (
+        node.integers(1) or [-(-x.shape[axis] // node.attribute("num_outputs", count))] * count
+    )
     stops = itertools.accumulate(lengths)
-    return [
-        _cut(node, x, {axis: slice(stop - n, stop)}) for n, stop in zip(lengths, stops, strict=True)
-    ]
+    parts = [{axis: slice(stop - n, stop)} for n, stop in zip(lengths, stops, strict=True)]
+    return [moving(node, cut, part) for part in parts]
 
 
 @reads("Pad", makes=(graph.Pad, graph.Rearrange))
-def _pad(node: OnnxNode) -> Value:
-    """With a constant."""
-    x = _input(node)
-    node.attribute("mode", "constant", among=["constant"])
-    axes = [node.axis(axis, len(x.axes)) for axis in node.integers(3, "axes") or sorted(x.axes)]
-    given = dict(
-        zip(axes, np.reshape(node.integers(1, "pads") or [], (2, -1)).T.tolist(), strict=True)
-    )
-    widths = [given.get(axis, [0, 0]) for axis in x.axes]
-    if np.min(widths) < 0:
-        node.refuse("has negative pads", "Use a Slice.")
-    x, value = _with_room_for(node, x, node.number(2, node.attribute("value", 0)))
-    y = node.tensor([n + sum(w) for n, w in zip(x.tensor.shape, widths, strict=True)], x.tensor)
-    return Value(node.emit(recipes.pad(node.fields(y, x.tensor), widths, value)), x.axes)
+def _pad(node: OnnxNode) -> Operand:
+    """In every mode. Takes no cycles before a convolution, if it adds zeros."""
+    x, rank = node.operand(0), len(node.operand(0).shape)
+    mode = node.attribute("mode", "constant", among=["constant", "reflect", "edge", "wrap"])
+    axes = [node.axis(axis, rank) for axis in node.integers(3) or range(rank)]
+    pads = np.zeros((rank, 2), np.int64)
+    pads[axes] = np.reshape(node.integers(1) or [], (2, -1)).T
+    node.tensor(pads.sum(axis=1) + x.shape)
+    widths = pads.clip(0).tolist()
+    if (pads < 0).any():
+        ends = zip(x.shape, (-pads).clip(0).tolist(), strict=True)
+        x = moving(node, cut, {axis: slice(a, n - b) for axis, (n, (a, b)) in enumerate(ends)})
 
+    def with_a_constant(values: Sequence[Value]) -> Value:
+        inner, filler = node.unflattened(values[0]), values[1].tensor.data
+        assert filler is not None
+        stored = [widths[axis] for axis in inner.axes]
+        y = node.tensor(np.sum(stored, axis=1) + inner.tensor.shape, inner.tensor)
+        layer = recipes.pad(node.fields(y, inner.tensor), stored, filler.item())
+        return Value(node.emit(layer), inner.axes)
 
-def _with_room_for(node: OnnxNode, x: Value, value: float) -> tuple[Value, float]:
-    """``x`` in a form that can hold one of the model's values too, and that value as it is held."""
-    if x.tensor.dtype not in recipes.QUANTISED:
-        return x, value
-    if not node.is_real(0):
-        return x, value - UNSIGNED_OFFSET * x.tensor.unsigned
+    def from_itself(values: Sequence[Value]) -> Value:
+        [y] = values
+        for axis in reversed(y.axes):
+            y = picked(node, y, axis, np.pad(np.arange(y.shape[axis]), widths[axis], mode))
+        return y
 
-    def held(tensor: Tensor) -> float:
-        steps = np.rint(np.float32(value) / np.float32(tensor.scale))
-        return np.clip(steps + tensor.zero_point, *tensor.dtype.limits).item()
-
-    if np.float32((held(x.tensor) - x.tensor.zero_point) * x.tensor.scale) != np.float32(value):
-        if not (quantiser := node.following("QuantizeLinear")):
-            return real(node, x), value
-        x = requantised(node, x, quantiser.quantisation(1))
-    return x, held(x.tensor)
-
-
-_ROUNDINGS: dict[str, Callable[[NDArray], NDArray]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
-}
-_ALIGNMENTS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
-
-
-def _places(alignment: str, old: int, new: int, scale: np.float32) -> NDArray:
-    """Where each output lies along the input's axis."""
-    outputs = np.arange(new, dtype=np.float32)
-    if alignment == "align_corners":
-        places = outputs * (old - 1) / max(new - 1, 1)
-    elif alignment == "asymmetric" or (alignment == "pytorch_half_pixel" and new == 1):
-        places = outputs / scale
+    if mode != "constant":
+        return moved(node, [x], from_itself)
+    if isinstance(x, Expression):
+        dtype = bool if x.is_truth else np.float32
     else:
-        places = (outputs + 0.5) / scale - 0.5
-    ties = np.floor(places) + 0.5  # The scale is rounded, so onnxruntime takes a near tie for one.
-    return np.where(np.abs(places - ties) <= 1e-6, ties, places)
+        dtype = node.plain(0).tensor.model_dtype
+    return moved(node, [x, node.constant(2, 0).astype(dtype).reshape(())], with_a_constant)
 
 
-@reads(
-    "Resize",
-    ignores=("cubic_coeff_a", "exclude_outside", "extrapolation_value", "antialias"),
-    makes=(graph.Rearrange,),
-)
-def _resize(node: OnnxNode) -> Value:
-    """To the nearest neighbour."""
-    x, early = _input(node), node.scope.opset < 11
-    node.attribute("mode", "nearest", among=["nearest"])
-    node.attribute("keep_aspect_ratio_policy", "stretch", among=["stretch"])
-    alignment = node.attribute(
-        "coordinate_transformation_mode", "asymmetric" if early else "half_pixel", among=_ALIGNMENTS
-    )
-    rounding = node.attribute("nearest_mode", "round_prefer_floor", among=list(_ROUNDINGS))
-
-    axes = node.attribute("axes", sorted(x.axes))
-    sizes, scales = np.array(x.shape), np.ones(len(x.shape), np.float32)
-    if np.size(given := node.constant(3, ())):
-        scales[axes], sizes[axes] = given / sizes[axes], given
+@reads("Tile", "Expand", makes=(graph.Rearrange,))
+def _repeat(node: OnnxNode) -> Operand:
+    old, given = node.operand(0).shape, tuple(node.integers(1) or ())
+    if node.op == "Tile":
+        new = tuple(n * count for n, count in zip(old, given, strict=True))
     else:
-        scales[axes] = node.constant(1 if early else 2)
-        sizes = np.nan_to_num(np.floor(scales * sizes.astype(np.float32))).clip(0, 2**30)
-    y = node.tensor([sizes[axis] for axis in x.axes], x.tensor)
-    indices = {}
-    for n, axis in reversed(list(enumerate(x.axes))):
-        if scales[axis] != 1:
-            if early:  # That operator set leaves it open, so this is onnxruntime's choice.
-                rounding = "floor" if scales[axis] > 1 else "ceil"
-            places = _ROUNDINGS[rounding](
-                _places(alignment, x.shape[axis], y.shape[n], scales[axis])
+        new = np.broadcast_shapes(old, given)
+    node.tensor(new)
+    old = (1,) * (len(new) - len(old)) + old
+    split = [each for n, whole in zip(old, new, strict=True) for each in (whole // n, n)]
+
+    def take(array: NDArray) -> NDArray:
+        return np.expand_dims(array, tuple(range(0, len(split), 2)))
+
+    def move(node: OnnxNode, x: Value) -> Value:
+        return copied(node, reshaped(node, x, old), new, take, lambda y: y.reshape(split))
+
+    return moving(node, move)
+
+
+@reads("DepthToSpace", "SpaceToDepth", makes=(graph.Rearrange,))
+def _blocks(node: OnnxNode) -> Operand:
+    shape, side = node.operand(0).shape, node.attribute("blocksize")
+    grows = node.op == "DepthToSpace"
+    if (
+        len(shape) != 4
+        or side < 1
+        or any(np.mod(shape[1:], (side**2, 1, 1) if grows else (1, side, side)))
+    ):
+        node.refuse(f"has blocksize {side} for shape {shape}")
+    items, channels, rows, cols = shape
+    if grows:
+        channels //= side**2
+    else:
+        rows, cols = rows // side, cols // side
+    blocks_first = node.attribute("mode", "DCR", among=["DCR", "CRD"]) == "DCR"
+
+    def deep(array: NDArray) -> NDArray:
+        if blocks_first:
+            return array.reshape(items, side, side, channels, rows, cols).transpose(
+                0, 3, 4, 1, 5, 2
             )
-            indices[n] = places.clip(0, x.shape[axis] - 1).astype(np.intp)
-    if not indices:
-        return x
-    # onnxruntime copies an input that keeps its shape, whatever the scales.
-    layers = recipes.take(node.fields(y, x.tensor), indices)
-    same = y.shape == x.tensor.shape
-    return Value(node.emit(*(replace(layer, disputed=same) for layer in layers)), x.axes)
+        return array.reshape(items, channels, side, side, rows, cols).transpose(0, 1, 4, 2, 5, 3)
+
+    def wide(array: NDArray) -> NDArray:
+        return array.reshape(items, channels, rows, side, cols, side)
+
+    if grows:
+        return moving(node, copied, (items, channels, rows * side, cols * side), deep, wide)
+    return moving(node, copied, (items, channels * side**2, rows, cols), wide, deep)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from systolite.importers.recipes import QUANTISED
-from systolite.importers.unsigned import as_uint8
+from systolite.importers.unsigned import as_unsigned
 from systolite.ir import graph
 from systolite.ir.formula import Term
 from systolite.ir.tensors import DType
@@ -52,7 +52,7 @@ def _dequantize(node: TfliteNode) -> graph.Layer:
 def _cast(node: TfliteNode) -> Iterator[graph.Layer]:
     x, y = node.any_input(), node.output
     node.require_output_shape(x.shape)
-    source, target = (as_uint8(each) if each.unsigned else each for each in (x, y))
+    source, target = (as_unsigned(each) if each.unsigned else each for each in (x, y))
     if x.unsigned:
         yield graph.FlipSign(**node.fields(source, x))
     yield graph.Cast(**node.fields(target, source))

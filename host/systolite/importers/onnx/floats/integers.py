@@ -1,0 +1,309 @@
+"""Computes an expression by formulas. Raises ``InexactError`` where integers cannot serve."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from systolite.ir.formula import Term
+from systolite.ir.formula.terms import narrowest
+from systolite.ir.tensors import DType, Tensor
+
+from ..node import OnnxNode, order_for
+from ..values import Target, Value
+from . import rows
+from .curves import curve
+from .expressions import (
+    COMPARISONS,
+    LOGIC,
+    Constant,
+    Expression,
+    Layered,
+    Leaf,
+    Moved,
+    Pointwise,
+    Rowwise,
+    evaluated,
+)
+from .fixed import Fixed, InexactError, Whole, bounded, common_unit
+
+_ARITHMETIC = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "maximum": Fixed.maximum,
+    "minimum": Fixed.minimum,
+    "absolute": abs,
+}
+_MOST_EDGES = 8
+"""Of a truth value that depends on 16 bits: each takes two passes."""
+
+
+class Formulation:
+    """An expression as one formula. What is not pointwise in it is first made a tensor."""
+
+    def __init__(self, node: OnnxNode, x: Expression, target: Target | None = None) -> None:
+        self._node, self._made = node.maker(x), dict[Expression, Fixed]()
+        self._bits = 16 if target and target.dtype == DType.INT8 else 22
+        """How fine a function must be that is not the last step."""
+        while isinstance(x, Layered):
+            x = x.unrounded
+        if isinstance(x, Rowwise) and x not in node.scope.in_integers:
+            rank = len(x.shape)
+            leaf = stored(node.maker(x.operand), x.operand, masks=x.takes_masks)
+            self.axes = rows_last(leaf.value, x.axes)
+            tensor = self._node.stored(leaf.value, self.axes)
+            count = math.prod(tensor.shape[rank - len(x.axes) :])
+            whole = _whole(leaf, tensor, (-1, count) if x.axes else (-1,))
+            self.fixed = x.in_integers(whole.fixed.whole(), target)
+        else:
+            self._leaves = {part: stored(self._node, part) for part in self._sources(x, set())}
+            self.axes = order_for([leaf.value for leaf in self._leaves.values()], len(x.shape))
+            self.fixed = self._fixed(x, target)
+        self.shape = tuple(x.shape[axis] for axis in self.axes)
+
+    def emit(self, term: Term, like: Tensor) -> Value:
+        y = self._node.tensor(self.shape, like)
+        if term.tensor and term.tensor.dtype == y.dtype and term.tensor.size == y.size:
+            fields = {"scale": y.scale, "zero_point": y.zero_point, "unsigned": y.unsigned}
+            return Value(self._node.relabel(term.tensor, y.shape, **fields), self.axes)
+        return Value(self._node.formula(term, y), self.axes)
+
+    def leaf(self, whole: Whole, dtype: DType | None = None) -> Leaf:
+        low, high = whole.term.bounds
+        dtype = dtype or narrowest((min(low, whole.zero), max(high, whole.zero)))
+        like = Tensor(name="", shape=(), dtype=dtype, scale=whole.unit, zero_point=whole.zero)
+        return Leaf(self.emit(whole.term, like), whole.term.bounds, whole.error)
+
+    def _sources(self, x: Expression, seen: set[Expression]) -> Iterator[Expression]:
+        if x in seen or isinstance(x, Constant):
+            return
+        seen.add(x)
+        if x in self._node.scope.in_integers or not isinstance(x, Pointwise | Layered):
+            yield x
+            return
+        for operand in x.operands if isinstance(x, Pointwise) else (x.unrounded,):
+            yield from self._sources(operand, seen)
+
+    def _placed(self, array: NDArray) -> NDArray:
+        if array.size == 1:
+            return array.reshape(())
+        return array.reshape((1,) * (len(self.axes) - array.ndim) + array.shape).transpose(
+            self.axes
+        )
+
+    def _term(self, leaf: Leaf) -> Whole:
+        return _whole(leaf, tensor := self._node.stored(leaf.value, self.axes), tensor.shape)
+
+    def _fixed(self, x: Expression, target: Target | None = None) -> Fixed:
+        if x not in self._made:
+            self._made[x] = self._new(x, target)
+        return self._made[x]
+
+    def _new(self, x: Expression, target: Target | None) -> Fixed:
+        if x in self._leaves:
+            return self._term(self._leaves[x]).fixed
+        if isinstance(x, Constant):
+            return Fixed.constant(self._placed(x.reals))
+        if isinstance(x, Layered):
+            return self._fixed(x.unrounded)
+        assert isinstance(x, Pointwise)
+        base = x.base
+        if x.is_straight:
+            return self._combined(x, target)
+        if is_tabled := isinstance(base, Leaf) and base.is_quantised:
+            term, table = self._term(base).term, evaluated(x, base.every_real())
+            if x.is_truth:
+                return _truth(_tabled_truth(term, table, base.dtype))
+            if base.dtype == DType.INT8:
+                return Fixed.tabled(term, table)
+        elif isinstance(base, Leaf) and (table := _level_beyond_int8(x, base)) is not None:
+            fixed = Fixed.tabled(self._term(base).term.clip(*DType.INT8.limits), table)
+            return _truth(fixed.in_units(1).term) if x.is_truth else fixed
+        if x.is_truth or not (_is_curved(x) or (is_tabled and target)):
+            return self._combined(x, target)
+        # For a tensor's own codes, it follows the float32 that onnxruntime gets, even at a pole.
+        dtype, whole = np.float32 if is_tabled else np.float64, self._fixed(base).whole()
+        aim = target or self._bits
+        return curve(lambda at: evaluated(x, at.astype(dtype)).astype(np.float64), whole, aim)
+
+    def _combined(self, x: Pointwise, target: Target | None) -> Fixed:
+        if x.function in COMPARISONS and (ranks := self._ranks(x.operands)):
+            return _truth(getattr(ranks[0], x.function)(ranks[1]))
+        operands = [self._fixed(operand) for operand in x.operands]
+        match x.function, *operands:
+            case function, *_ if function in _ARITHMETIC:
+                return _ARITHMETIC[function](*operands)
+            case "divide", a, b if not b.parts and b.offset.all():
+                return a.scaled(1 / b.offset)
+            case "divide", a, b:
+                return rows.quotient(a.whole(), b.whole(), target)
+            case function, a, b if function in COMPARISONS:
+                return _truth(_compared(function, a - b))
+            case "where", condition, a, b:
+                return condition * a + (Fixed.constant(np.ones(())) - condition) * b
+            case "logical_not", a:
+                return _truth(a.in_units(1).term ^ 1)
+            case function, a, b if function in LOGIC:
+                p, q = a.in_units(1).term, b.in_units(1).term
+                return _truth(p & q if function == "logical_and" else p | q)
+        raise InexactError
+
+    def _ranks(self, operands: Sequence[Expression]) -> list[Term] | None:
+        """Numbers that compare just as the float32 do, for constants and functions of 8 bits."""
+        reals, codes = [], []
+        for x in operands:
+            if isinstance(x, Constant):
+                reals.append(self._placed(x.reals).astype(np.float32))
+                codes.append(None)
+            elif isinstance(base := x.base, Leaf) and base.is_quantised and base.dtype.nbytes == 1:
+                reals.append(evaluated(x, base.every_real()))
+                codes.append(self._term(base).term)
+            else:
+                return None
+        levels = np.unique(np.concatenate([each.ravel() for each in reals]))
+        if np.isnan(levels).any():
+            raise InexactError
+        ranks = (np.searchsorted(levels, each) for each in reals)
+        return [
+            Term.constant(rank) if term is None else term.lookup(rank, -128)
+            for rank, term in zip(ranks, codes, strict=True)
+        ]
+
+
+def stored(node: OnnxNode, x: Expression, *, masks: bool = False) -> Leaf:
+    """As a tensor of the narrowest integers that lose next to nothing.
+
+    With ``masks``, values that are far below all others may come closer to them.
+    """
+    scope, node = node.scope, node.maker(x)
+    if isinstance(x, Leaf) and x.dtype != DType.FLOAT32:
+        return x
+    if x in scope.in_integers and not (masks and scope.in_integers[x].error > 2**-16):
+        return scope.in_integers[x]
+    if isinstance(x, Leaf) or x in scope.in_floats:
+        raise InexactError
+    scope.in_integers.pop(x, None)
+    if isinstance(x, Moved) and masks and len(x.operands) == 1:
+        leaf = stored(node, x.operands[0], masks=True)
+        return moved_leaves([leaf], x.move([leaf.value]))
+    if isinstance(x, Moved):
+        leaves = alike(node, x.operands)
+        leaf = moved_leaves(leaves, x.move([leaf.value for leaf in leaves]))
+    elif isinstance(x, Constant) and (leaf := _quantised_constant(node, x)):
+        pass
+    else:
+        formulation = Formulation(node, x)
+        fixed, limit = formulation.fixed.unmasked(rows.UNDERFLOW) if masks else (None, None)
+        if masks and (shrunk := formulation.fixed.with_a_shallower_mask(rows.UNDERFLOW)):
+            return formulation.leaf(shrunk.whole())
+        if fixed and limit:  # In float32 too, a mask swallows the value that it is added to.
+            whole = fixed.whole()
+            steps = math.ceil(limit / whole.unit)
+            return formulation.leaf(replace(whole, term=whole.centred.clip(-steps, steps), zero=0))
+        whole = formulation.fixed.whole()
+        if x.is_truth:
+            leaf = formulation.leaf(formulation.fixed.in_units(1), DType.BOOL)
+        else:
+            leaf = formulation.leaf(whole)
+    scope.in_integers[x] = leaf
+    return leaf
+
+
+def alike(node: OnnxNode, operands: Sequence[Expression]) -> list[Leaf]:
+    """As tensors of one type, scale and zero point."""
+    if len(operands) == 1:
+        return [stored(node, operands[0])]
+    formulations = [Formulation(node, x) for x in operands]
+    unit = common_unit(tuple(each.fixed for each in formulations))
+    wholes = [each.fixed.in_units(unit) for each in formulations]
+    ends = [end for whole in wholes for end in whole.term.bounds]
+    dtype = narrowest((min(ends), max(ends)))
+    return [each.leaf(whole, dtype) for each, whole in zip(formulations, wholes, strict=True)]
+
+
+def moved_leaves(leaves: Sequence[Leaf], value: Value) -> Leaf:
+    """What is known of a tensor that has only their values."""
+    ends = [end for leaf in leaves for end in leaf.bounds or ()]
+    bounds = (min(ends), max(ends)) if len(ends) == 2 * len(leaves) else None
+    return Leaf(value, bounds, max(leaf.error for leaf in leaves))
+
+
+def rows_last(x: Value, axes: Sequence[int]) -> tuple[int, ...]:
+    """The order nearest to the value's own that ends with those axes."""
+    return tuple(sorted(x.axes, key=lambda axis: axis in axes))
+
+
+def _quantised_constant(node: OnnxNode, x: Constant) -> Leaf | None:
+    """The model's own integers, if they have one scale and fit in 16 bits."""
+    if x.is_truth:
+        return Leaf(node.holding(x.values))
+    if x.scales is None or x.scales.size > 1:
+        return None
+    low, high = min(int(x.values.min()), 0), max(int(x.values.max()), 0)
+    dtype = next((t for t in (DType.INT8, DType.INT16) if high - low < 256**t.nbytes), None)
+    if dtype is None:
+        return None
+    zero = dtype.limits[0] - low
+    data = np.asarray(x.values + zero).astype(dtype)
+    return Leaf(node.holding(data, scale=x.scales.item(), zero_point=zero))
+
+
+def _whole(leaf: Leaf, tensor: Tensor, shape: Sequence[int]) -> Whole:
+    term = Term.of(tensor, lambda array: array.reshape(shape))
+    if leaf.bounds and not tensor.is_constant:
+        term = bounded(term, *leaf.bounds)
+    return Whole(term, tensor.scale, tensor.zero_point, leaf.error)
+
+
+def _level_beyond_int8(x: Expression, base: Leaf) -> NDArray | None:
+    """Its table, if it is a function of plain integers that only a few change, as a mask is."""
+    tensor = base.value.tensor
+    if base.dtype not in (DType.INT32, DType.INT64) or base.bounds or tensor.scale != 1:
+        return None
+    table, far = evaluated(x, np.arange(-128, 128, dtype=np.float32)), np.arange(128, 1 << 16)
+    far = np.append(far, np.geomspace(1 << 16, 1 << 31, 1 << 12)).astype(np.float32).round()
+    is_level = (evaluated(x, -far) == table[0]).all() and (evaluated(x, far) == table[-1]).all()
+    return table if is_level and not tensor.zero_point else None
+
+
+def _is_curved(x: Expression) -> bool:
+    """Whether arithmetic alone cannot make it from its base."""
+    if not isinstance(x, Pointwise) or x.is_straight:
+        return False
+    is_plain = x.function in (*_ARITHMETIC, *COMPARISONS, *LOGIC, "where")
+    is_plain |= x.function == "divide" and isinstance(x.operands[1], Constant)
+    return not is_plain or any(map(_is_curved, x.operands))
+
+
+def _truth(term: Term) -> Fixed:
+    return Whole(bounded(term, 0, 1), 1).fixed
+
+
+def _tabled_truth(term: Term, table: NDArray[np.bool_], dtype: DType) -> Term:
+    edges = np.flatnonzero(np.diff(table)) + 1 + dtype.limits[0]
+    if dtype == DType.INT8:
+        return term.lookup(table, dtype.limits[0])
+    if len(edges) > _MOST_EDGES:
+        raise InexactError
+    flips = [term.less(edge) for edge in edges.tolist()] + [Term.constant(1)] * bool(table[-1])
+    return functools.reduce(operator.xor, flips) if flips else Term.constant(0)
+
+
+def _compared(function: str, difference: Fixed) -> Term:
+    """Values that are closer than float32 can tell may compare either way."""
+    if difference.error > difference.reach * 2**-22:
+        raise InexactError
+    if len(difference.parts) == 1 and difference.parts[0].is_plain and not difference.offset.any():
+        [part] = difference.parts
+        a, b = (part.term, Term.constant(part.zero))[:: 1 if part.factor.item() > 0 else -1]
+    else:
+        whole = difference.whole()
+        if whole.error > difference.error + min(p.reach for p in difference.parts) * 2**-18:
+            raise InexactError
+        a, b = whole.term, Term.constant(whole.zero)
+    return a.less(b) if function == "less" else a.equal(b)
