@@ -33,7 +33,8 @@ def read_records(rows: NDArray[np.uint8]) -> Channels:
 def _divide_ties_away(value: Integers, shift: ArrayLike) -> Integers:
     """``value / 2**shift``. It may overwrite ``value``."""
     shift = np.asarray(shift, np.int64)
-    value -= (value < 0) & (shift > 0)
+    is_negative = value >> 63
+    value += is_negative if np.count_nonzero(shift) == shift.size else is_negative * (shift > 0)
     value += 1 << shift >> 1
     value >>= shift
     return value
@@ -43,10 +44,10 @@ def scale(total: ArrayLike, channels: Channels, *, round_once: bool = False) -> 
     """``(total + bias) * multiplier * 2**(exponent - 31)``, which can need 33 bits."""
     bias, multiplier, exponent = (np.asarray(each, np.int64) for each in channels)
     left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
-    value = np.asarray(total, np.int64) + bias
+    value = (np.asarray(total, np.int64) + bias).astype(np.int32)  # It wraps, as the shift does.
     if np.count_nonzero(left):
-        value = value << left
-    product = value.astype(np.int32) * multiplier  # The cast wraps.
+        value = value << left.astype(np.int32)
+    product = value * multiplier
     if round_once:
         return (product >> 30 + right) + 1 >> 1
     product += 1 << 30
@@ -57,8 +58,8 @@ def scale(total: ArrayLike, channels: Channels, *, round_once: bool = False) -> 
 def finish(
     scaled: Integers, *, zero_point: int, low: int, high: int, table: NDArray[np.int8] | None
 ) -> NDArray[np.int8]:
-    clamped = np.asarray(scaled + zero_point)
-    clamped.clip(np.int64(low), np.int64(high), out=clamped)  # If they cross, `high` wins.
+    bounds = np.int64(low - zero_point), np.int64(high - zero_point)  # If they cross, `high` wins.
+    clamped = np.asarray(scaled).clip(*bounds).astype(np.int16) + np.int16(zero_point)
     return clamped.astype(np.int8) if table is None else table[clamped + 128]
 
 

@@ -1,5 +1,6 @@
 """The effect of each instruction on memory, the buffer, the accumulators and the FIFOs."""
 
+import functools
 import math
 from collections import deque
 from typing import assert_never
@@ -156,7 +157,7 @@ class Datapath:
         if stop > len(getattr(self, space)):
             raise OutOfRange
         if self._races:
-            region = Region(start, stop, lambda: walks.nest(start, *loops))
+            region = Region(start, stop, functools.partial(walks.nest, start, *loops))
             self._races.access(self._unit, space, region, writes=writes)
 
     def _get(self, space: str, start: int, *loops: walks.Loop) -> NDArray[np.uint8]:
@@ -181,7 +182,8 @@ class Datapath:
         self._put("memory", rows, job.memory, (job.rows, job.memory_step), (job.length, 1))
 
     def _fetch(self, job: isa.Fetch, row_bytes: int) -> NDArray[np.uint8]:
-        return self._get("memory", job.memory, (job.length, 1)).reshape(-1, row_bytes).copy()
+        self._touch("memory", job.memory, (job.length, 1))
+        return self.memory[job.memory : job.memory + job.length].reshape(-1, row_bytes).copy()
 
     def _read_weights(self, job: isa.ReadWeights) -> None:
         rows = self._fetch(job, self.config.cols).view(np.int8)
@@ -220,7 +222,7 @@ class Datapath:
 
     def _matmul(self, job: isa.Matmul) -> None:
         rows = job.groups * job.tiles * job.depth
-        if (self.depths.pop(rows) != job.depth).any():
+        if np.count_nonzero(self.depths.pop(rows) != job.depth):
             raise SystoliteError(f"its weights were not read as whole tiles of depth {job.depth}.")
         tiles = self.weights.pop(rows).reshape(job.groups, -1, job.depth, self.config.cols)
         if isinstance(job, isa.Matmul16):

@@ -1,6 +1,9 @@
 """The instruction-level model: the same bits as the RTL, much sooner."""
 
+import contextlib
+import gc
 from collections import deque
+from collections.abc import Iterator
 from typing import assert_never
 
 from systolite_hdl.errors import SystoliteError
@@ -20,6 +23,18 @@ from .tensor_datapath import TensorDatapath
 
 _Queued = isa.Sync | isa.Job
 _Queue = deque[tuple[int, _Queued]]
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """A first run keeps many small objects, and searching them for cycles would add a tenth."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class ModelMachine(Machine):
@@ -43,9 +58,11 @@ class ModelMachine(Machine):
         if self._code in self._seen:
             self.execute(self._seen[self._code][0], check_races=False)
         else:
-            program = self._decode()
-            self.execute(program)
-            self._seen[self._code] = (program, estimate(program, self.config, memory=self.memory))
+            with _no_collection():
+                program = self._decode()
+                self.execute(program)
+                timing = estimate(program, self.config, memory=self.memory)
+            self._seen[self._code] = (program, timing)
         return self._seen[self._code][1]
 
     def _decode(self) -> list[isa.Instruction]:

@@ -44,37 +44,41 @@ class _History:
     def __init__(self) -> None:
         self.counts: list[int] = []
         """For each, the count of the unit's instructions that covers it."""
-        self._regions: list[Region] = []
+        self._spans: list[tuple[int, int]] = []
+        self._addresses: list[Callable[[], Integers]] = []
         self._bundles: list[tuple[int, int]] = []
         """The bounds of each bundle of them."""
         self.start, self.stop = 1 << 62, 0
         """The bounds of them all."""
 
     def add(self, count: int, region: Region) -> None:
-        start, stop, _ = region
+        start, stop, addresses = region
+        self.counts.append(count)
+        self._spans.append((start, stop))
+        self._addresses.append(addresses)
         if start < self.start:
             self.start = start
         if stop > self.stop:
             self.stop = stop
-        if len(self.counts) % _BUNDLE:
+        if len(self.counts) % _BUNDLE != 1:
             low, high = self._bundles.pop()
             start, stop = low if low < start else start, high if high > stop else stop
         self._bundles.append((start, stop))
-        self.counts.append(count)
-        self._regions.append(region)
 
     def latest_to_meet(self, region: Region, *, after: int) -> int:
         """The count of the last access that shares a byte with ``region``, or else 0."""
         first, place = bisect_right(self.counts, after), len(self.counts) - 1
         start, stop, _ = region
         while place >= first:
-            low, high = self._bundles[place // _BUNDLE]
-            if high <= start or stop <= low:
-                place -= place % _BUNDLE
-            elif (other := self._regions[place]).start < stop and start < other.stop:
-                if np.isin(region.addresses(), other.addresses()).any():
-                    return self.counts[place]
-            place -= 1
+            bundle = place // _BUNDLE
+            low, high = self._bundles[bundle]
+            if low < stop and start < high:
+                for each in range(place, max(first, bundle * _BUNDLE) - 1, -1):
+                    low, high = self._spans[each]
+                    if low < stop and start < high:
+                        if np.isin(region.addresses(), self._addresses[each]()).any():
+                            return self.counts[each]
+            place = bundle * _BUNDLE - 1
         return 0
 
 
@@ -90,7 +94,7 @@ class RaceDetector:
         self._places = {unit: place for place, unit in enumerate(QUEUED_UNITS)}
         self._known = [[0] * len(QUEUED_UNITS) for _ in QUEUED_UNITS]
         # What is known once each instruction of a unit is done; the first entry is "none yet".
-        self._after = [[known.copy()] for known in self._known]
+        self._after = [[tuple(known)] for known in self._known]
         self._histories: dict[str, dict[tuple[int, bool], _History]] = defaultdict(dict)
 
     def sync(self, sync: Sync) -> None:
@@ -108,7 +112,7 @@ class RaceDetector:
             self._known[place][place] = len(self._after[place]) - 1
         after = self._known[place].copy()
         after[place] = len(self._after[place])
-        self._after[place].append(after)
+        self._after[place].append(tuple(after))
 
     def access(
         self, unit: Unit, space: str, addresses: Region | Integers | slice, *, writes: bool

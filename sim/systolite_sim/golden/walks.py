@@ -53,7 +53,7 @@ def strided(data: NDArray[np.uint8], start: int, *loops: Loop) -> NDArray[np.uin
 def may_overlap(*loops: Loop) -> bool:
     """False only if :func:`nest` has no address twice."""
     reach = 0
-    for step, count in sorted((step, count) for count, step in loops if count > 1):
+    for step, count in sorted([(step, count) for count, step in loops if count > 1]):
         if step <= reach:
             return True
         reach += (count - 1) * step

@@ -83,6 +83,8 @@ class CoreTiming:
         self.tile_runs = Queue[isa.ReadWeights | isa.ReadMatrix](env, QUEUE_DEPTH)
         self.buffer_tiles = BufferTiles(env, config, self.retire_read_matrix)
         self.matmuls = Queue[tuple[int, isa.Job, float]](env, 1 if config.compact else 2)
+        self.unloaded = self.plain_tile = 0
+        """The bytes of a `read_weights` still to shift in, and of each tile, unless packed."""
         self.loaded, self.swapped = Level(env), Level(env)
         self.results, self.result_room = Level(env), Level(env, config.result_fifo_rows)
         lead = matrix_latency(config) + (1 if config.compact else 2)
@@ -277,8 +279,11 @@ class CoreTiming:
                 yield from self.buffer_tiles.load(job, tiles, read, hand_over)
                 continue
             tile = job.depth * self.config.row_bytes
-            for start in range(0, job.length, tile):
-                yield from self.weights.take(min(tile, job.length - start))
+            self.unloaded, self.plain_tile = job.length, 0 if job.packed else tile
+            while self.unloaded:
+                size = tile if tile < self.unloaded else self.unloaded
+                self.unloaded -= size
+                yield from self.weights.take(size)
                 yield hand_over(job.packed)
 
     def array(self) -> Process[None]:
@@ -292,25 +297,50 @@ class CoreTiming:
             reads, sums = job.rows * job.cols * job.passes * self.read_cycles, job.sums
             entered_at = 0.0
             warm_up = (job.depth - 1) * job.depthwise
-            tiles = job.tiles
-            for tile in range(job.groups * tiles):
+            reuse = reads + REUSE_CYCLES - 1 if sums < REUSE_CYCLES else 0
+            tiles, tile, every = job.tiles, 0, job.groups * job.tiles
+            while tile < every:
                 if landed_at > env.now and (job.resume or tile % tiles):
                     env.now = max(landed_at - warm_up, env.now)
                 idle_since = env.now if tile else idle_since
                 yield self.loaded.get(1)
-                self.swapped.put(1)
                 entered_at = entered_at if tile else env.now
-                landed_at = env.now + reads + REUSE_CYCLES - 1 if sums < REUSE_CYCLES else 0
+                if (before_last := tiles - 1 - tile % tiles) and self.unloaded:
+                    tile += yield from self.hurry(before_last, reads, reuse - warm_up)
+                self.swapped.put(1)
+                landed_at = env.now + reuse if reuse else 0
                 if extra := self.buffer_tiles.extra_cycles(idle_since):
                     landed_at += ZERO_POINT_VECTORS
                     yield from self.stream(Unit.MATRIX, extra)
-                if job.hold or (tile + 1) % tiles or not sums:
+                tile += 1
+                if job.hold or tile % tiles or not sums:
                     yield from self.stream(Unit.MATRIX, reads)
-                    continue
-                yield from self.send_results(sums, reads / sums)
+                else:
+                    yield from self.send_results(sums, reads / sums)
             self.matmul_spans.append(range(_cycle_of(entered_at), _cycle_of(env.now)))
             self.retire(Unit.MATRIX, -1)
             del self.unfinished[number]
+
+    def hurry(self, most: int, reads: int, least: int) -> Process[int]:
+        """Works through several tiles in one step, and says how many. Each takes ``least`` or more.
+
+        The loader is waiting for the first to go to work, so this shifts in their successors
+        for it. It takes only those whose time of arrival is known.
+        """
+        env, weights, size = self.env, self.weights, self.plain_tile
+        count = size and min(most, min(self.unloaded, weights.held.known) // size)
+        if not count:
+            return 0
+        self.unloaded -= count * size
+        shift, start = size / weights.bytes_a_cycle, env.now
+        each = max(reads, least, shift)
+        soonest = weights.held.get_batches(count, size, apart=each, rate=weights.bytes_a_cycle)
+        loaded_at = max(start + (count - 1) * each + shift, soonest)
+        apart = (loaded_at - start - shift) / max(count - 1, 1) / size
+        weights.room.put(count * size, loaded_at - start, apart)
+        yield from self.stream(Unit.MATRIX, count * each, spare=count * (each - reads))
+        env.now = max(env.now, loaded_at)
+        return count
 
     def send_results(self, sums: int, apart: float) -> Process[None]:
         """The last tile of a group, whose sums go to the result FIFO ``apart`` cycles apart.
@@ -348,7 +378,7 @@ class CoreTiming:
                 yield env.timeout(0)
             cycles, spare = -spare, 0
             for other in urgent:
-                if other.times[-1] > start:
+                if other.latest > start:
                     cycles += other.between(start, now)
 
     def activate(self, job: isa.Activate | isa.Activate16) -> Process[None]:

@@ -118,7 +118,7 @@ class Fetcher:
         self._env, self._bus, self._widths, self._unit = env, bus, config.bus, unit
         beats = fifo_beats(config.bus, row_bytes=row, rows=rows)
         self.latency = Fifo.latency_at(beats) + (not config.compact)
-        self._bytes_a_cycle = min(row, config.bus_bytes)
+        self.bytes_a_cycle = min(row, config.bus_bytes)
         self.room, self.held = Level(env, beats * config.bus_bytes), Level(env)
 
     def fetch(self, address: int, length: int) -> Process[float]:
@@ -130,7 +130,7 @@ class Fetcher:
         while length:
             while not (size := self.held.get_some(length)):
                 yield self.held.wait()
-            self._env.now += size / self._bytes_a_cycle
+            self._env.now += size / self.bytes_a_cycle
             self.room.put(size)
             length -= size
 
@@ -140,20 +140,22 @@ class BufferReads:
 
     def __init__(self, env: Environment) -> None:
         self._env = env
-        self.times: list[float] = [-math.inf]
+        self.latest = -math.inf
+        self._times: list[float] = [self.latest]
         self._totals = [0]
 
     def add(self, reads: int) -> None:
         """Notes some that begin now."""
-        self.times.append(self._env.now)
+        self.latest = self._env.now
+        self._times.append(self.latest)
         self._totals.append(self._totals[-1] + reads)
 
     def add_runs(self, reads: Sequence[int], cycles: Sequence[int]) -> None:
         """Notes runs of them, one after another, and spends each one's cycles."""
-        self.times += accumulate(cycles, initial=self._env.now)
-        self._env.now = self.times.pop()
+        self._times += accumulate(cycles, initial=self._env.now)
+        self._env.now, self.latest = self._times.pop(), self._times[-1]
         self._totals += accumulate(reads, initial=self._totals.pop())
 
     def between(self, start: float, stop: float) -> int:
-        times, totals = self.times, self._totals
+        times, totals = self._times, self._totals
         return totals[bisect_right(times, stop) - 1] - totals[bisect_right(times, start) - 1]

@@ -127,6 +127,30 @@ class Level:
         self._taken = taken + count
         return count
 
+    @property
+    def known(self) -> int:
+        """Those that can be taken without stopping."""
+        return self._given - self._taken
+
+    def get_batches(self, count: int, size: int, *, apart: float, rate: float) -> float:
+        """Takes batches that are known, at least ``apart`` cycles apart, and spends no time.
+
+        It returns the soonest that the last can be over, if ``rate`` are taken each cycle.
+        """
+        puts, first, last_at = self._puts, self._taken, 0.0
+        self._taken = taken = first + count * size
+        while puts[0][0] <= first:
+            puts.popleft()
+        before = first
+        for given, at, _ in puts:
+            later, left = divmod(taken - before - 1, size)
+            at += (left + 1) / rate + later * apart
+            if at > last_at:
+                last_at = at
+            if (before := given) >= taken:
+                break
+        return last_at
+
     def wait(self) -> bool:
         """Stops until ``get_some``, which has just found none, will find some."""
         self._takers.append((self._taken + 1, self._env.now, self._env.active))
