@@ -246,9 +246,8 @@ class Datapath:
         if not job.hold:
             self.results.push(totals.reshape(-1, self.config.cols))
 
-    def _records(self, *shape: int) -> arithmetic.Channels:
-        rows = self.parameters.pop(isa.CHANNEL_ROWS * math.prod(shape))
-        return arithmetic.read_records(rows.reshape(*shape, isa.CHANNEL_ROWS, self.config.cols))
+    def _records(self) -> arithmetic.Channels:
+        return arithmetic.read_records(self.parameters.pop(isa.CHANNEL_ROWS))
 
     def _write(self, job: isa.MakesTensor, values: NDArray[np.uint8], size: int) -> None:
         """Stores the bytes of (outer, inner, channel), once that access has been checked."""
@@ -276,9 +275,10 @@ class Datapath:
         self._claim(job, size)
         shape = (-(-job.channels // cols), job.outer, job.inner)
         totals = self.results.pop(math.prod(shape)).reshape(*shape, cols)
-        records = self._records(*shape) if job.each_vector else self._records(shape[0], 1, 1)
-        totals, *fields = (_by_channel(each, job.channels) for each in (totals, *records))
-        records = arithmetic.Channels(*fields)
+        each = shape if job.each_vector else (shape[0], 1, 1)
+        rows = self.parameters.pop(isa.CHANNEL_ROWS * math.prod(each))
+        records = _records_by_channel(rows.tobytes(), each, job.channels)
+        totals = _by_channel(totals, job.channels)
         scaled = arithmetic.scale(totals, records, round_once=bool(job.round_once))
         values = scaled.astype("<i4", order="C") if job.wide else self._finish(job, scaled)
         self._write(job, values.view(np.uint8), size)
@@ -339,6 +339,12 @@ def _tensor_loops(
     job: isa.MakesTensor, outer_step: int, inner_step: int, size: int = 1
 ) -> tuple[walks.Loop, ...]:
     return (job.outer, outer_step), (job.inner, inner_step), (size * job.channels, 1)
+
+
+@functools.lru_cache(8)  # A layer's blocks share their records.
+def _records_by_channel(rows: bytes, shape: tuple[int, ...], channels: int) -> arithmetic.Channels:
+    fields = np.frombuffer(rows, np.uint8).reshape(*shape, isa.CHANNEL_ROWS, -1)
+    return arithmetic.Channels(*(_by_channel(x, channels) for x in arithmetic.read_records(fields)))
 
 
 def _by_channel(values: ArrayLike, channels: int) -> Integers:
