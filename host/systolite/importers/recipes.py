@@ -130,7 +130,7 @@ def pad(fields: Fields, widths: Sequence[Sequence[int]], value: ArrayLike) -> La
     return graph.Rearrange(pieces=tuple(pieces), **fields)
 
 
-def take(fields: Fields, indices: dict[int, NDArray[np.intp]]) -> Iterator[Layer]:
+def take(fields: Fields, indices: dict[int, NDArray[np.intp]]) -> Iterator[graph.Rearrange]:
     """Picks ``indices`` along each axis in turn, as a nearest-neighbour resize does."""
     source = fields["inputs"][0]
     for turn, (axis, wanted) in enumerate(indices.items(), start=1):

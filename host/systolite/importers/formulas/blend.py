@@ -7,6 +7,7 @@ picked once for the run and broadcast along it, so only the last passes have the
     output   0   1   2   3   4   5      runs      0 1   2 3   4 5
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,9 +19,10 @@ from systolite.ir.fixed_point import Integers
 from systolite.ir.formula import Rounding, Term
 from systolite.ir.formula.terms import narrowest
 from systolite.ir.tensors import Tensor
+from systolite.ir.views import Piece
 
 from ..node import Node
-from ..recipes import along, take, view
+from ..recipes import Fields, along, take, view
 
 Finish = Callable[[Term, int], Term]
 """Makes the output's values from the blends, which have so many bits after the point."""
@@ -56,6 +58,7 @@ class _Runs:
     """Of those pixels, the one before each run and the one after it."""
     weights: Integers
     """A row for each run."""
+    bits: int
     wanted: slice
     """The places in the runs that the output has."""
 
@@ -72,10 +75,12 @@ class _Runs:
         high, runs = np.minimum(low + 1, length - 1), len(low)
         wanted = slice(before, before + count)
         if not taps.bits:
-            return cls(low, slice(None), slice(None), weights, wanted)
+            return cls(low, slice(None), slice(None), weights, taps.bits, wanted)
         if ((high[:-1] == low[1:]) | ~weights[:-1].any(axis=1)).all():  # Each ends at the next.
-            return cls(np.append(low, high[-1]), slice(runs), slice(1, None), weights, wanted)
-        return cls(np.append(low, high), slice(runs), slice(runs, None), weights, wanted)
+            return cls(
+                np.append(low, high[-1]), slice(runs), slice(1, None), weights, taps.bits, wanted
+            )
+        return cls(np.append(low, high), slice(runs), slice(runs, None), weights, taps.bits, wanted)
 
 
 def blend(node: Node, x: Tensor, rows: Taps, cols: Taps, y: Tensor, finish: Finish) -> Tensor:
@@ -93,29 +98,27 @@ def blend(node: Node, x: Tensor, rows: Taps, cols: Taps, y: Tensor, finish: Fini
     def column(part: slice) -> Term:
         return Term.of(corners, lambda image: image[:, :, part, None])
 
+    low, high = (limit << cols.bits for limit in x.dtype.limits)
     if cols.bits:
-        left = column(across.near)
-        lines = (column(across.far) - left) * across.weights[..., None] + (left << cols.bits)
+        lines = _between(column(across.near), column(across.far), across, x.dtype.limits, 1)
     else:
         lines = Term.of(corners, lambda image: _repeated(image, across.weights.shape[1]))
     shape = (*corners.shape[:2], across.weights.size, x.shape[3])
-    reach = [limit << cols.bits for limit in x.dtype.limits]
-    wide = node.tensor(shape, dtype=narrowest((reach[0], reach[1])))
+    wide = node.tensor(shape, dtype=narrowest((low, high)))
     wide = node.prepare(graph.Formula.of(lines, **node.fields(wide)))
 
     def row(part: slice) -> Term:
         return Term.of(wide, lambda image: image[:, part, None, across.wanted])
 
-    near, weights = row(down.near), down.weights[..., None, None]
     if not rows.bits:
         run = down.weights.shape[1]
         total = Term.of(wide, lambda image: _repeated(image[:, :, across.wanted], run, _ROWS))
         result = finish(total, cols.bits)
-    elif reach[1] << rows.bits < 2**30:
-        total = (row(down.far) - near) * weights + (near << rows.bits)
+    elif high << rows.bits < 2**30:
+        total = _between(row(down.near), row(down.far), down, (low, high), 2)
         result = finish(total, cols.bits + rows.bits)
     else:
-        result = finish(_with_odd_bit(near, row(down.far), weights, rows.bits), cols.bits + 1)
+        result = finish(_with_odd_bit(row(down.near), row(down.far), down), cols.bits + 1)
     if down.weights.size == y.shape[_ROWS]:
         return node.emit(graph.Formula.of(result, **node.fields(y)))
     tall = node.tensor((y.shape[0], down.weights.size, *y.shape[2:]), y)
@@ -128,8 +131,23 @@ def picked(node: Node, x: Tensor, rows: NDArray[np.intp], cols: NDArray[np.intp]
     for axis, indices in ((_COLS, cols), (_ROWS, rows)):
         if not np.array_equal(indices, np.arange(x.shape[axis])):
             y = node.tensor((*x.shape[:axis], len(indices), *x.shape[axis + 1 :]), x)
-            [x] = map(node.prepare, take(node.fields(y, x), {axis: indices}))
+            [periodic] = take(node.fields(y, x), {axis: indices})
+            layers = periodic, _in_stretches(node.fields(y, x), axis, indices)
+            x = node.prepare(min(layers, key=lambda layer: len(layer.pieces)))
     return x
+
+
+def _in_stretches(fields: Fields, axis: int, indices: NDArray[np.intp]) -> graph.Rearrange:
+    """With one copy for each stretch of neighbours."""
+    [x], y = fields["inputs"], fields["output"]
+    ends = [0, *(np.flatnonzero(np.diff(indices) != 1) + 1).tolist(), len(indices)]
+    pieces = (
+        Piece.between(
+            x, y, along(axis, slice(indices[a], indices[b - 1] + 1)), along(axis, slice(a, b))
+        )
+        for a, b in itertools.pairwise(ends)
+    )
+    return graph.Rearrange(pieces=tuple(pieces), **fields)
 
 
 def _repeated(image: NDArray, run: int, axis: int = _COLS) -> NDArray:
@@ -137,8 +155,22 @@ def _repeated(image: NDArray, run: int, axis: int = _COLS) -> NDArray:
     return np.broadcast_to(np.expand_dims(image, axis + 1), shape)
 
 
-def _with_odd_bit(near: Term, far: Term, weights: Integers, bits: int) -> Term:
+def _between(near: Term, far: Term, runs: _Runs, limits: tuple[int, int], inner_axes: int) -> Term:
+    """The blend of values within ``limits``. No clip changes one, but some halve their bytes."""
+
+    def within(term: Term, low: int, high: int) -> Term:
+        return term if narrowest((low, high)) is narrowest(term.bounds) else term.clip(low, high)
+
+    rise, (low, high) = far - near, limits
+    if runs.weights.shape[1] > 1:  # It then has a pass of its own.
+        rise = within(rise, low - high, high - low)
+    weights = runs.weights.reshape(*runs.weights.shape, *[1] * inner_axes)
+    reach = low << runs.bits, high << runs.bits
+    return within(rise * weights + within(near << runs.bits, *reach), *reach)
+
+
+def _with_odd_bit(near: Term, far: Term, runs: _Runs) -> Term:
     """Twice the blend. It is odd where that is no whole number, as floor and ceiling differ."""
-    rise = far - near
-    floor, less_ceiling = (rise.scaled(each, bits, Rounding.DOWN) for each in (weights, -weights))
+    rise, weights = far - near, runs.weights[..., None, None]
+    floor, less_ceiling = (rise.scaled(w, runs.bits, Rounding.DOWN) for w in (weights, -weights))
     return floor + (near << 1) - less_ceiling
