@@ -132,6 +132,9 @@ class _Walk:
         operands = list(term.operands)
         if function not in _ORDERED:
             operands = self._main_first(operands[0], operands[1], [Primitive.SHIFT_LEFT])
+        is_clip = function is Alu.MINIMUM and operands[0].step.primitive is Primitive.MAXIMUM
+        if is_clip and operands[1].value is not None and self._is_open(operands[0]):
+            return term  # The pass before does both halves, and may then store fewer bytes.
         self.fused.settings["alu"] = function
         self.fused.sources |= dict(zip("b", operands[1:], strict=False))
         return operands[0]

@@ -16,6 +16,11 @@ from .mappings import mappings
 from .pricing import cheapest_tiling
 from .products import tile_buffer_product
 
+_PASS_CYCLES = 40
+"""Roughly what the vector unit takes to start a pass."""
+_NARROWEST = 64
+"""Channels in a chain's block, if fewer than would fit are taken."""
+
 
 def tile(plan: Plan) -> Plan:
     def tiled(segment: Segment) -> Segment:
@@ -48,7 +53,7 @@ def _choose(
         case Elementwise():
             return [(op, _tile_elementwise(op, segment, config))]
         case Chain():
-            return [(op, _tile_chain(op, segment))]
+            return [(op, _tile_chain(op, segment, config))]
         case IndexedCopy():
             return [(op, tile_indexed_copy(op, segment, config))]
         case Copy():
@@ -98,23 +103,43 @@ def _tile_elementwise(op: Elementwise, segment: Segment, config: Config) -> Tili
     return Tiling(rows=rows, cols=cols, channels=channels)
 
 
-def _tile_chain(op: Chain, segment: Segment) -> Tiling:
-    """The same order, but both the staging area and the scratch must hold a block."""
-    staged = [view for view in op.views if segment.is_staged(view)]
-    block, slots = [1, 1, 1], op.slots
+def _tile_chain(op: Chain, segment: Segment, config: Config) -> Tiling:
+    """The same order, but both the staging area and the scratch must hold a block.
 
-    def overflows(axis: int, length: int) -> bool:
-        block[axis] = length
-        moved = sum(v.value_bytes * math.prod(extents(axes_of(v.shape), block)) for v in staged)
-        held = op.table_bytes + sum(slot.nbytes(block) for slot in slots)
-        return moved > segment.staging_bytes or held > op.scratch.nbytes
+    What broadcasts over rows or columns is fetched and computed once a block. So fewer channels,
+    which leave room for more of those, may be quicker.
+    """
+    staged, slots = [view for view in op.views if segment.is_staged(view)], op.slots
 
-    for axis in reversed(range(3)):
-        whole = op.shape[axis]
-        most = bisect.bisect(range(1, whole + 1), False, key=lambda n, a=axis: overflows(a, n))
-        if most < (whole if axis == 2 and op.reduces else 1):
-            raise SystoliteError(
-                "even its smallest block overflows the buffer. Raise buffer_bytes."
-            )
-        block[axis] = ceil_div(whole, ceil_div(whole, most))
-    return Tiling(rows=block[0], cols=block[1], channels=block[2])
+    def moved(block: list[int]) -> int:
+        return sum(v.value_bytes * math.prod(extents(axes_of(v.shape), block)) for v in staged)
+
+    def largest(channels: int) -> list[int]:
+        block = [1, 1, 1]
+
+        def overflows(axis: int, length: int) -> bool:
+            block[axis] = length
+            held = op.table_bytes + sum(slot.nbytes(block) for slot in slots)
+            return moved(block) > segment.staging_bytes or held > op.scratch.nbytes
+
+        for axis in reversed(range(3)):
+            whole = op.shape[axis]
+            lengths = range(1, (channels if axis == 2 else whole) + 1)
+            most = bisect.bisect(lengths, False, key=lambda n, a=axis: overflows(a, n))
+            if most < (whole if axis == 2 and op.reduces else 1):
+                raise SystoliteError(
+                    "even its smallest block overflows the buffer. Raise buffer_bytes."
+                )
+            block[axis] = ceil_div(whole, ceil_div(whole, most))
+        return block
+
+    def cycles(block: list[int]) -> float:
+        values = sum(math.prod(extents(each.axes, block)) for each in op.passes)
+        work = _PASS_CYCLES * len(op.passes) + values / config.vector_lanes
+        return math.prod(map(ceil_div, op.shape, block)) * (work + moved(block) / config.bus_bytes)
+
+    blocks = [largest(op.shape[2])]
+    while not op.reduces and blocks[-1][2] >= 2 * _NARROWEST:
+        blocks.append(largest(blocks[-1][2] // 2))
+    rows, cols, channels = min(blocks, key=cycles)
+    return Tiling(rows=rows, cols=cols, channels=channels)
