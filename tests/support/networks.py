@@ -25,9 +25,9 @@ def random_inputs(model: bytes, seed=0) -> list[np.ndarray]:
     ]
 
 
-def random_network(seed) -> bytes:
+def random_network(seed, dtype="int8") -> bytes:
     """A chain of 3 to 7 layers with one input and one output, and some skip connections."""
-    net = Network(seed)
+    net = Network(seed, dtype=dtype)
     batch = 2 if _chance(net, 0.12) else 1
     x = net.input((batch, _pick(net, _LENGTHS), _pick(net, _LENGTHS), _pick(net, _CHANNELS)))
     layers = net.rng.integers(3, 8)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.configs import AWKWARD, SQUARE, TINY
+from support.configs import AWKWARD, COMPACT, LARGE, SQUARE, TINY
 from support.example import MODEL
 from support.networks import Network, random_network
 from support.oracles.layers import check_layers
@@ -33,6 +33,18 @@ def test_random_networks_on_the_model(config):
 
 
 @pytest.mark.parametrize(
+    ("config", "backend"),
+    [(TINY, "rtl"), (SQUARE, "rtl"), (LARGE, "model"), (COMPACT, "model")],
+    ids=str,
+)
+def test_random_networks_of_int16(config, backend):
+    for seed in range(100 * config.rows, 100 * config.rows + 8):
+        result = check_layers(random_network(seed, "int16"), config, backend)
+        places = {layer.where for layer in result.layers if layer.macs or "POOL" in layer.op}
+        assert places <= {"device" if config.int16_activations else "host"}
+
+
+@pytest.mark.parametrize(
     ("shape", "build"),
     [
         ((1, 3, 5, 150), lambda n, x: n.conv(x, 3, kernel=3)),
@@ -41,8 +53,9 @@ def test_random_networks_on_the_model(config):
         ((1, 700), lambda n, x: n.dense(x, 300)),
     ],
 )
-def test_loops_longer_than_a_count_are_cut(shape, build):
-    net = Network(1)
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_loops_longer_than_a_count_are_cut(shape, build, dtype):
+    net = Network(1, dtype=dtype)
     build(net, net.input(shape))
     check_layers(net.to_bytes(), Config(rows=2, cols=2, count_bits=6), "model")
 
@@ -66,7 +79,7 @@ def test_random_networks_need_no_reference_runtime():
         check_layers(random_network(seed), TINY, "rtl", against="numpy")
 
 
-CASES = {
+FILTER_CASES = {
     "wide padded kernel": ((1, 2, 3, 5), lambda n, x: n.conv(x, 7, kernel=(9, 11), stride=(1, 2))),
     "huge dilation": ((1, 3, 40, 64), lambda n, x: n.depthwise(x, kernel=3, dilation=(900, 2))),
     "huge stride": ((1, 9, 40, 30), lambda n, x: n.conv(x, 3, kernel=2, stride=(500, 7))),
@@ -80,6 +93,8 @@ CASES = {
     "row beyond the buffer": ((1, 2, 3000, 12), lambda n, x: n.depthwise(x, kernel=(2, 3))),
     "dense beyond the buffer": ((1, 70001), lambda n, x: n.dense(x, 3)),
     "many outputs": ((1, 2), lambda n, x: n.dense(x, 70001)),
+}
+CASES = FILTER_CASES | {
     "add beyond the buffer": ((1, 90, 90, 9), lambda n, x: n.add(x, n.tanh(x))),
     "add to itself": ((1, 5, 3), lambda n, x: n.add(x, x)),
     "add a scalar": ((1, 5, 3), lambda n, x: n.add(n.constant(()), x)),
@@ -98,3 +113,11 @@ def test_corner_cases_on_the_rtl(name):
     build(net, net.input(shape, zero_point=-37))
     for backend in ("model", "rtl"):
         check_layers(net.to_bytes(), SQUARE, backend)
+
+
+@pytest.mark.parametrize("name", FILTER_CASES)
+def test_corner_cases_of_int16_filters(name):
+    shape, build = CASES[name]
+    net = Network(1, dtype="int16")
+    build(net, net.input(shape))
+    check_layers(net.to_bytes(), SQUARE, "model")
