@@ -69,7 +69,7 @@ def lower_multiply(number: int, layer: graph.Multiply, config: Config) -> Iterat
     if (
         isa.Multiply not in isa.instructions_of(config)
         or not has_one_scale
-        or (b.is_constant and _filter_cycles(layer, config) <= operands.cycles(config))
+        or (b.is_constant and _filter_is_quicker(layer, operands, config))
     ):
         yield from _multiply_in_the_array(number, layer, config)
         return
@@ -210,11 +210,17 @@ def _shared_axes(layer: graph.Multiply) -> tuple[Shape, Shape, Shape]:
     return shape[:start], shape[start:stop], shape[stop:]
 
 
-def _filter_cycles(layer: graph.Multiply, config: Config) -> int:
-    """Roughly, with a constant. The array has time to spare for a second pass of wide weights."""
+def _filter_is_quicker(layer: graph.Multiply, operands: _Operands, config: Config) -> bool:
+    """With a constant. The array has time to spare for a second pass of wide weights.
+
+    A ``multiply`` keeps the buffer's read port busy, so it also waits for a large output's stores.
+    """
     items, pixels, channels = map(math.prod, _shared_axes(layer))
     records = ceil_div(channels, config.cols) * isa.CHANNEL_ROWS
-    return items * (pixels * ceil_div(channels, config.lanes) + records + _START_CYCLES)
+    cycles = items * (pixels * ceil_div(channels, config.lanes) + records + _START_CYCLES)
+    size = layer.output.size
+    stores = size / config.bus_bytes if 2 * size > config.buffer_bytes else 0
+    return 0.98 * cycles <= operands.cycles(config) + stores  # It wins a near tie.
 
 
 def _multiply_in_the_array(
