@@ -62,6 +62,13 @@ def test_layer_by_layer(name):
     assert check.first_difference is None
 
 
+@pytest.mark.parametrize(("name", "most"), [("ds_cnn_16x8", 42_800), ("seanet_conv_16x8", 3_200)])
+def test_16x8_models_are_whole_on_the_rtl(name, most):
+    result = run_exactly(f"wide/{name}", slice(1), config="16x16")
+    assert {layer.where for layer in result.layers} == {"device"}
+    assert result.cycles[0] <= most
+
+
 def test_mobilenet_v2_passes_through_the_buffer_in_pieces():
     result = run_exactly("zoo/mobilenet_v2_224", slice(1), config="16x16", backend="model")
     assert result.cycles[0] < 2_200_000
