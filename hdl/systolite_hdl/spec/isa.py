@@ -274,12 +274,15 @@ class Matmul16(Matmul):
     opcode = Opcode.MATMUL16
     runs_on = Unit.MATRIX
     accesses = Matmul.accesses
-    vectors = Matmul.vectors
     pad_high: int = operand(kind.INT8, "The high byte of padding, whose low byte is `pad`.", 0)
 
     @property
     def passes(self) -> int:
         return 1 if self.depthwise else 2
+
+    @property
+    def vectors(self) -> int:
+        return super().vectors
 
 
 @dataclass(frozen=True, kw_only=True)

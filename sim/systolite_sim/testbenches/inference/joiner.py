@@ -33,3 +33,19 @@ async def takes_a_vector_a_cycle_only_while_enabled(bench: Bench) -> None:
     bench.set(enable=1)
     await bench.finish()
     source.check_gaps(1)
+
+
+@testbench(cycles=100)
+async def works_ahead_of_a_stalled_output_and_then_keeps_up(bench: Bench) -> None:
+    for pairs, ahead in ((1, 3), (0, 1)):
+        await bench.reset(enable=1, pairs=pairs)
+        sums = bench.random.signed(32, 12, bench.argument("cols"))
+        source = Source(bench, "i", list(sums))
+        sink = Sink(bench, "o", list(sums[::2] + 256 * sums[1::2] if pairs else sums))
+        sink.pause("always")
+        await bench.tick(10)
+        bench.check("the number of vectors taken", len(source.cycles), ahead)
+        sink.pause("never")
+        await bench.finish()
+        if not pairs:
+            sink.check_gaps(1)
