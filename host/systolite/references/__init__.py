@@ -95,15 +95,23 @@ _idle: list[_Worker] = []
 
 
 def open_reference(
-    model: bytes, wanted: Sequence[int | str], *, micro: bool = True
+    model: bytes,
+    wanted: Sequence[int | str],
+    *,
+    micro: bool = True,
+    first: Sequence[NDArray] | None = None,
 ) -> Reference | None:
-    """The first runtime that is installed and takes the model. ``wanted`` names its tensors."""
+    """The first runtime that is installed and takes the model. ``wanted`` names its tensors.
+
+    Some kernels refuse a type only when they run. So if the ``first`` sample is known, a runtime
+    must take that too. The first step then gives its results.
+    """
     crash = None
     for name in [ONNXRUNTIME] if is_onnx(model) else [MICRO] * micro + [LITERT]:
         try:
             with quietly():
                 importlib.import_module(RUNTIMES[name].module)
-            return Reference(name, _open(name, model, wanted))
+            return Reference(name, _open(name, model, wanted, first))
         except _CrashError as error:
             crash = _cannot_run(name, error)
         except (ImportError, _FailureError):
@@ -113,17 +121,20 @@ def open_reference(
     return None
 
 
-def _open(name: str, model: bytes, wanted: Sequence[int | str]) -> Step:
+def _open(
+    name: str, model: bytes, wanted: Sequence[int | str], first: Sequence[NDArray] | None
+) -> Step:
     worker = _idle.pop() if _idle else _Worker()
     try:
         worker.ask("open", name, model, list(wanted))
+        ready = [] if first is None else [worker.ask("step", list(first))]
     except BaseException:
         worker.release()
         raise
 
     def step(inputs: Sequence[NDArray]) -> list[NDArray]:
         try:
-            return worker.ask("step", list(inputs))
+            return ready.pop() if ready else worker.ask("step", list(inputs))
         except _FailureError as error:
             raise _cannot_run(name, error, _OTHER_SAMPLES) from None
 

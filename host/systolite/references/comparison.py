@@ -82,7 +82,7 @@ def compare(model: Model, samples: Samples, ours: Execute) -> Check:
     }
     tensors = list(makers)
     watched = dataclasses.replace(graph, outputs=tuple(tensors))
-    runtime = _runtime(model, watched)
+    runtime = _runtime(model, watched, samples)
     allowances = departures(runtime.name, model.data, graph) if runtime else {}
     # A step's difference would spread through later layers, and onnxruntime rounds in float32.
     isolated = bool(model.onnx) or bool(allowances)
@@ -130,7 +130,7 @@ def _wrong_outputs(graph: Graph, samples: Samples, ours: Execute) -> list[LayerC
     return [check for check in checks.values() if check.differing]
 
 
-def _runtime(model: Model, graph: Graph) -> Reference | None:
+def _runtime(model: Model, graph: Graph, samples: Samples) -> Reference | None:
     if is_beyond_onnxruntime(graph) or aborts_tflite(graph):
         return None
     wanted = [graph.sources[tensor].key for tensor in graph.outputs]
@@ -138,7 +138,7 @@ def _runtime(model: Model, graph: Graph) -> Reference | None:
         from .onnx_restated import restated
 
         return open_reference(restated(model.onnx), wanted)
-    return open_reference(model.data, wanted)
+    return open_reference(model.data, wanted, first=next(iter(samples), None))
 
 
 def _gaps(got: NDArray, wanted: NDArray) -> NDArray[np.float64]:

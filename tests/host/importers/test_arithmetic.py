@@ -244,6 +244,15 @@ def test_a_fault_or_a_gap_in_the_runtimes_fails_no_check(dtype, build, tmp_path)
     assert "golden" in check.reference + check.remark
 
 
+def test_a_file_that_needs_a_kernel_of_each_runtime_is_held_to_the_golden_model(tmp_path):
+    """Keras's 16x8 transformers are such files."""
+    operators = [case(name, "int16", 0) for name in ("gelu", "squared difference")]
+    (path := tmp_path / "model.tflite").write_bytes(side_by_side(operators))
+    check = systolite.check(path, sample_for(operators, 0), backend="model")
+    assert check.first_difference is None
+    assert "golden" in check.reference
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_weights_that_come_from_constants_are_constants(dtype, tmp_path):
     conv = arithmetic.weighted("CONV_2D", scales=1)(Maker(0, dtype))
