@@ -51,7 +51,7 @@ def test_on_the_model(name, dtype, tmp_path):
 def test_a_transpose_for_a_product_is_not_reported_as_the_product(tmp_path):
     (path := tmp_path / "model.tflite").write_bytes(operator_model("matmul, transposed", "int8", 0))
     places = {(layer.op, layer.where) for layer in systolite.compile(path).layers}
-    assert places == {("TRANSPOSE", "host"), ("BATCH_MATMUL", "device")}
+    assert places == {("TRANSPOSE", "device"), ("BATCH_MATMUL", "device")}
 
 
 def test_a_dilated_conv1d_from_keras_whose_batch_axes_are_left_at_1(tmp_path):
