@@ -20,6 +20,8 @@ from .golden import open_golden
 
 Execute = Callable[[Graph], Callable[[Sequence[NDArray]], list[NDArray]]]
 """Makes a graph ready, and gives the function that runs one sample."""
+_FLOAT_NOISE = 2**-6
+"""Of a step. Sums of floats differ by less than this with the order in which they are added."""
 
 
 @dataclass(kw_only=True)
@@ -30,7 +32,7 @@ class LayerCheck:
     values: int = 0
     differing: int = 0
     largest: float = 0
-    """The largest difference: in steps, unless the tensor is of floats."""
+    """The largest difference: in steps, unless the tensor is of floats that must be exact."""
     excused: int = 0
     """Values on which the runtime departs in a known way, so that the golden model's counted."""
 
@@ -42,8 +44,12 @@ class LayerCheck:
         self.excused += int(np.count_nonzero((gaps > 0) & (gaps <= allowance)))
         return np.where(gaps <= allowance, golden, theirs)
 
-    def count(self, got: NDArray, wanted: NDArray) -> None:
+    def count(self, got: NDArray, wanted: NDArray, *, exact: bool = True) -> None:
+        """Floats that need not be exact count in the steps that they would have as int8."""
         gaps = _gaps(got, wanted)
+        if not exact and wanted.dtype.kind == "f":
+            gaps /= np.abs(wanted[np.isfinite(wanted)]).max(initial=2.0**-100) / 128
+            gaps[gaps < _FLOAT_NOISE] = 0
         self.values += got.size
         self.differing += int(np.count_nonzero(gaps))
         self.largest = max(self.largest, float(gaps.max()))
@@ -102,7 +108,7 @@ def compare(model: Model, samples: Samples, ours: Execute) -> Check:
             if tensor in allowances:
                 expected[tensor] = layers[tensor].excuse(expected[tensor], own, allowances[tensor])
         for tensor, got in zip(tensors, step(inputs), strict=True):
-            layers[tensor].count(got, expected[tensor])
+            layers[tensor].count(got, expected[tensor], exact=not model.onnx)
     stand_in = "the golden model, as no reference runtime that is installed takes the model"
     name = runtime.name if runtime else stand_in
     check = Check(reference=name, exact=not model.onnx, layers=list(layers.values()))

@@ -1,5 +1,7 @@
 """Ways to write one ONNX model. Each must come to the canonical nodes, with the same values."""
 
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -309,6 +311,78 @@ def test_it_runs_on_the_core(name, tmp_path):
     check = systolite.check(path, samples, backend="model")
     assert (check.reference, check.first_difference) == ("onnxruntime", None)
     assert len(check.layers) >= QUANTISED[name][1].count(Q)
+
+
+IMAGES = {"given": "int8[1,4,4,4]", "result": "float"}
+DENSE = f"k = {DQ}(w, s) y = MatMul(v, k)"
+WHOLE = {
+    "slices of a float input": model(
+        f"""a, b = Split<axis=1, num_outputs=2>(x) qa = {Q}(a, s, z) ra = {DQ}(qa, s, z)
+        c = Tanh(ra) qc = {Q}(c, s, z) rc = {DQ}(qc, s, z) qb = {Q}(b, t, z) rb = {DQ}(qb, t, z)
+        v = Add(rc, rb) q = {Q}(v, t, z) y = {DQ}(q, t, z)""",
+        given="float[1,4,4]",
+    ),
+    "an input of under 8 bits": model(
+        f"q = {Q}(x, s, z) c = Clip(q, z) v = {DQ}(c, s, z) {DENSE}",
+    ),
+    "a float output of channels first": model(
+        f"r = {DQ}(x, s, z) {WEIGHTS} j = Unsqueeze(k, n) y = Conv(r, j, gain)",
+        "int64[2] n = {2, 3}",
+        **IMAGES,
+    ),
+    "a pool that is left in float": model(
+        f"r = {DQ}(x, s, z) v = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(r) {DENSE}",
+        **IMAGES,
+    ),
+    "a gate and a sum that are left in float": model(
+        f"""r = {DQ}(x, s, z) o = {DQ}(x, t) g = Sigmoid(o) m = Mul(r, g) a = Add(m, o)
+        v = Clip(a, zero, six) {DENSE}""",
+        **IMAGES,
+    ),
+    "a norm whose variance is quantised": qdq(
+        f"""m = ReduceMean(r, last) c = Sub(r, m) p = Pow(c, two) a = ReduceMean(p, last)
+        q = {Q}(a, two, low) e = {DQ}(q, two, low) d = Sqrt(e) v = Div(c, d)""",
+        "int8 low = {-128}",
+        given="int8[1,300,4]",
+    ),
+    **{
+        f"{dtype} that is blended as it is": model(
+            f"""a = {DQ}(x, s) q = {Q}(a, t, {zero}) y = Resize<mode="linear">(q, , f)""",
+            "float[4] f = {1, 1, 2, 4}",
+            given="int8[1,2,3,3]",
+            result=dtype,
+        )
+        for dtype, zero in (("uint8", "u"), ("int8", "z"))
+    },
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_the_host_only_quantises_and_dequantises(name, tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(WHOLE[name])
+    program = systolite.compile(path)
+    steps = "".join("." if each.where == "device" else f"<{each.op}>" for each in program.layers)
+    assert re.fullmatch(rf"(<{Q}>)*\.+(<{DQ}>)?", steps)
+    [samples] = samples_for(program, 4)
+    wanted = np.stack([session(WHOLE[name]).run(None, {"x": x})[0] for x in samples])
+    [got] = systolite.run(program, samples, backend="model", any_range=True).outputs
+    fine = np.abs(wanted).max() * 1e-4 * (wanted.dtype == np.float32)
+    assert np.mean(np.abs(got.reshape(wanted.shape) - wanted.astype(float)) > fine) < 0.01
+    check = systolite.check(path, samples, backend="model")
+    assert (check.reference, check.first_difference) == ("onnxruntime", None)
+
+
+def test_the_check_finds_a_float_output_that_is_a_little_wrong(tmp_path, monkeypatch):
+    from systolite.importers.onnx.operators import weighted
+
+    def faulty(*arguments, right=weighted.in_full):
+        return right(*arguments) * 1.02
+
+    body = f"q = {Q}(x, s, z) v = {DQ}(q, s, z) k = {DQ}(w, tiny) y = MatMul(v, k)"
+    (path := tmp_path / "m.onnx").write_bytes(model(body))
+    assert not systolite.check(path, backend="model").first_difference
+    monkeypatch.setattr(weighted, "in_full", faulty)
+    assert systolite.check(path, backend="model").first_difference.largest > 2
 
 
 def test_the_check_finds_a_rewrite_that_is_wrong(tmp_path, monkeypatch):

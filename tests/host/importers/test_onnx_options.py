@@ -175,7 +175,7 @@ REFUSED = {
     "has float16 scales": text(
         "y = DequantizeLinear(x, half)", constants="float16 half = {14336}", result="float16"
     ),
-    "has an input that is not quantised": qdq(f"a = Tanh(r) {DENSE} t = MatMul(a, k)", given=ROWS),
+    "has an input that is not quantised": qdq(f"a = Exp(r) {DENSE} t = MatMul(a, k)", given=ROWS),
     "has weights that are not quantised": qdq(
         "t = MatMul(r, f)", given=ROWS, constants="float[3,1] f = {1, 2, 3}"
     ),

@@ -77,12 +77,8 @@ def _sources(scope: Scope, net: Net, outputs: list[Tensor]) -> dict[Tensor, Sour
         for tensor, source in scope.sources.items()
         if (key := str(source.key)) in net.in_file
     }
-    has_none = not any(layer.output in sources for layer in scope.layers)
     for key, tensor in zip(net.outputs, outputs, strict=True):
-        if (
-            tensor.dtype != DType.FLOAT32 or has_none
-        ):  # Integers can also be moved after they are made.
-            sources.setdefault(tensor, Source(key))
+        sources.setdefault(tensor, Source(key))
     return sources
 
 

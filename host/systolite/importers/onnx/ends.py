@@ -1,6 +1,8 @@
 """A model's inputs and outputs, and the layers between them that are needed."""
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -12,7 +14,9 @@ from systolite.ir.tensors import DType, Tensor
 from ..recipes import QUANTISED
 from ..unsigned import held_as
 from .floats.expressions import Expression, Leaf
-from .floats.host import computed
+from .floats.fixed import InexactError
+from .floats.host import computed, floats, has_sums, is_fine
+from .floats.integers import stored
 from .node import OnnxNode, Operand
 from .values import Value
 
@@ -45,14 +49,36 @@ def model_input(
 
 
 def model_output(node: OnnxNode) -> Tensor:
+    """Integers are put in the model's order first, so that dequantising is the very last step."""
     x = node.operand(0)
-    return node.stored(computed(node, x) if isinstance(x, Expression) else node.plain(0))
+    if not isinstance(x, Expression):
+        return node.stored(node.plain(0))
+    leaf = x
+    if has_sums(x):
+        with contextlib.suppress(InexactError):
+            leaf = held if is_fine(held := stored(node, x)) else x
+    if isinstance(leaf, Leaf) and leaf.dtype != DType.FLOAT32:
+        maker = node.maker(x)
+        return floats(maker, replace(leaf, value=Value.plain(maker.stored(leaf.value)))).tensor
+    return node.stored(computed(node, x))
 
 
 def needed(layers: Sequence[graph.Layer], outputs: Sequence[Tensor]) -> list[graph.Layer]:
-    wanted, kept = set(outputs), []
+    """Those that the outputs need. Work on float inputs comes first, and on float outputs last."""
+    wanted, kept, rounded_later = set(outputs), [], set[Tensor]()
     for layer in reversed(layers):
         if layer.output in wanted:
             wanted.update(layer.inputs)
             kept.append(layer)
-    return kept[::-1]
+            if layer.output.dtype != DType.FLOAT32 or layer.output in rounded_later:
+                rounded_later.update(layer.inputs)
+    turns: dict[Tensor, int] = {}
+    kept.reverse()
+    for layer in kept:
+        varying = [x for x in layer.inputs if not x.is_constant]
+        if varying and all(x.dtype == DType.FLOAT32 and not turns.get(x) for x in varying):
+            turns[layer.output] = 0
+        else:
+            is_last = layer.output.dtype == DType.FLOAT32 and layer.output not in rounded_later
+            turns[layer.output] = 1 + is_last
+    return sorted(kept, key=lambda layer: turns[layer.output])

@@ -59,7 +59,8 @@ def _new(node: OnnxNode, x: Expression) -> Value:
             y = node.tensor(value.tensor.shape, dtype=DType.FLOAT32)
             is_plain = (value.tensor.scale, value.tensor.zero_point) == (1, 0)
             kind = graph.Cast if is_plain and x.dtype not in QUANTISED else graph.Dequantise
-            return replace(value, tensor=node.prepare(kind(**node.fields(y, value.tensor))))
+            op = "Cast" if kind is graph.Cast else "DequantizeLinear"
+            return replace(value, tensor=node.prepare(kind(**node.fields(y, value.tensor, op=op))))
         case Layered():
             return computed(node, x.unrounded)
         case Moved():

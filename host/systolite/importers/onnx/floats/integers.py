@@ -134,6 +134,12 @@ class Formulation:
     def _combined(self, x: Pointwise, target: Target | None) -> Fixed:
         if x.function in COMPARISONS and (ranks := self._ranks(x.operands)):
             return _truth(getattr(ranks[0], x.function)(ranks[1]))
+        if x.function == "divide" and target and not (divisor := x.operands[1]).is_straight:
+            base = divisor.base
+            if isinstance(base, Leaf) and base.is_quantised and base.dtype == DType.INT8:
+                table = evaluated(divisor, base.every_real())
+                dividend = self._fixed(x.operands[0]).whole()
+                return rows.quotient_by_table(dividend, self._term(base).term, table, target)
         operands = [self._fixed(operand) for operand in x.operands]
         match x.function, *operands:
             case function, *_ if function in _ARITHMETIC:

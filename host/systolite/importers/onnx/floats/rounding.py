@@ -61,6 +61,9 @@ def _new(node: OnnxNode, x: Expression, target: Target) -> Value:
     inner, clamped = _unclamped(x, target)
     if isinstance(inner, Moved) and not _is_a_share(inner):
         return inner.move([rounded(node, operand, clamped) for operand in inner.operands])
+    whole = replace(target, clamp=target.dtype.limits)
+    if isinstance(inner, Leaf) and inner.dtype == DType.FLOAT32 and clamped != whole:
+        return rounded(maker, Leaf(rounded(node, inner, whole)), clamped)  # The core clamps.
     attempts: tuple[Callable[[OnnxNode, Expression, Target], Value | None], ...]
     attempts = (_by_its_layer, _by_the_activation_unit, _by_formula)
     for attempt in attempts:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from systolite.ir.formula import Operand, Rounding, Term
 from systolite.ir.formula.steps import KNOTS, LOOKUP_ENTRIES
@@ -138,6 +139,25 @@ def quotient(a: Whole, b: Whole, target: Target | None) -> Fixed:
     if least:
         error += (a.error + seen * b.error) / max(least * b.unit - b.error, 1e-300)
     return inverse.of(dividend, gain, reach, target).fixed + Fixed(error=error)
+
+
+def quotient_by_table(a: Whole, codes: Term, divisors: NDArray, target: Target) -> Fixed:
+    """By a function of an int8, such as the root of a variance, with one divisor for each code.
+
+    Where that is 0, the dividend's sign decides, and the model too knows it only to float32.
+    """
+    sizes = np.abs(divisors.astype(np.float64))
+    is_usual = sizes > 0  # Not a number saturates too.
+    if not is_usual.any() or (not is_usual.all() and a.error > a.reach * 2**-22):
+        raise InexactError
+    fractions, exponents = np.frexp(1 / np.where(is_usual, divisors.astype(np.float64), 1))
+    signs = np.where(np.isnan(divisors), 0, 1)
+    tables = np.rint(fractions * 2**30), np.where(is_usual, 30 - exponents, -64)
+    inverse = _Factor(*(codes.lookup(table, -128) for table in tables))
+    dividend = a.centred * codes.lookup(signs, -128) if not signs.all() else a.centred
+    dividend = (dividend << 1) - codes.lookup(~is_usual, -128)
+    error = target.reach * _ROUNDINGS + a.error / sizes[is_usual].min()
+    return inverse.of(dividend, a.unit / 2, math.inf, target).fixed + Fixed(error=error)
 
 
 def _below_largest(x: Whole) -> Term:

@@ -8,6 +8,7 @@
 ``constants``  folds constants and shapes, and drops idle nodes
 ``weights``    keeps dequantised constants as integers
 ``patterns``   recognises activations and norms that are written out
+``gaps``       quantises a product's input that was left in float, if its range is known
 =============  ====================================================================
 """
 
@@ -21,7 +22,7 @@ import onnx.inliner
 from onnx import NodeProto, numpy_helper
 
 from ..file import OnnxFile
-from . import constants, control, dialects, patterns
+from . import constants, control, dialects, gaps, patterns
 from .net import Net, Type, operator
 from .versions import up_to_date
 
@@ -38,6 +39,7 @@ _AS_NODES_ARE_READ = (
     constants.constants,
     constants.plain_weights,
     dialects.clipped_integers,
+    dialects.blended_integers,
 )
 
 
@@ -65,7 +67,7 @@ def normalise(file: OnnxFile) -> Net:
                     net.declare(name, declared[name])
     net.outputs = {each.name: each.name for each in graph.output}
     net.rewrite(patterns.activations, patterns.norms)
-    net.rewrite(patterns.norm_weights)
+    net.rewrite(patterns.norm_weights, gaps.unquantised_inputs)
     return net
 
 

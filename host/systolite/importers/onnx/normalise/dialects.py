@@ -187,3 +187,18 @@ def clipped_integers(net: Net, node: NodeProto) -> str | None:
         for name in limits
     )
     return net.remake(quantiser, net.make("Clip", x, *ends), *fields)[0]
+
+
+def blended_integers(net: Net, node: NodeProto) -> str | None:
+    """The QOperator form resizes its integers as they are, and onnxruntime drops the fraction."""
+    settings, kind = attributes(node), net.types.get(operand(node, 0))
+    if operator(node) != "Resize" or settings.get("mode", b"nearest") == b"nearest":
+        return None
+    if not kind or kind.dtype not in (np.int8, np.uint8):
+        return None
+    fields = net.constant(np.float32(1)), net.constant(np.zeros((), kind.dtype))
+    y = net.remake(node, net.make(_DQ, node.input[0], *fields), *node.input[1:])[0]
+    if not settings.get("antialias"):
+        low, high = (net.constant(np.float32(sign * (0.5 - 2**-12))) for sign in (-1, 1))
+        y = net.make("Sub", y, high if kind.dtype == np.uint8 else net.make("Clip", y, low, high))
+    return net.make(_Q, y, *fields)
