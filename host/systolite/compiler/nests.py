@@ -103,14 +103,13 @@ class Walk(NamedTuple):
         return [self.nest.run, *self.most, *[1] * (len(self.nest.loops) - len(self.most))]
 
     @property
-    def count(self) -> int:
-        """Of instructions."""
+    def instruction_count(self) -> int:
         pairs = zip(self.nest.loops, self.sizes[1:], strict=True)
         return math.prod(ceil_div(loop.turns, size) for loop, size in pairs)
 
     @property
     def cycles(self) -> float:
-        return self.work + INSTRUCTION_CYCLES * self.count
+        return self.work + INSTRUCTION_CYCLES * self.instruction_count
 
     def instructions(self) -> Iterator[isa.Instruction]:
         return map(self.make, self.nest.parts(self.sizes))

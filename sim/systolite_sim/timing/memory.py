@@ -150,7 +150,7 @@ class BufferReads:
         self._times.append(self.latest)
         self._totals.append(self._totals[-1] + reads)
 
-    def add_runs(self, reads: Sequence[int], cycles: Sequence[int]) -> None:
+    def add_runs(self, reads: Sequence[int], cycles: Sequence[float]) -> None:
         """Notes runs of them, one after another, and spends each one's cycles."""
         self._times += accumulate(cycles, initial=self._env.now)
         self._env.now, self.latest = self._times.pop(), self._times[-1]

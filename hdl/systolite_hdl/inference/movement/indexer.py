@@ -64,7 +64,7 @@ class Indexer(wiring.Component):
             **{f"part{a}_{b}": p.row[a : a + 16] * job.memory_step[b : b + 16] for a, b in halves}
         )
         parts = [getattr(p, f"part{a}_{b}") << a + b for a, b in halves]
-        p.stage(low=sum(parts[:1], job.memory), high=sum(parts[1:], Value.cast(0)))
+        p.stage(low=job.memory + parts[0], high=sum(parts[1:], Value.cast(0)))
         p.stage(address=p.low + p.high)
         assert p.depth == self.STAGES
 

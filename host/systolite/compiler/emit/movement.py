@@ -35,7 +35,7 @@ def emit_moves(op: Copy, emitter: Emitter) -> None:
         for block in part.parts(sizes):
             area = emitter.begin_block() if route.stops else 0
             for walk in route.walks(block, sizes, area, config)[0]:
-                if walk.count * part.nbytes // block.nbytes > MOST_TRANSFERS:
+                if walk.instruction_count * part.nbytes // block.nbytes > MOST_TRANSFERS:
                     raise SystoliteError(
                         f"it copies over {MOST_TRANSFERS:,} separate runs of bytes."
                     )

@@ -144,7 +144,7 @@ def cycles_of(legs: Sequence[Leg]) -> float:
 
 @functools.lru_cache(4096)
 def _quickest(nest: Nest, ends: Ends, room: int, config: Config) -> tuple[Leg, ...]:
-    options = [(_plain(nest, ends, room, config),)]
+    options: list[tuple[Leg, ...]] = [(_plain(nest, ends, room, config),)]
     side = config.word_bytes // nest.run
     if side > 1 and options[0][0].cycles > SLOW * nest.nbytes / config.word_bytes + 4 * WAIT_CYCLES:
         for main, rest, across in _with_a_loop_to_spare(nest, side):
