@@ -1,4 +1,4 @@
-"""Estimates a program's cycles without running it: timing never depends on its input."""
+"""Estimates a program's cycles without running it: of its input, only indices bear on them."""
 
 import math
 from collections.abc import Sequence

@@ -72,3 +72,31 @@ def test_an_address_out_of_range(machine, listing, unit):
 def test_an_illegal_instruction(machine):
     with pytest.raises(CoreFault, match="illegal instruction in the sequencer"):
         run(machine, "nop", tail=b"\xee" * 8)
+
+
+@pytest.mark.parametrize(
+    ("line", "unit"),
+    [
+        ("move source=4 target=99 length=1 rows=3 source_step=-3 target_step=1", Unit.LOAD),
+        ("transpose source=0 target=4090 length=3 rows=2 target_step=3", Unit.LOAD),
+        ("read_transposed memory=1020 buffer=0 length=5 buffer_step=1", Unit.LOAD),
+        ("gather memory=0 buffer=9 length=1 memory_step=1024 indices=0 count=2", Unit.LOAD),
+        (
+            "gather memory=0 buffer=9 length=1 memory_step=1 indices=4094 count=4294967295",
+            Unit.LOAD,
+        ),
+        # Neither of these addresses may wrap round to a valid one.
+        ("scatter memory=2 buffer=9 length=1 memory_step=4294967295 indices=0 count=2", Unit.STORE),
+        (
+            "gather memory=0 buffer=99 length=1 rows=2 memory_step=1 buffer_step=8191 indices=0 "
+            "count=2",
+            Unit.LOAD,
+        ),
+    ],
+)
+def test_a_copy_or_an_indexed_transfer_that_leaves_its_space(machine, line, unit):
+    machine.write(0, bytes([1, 0, 0, 0] * 2))
+    load = "read_host_memory memory=0 buffer=0 length=8"
+    with pytest.raises(CoreFault) as caught:
+        run(machine, f"{load}\nsync unit={unit.name.lower()} on=load count=1\n{line}\nhalt")
+    assert (caught.value.fault, caught.value.unit) == (Fault.ADDRESS_OUT_OF_RANGE, unit)
