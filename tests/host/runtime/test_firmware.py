@@ -16,8 +16,9 @@ import systolite
 from support.configs import SQUARE, TINY
 from support.example import MODEL, ROOT
 from support.networks import Network, random_inputs
-from support.operators import Maker, floats, ints, operator_model, samples_for
+from support.operators import Maker, floats, ints, lstm, operator_model, samples_for
 from support.shared import shared
+from systolite.importers.tflite.operators import READERS
 from systolite.ir import fixed_point
 from systolite.runtime.host_kernels.norms import softmax
 from systolite.runtime.runner import Runner
@@ -248,6 +249,33 @@ def test_uint8_ends_and_several_of_each(config, tmp_path):
     assert not firmware.call("get_output", 2, pointer(spare), c_size_t(18))
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_floats_are_moved_and_normalised_at_the_ends(batch, tmp_path):
+    m, operators = Maker(0), []
+
+    def made(op, inputs, *shape, dtype="float32", **options):
+        y = m.t(*shape, dtype=dtype)
+        operators.append(Operator(op, inputs, [y], options, READERS[op].options))
+        return y
+
+    x = y = m.t(2, 3, 4, dtype="float32")
+    for op in ("SUB", "DIV", "MUL", "MINIMUM", "MAXIMUM"):
+        y = made(op, [y, m.c(*m.rng.choice([(3, 1), (1, 4)]).tolist(), dtype="float32")], 2, 3, 4)
+    y = made("ADD", [y, x], 2, 3, 4, FusedActivationFunction=3)  # RELU6
+    real = made("DEQUANTIZE", [made("QUANTIZE", [y], 2, 3, 4, dtype="int8")], 2, 3, 4)
+    both = made("CONCATENATION", [real, y, x], 2, 9, 4, Axis=1)
+    ends = [made("TRANSPOSE", [both, ints(2, 0, 1)], 4, 2, 9)]
+    ends.append(made("REVERSE_V2", [both, ints([1])], 2, 9, 4))
+    firmware = firmware_for(
+        write_tflite(operators, inputs=[x], outputs=ends), tmp_path, batch=batch
+    )
+    kernels = {getattr(step, "kernel", None) for step in firmware.program.steps}
+    assert kernels >= {"elementwise", "transpose", "rearrange"}
+    values = m.rng.normal(0, 4, (batch, 2, 3, 4)).astype(np.float32)
+    expected = systolite.run(firmware.program, values, backend="model").outputs
+    assert [each.tobytes() for each in firmware.run([values])] == [e.tobytes() for e in expected]
+
+
 def test_integers_and_bools(tmp_path):
     m = Maker(0)
     a, b, x = m.t(2, 9, dtype="int32"), m.t(2, 9, dtype="int32"), m.t(4, 30)
@@ -260,6 +288,16 @@ def test_integers_and_bools(tmp_path):
     assert_same_bytes_as_run(firmware, samples_for(firmware.program, 2))
 
 
+def test_state_is_kept_and_can_be_reset(tmp_path):
+    firmware = firmware_for(lstm(3, False, 0, 2**-11)(Maker(0)), tmp_path)
+    inputs = [np.repeat(each, 3, axis=0) for each in samples_for(firmware.program, 1)]
+    assert_same_bytes_as_run(firmware, inputs)
+    with pytest.raises(AssertionError):
+        assert_same_bytes_as_run(firmware, inputs)
+    assert firmware.call("reset_state") == OK
+    assert_same_bytes_as_run(firmware, inputs)
+
+
 def test_other_host_steps_are_refused_with_a_setting_that_takes_them(command):
     Path("m").write_bytes(operator_model("arg max", "int8", 0))
     export = "compile", "m", "--emit-c", "-o", "c", "--config"
@@ -270,9 +308,9 @@ def test_other_host_steps_are_refused_with_a_setting_that_takes_them(command):
 
 
 def test_a_float_layer_is_refused_by_name(command):
-    Path("m").write_bytes(floats("ADD")(Maker(0)))
+    Path("m").write_bytes(floats("EXP", count=1)(Maker(0)))
     said = command("compile", "m", "--emit-c", "-o", "c", status=2).err
-    assert "layer 1 (ADD 't" in said and "--config" not in said
+    assert "layer 1 (EXP 't" in said and "--config" not in said
 
 
 def test_an_export_replaces_an_earlier_one_but_not_the_user_s_own_file(example, tmp_path):

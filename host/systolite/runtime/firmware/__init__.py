@@ -1,6 +1,5 @@
 """A program as C source, with the driver that runs it from firmware."""
 
-import math
 import re
 import textwrap
 from collections.abc import Iterable
@@ -12,12 +11,12 @@ from systolite_synth.ip.register_files import HEADER_NAME, c_header
 
 from ...names import shortened
 from ..host_layers import config_that_takes
-from ..program import DeviceStep, HostStep, Program, TensorInfo
+from ..program import HostStep, Program, TensorInfo
+from .steps import c_steps, c_type, is_in_driver
 
 DRIVER = ("systolite_driver.h", "systolite_driver.c", "systolite_softmax.c")
 CONVERSIONS = "systolite_conversions.c"
 """Only a model that needs it gets it, as it brings in floating point."""
-_CONVERSION_KERNELS = ("quantize", "dequantize", "flip")
 _NAMED_LAYERS = 8
 
 
@@ -28,9 +27,9 @@ def c_files(program: Program, name: str) -> dict[str, str]:
             f"the model cannot be called {name!r} in C. Use a letter, then letters, digits and _."
         )
     host_steps = [step for step in program.steps if isinstance(step, HostStep)]
-    if refused := [step for step in host_steps if not _is_in_driver(step)]:
+    if refused := [step for step in host_steps if not is_in_driver(step)]:
         raise _refusal(program, refused)
-    converts = any(step.kernel in _CONVERSION_KERNELS for step in host_steps)
+    converts = any(step.kernel != "softmax" for step in host_steps)
     sources = (*DRIVER, *[CONVERSIONS] * converts)
     symbol = f"{name}_model"
     return {
@@ -40,19 +39,11 @@ def c_files(program: Program, name: str) -> dict[str, str]:
     } | {each: (files(__name__) / each).read_text(encoding="utf-8") for each in sources}
 
 
-_BEYOND_THE_DRIVER = {"int64", "uint16", "bool"}
-
-
-def _is_in_driver(step: HostStep) -> bool:
-    types = {tensor.dtype for tensor in (*step.inputs, step.output)}
-    return step.kernel in ("softmax", *_CONVERSION_KERNELS) and not types & _BEYOND_THE_DRIVER
-
-
 def _refusal(program: Program, refused: list[HostStep]) -> SystoliteError:
     ops = {step.op for step in refused}
     steps = (step for step in program.steps if isinstance(step, HostStep))
     on_host = (each for each in enumerate(program.layers) if each[1].where == "host")
-    layers = dict(each for each, s in zip(on_host, steps, strict=True) if not _is_in_driver(s))
+    layers = dict(each for each, s in zip(on_host, steps, strict=True) if not is_in_driver(s))
     names = [f"{n} ({layer.op} {shortened(layer.name, 60)!r})" for n, layer in layers.items()]
     more = f" and {len(names) - _NAMED_LAYERS:,} more" * (len(names) > _NAMED_LAYERS)
     if all(layer.needs for layer in layers.values()):
@@ -64,8 +55,8 @@ def _refusal(program: Program, refused: list[HostStep]) -> SystoliteError:
             "compute those in your firmware. `systolite run` takes it as it is."
         )
     return SystoliteError(
-        f"the C driver cannot run these host steps: {', '.join(sorted(ops))}. It has softmax, and "
-        f"conversions from and to float32 and uint8.\nThey are in "
+        f"the C driver cannot run these host steps: {', '.join(sorted(ops))}. It has softmax, "
+        f"conversions, and the plain arithmetic and moves of floats.\nThey are in "
         f"layer{'s' * (len(names) > 1)} {', '.join(names[:_NAMED_LAYERS])}{more}.\n{way_out}"
     )
 
@@ -94,6 +85,7 @@ def _source(program: Program, symbol: str) -> str:
         body = "".join(f"  {item},\n" for item in items) or "  {0},\n"  # C has no empty arrays.
         return f"static const struct systolite_{kind} {name}[] = {{\n{body}}};\n"
 
+    steps = [text for step in program.steps for text in c_steps(step, program.batch)]
     image = "".join(
         f"  {','.join(map(str, program.image[start : start + 24]))},\n"
         for start in range(0, len(program.image), 24)
@@ -106,14 +98,14 @@ def _source(program: Program, symbol: str) -> str:
           .image = image, .state_bytes = {program.state_bytes},
           .input_count = {len(program.inputs)}, .inputs = inputs,
           .output_count = {len(program.outputs)}, .outputs = outputs,
-          .step_count = {len(program.steps)}, .steps = steps,
+          .step_count = {len(steps)}, .steps = steps,
         }};
         """
     parts = [
         f'#include "{symbol}.h"\n',
         array("tensor", "inputs", map(_tensor, program.inputs)),
         array("tensor", "outputs", map(_tensor, program.outputs)),
-        array("step", "steps", map(_step, program.steps)),
+        array("step", "steps", steps),
         f"static const uint8_t image[] = {{\n{image or '0'}}};\n",
         textwrap.dedent(model),
     ]
@@ -124,29 +116,5 @@ def _tensor(tensor: TensorInfo) -> str:
     name = re.sub(rb"[^\w /:.;-]", lambda char: b"\\%03o" % char[0][0], tensor.name.encode()[:1000])
     return (
         f'{{"{name.decode()}", {tensor.address}, {tensor.nbytes}, '
-        f"{tensor.scale:.9e}f, {tensor.zero_point}, {_type(tensor)}}}"
+        f"{tensor.scale:.9e}f, {tensor.zero_point}, {c_type(tensor)}}}"
     )
-
-
-def _type(tensor: TensorInfo) -> str:
-    return f"SYSTOLITE_{tensor.dtype.upper()}"
-
-
-def _step(step: DeviceStep | HostStep) -> str:
-    if isinstance(step, DeviceStep):
-        return f"{{.kind = SYSTOLITE_STEP_CORE, .start = {step.start}, .end = {step.end}}}"
-    source, target, given = step.inputs[0], step.output, step.arguments
-    fields: dict[str, object] = {"input": source.address, "output": target.address}
-    if step.kernel == "softmax":
-        length = target.shape[-1]
-        fields |= {"kind": "SYSTOLITE_STEP_SOFTMAX", "rows": target.nbytes // length}
-        fields |= {"length": length} | {key: int(given[key]) for key in ("multiplier", "exponent")}
-    else:
-        fields |= {"kind": "SYSTOLITE_STEP_CONVERT", "length": math.prod(target.shape)}
-        fields["convert"] = f"systolite_{step.kernel}"
-    if step.kernel in ("quantize", "dequantize"):
-        fields["type"] = _type(target if step.kernel == "quantize" else source)
-        fields["scale"] = float(given["scale"]).hex()
-        fields["zero_point"] = int(given["zero_point"])
-        fields["ties_to_even"] = int(given.get("ties") == "even")
-    return "{" + ", ".join(f".{key} = {value}" for key, value in fields.items()) + "}"

@@ -1,4 +1,4 @@
-/* The conversions at a model's ends, with the reference runtime's bits.
+/* The conversions, moves and float arithmetic at a model's ends, with the reference runtime's bits.
  *
  * They count on IEEE 754 arithmetic, so do not compile this file with -ffast-math. A tensor may lie
  * at any address, so elements move a byte at a time.
@@ -23,12 +23,14 @@ static void store(uint8_t *to, uint32_t bytes, uint32_t bits) {
 }
 
 static uint32_t bytes_of(enum systolite_type type) {
-  return type == SYSTOLITE_INT32 ? 4 : type == SYSTOLITE_INT16 ? 2 : 1;
+  if (type == SYSTOLITE_INT64) return 8;
+  if (type == SYSTOLITE_INT32 || type == SYSTOLITE_FLOAT32) return 4;
+  return type == SYSTOLITE_INT16 || type == SYSTOLITE_UINT16 ? 2 : 1;
 }
 
 /* How far below zero a type starts. */
 static uint32_t offset_of(enum systolite_type type) {
-  return type == SYSTOLITE_UINT8 ? 0 : (uint32_t)1 << (8 * bytes_of(type) - 1);
+  return type == SYSTOLITE_UINT8 || type == SYSTOLITE_UINT16 ? 0 : (uint32_t)1 << (8 * bytes_of(type) - 1);
 }
 
 /* The nearest whole number. NaN gives 0. */
@@ -41,7 +43,8 @@ static int32_t nearest(float steps, bool ties_to_even) {
   return steps < 0 ? -whole : whole;
 }
 
-void systolite_quantize(const struct systolite_step *step, const uint8_t *input, uint8_t *output) {
+void systolite_quantize(const struct systolite_step *step, uint8_t *memory) {
+  uint8_t *input = memory + step->input, *output = memory + step->output;
   const uint32_t bytes = bytes_of(step->type);
   const int32_t low = -(int32_t)offset_of(step->type), high = low + ((int32_t)1 << 8 * bytes) - 1;
   const float scale = (float)step->scale;
@@ -52,7 +55,8 @@ void systolite_quantize(const struct systolite_step *step, const uint8_t *input,
   }
 }
 
-void systolite_dequantize(const struct systolite_step *step, const uint8_t *input, uint8_t *output) {
+void systolite_dequantize(const struct systolite_step *step, uint8_t *memory) {
+  uint8_t *input = memory + step->input, *output = memory + step->output;
   const uint32_t bytes = bytes_of(step->type), offset = offset_of(step->type);
   for (uint32_t left = step->length; left; left--, input += bytes, output += 4) {
     int64_t q = (int64_t)(load(input, bytes) ^ offset) - offset;
@@ -61,7 +65,47 @@ void systolite_dequantize(const struct systolite_step *step, const uint8_t *inpu
   }
 }
 
-/* From uint8 to the int8 that is 128 less, or back. */
-void systolite_flip(const struct systolite_step *step, const uint8_t *input, uint8_t *output) {
-  for (uint32_t n = 0; n < step->length; n++) output[n] = input[n] ^ 0x80;
+/* From an unsigned type to the signed one that is less by half its range, or back. */
+void systolite_flip(const struct systolite_step *step, uint8_t *memory) {
+  uint8_t *input = memory + step->input, *output = memory + step->output;
+  const uint32_t bytes = bytes_of(step->type), top_bit = (uint32_t)1 << (8 * bytes - 1);
+  for (uint32_t left = step->length; left; left--, input += bytes, output += bytes)
+    store(output, bytes, load(input, bytes) ^ top_bit);
+}
+
+/* Like numpy's, the minimum and the maximum are NaN if either operand is. */
+static float apply(enum systolite_function function, float a, float b) {
+  switch (function) {
+    case SYSTOLITE_ADD: return a + b;
+    case SYSTOLITE_SUBTRACT: return a - b;
+    case SYSTOLITE_MULTIPLY: return a * b;
+    case SYSTOLITE_DIVIDE: return a / b;
+    case SYSTOLITE_MINIMUM: return a < b || a != a ? a : b;
+    case SYSTOLITE_MAXIMUM: return a > b || a != a ? a : b;
+    default: return a;
+  }
+}
+
+/* Runs the loops from `depth` inwards. There are no more of them than a tensor has axes. */
+static void nest(const struct systolite_step *step, uint32_t depth, const uint8_t *input,
+                 const uint8_t *second, uint8_t *output) {
+  const int32_t bytes = (int32_t)bytes_of(step->type);
+  if (depth < step->length) {
+    const struct systolite_loop *loop = &step->loops[depth];
+    for (int32_t at = 0; at < (int32_t)loop->count * bytes; at += bytes)
+      nest(step, depth + 1, input + at * loop->input, second + at * loop->second,
+           output + at * loop->output);
+  } else if (step->function == SYSTOLITE_COPY) {
+    for (int32_t n = 0; n < bytes; n++) output[n] = input[n];
+  } else {
+    union word a = {.bits = load(input, 4)}, b = {.bits = load(second, 4)};
+    a.real = apply(step->function, a.real, b.real);
+    if (step->clamps && a.real < step->low) a.real = step->low;
+    if (step->clamps && a.real > step->high) a.real = step->high;
+    store(output, 4, a.bits);
+  }
+}
+
+void systolite_strided(const struct systolite_step *step, uint8_t *memory) {
+  nest(step, 0, memory + step->input, memory + step->second, memory + step->output);
 }

@@ -144,7 +144,7 @@ enum systolite_result systolite_run(struct systolite *core) {
       enum systolite_result result = run_core(core, step);
       if (result != SYSTOLITE_OK) return result;
     } else if (step->kind == SYSTOLITE_STEP_CONVERT) {
-      step->convert(step, core->memory + step->input, core->memory + step->output);
+      step->convert(step, core->memory);
     } else {
       int8_t *row = (int8_t *)core->memory;
       for (uint32_t left = step->rows; left; left--, row += step->length)

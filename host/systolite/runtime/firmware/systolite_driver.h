@@ -54,17 +54,41 @@ struct systolite_tensor {
   enum systolite_type type;
 };
 
+/* A loop over elements: its count, and how far it moves in each input and in the output. */
+struct systolite_loop {
+  uint32_t count;
+  int32_t input, second, output;
+};
+
+enum systolite_function {
+  SYSTOLITE_COPY,
+  SYSTOLITE_ADD,
+  SYSTOLITE_SUBTRACT,
+  SYSTOLITE_MULTIPLY,
+  SYSTOLITE_DIVIDE,
+  SYSTOLITE_MINIMUM,
+  SYSTOLITE_MAXIMUM
+};
+
 struct systolite_step {
   enum { SYSTOLITE_STEP_CORE, SYSTOLITE_STEP_SOFTMAX, SYSTOLITE_STEP_CONVERT } kind;
   uint32_t start, end;                  /* The core's code. */
   uint32_t input, output, rows, length; /* A softmax over each row. */
   int32_t multiplier, exponent;
-  /* A conversion of `length` elements, between float32 and `type`, or between uint8 and int8. */
-  void (*convert)(const struct systolite_step *step, const uint8_t *input, uint8_t *output);
+
+  /* A conversion of `length` elements, between float32 and `type`, or of `type`'s sign. */
+  void (*convert)(const struct systolite_step *step, uint8_t *memory);
   enum systolite_type type;
   double scale;
   int32_t zero_point;
   bool ties_to_even;
+
+  /* Or a copy of elements of `type`, or a function of two floats, in `length` nested loops. */
+  const struct systolite_loop *loops;
+  enum systolite_function function;
+  uint32_t second;
+  bool clamps;
+  float low, high;
 };
 
 struct systolite_model {
@@ -125,9 +149,10 @@ void systolite_softmax(const int8_t *input, int8_t *output, uint32_t length, int
                        int32_t exponent);
 
 /* The conversions, in systolite_conversions.c. Only a model that has one comes with that file. */
-void systolite_quantize(const struct systolite_step *step, const uint8_t *input, uint8_t *output);
-void systolite_dequantize(const struct systolite_step *step, const uint8_t *input, uint8_t *output);
-void systolite_flip(const struct systolite_step *step, const uint8_t *input, uint8_t *output);
+void systolite_quantize(const struct systolite_step *step, uint8_t *memory);
+void systolite_dequantize(const struct systolite_step *step, uint8_t *memory);
+void systolite_flip(const struct systolite_step *step, uint8_t *memory);
+void systolite_strided(const struct systolite_step *step, uint8_t *memory);
 
 #ifdef __cplusplus
 }
