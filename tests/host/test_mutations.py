@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import systolite
+from support.flow_cases import flow_model
 from support.onnx_models import float_model
 from support.operators import operator_model
 
@@ -52,6 +53,11 @@ def run(path):
 @pytest.mark.parametrize("name", OPERATORS)
 def test_tflite(name, tmp_path):
     assert 0 < survivors(tmp_path / "m", mutants(operator_model(name, "int8", 0), 120), run) < 120
+
+
+@pytest.mark.parametrize("name", ["loop", "tensordot", "detection", "svdf", "update a box"])
+def test_tflite_that_is_normalised(name, tmp_path):
+    assert 0 < survivors(tmp_path / "m", mutants(flow_model(name), 40), run) < 40
 
 
 @pytest.mark.parametrize("name", ["residual", "up and down", "sequence"])

@@ -161,9 +161,17 @@ MOVES = {
 }
 
 
-def lstm(
-    *, steps=2, time_major=False, cell_scale=2**-11, clip=0.0, extras=(), width=12, litert=False
-):
+def alone(build, *, litert=False):
+    """The model of one operator. With ``litert``, it has another that tflite-micro lacks."""
+
+    def model(m):
+        [y] = (layer := build(m)).outputs
+        return network(layer, *[op("RELU_N1_TO_1", [y], m.t(*y.shape, like=y))] * litert)
+
+    return model
+
+
+def lstm(*, steps=2, time_major=False, cell_scale=2**-11, clip=0.0, extras=(), width=12):
     """``extras`` may have ``coupled``, ``peepholes``, ``projection`` and ``norms``."""
 
     def build(m):
@@ -189,12 +197,12 @@ def lstm(
         options = {"FusedActivationFunction": 4, "CellClip": clip, "ProjClip": clip}
         layer = op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, y, TimeMajor=time_major, **options)
         layer.intermediates = [*(m.t(0, dtype="int16", gain=4) for _ in range(4)), inner]
-        return network(layer, *[op("RELU_N1_TO_1", [y], m.t(*y.shape, like=y))] * litert)
+        return layer
 
     return build
 
 
-def svdf(state, rank, memory=5, bias=3000, litert=False):
+def svdf(state, rank, memory=5):
     def build(m):
         x, filters = m.t(2, 9), 6 * rank
         features, taps = (
@@ -202,12 +210,12 @@ def svdf(state, rank, memory=5, bias=3000, litert=False):
             m.c(filters, memory, dtype=state, gain=0.1, zero_point=0),
         )
         kept = m.t(2, filters * memory, dtype=state, gain=2, variable=True)
-        biases = constant("bias", m.rng.integers(-bias, bias, 6, np.int32), kept.scale * taps.scale)
+        biases = constant("bias", m.rng.integers(-3000, 3000, 6, np.int32), kept.scale * taps.scale)
         y = m.t(2, 6, gain=2)
         layer = op(
             "SVDF", [x, features, taps, biases, kept], y, Rank=rank, FusedActivationFunction=1
         )
-        return network(layer, *[op("RELU_N1_TO_1", [y], m.t(2, 6, like=y))] * litert)
+        return layer
 
     return build
 
@@ -454,9 +462,9 @@ _BUILDERS = [
     (
         ("int8", "int16"),
         {
-            "lstm": lstm(),
-            "lstm, clipped": lstm(time_major=True, cell_scale=2**-14, clip=0.7),
-            "lstm, fine cell": lstm(cell_scale=2**-15),
+            "lstm": alone(lstm()),
+            "lstm, clipped": alone(lstm(time_major=True, cell_scale=2**-14, clip=0.7)),
+            "lstm, fine cell": alone(lstm(cell_scale=2**-15)),
             "loop": loop(4),
             "if": branch(constant("yes", np.array([True]))),
             "else": branch(constant("no", np.array([False]))),
@@ -469,18 +477,18 @@ _BUILDERS = [
     (
         ("int8",),
         {
-            "lstm in LiteRT": lstm(litert=True, cell_scale=2**-9),
-            "lstm, coupled": lstm(extras=["coupled"], time_major=True, cell_scale=2**-15),
-            "lstm, peepholes": lstm(extras=["peepholes"], clip=0.9),
-            "lstm, projection": lstm(extras=["projection"], width=6, clip=0.9),
-            "lstm, norms": lstm(extras=["norms"]),
-            "lstm, all": lstm(extras=["coupled", "peepholes", "norms", "projection"]),
+            "lstm in LiteRT": alone(lstm(cell_scale=2**-9), litert=True),
+            "lstm, coupled": alone(lstm(extras=["coupled"], time_major=True, cell_scale=2**-15)),
+            "lstm, peepholes": alone(lstm(extras=["peepholes"], clip=0.9)),
+            "lstm, projection": alone(lstm(extras=["projection"], width=6, clip=0.9)),
+            "lstm, norms": alone(lstm(extras=["norms"])),
+            "lstm, all": alone(lstm(extras=["coupled", "peepholes", "norms", "projection"])),
             "loop that never runs": loop(0),
-            "svdf": svdf("int8", 1),
-            "svdf, rank 2": svdf("int8", 2),
-            "svdf, no memory": svdf("int8", 2, memory=1),
-            "svdf, int16 state": svdf("int16", 3),
-            "svdf in LiteRT": svdf("int16", 1, litert=True),
+            "svdf": alone(svdf("int8", 1)),
+            "svdf, rank 2": alone(svdf("int8", 2)),
+            "svdf, no memory": alone(svdf("int8", 2, memory=1)),
+            "svdf, int16 state": alone(svdf("int16", 3)),
+            "svdf in LiteRT": alone(svdf("int16", 1), litert=True),
             "circular buffer": circular_buffer(1),
             "circular buffer with a flag": circular_buffer(3, flag=True),
             "embedding to floats": embedding(lambda m: m.c(9, 6, dtype="uint8", zero_point=0)),

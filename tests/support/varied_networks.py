@@ -8,7 +8,7 @@ import math
 import numpy as np
 import tflite
 
-from support import networks
+from support import flow_steps, networks
 from support.arithmetic import operator
 from support.builder import Network
 from support.networks import _chance, _pick
@@ -16,6 +16,8 @@ from support.operators import ints
 from tflite_writer import Tensor, constant
 
 MICRO, LITERT = "tflite-micro", "LiteRT"
+FIRST_WITH_FLOW = 100
+"""From this seed on, half of the steps are those of ``flow_steps``."""
 
 
 def varied_network(seed) -> bytes:
@@ -24,17 +26,18 @@ def varied_network(seed) -> bytes:
     runtime = _pick(net, [MICRO, LITERT])
     x = net.input([1, *(_pick(net, (2, 3, 5, 8, 9)) for _ in "hw"), _pick(net, (2, 3, 8, 17))])
     for _ in range(net.rng.integers(3, 7)):
-        x = _step(net, x, runtime)
+        has_flow = seed >= FIRST_WITH_FLOW and _chance(net, 0.5)
+        x = _step(net, x, runtime, flow_steps.STEPS if has_flow else _STEPS)
     if runtime == LITERT:
         return net.to_bytes(x, net.function("RELU_0_TO_1", net.quantise(x, "int8")))
     return net.to_bytes(x)
 
 
-def _step(net, x, runtime):
+def _step(net, x, runtime, choices):
     net.dtype = x.dtype
     steps = [
         step
-        for step, in_micro, in_litert in _STEPS
+        for step, in_micro, in_litert in choices
         if x.dtype in (in_micro if runtime == MICRO else in_litert).split()
     ]
     return _pick(net, steps)(net, x)

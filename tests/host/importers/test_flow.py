@@ -5,10 +5,12 @@ import pytest
 
 import systolite
 from support import flow_cases
-from support.configs import SQUARE, TINY
+from support.configs import SQUARE, TALL, TINY
 from support.flow_cases import CASES, flow_model, indices, network, op, plain, samples_for
 from support.operators import Maker, ints
+from support.rtl import trials
 from support.shared import shared
+from support.varied_networks import FIRST_WITH_FLOW
 from systolite.importers.tflite.file import unpack
 from systolite.importers.tflite.runtimes import needs_litert
 from systolite.runtime.program import HostStep
@@ -84,6 +86,11 @@ def test_public_model(folder):
     for number, output in enumerate(outputs):
         expected = np.load(path / "expected.npz")[f"output_{number}"][:2]
         np.testing.assert_array_equal(output, expected, strict=True)
+
+
+@pytest.mark.parametrize("seed", range(FIRST_WITH_FLOW, FIRST_WITH_FLOW + 16))
+def test_a_random_network(seed):
+    trials.varied((SQUARE, TINY, TALL, PLAIN)[seed % 4], seed, rtl=False)
 
 
 def test_without_a_vector_unit_an_lstm_goes_to_the_host_once_a_step(saved):

@@ -162,7 +162,7 @@ def test_all_that_is_missing_is_named_at_once():
         (flow_cases.loop(10**9), "unrolls to more than"),
         (flow_cases.branch(plain(1, dtype="bool")), "condition that is not known until the model"),
         (flow_cases.circular_buffer(2), "gives a result once in 2 runs"),
-        (flow_cases.lstm(steps=2000), "has 2,000 steps, and the limit is 1,024"),
+        (flow_cases.alone(flow_cases.lstm(steps=2000)), "has 2,000 steps, and the limit is 1,024"),
         (lambda m: network(op("WHERE", [plain(4, dtype="bool")], plain(1, 1))), "depends on the"),
         (lambda m: network(Operator("FlexErf", [m.t(4)], [m.t(4)])), "without SELECT_TF_OPS"),
         (lambda m: network(Operator("edgetpu-custom-op", [m.t(4)], [m.t(4)])), "Edge TPU's"),

@@ -147,7 +147,7 @@ def _box(
     axes = max((n + 1 for n, size in enumerate(sizes) if size < x.shape[n]), default=1)
     lengths = x.shape[:axes]
     room = [length - size for length, size in zip(lengths, sizes, strict=False)]
-    steps = np.arange(math.prod(lengths)).reshape(lengths)[tuple(map(slice, sizes[:axes]))]
+    steps = np.ravel_multi_index(np.indices(sizes[:axes], sparse=True), lengths)
     rows = _rows(starts[:axes], lengths, room, np.ravel(steps))
     table = _shaped(node, x, (math.prod(lengths), math.prod(x.shape[axes:])))
     return table, _computed(node, rows, [steps.size])
