@@ -160,6 +160,28 @@ def test_an_output_may_be_an_input_or_a_constant_or_be_listed_twice(saved):
     assert outputs == [[[1, 2, 3]], [[3, 2, 1]], fixed.data.tolist(), [[3, 2, 1]]]
 
 
+def test_a_float_layer_takes_a_constant_with_a_scale_for_each_channel(saved):
+    m = Maker(0)
+    real, row, total = (m.t(3, 4, dtype="float32") for _ in range(3))
+    steps = [op("DEQUANTIZE", [m.t(3, 4)], real), op("DEQUANTIZE", [m.weights(3, 4, axis=1)], row)]
+    checked(saved(network(*steps, op("ADD", [real, row], total))))
+
+
+def test_a_scalar_index_and_a_variable_of_floats(saved):
+    m, handle = Maker(0), plain(dtype="resource")
+    table, real, old = m.c(6, 4), m.t(4, dtype="float32"), m.t(4, dtype="float32")
+    steps = [
+        op("GATHER", [table, indices(below=6)], row := m.t(4, like=table), Axis=0),
+        op("DEQUANTIZE", [row], real),
+        op("VAR_HANDLE", [], handle, SharedName="last"),
+        op("READ_VARIABLE", [handle], old),
+        op("ASSIGN_VARIABLE", [handle, real], []),
+    ]
+    [got] = run(saved(network(*steps)), np.int32([5, 2, 0]))
+    rows = (table.data[[5, 2]] - float(table.zero_point)) * np.float32(table.scale)
+    np.testing.assert_array_equal(got, np.float32([[0] * 4, *rows]))
+
+
 def test_an_island_whose_floats_are_wanted_too_keeps_them(saved):
     m = Maker(0)
     x, real, negated, y = m.t(1, 99), *(m.t(1, 99, dtype="float32") for _ in "ab"), m.t(1, 99)

@@ -161,7 +161,10 @@ class ModelFile:
             root = flexbuffers.GetRoot(operator.custom_options)
             entries = root.AsMap
             values = {key.AsKey: entries[key.AsKey] for key in entries.Keys}
-            return {key: v.Value for key, v in values.items() if v.IsNumeric or v.IsBool}
+            numbers = {
+                key: each.Value for key, each in values.items() if each.IsNumeric or each.IsBool
+            }
+            return {key: n for key, n in numbers.items() if isinstance(n, int | float)}
 
     def unknown_options(self, operator: FileOperator, kind: str) -> bool:
         """Whether the operator sets a field that our schema's table ``kind`` does not have."""

@@ -75,8 +75,9 @@ def _function(layer: Layer, known: dict[Tensor, _Function]) -> _Function | None:
 
 def _as_scalar(x: Tensor) -> Tensor:
     """A constant only if it has one value all over."""
-    is_uniform = x.data is not None and (x.data == x.data.flat[0]).all()
-    return replace(x, shape=(1,), data=x.data.ravel()[:1] if is_uniform else None)
+    if x.data is None or (x.data != x.data.flat[0]).any():
+        return replace(x, data=None)
+    return replace(x, shape=(1,), data=x.data.ravel()[:1])
 
 
 def _table(last: Layer, x: Tensor, table: NDArray) -> Layer:

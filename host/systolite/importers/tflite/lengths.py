@@ -25,7 +25,7 @@ def declared_inputs(file: ModelFile) -> list[Input]:
 def with_shapes(file: ModelFile, shapes: Iterable[Shape]) -> bytes:
     """Only the inputs change. Whatever reads the file works the other shapes out from theirs."""
     if not any((file.tensors[number].signature < 0).any() for number in file.inputs):
-        return file.data
+        return bytes(file.data)
     copy = unpack(data := bytearray(file.data), file.name)
     for number, shape in zip(copy.inputs, shapes, strict=False):
         if (tensor := copy.tensors[number]).signature.size == len(shape) == tensor.shape.size:

@@ -19,7 +19,7 @@ _TYPES = {
     for op in ops.split()
 }
 """Those that an operator moves, beside int8 and float32, if that is not all."""
-_MOST_AXES = dict.fromkeys(("MIRROR_PAD", "PAD", "PADV2", "SLICE", "TRANSPOSE"), 5)
+_MOST_AXES: dict[str, int] = dict.fromkeys(("MIRROR_PAD", "PAD", "PADV2", "SLICE", "TRANSPOSE"), 5)
 _SETTINGS = {
     **dict.fromkeys(("FILL", "SPLIT"), slice(1)),
     **dict.fromkeys(("BROADCAST_TO", "EXPAND_DIMS", "PAD", "PADV2", "TRANSPOSE"), slice(1, 2)),
@@ -65,6 +65,8 @@ def _is_beyond(file: ModelFile, operator: FileOperator, computed: set[int]) -> b
             return len(parts) > 10
         case "GATHER" | "GATHER_ND", [_, indices]:
             return indices.dtype != "int32"
+        case "DEQUANTIZE", [x]:  # It takes the first scale for all.
+            return x.scales.size != 1
         case "EMBEDDING_LOOKUP", [_, table]:
             return table.dtype in ("int4", "uint8") or table.scales.size > 1
         case "SPACE_TO_BATCH_ND", [_, _, margins]:  # Only LiteRT pads with the zero point.

@@ -20,6 +20,7 @@ _SCALED = (*QUANTISED, DType.UINT8)
 _PLAIN = (DType.BOOL, DType.INT32, DType.INT64, DType.FLOAT32)
 
 CONVERT_AGAIN = "The file is damaged or was written wrongly: convert the model again."
+_OTHER_TYPE = "Convert the model again with such a type there."
 _INT4_PLACES = (
     "Quantise it to 8 bits. Only weights may be int4: those of a CONV_2D, DEPTHWISE_CONV_2D "
     "or FULLY_CONNECTED with int8 or int16 activations."
@@ -142,7 +143,8 @@ class Operand:
             self._scales()
 
     def _refuse_type(self, needed: str) -> NoReturn:
-        way_out = _INT4_PLACES if self.tensor.dtype == "int4" else QUANTISE_FULLY
+        way_out = QUANTISE_FULLY if "float" in self.tensor.dtype else _OTHER_TYPE
+        way_out = _INT4_PLACES if self.tensor.dtype == "int4" else way_out
         self.refuse(f"is {self.tensor.dtype}, where {needed} is needed", way_out)
 
     def _shape(self, dtype: str) -> tuple[int, ...]:

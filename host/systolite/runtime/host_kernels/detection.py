@@ -15,7 +15,7 @@ def detections(
     """Of equal scores, the lower class comes first, and then the earlier box."""
     suppression = SUPPRESSION.validate_python(rule)
     corners = _corners(
-        offsets[0, :, :4].astype(float) / np.float32(divisors), anchors.astype(float)
+        offsets[0, :, :4].astype(float) / np.array(divisors, np.float32), anchors.astype(float)
     )
     scores = scores[0, :, -suppression.classes :]
     choose = _by_best_class if suppression.most_per_class is None else _class_by_class

@@ -28,7 +28,7 @@ from systolite.ir.graph import LARGEST_TENSOR_MIB
 from ..file import FileOperator, FileTensor, ModelFile, unpack
 from .call import Call, Shape, UnknownError
 from .shapes import RULES
-from .values import PLAIN, VIEWS
+from .values import ANY_SCALE, PLAIN
 
 CALLERS = ("WHILE", "IF", "STABLEHLO_COMPOSITE")
 _MOST_OPERATORS = 1 << 16
@@ -103,7 +103,7 @@ class _Walk:
             return True
         inputs = [call.tensor(n) for n in range(call.count) if call.has(n)]
         is_plain = not any(t.scales.size for t in (*inputs, *outputs) if t.dtype != "float32")
-        rule = VIEWS.get(call.op) or (PLAIN.get(call.op) if is_plain else None)
+        rule = ANY_SCALE.get(call.op) or (PLAIN.get(call.op) if is_plain else None)
         nbytes = sum(math.prod(t.shape.tolist()) * np.dtype(t.dtype).itemsize for t in outputs)
         if rule is None or nbytes > min(LARGEST_TENSOR_MIB << 20, self._bytes_left):
             return False

@@ -106,7 +106,7 @@ def _product(call: Call) -> Shape:
     return (*np.broadcast_shapes(a[:-2], b[:-2]), rows, cols)
 
 
-@_rule("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")
+@_rule("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def _recurrent(call: Call) -> Shape:
     return (*call.shape()[:-1], call.shape(8)[1])
 

@@ -40,7 +40,8 @@ def strided_index(
 
 
 def _strided_slice(call: Call) -> NDArray:
-    return call.moved()[strided_index(*map(call.integers, (1, 2, 3)), call.option)]
+    starts, stops, steps = map(call.integers, (1, 2, 3))
+    return call.moved()[strided_index(starts, stops, steps, call.option)]
 
 
 def _slice(call: Call) -> NDArray:
@@ -77,6 +78,15 @@ def _unpack(call: Call) -> list[NDArray]:
     return [x[n, ...] for n in range(len(x))]
 
 
+def _dequantised(call: Call) -> NDArray:
+    """Of float16, or of integers with one scale or one for each place along an axis."""
+    x, tensor = call.value(), call.tensor(0)
+    if x.dtype.kind == "f":
+        return x
+    shape = [-1 if axis == tensor.quantised_axis else 1 for axis in range(x.ndim)]
+    return (x - tensor.zero_points.reshape(shape)) * tensor.scales.astype(float).reshape(shape)
+
+
 VIEWS: dict[str, Rule] = {
     "RESHAPE": _reshape,
     "SQUEEZE": lambda call: call.moved().squeeze(tuple(call.listed("SqueezeDims")) or None),
@@ -87,7 +97,7 @@ VIEWS: dict[str, Rule] = {
     "SPLIT_V": _split_by_sizes,
     "UNPACK": _unpack,
     "TRANSPOSE": lambda call: call.moved().transpose(call.integers(1)),
-    "REVERSE_V2": lambda call: np.flip(call.moved(), call.integers(1)),
+    "REVERSE_V2": lambda call: np.flip(call.moved(), tuple(call.integers(1))),
     "BROADCAST_TO": lambda call: np.broadcast_to(call.moved(), call.integers(1)),
     "FILL": lambda call: np.broadcast_to(call.moved(1), call.integers(0)),
     "ZEROS_LIKE": lambda call: np.broadcast_to(False, call.shape()),
@@ -160,7 +170,6 @@ _FUNCTIONS: dict[str, Callable[..., NDArray]] = {
     "SELECT_V2": np.where,
     "ROUND": np.rint,
     "CAST": np.asarray,
-    "DEQUANTIZE": np.asarray,  # Of float16, as the others have scales.
 }
 _FUNCTIONS |= {
     op: getattr(np, op.lower())
@@ -173,6 +182,7 @@ _FUNCTIONS |= {
 _REDUCTIONS = {"SUM": np.sum, "REDUCE_PROD": np.prod, "REDUCE_MAX": np.max, "REDUCE_MIN": np.min}
 _REDUCTIONS |= {"REDUCE_ANY": np.any, "REDUCE_ALL": np.all}
 
+ANY_SCALE: dict[str, Rule] = VIEWS | {"DEQUANTIZE": _dequantised}
 PLAIN: dict[str, Rule] = {
     **{op: _elementwise(function) for op, function in _FUNCTIONS.items()},
     **{op: _reduction(function) for op, function in _REDUCTIONS.items()},

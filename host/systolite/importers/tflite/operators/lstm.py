@@ -267,7 +267,7 @@ class _LitertLstm(_Lstm):
             sums = (seen + sums).clip(*_WORDS)
         if self._is_normalised:
             parts = [self._weights(_NORMS + gate, self.units, dtype="int16") for gate in gates]
-            scales = np.float32([scales[0] for _, scales in parts])
+            scales = np.array([scales[0] for _, scales in parts], np.float32)
             sums = layer_normalised(
                 sums,
                 weights=np.stack([weights for weights, _ in parts]),

@@ -17,8 +17,6 @@ from systolite.ir.views import Piece
 from ..node import QUANTISE_AGAIN, TfliteNode, reads
 from ..normalise.values import strided_index
 
-_MOST_PARTS = 1024
-
 
 @reads("RESHAPE", "SQUEEZE", "EXPAND_DIMS", inputs=2, makes=(graph.Reshape,))
 def _reshape(node: TfliteNode) -> graph.Layer:
@@ -131,7 +129,6 @@ def _pad(node: TfliteNode) -> graph.Layer:
 
 @reads(
     "CONCATENATION",
-    inputs=_MOST_PARTS,
     options="ConcatenationOptions",
     makes=(graph.Rearrange, graph.Lookup),
 )
@@ -168,7 +165,7 @@ def _rescaled(node: TfliteNode, x: Tensor, y: Tensor) -> graph.Layer:
     return recipes.lookup(node.fields(y, x), round_half_away(steps) + y.zero_point)
 
 
-@reads("PACK", inputs=_MOST_PARTS, options="PackOptions", makes=(graph.Rearrange,))
+@reads("PACK", options="PackOptions", makes=(graph.Rearrange,))
 def _pack(node: TfliteNode) -> graph.Layer:
     parts = [node.moved_input(n) for n in range(max(len(node.operands), 1))]
     shape = parts[0].shape
