@@ -34,7 +34,7 @@ def departures(runtime: str, model: bytes, network: Graph) -> dict[Tensor, float
     follows_micro = on_litert and not needs_litert(unpack(model, "the model"))
     is_old = on_litert and _litert_version() < (2, 4)
     steps: dict[Tensor, float] = {}
-    for layer in network.layers:
+    for layer in (each for each in network.layers if not isinstance(each, graph.Folded)):
         # An operator may be several layers, of which only the last makes a tensor of the model's.
         earlier = [steps.get(t, 0) for t in layer.inputs if t not in network.sources]
         steps[layer.output] = max(

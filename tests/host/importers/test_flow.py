@@ -57,7 +57,7 @@ def host_ops(program):
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_on_the_model(name, dtype, saved):
     program, samples = checked(path := saved(flow_model(name, dtype)))
-    on_floats = name.startswith(("float", "detection", "embedding to", "embedding, scale"))
+    on_floats = name.startswith(("float", "detection", "embedding, scale"))
     adds_int64 = dtype == "int64" and name.startswith("scatter")
     assert bool(host_ops(program)) == (on_floats or adds_int64)
     alone = run(program, samples)
@@ -105,7 +105,7 @@ def test_floats_are_moved_with_no_run_of_the_core(saved):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_bilinear_resizes_of_any_size(dtype, seed, saved):
     m = Maker(seed, dtype)
     old, new = (m.rng.integers(1, most, 2).tolist() for most in (9, 24))

@@ -68,7 +68,7 @@ FAULTS = [
     ("weights_0", {"scale": [1, 1, -1]}, "has scale -1"),
     ("weights_0", {"scale": [1, 1]}, "2 scales for 3 output channels"),
     ("weights_0", {"axis": 1}, "scales along axis 1"),
-    ("weights_0", {"data": None}, "is not a constant"),
+    ("weights_0", {"data": None}, "is neither an input of the model nor"),
     ("weights_0", {"data": np.zeros(53, np.int8)}, "holds 53 bytes"),
     ("weights_0", {"shape": (3, 18)}, "where 4 axes are needed"),
     ("bias_0", {"dtype": "int64"}, "is int64, where int32 is needed"),
