@@ -169,6 +169,10 @@ def scaled_by_column(m):
     return operator("BATCH_MATMUL", [m.t(20, 16), m.weights(16, 8, axis=1)], m.t(20, 8, gain=2))
 
 
+def steep_exp(m):
+    return operator("EXP", [m.t(999, gain=40)], m.t(999))
+
+
 def coarse_less(m):
     return operator(
         "LESS", [m.t(99, 1, scale=3.14159), m.t(99, scale=1.73205)], m.t(99, 99, dtype="bool")
@@ -227,6 +231,7 @@ def test_where_no_runtime_has_a_result_it_is_the_real_one(dtype, build, function
     [
         ("int8", fine_sub),
         ("int8", coarse_less),
+        ("int16", steep_exp),
         ("int8", scaled_by_column),
         ("int8", dense(result="int16")),
         ("int8", arithmetic.binary("DIV", **NONE)),

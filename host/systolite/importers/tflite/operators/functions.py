@@ -1,5 +1,6 @@
 """The elementary functions of one value."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -11,7 +12,7 @@ from systolite.ir.graph import Function
 from systolite.ir.tensors import DType
 
 from ..formulas import tables
-from ..formulas.quotients import inverse_root
+from ..formulas.quotients import inverse_root, square_root
 from ..formulas.tables import Range, Reals
 from ..node import TfliteNode, reads
 from .elementwise import TABLE_OR_FORMULA, as_output, computed, is_plain, plain, ratio, scaled
@@ -25,11 +26,18 @@ def tabulated(node: TfliteNode, function: tables.Function) -> graph.Layer:
     """A real function of the quantised input."""
     x, y = node.input(), node.output
     node.require_output_shape(x.shape)
-    if x.dtype == DType.INT8:
-        return lookup(node.layer_fields(x), tables.entries(function, x, y))
+    with np.errstate(all="ignore"):
+        ends = np.float32(x.scale) * every_step(x)[[0, -1]].astype(np.float32)
+        reach = np.abs(function(ends)).max() / np.float32(y.scale)
+    if x.dtype == DType.INT8:  # The reference casts each entry to int32 before it clamps it.
+        layer = lookup(node.layer_fields(x), tables.entries(function, x, y))
+        return dataclasses.replace(layer, disputed=bool(reach >= 2**31))
     line = tables.knots(function, *(Range(np.float32(t.scale), t.zero_point) for t in (x, y)))
-    is_steep = np.abs(np.diff(line)).max() > x.dtype.limits[1]  # LiteRT's slopes have 16 bits.
-    return computed(node, lambda codes: tables.interpolated(codes, line), x, disputed=is_steep)
+    # LiteRT's slopes have 16 bits, and its knots are float32.
+    overflows = np.abs(np.diff(line)).max() > x.dtype.limits[1] or reach >= 2.0**127
+    return computed(
+        node, lambda codes: tables.interpolated(codes, line), x, disputed=bool(overflows)
+    )
 
 
 @reads(*_ON_FLOATS, inputs=1, makes=(graph.Arithmetic,))
@@ -72,9 +80,9 @@ def _log(node: TfliteNode) -> graph.Layer:
     return tabulated(node, lambda real: np.where(real > 0, tables.log(real), lowest))
 
 
-@reads("SQRT", inputs=1, makes=(graph.Lookup, graph.Arithmetic))
+@reads("SQRT", inputs=1, makes=(*TABLE_OR_FORMULA, graph.Arithmetic))
 def _root(node: TfliteNode) -> graph.Layer:
-    """Of less than 0, it is 0. In int16, its table takes 128 KiB."""
+    """Of less than 0, it is 0."""
     if is_plain(node):
         return plain(node, Function.SQRT)
     x, y = node.input(), node.output
@@ -82,7 +90,11 @@ def _root(node: TfliteNode) -> graph.Layer:
     with np.errstate(over="ignore"):
         real = np.float32(x.scale) * every_step(x).clip(0).astype(np.float32)
         steps = np.floor(np.sqrt(real) / np.float32(y.scale))
-    return lookup(node.layer_fields(x), steps + y.zero_point)
+    steps = steps.clip(0, y.dtype.limits[1] - y.zero_point).astype(np.int64)
+    if x.dtype == DType.INT8:
+        return lookup(node.layer_fields(x), steps + y.zero_point)
+    gain, wanted = math.sqrt(x.scale) / y.scale, steps[x.zero_point - x.dtype.limits[0] :]
+    return node.formula(square_root(Term.centred(x).maximum(0), gain, wanted) + y.zero_point)
 
 
 @reads("RSQRT", inputs=1, makes=TABLE_OR_FORMULA)
