@@ -72,6 +72,7 @@ ELEMENTWISE = {
     "cast to integers": case("y = Cast<to=6>(a)"),
     "cast to bool and back": case("u = Relu(a) v = Cast<to=9>(u) w = Cast<to=1>(v) t = Mul(w, b)"),
     "cast from integers": case("u = Cast<to=1>(k) t = Mul(u, F(0.37))"),
+    "integers, less a constant": case("u = Cast<to=1>(k) t = Sub(F(1), u)"),
     "integers": case(
         "u = ArgMax<axis=1>(a) v = Mul(u, k) w = Sub(v, I(4)) n = Div(w, I(3)) o = Mod(w, I(5)) "
         "r = Max(n, o) s = Abs(r) e = Less(k, m) y = Where(e, s, o)"
@@ -125,6 +126,14 @@ ROWWISE = {
         "u = Mul(a, f(1,0,.01,.002,.05)) v = Q(u) w = Transpose<perm=[0,2,1]>(v) "
         "t = RMSNormalization<epsilon=1e-9>(w, c_24)",
         (2, 24, 5),
+    ),
+    "a norm that is quantised inside": case(
+        "u = ReduceMean(a, i(-1)) d = Sub(a, u) s = Pow(d, F(2)) v = ReduceMean(s, i(-1)) "
+        "w = Q(v) r = Sqrt(w) t = Div(d, r)",
+        ROWS,
+    ),
+    "a product with an inverse root": case(
+        "u = Pow(p, F(-0.5)) v = Mul(a, u) t = Clip(v, F(-9), F(9))", (8, 400)
     ),
     "RMSNormalization": case("t = RMSNormalization(a, c_24)", ROWS),
     "BatchNormalization": case("t = BatchNormalization(a, c_4, c_4, c_4, v_4)"),
@@ -311,6 +320,7 @@ WITH_FLOATS = {
     "a floor of a sum": case("u = Mul(a, b) v = Floor(u) t = Add(v, a)"),
     "a quotient that can be infinite": case("u = Div(a, b) v = Atan(u) t = Erf(v)"),
     "ReduceProd": case("t = ReduceProd(a, i(1))"),
+    "a float input, clipped": case("u = Clip(x, F(-1), F(0.5)) v = Q(u) t = Add(v, a)"),
     "a float input, scaled": case("u = Sub(x, c_4_1_1) v = Gelu(u) t = Mul(v, a)"),
     "norms of floats": case(
         "u = LayerNormalization(x, c_24) v = LogSoftmax<axis=1>(u) t = Add(v, a)", ROWS

@@ -1,8 +1,6 @@
 """A model's inputs and outputs, and the layers between them that are needed."""
 
-import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -14,9 +12,7 @@ from systolite.ir.tensors import DType, Tensor
 from ..recipes import QUANTISED
 from ..unsigned import held_as
 from .floats.expressions import Expression, Leaf
-from .floats.fixed import InexactError
-from .floats.host import computed, floats, has_sums, is_fine
-from .floats.integers import stored
+from .floats.host import as_output
 from .node import OnnxNode, Operand
 from .values import Value
 
@@ -51,16 +47,7 @@ def model_input(
 def model_output(node: OnnxNode) -> Tensor:
     """Integers are put in the model's order first, so that dequantising is the very last step."""
     x = node.operand(0)
-    if not isinstance(x, Expression):
-        return node.stored(node.plain(0))
-    leaf = x
-    if has_sums(x):
-        with contextlib.suppress(InexactError):
-            leaf = held if is_fine(held := stored(node, x)) else x
-    if isinstance(leaf, Leaf) and leaf.dtype != DType.FLOAT32:
-        maker = node.maker(x)
-        return floats(maker, replace(leaf, value=Value.plain(maker.stored(leaf.value)))).tensor
-    return node.stored(computed(node, x))
+    return as_output(node, x) if isinstance(x, Expression) else node.stored(node.plain(0))
 
 
 def needed(layers: Sequence[graph.Layer], outputs: Sequence[Tensor]) -> list[graph.Layer]:

@@ -10,7 +10,8 @@ operator on integers needs the values, so a whole chain of operators is seen at 
 ``integers``     an expression as a formula, with a bound on its error
 ``fixed``        the arithmetic of such formulas
 ``curves``       any function of one value, as broken lines
-``rows``         softmax, norms and division
+``division``     quotients, reciprocals and their roots
+``rows``         softmax, norms and sums
 ``host``         an expression in float32, for when integers cannot be within a step
 ``moves``        operators that only move values, on any of these
 ===============  =====================================================================

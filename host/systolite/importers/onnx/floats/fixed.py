@@ -244,6 +244,12 @@ class Fixed:
     def rounded(self, target: Target) -> tuple[Term, float]:
         """The target's codes, and the error in its steps before they were rounded."""
         x, _ = self.unmasked(2 * target.reach)
+        if len(x.parts) == 1 and (part := x.parts[0]).is_plain and part.span[1] > 2**BITS:
+            # Plain integers have no bounds, but beyond these they saturate.
+            most = (target.reach + np.abs(x.offset).max()) / abs(part.factor.item()) + 1
+            if most < 2**BITS:
+                term = part.term.clip(part.zero - math.ceil(most), part.zero + math.ceil(most))
+                x = replace(x, parts=(replace(part, term=term),))
         zero_point, steps = target.zero_point, x.offset / target.scale
         if steps.size == 1 and abs(steps.item()) < 2**17 and steps.item() % 2 == 0:
             x, zero_point = replace(x, offset=np.zeros(())), zero_point + int(steps.item())

@@ -8,7 +8,7 @@ import numpy as np
 from systolite.importers.recipes import QUANTISED
 from systolite.ir import graph
 from systolite.ir.graph import Curve, Function
-from systolite.ir.tensors import DType
+from systolite.ir.tensors import DType, Tensor
 
 from ..node import OnnxNode
 from ..values import Value
@@ -26,10 +26,22 @@ def computed(node: OnnxNode, x: Expression) -> Value:
     That is tried for truth values, and where the array's sums are involved. Other floats are a few
     operations on dequantised tensors, which the host gets to the last bit.
     """
+    return floats(node, _on_the_core(node, x))
+
+
+def as_output(node: OnnxNode, x: Expression) -> Tensor:
+    """The same in the model's order, which the core gives it if it is only to be dequantised."""
+    if isinstance(made := _on_the_core(node, x), Leaf):
+        made = replace(made, value=Value.plain(node.stored(made.value)))
+    return node.stored(floats(node.maker(x), made))
+
+
+def _on_the_core(node: OnnxNode, x: Expression) -> Expression:
     if x.is_truth or has_sums(x):
         with contextlib.suppress(InexactError):
-            stored(node, x)
-    return floats(node, x)
+            if is_fine(leaf := stored(node, x)):
+                return leaf
+    return x
 
 
 def settled(node: OnnxNode, x: Expression) -> Leaf:

@@ -17,6 +17,7 @@ from ..node import OnnxNode, order_for
 from ..values import Target, Value
 from . import rows
 from .curves import curve
+from .division import Divisor
 from .expressions import (
     COMPARISONS,
     LOGIC,
@@ -134,20 +135,19 @@ class Formulation:
     def _combined(self, x: Pointwise, target: Target | None) -> Fixed:
         if x.function in COMPARISONS and (ranks := self._ranks(x.operands)):
             return _truth(getattr(ranks[0], x.function)(ranks[1]))
-        if x.function == "divide" and target and not (divisor := x.operands[1]).is_straight:
-            base = divisor.base
-            if isinstance(base, Leaf) and base.is_quantised and base.dtype == DType.INT8:
-                table = evaluated(divisor, base.every_real())
-                dividend = self._fixed(x.operands[0]).whole()
-                return rows.quotient_by_table(dividend, self._term(base).term, table, target)
+        match x.function, *x.operands:
+            case "divide", a, b if not isinstance(b, Constant):
+                return self._divisor(b).into(self._fixed(a).whole(), target)
+            case "multiply", a, b if target and (
+                quotient := _as_quotient(a, b) or _as_quotient(b, a)
+            ):
+                return self._divisor(quotient[1]).into(self._fixed(quotient[0]).whole(), target)
         operands = [self._fixed(operand) for operand in x.operands]
         match x.function, *operands:
             case function, *_ if function in _ARITHMETIC:
                 return _ARITHMETIC[function](*operands)
-            case "divide", a, b if not b.parts and b.offset.all():
+            case "divide", a, b if b.offset.all():
                 return a.scaled(1 / b.offset)
-            case "divide", a, b:
-                return rows.quotient(a.whole(), b.whole(), target)
             case function, a, b if function in COMPARISONS:
                 return _truth(_compared(function, a - b))
             case "where", condition, a, b:
@@ -158,6 +158,20 @@ class Formulation:
                 p, q = a.in_units(1).term, b.in_units(1).term
                 return _truth(p & q if function == "logical_and" else p | q)
         raise InexactError
+
+    def _divisor(self, x: Expression) -> Divisor:
+        base = x.base
+        if (
+            x not in self._leaves
+            and isinstance(base, Leaf)
+            and base.is_quantised
+            and base.dtype == DType.INT8
+        ):
+            reals = evaluated(x, base.every_real()).astype(np.float64)
+            return Divisor.tabled(self._term(base).term, reals, DType.INT8.limits[0])
+        if x not in self._leaves and isinstance(x, Pointwise) and x.function == "sqrt":
+            return Divisor.root_of(self._fixed(x.operands[0]).whole())
+        return Divisor.of(self._fixed(x).whole())
 
     def _ranks(self, operands: Sequence[Expression]) -> list[Term] | None:
         """Numbers that compare just as the float32 do, for constants and functions of 8 bits."""
@@ -275,6 +289,14 @@ def _level_beyond_int8(x: Expression, base: Leaf) -> NDArray | None:
     far = np.append(far, np.geomspace(1 << 16, 1 << 31, 1 << 12)).astype(np.float32).round()
     is_level = (evaluated(x, -far) == table[0]).all() and (evaluated(x, far) == table[-1]).all()
     return table if is_level and not tensor.zero_point else None
+
+
+def _as_quotient(a: Expression, b: Expression) -> tuple[Expression, Expression] | None:
+    """Their product as a dividend and a divisor, if the second is a reciprocal."""
+    match b:
+        case Pointwise(function="divide", operands=(Constant() as c, divisor)):
+            return a * c, divisor
+    return None
 
 
 def _is_curved(x: Expression) -> bool:

@@ -61,16 +61,13 @@ def _new(node: OnnxNode, x: Expression, target: Target) -> Value:
     inner, clamped = _unclamped(x, target)
     if isinstance(inner, Moved) and not _is_a_share(inner):
         return inner.move([rounded(node, operand, clamped) for operand in inner.operands])
-    whole = replace(target, clamp=target.dtype.limits)
-    if isinstance(inner, Leaf) and inner.dtype == DType.FLOAT32 and clamped != whole:
-        return rounded(maker, Leaf(rounded(node, inner, whole)), clamped)  # The core clamps.
     attempts: tuple[Callable[[OnnxNode, Expression, Target], Value | None], ...]
     attempts = (_by_its_layer, _by_the_activation_unit, _by_formula)
     for attempt in attempts:
         with contextlib.suppress(InexactError):
             if value := attempt(maker.maker(inner) if inner is not x else maker, inner, clamped):
                 return value
-    return _tabled(maker, x, base, target) if base else _on_host(node, x, target)
+    return _tabled(maker, x, base, target) if base else _on_host(node, inner, clamped)
 
 
 def _is_a_share(x: Moved) -> bool:
@@ -171,8 +168,10 @@ def _by_formula(node: OnnxNode, x: Expression, target: Target) -> Value | None:
 
 
 def _on_host(node: OnnxNode, x: Expression, target: Target) -> Value:
+    """The core does the clamping, so that a float input needs no more than its conversion."""
     if target.clamp != target.dtype.limits:
-        x = x.clip(*target.window)
+        unclamped = rounded(node, x, replace(target, clamp=target.dtype.limits))
+        return rounded(node, Leaf(unclamped), target)
     value = computed(node, x)
     y = node.tensor(value.tensor.shape, **target.fields)
     layer = graph.Quantise(ties="even", **node.fields(y, value.tensor))

@@ -1,52 +1,40 @@
-"""Softmax, norms and division in integers, to about float32's precision.
+"""Softmax, norms and other functions of a row, to about float32's precision.
 
-Each divides by a number whose size is known only at run time. That is split into a mantissa and an
-exponent, so that its reciprocal has 29 good bits, however small it is. A row is the last axis.
+A row is the last axis. Given a target, a function may round to its steps, which saves a pass.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from systolite.ir.formula import Operand, Rounding, Term
-from systolite.ir.formula.steps import KNOTS, LOOKUP_ENTRIES
+from systolite.ir.formula import Operand, Term
 
 from ..values import Target
 from .curves import curve
+from .division import (
+    ROUNDINGS,
+    Factor,
+    inverse_root,
+    mantissa_reciprocal,
+    reciprocal,
+    rough_reciprocal,
+    split,
+)
 from .fixed import BITS, Fixed, InexactError, Whole, bounded, times
 
 UNDERFLOW = 22
 """``exp(-UNDERFLOW)`` is 0 in 30 bits."""
-_ROUNDINGS = 2**-24
-"""What the roundings within one of these functions add up to, relative to its largest result."""
-
-
-@dataclass(frozen=True, eq=False)
-class _Factor:
-    """``mantissa / 2**bits``."""
-
-    mantissa: Term
-    bits: Term
-
-    def of(self, term: Term, gain: float, reach: float, target: Target | None) -> Whole:
-        """Its product with ``term`` and ``gain``: in the target's steps, or else in full."""
-        unit = target.scale if target else reach / 2**BITS or 1.0
-        fraction, exponent = math.frexp(gain / unit)
-        mantissa = times(self.mantissa, fraction) if fraction != 0.5 else self.mantissa
-        bits = (self.bits + ((fraction == 0.5) - exponent)).clip(0, 63)
-        product = term.scaled(mantissa, bits, Rounding.TIES_EVEN)
-        top = math.ceil(min(reach / unit * 1.01, 2**31))
-        return Whole(bounded(product, -top, top), unit)
 
 
 def softmax(x: Whole, target: Target | None) -> Fixed:
     reach = min(target.reach, 1) if target else 1
     powers, sums, shift, error = _exponentials(x, target.scale / reach / 4 if target else 2**-20)
-    inverse = _reciprocal(sums)
-    result = _Factor(inverse.mantissa, inverse.bits + shift).of(powers, 1, 1, target)
+    if target and target.dtype.nbytes == 1:  # A broken line alone is fine enough.
+        inverse, error = rough_reciprocal(sums, shift), error + 2**-14
+    else:
+        inverse = reciprocal(sums, shift)
+    result = inverse.of(powers, 1, 1, target)
     return result.fixed + Fixed(error=error * reach)
 
 
@@ -61,7 +49,7 @@ def log_sum_exp(x: Whole, target: Target | None) -> Fixed:
 def _log_of_sum(x: Whole, target: Target | None) -> Fixed:
     """``log(sum(exp(x - max(x))))``."""
     _, sums, shift, error = _exponentials(x, target.scale / 64 if target else 2**-20)
-    mantissa, zeros = _split(sums)
+    mantissa, zeros = split(sums)
     exponent = Whole(bounded(shift - zeros, -2, 32), math.log(2), zero=-1, error=error)
     bits = 14 if target and target.scale > 2**-6 else 20
     return (curve(np.log, Whole(mantissa >> 1, 2**-29), bits) + exponent.fixed).whole().fixed
@@ -70,9 +58,9 @@ def _log_of_sum(x: Whole, target: Target | None) -> Fixed:
 def logistic(x: Whole, _: Target | None) -> Fixed:
     """Far finer than a broken line, for a recurrence, in which errors add up."""
     power, error = _exponential(bounded(abs(x.centred), 0, x.top), x.unit)
-    upper = _mantissa_reciprocal((power + 2**30 - 1).maximum(2**30)) - 2**29
+    upper = mantissa_reciprocal((power + 2**30 - 1).maximum(2**30)) - 2**29
     term = upper * (1 - (x.centred.less(0) << 1))
-    error = (error + x.error) / 4 + _ROUNDINGS
+    error = (error + x.error) / 4 + ROUNDINGS
     return Whole(bounded(term >> 1, -(2**28) - 4, 2**28 + 4), 2**-29, -(2**28), error).fixed
 
 
@@ -84,9 +72,9 @@ def normalised(x: Whole, target: Target | None, *, epsilon: float, centres: bool
     """
     length = x.term.shape[-1]
     deviations, unit = _deviations(x, centres)
-    _, inverse = _inverse_root(deviations, x, length * epsilon / unit**2)
+    _, inverse = _inverse_length(deviations, x, length * epsilon / unit**2)
     reach = math.sqrt(length)
-    error = reach * 4 * _ROUNDINGS
+    error = reach * 4 * ROUNDINGS
     if x.error > x.reach * 2**-20:
         error += x.error / x.reach * 64
     return inverse.of(deviations, reach, reach, target).fixed + Fixed(error=error)
@@ -95,12 +83,12 @@ def normalised(x: Whole, target: Target | None, *, epsilon: float, centres: bool
 def length(x: Whole, target: Target | None) -> Fixed:
     """``sqrt(sum(x**2))``."""
     deviations, unit = _deviations(x, centres=False)
-    square, inverse = _inverse_root(deviations, x, 0)
+    square, inverse = _inverse_length(deviations, x, 0)
     root = math.sqrt(x.term.shape[-1])
     reach = min(target.reach, x.reach * root) if target else x.reach * root
-    factor = _Factor(inverse.mantissa, 88 - inverse.bits)
+    factor = Factor(inverse.mantissa, -inverse.bits, inverse.more_bits)
     result = factor.of(square, unit, x.reach * root, target)
-    return result.fixed + Fixed(error=x.error * root + reach * 4 * _ROUNDINGS)
+    return result.fixed + Fixed(error=x.error * root + reach * 4 * ROUNDINGS)
 
 
 def total(x: Whole, _: Target | None) -> Fixed:
@@ -115,51 +103,6 @@ def largest(x: Whole, _: Target | None) -> Fixed:
     return Whole(x.term.max(), x.unit, x.zero, x.error).fixed
 
 
-def quotient(a: Whole, b: Whole, target: Target | None) -> Fixed:
-    """Only a target can take a quotient by 0: it saturates, and for 0 / 0 does so below."""
-    low, high = b.bounds
-    least = 0 if low <= 0 <= high else min(abs(low), abs(high))
-    if not least and (a.error or b.error or not target):
-        raise InexactError
-    if high - low < LOOKUP_ENTRIES:
-        fractions, exponents = np.frexp(1 / np.where(d := np.arange(low, high + 1), d, 1))
-        tables = np.rint(fractions * 2**30), np.where(d, 30 - exponents, -64)
-        inverse = _Factor(*(b.term.lookup(table, low + b.zero) for table in tables))
-    else:
-        inverse = _reciprocal(abs(b.centred).maximum(1) if low < 1 else b.centred)
-        signs = 1 - (b.centred.less(0) << 1) if low < 0 else 1
-        bits = inverse.bits if least else inverse.bits - (b.centred.equal(0) << 7)
-        inverse = _Factor(inverse.mantissa * signs, bits)
-    dividend, gain = a.centred, a.unit / b.unit
-    reach = a.top * gain / least if least else math.inf
-    if not least:
-        dividend, gain = (dividend << 1) - b.centred.equal(0), gain / 2
-    seen = min(reach, target.reach) if target else reach
-    error = seen * _ROUNDINGS
-    if least:
-        error += (a.error + seen * b.error) / max(least * b.unit - b.error, 1e-300)
-    return inverse.of(dividend, gain, reach, target).fixed + Fixed(error=error)
-
-
-def quotient_by_table(a: Whole, codes: Term, divisors: NDArray, target: Target) -> Fixed:
-    """By a function of an int8, such as the root of a variance, with one divisor for each code.
-
-    Where that is 0, the dividend's sign decides, and the model too knows it only to float32.
-    """
-    sizes = np.abs(divisors.astype(np.float64))
-    is_usual = sizes > 0  # Not a number saturates too.
-    if not is_usual.any() or (not is_usual.all() and a.error > a.reach * 2**-22):
-        raise InexactError
-    fractions, exponents = np.frexp(1 / np.where(is_usual, divisors.astype(np.float64), 1))
-    signs = np.where(np.isnan(divisors), 0, 1)
-    tables = np.rint(fractions * 2**30), np.where(is_usual, 30 - exponents, -64)
-    inverse = _Factor(*(codes.lookup(table, -128) for table in tables))
-    dividend = a.centred * codes.lookup(signs, -128) if not signs.all() else a.centred
-    dividend = (dividend << 1) - codes.lookup(~is_usual, -128)
-    error = target.reach * _ROUNDINGS + a.error / sizes[is_usual].min()
-    return inverse.of(dividend, a.unit / 2, math.inf, target).fixed + Fixed(error=error)
-
-
 def _below_largest(x: Whole) -> Term:
     return bounded(x.term.max() - x.term, 0, x.bounds[1] - x.bounds[0])
 
@@ -172,8 +115,8 @@ def _exponentials(x: Whole, tolerance: float) -> tuple[Term, Term, Operand, floa
     first = count.bit_length() - 1
     sums, shift = _fine_sum(lambda bits: powers.scaled(1, bits), first, count, enough)
     # After a second sum, the terms lose less than they do when the model adds them in float32.
-    lost = count * 2.0 ** (first - 31) if first <= enough else _ROUNDINGS
-    return powers, sums, shift, 2 * (error + x.error) + lost + _ROUNDINGS
+    lost = count * 2.0 ** (first - 31) if first <= enough else ROUNDINGS
+    return powers, sums, shift, 2 * (error + x.error) + lost + ROUNDINGS
 
 
 def _exponential(x: Term, unit: float) -> tuple[Term, float]:
@@ -224,7 +167,7 @@ def _deviations(x: Whole, centres: bool) -> tuple[Term, float]:
     return bounded((x.term << bits) - mean, -span, span), x.unit / 2**bits
 
 
-def _inverse_root(deviations: Term, x: Whole, floor: float) -> tuple[Term, _Factor]:
+def _inverse_length(deviations: Term, x: Whole, floor: float) -> tuple[Term, Factor]:
     """``1 / sqrt(sum(deviations**2) + floor)``, and the mantissa whose root it took.
 
     A row that deviates by one step of ``x``, or by 2**-16 of its range, still has 12 good bits.
@@ -237,28 +180,4 @@ def _inverse_root(deviations: Term, x: Whole, floor: float) -> tuple[Term, _Fact
     first = (top**2 * count).bit_length() - 30
     sums, shift = _fine_sum(deviations.squared, first, count, enough, least)
     sums = sums + Term.constant(round(floor / 2**least)).scaled(1, shift - least)
-    mantissa, zeros = _split(sums.maximum(1))
-    exponent = shift - zeros + 1
-    mantissa = mantissa >> (exponent & 1)
-    knots = 2**29 / np.sqrt(np.linspace(0, 2**31, KNOTS).clip(2**29))
-    root = ((mantissa >> 7) - 2**23).interpolate(np.rint(knots), 15)
-    root = (3 * 2**29 - mantissa.scaled(root.squared(29), 30)).scaled(root, 30)  # Newton's step.
-    return mantissa, _Factor(root, ((exponent + 1) >> 1) + 44)
-
-
-def _split(x: Term) -> tuple[Term, Term]:
-    """A positive number as ``mantissa * 2**(1 - zeros)``, where the mantissa has 31 bits."""
-    zeros = x.leading_zeros()
-    return bounded(x << zeros - 1, 2**30, 2**31 - 1), zeros
-
-
-def _reciprocal(x: Term) -> _Factor:
-    mantissa, zeros = _split(x)
-    return _Factor(_mantissa_reciprocal(mantissa), 61 - zeros)
-
-
-def _mantissa_reciprocal(mantissa: Term) -> Term:
-    """``2**60 / mantissa``: a broken line, and one step of Newton's method."""
-    knots = np.rint(2**45 / np.linspace(2**30, 2**31, KNOTS)).clip(0, 2**15 - 1)
-    guess = ((mantissa >> 6) - 3 * 2**23).interpolate(knots, 15)
-    return (2**30 - mantissa.scaled(guess, 31)).scaled(guess, 29)
+    return inverse_root(sums.maximum(1), shift)

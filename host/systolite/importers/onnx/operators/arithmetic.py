@@ -127,6 +127,9 @@ def _power(node: OnnxNode) -> Operand:
         return combined(node, Function.MULTIPLY, _operands(node, [0]) * int(count))
     if node.is_plain(0):
         node.refuse(f"raises integers to a power other than 1 to {_MOST_MULTIPLIED}")
+    if count in (0.5, -0.5, -1):  # In these forms, a norm that is written out is a quotient.
+        root = node.real(0) if count == -1 else apply("sqrt", node.real(0))
+        return root if count > 0 else 1 / root
     return apply("power", node.real(0), exponent)
 
 
