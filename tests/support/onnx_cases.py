@@ -56,6 +56,7 @@ ELEMENTWISE = {
     "PRelu with quantised slopes": case("t = PRelu(a, w_4_1_1)"),
     "Clip by tensors": case("t = Clip(a, b, p)", b=(), p=()),
     "a gate": case("u = Sigmoid(b) t = Mul(a, u)"),
+    "a gate as a quotient": case("u = Exp(b) v = Add(u, F(1)) t = Div(a, v)"),
     "a function of a sum": case("u = Add(a, b) t = Tanh(u)"),
     "a squared difference": case("u = Sub(a, b) t = Pow(u, F(2))"),
     "narrow and wide": case("u = Q8(a) v = Q16(b) t = Add(u, v)"),

@@ -1,14 +1,18 @@
 """Each ONNX operator, type and option against onnxruntime."""
 
+import dataclasses
+
 import numpy as np
+import onnx
 import pytest
 
 import systolite
 from support.configs import COMPACT, TINY
-from support.onnx_cases import FUNCTIONS, ON_THE_CORE, WITH_FLOATS
+from support.onnx_cases import FUNCTIONS, ON_THE_CORE, RECURRENCES, WITH_FLOATS
 from support.onnx_networks import trial
 from support.onnx_qdq import qdq_model
 from systolite.importers import read_model
+from systolite.ir.graph import Reshape
 from systolite.references.golden import open_golden
 
 
@@ -55,13 +59,58 @@ CURVED = ("a function of a sum", "a function after a filter")
 @pytest.mark.parametrize("dtype", ["int8", "uint16"])
 @pytest.mark.parametrize("name", [*ON_THE_CORE, *WITH_FLOATS])
 def test_against_onnxruntime(name, dtype, tmp_path):
-    made = qdq_model(*(ON_THE_CORE | WITH_FLOATS)[name], dtype)
+    made = qdq_model(
+        *(ON_THE_CORE | WITH_FLOATS)[name], dtype, count=1 if name in RECURRENCES else 3
+    )
     (path := tmp_path / "model.onnx").write_bytes(made.data)
     program = systolite.compile(path)
     [actual] = systolite.run(program, made.samples, backend="model").outputs
     assert program.outputs[0].shape == made.expected.shape[1:]
-    assert_close(actual, made, 0.01 if dtype == "int8" else 0.3 if name in CURVED else 0.05)
+    assert_close(actual, made, 0.01 if "8" in dtype else 0.3 if name in CURVED else 0.05)
     assert bool(on_host(program)) == (name in WITH_FLOATS), on_host(program)
+
+
+@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+def test_a_recurrence_with_the_batch_first(name):
+    """onnxruntime has no such layout, so it gets the same with transposes around."""
+    gates = 12 if name == "LSTM" else 9
+    settings = 'hidden_size=3, direction="bidirectional"'
+    made = qdq_model(
+        "u = Transpose<perm=[1,0,2]>(a) v = Transpose<perm=[1,0,2]>(b) "
+        f"n = {name}<{settings}>(u, c_2_{gates}_5, c_2_{gates}_3, , , v) "
+        "o = Transpose<perm=[2,0,1,3]>(n) t = Mul(o, F(0.5))",
+        {"a": (3, 4, 5), "b": (3, 2, 3)},
+    )
+    model = onnx.load_model_from_string(made.data)
+    for node in model.graph.node:
+        if node.op_type == "Transpose":
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
+        elif node.op_type == name:
+            node.attribute.append(onnx.helper.make_attribute("layout", 1))
+    assert_close(golden(dataclasses.replace(made, data=model.SerializeToString()))[0], made, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("body", "shapes", "kinds"),
+    [
+        ("u = Sigmoid(a) t = Mul(a, u)", {"a": (4, 9)}, ["Lookup"]),
+        ("u = Add(a, b) t = Relu(u)", {"a": (4, 9), "b": (9,)}, ["Add"]),
+        (*ON_THE_CORE["a norm after a filter"], ["Transpose", "Conv", "MaxPool", "Transpose"]),
+        (*ON_THE_CORE["scaled scores"], ["MatrixProduct"]),
+        (*ON_THE_CORE["a float for each channel"], ["Formula"]),
+    ],
+)
+def test_a_chain_costs_no_more_layers(body, shapes, kinds):
+    layers = read_model(qdq_model(body, shapes).data, "model.onnx").layers
+    assert [type(each).__name__ for each in layers if not isinstance(each, Reshape)] == kinds
+
+
+def test_a_softmax_of_64_rows_of_64_takes_under_3000_cycles(tmp_path):
+    made = qdq_model("t = Softmax(a)", {"a": (64, 64)}, count=1)
+    (path := tmp_path / "model.onnx").write_bytes(made.data)
+    result = systolite.run(path, made.samples, config="16x16", backend="model")
+    assert_close(result.outputs[0], made, 0.001)
+    assert result.cycles[0] < 3000
 
 
 @pytest.mark.parametrize("seed", range(16))

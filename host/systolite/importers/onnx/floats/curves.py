@@ -4,9 +4,10 @@ The first line spans all inputs. Each further one spans only those where the sum
 out, so its knots lie closer: near a kink or a pole they end up one input apart, and are exact.
 """
 
+import functools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +48,43 @@ class _Line:
         return Part(line, np.array(self.unit / 2**self.bits))
 
 
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    """Some lines, and what they sum to at the inputs that are checked."""
+
+    wanted: Function
+    inputs: Places
+    window: tuple[float, float]
+    """Beyond this, values are not told apart."""
+    seen: Reals
+    middle: float
+    """It is added to the lines."""
+    sums: Reals
+    lines: tuple[_Line, ...] = ()
+
+    @functools.cached_property
+    def errors(self) -> Reals:
+        return np.abs((self.sums + self.middle).clip(*self.window) - self.seen)
+
+    def with_line(self, span: tuple[int, int]) -> "_Fit":
+        def rest(at: Reals) -> Reals:
+            return self.wanted(at) - self.middle - sum(line.at(at) for line in self.lines)
+
+        line = _line(rest, span, (int(self.inputs[0]), int(self.inputs[-1])))
+        return replace(self, sums=self.sums + line.at(self.inputs), lines=(*self.lines, line))
+
+    def refined(self, tolerance: float) -> Iterator["_Fit"]:
+        """With ever more lines. If going for all the wrong inputs fails, it goes for the worst."""
+        yield self
+        for share in (0, 1 / 4):
+            fit = self
+            while len(fit.lines) < _MOST_LINES:
+                levels = {tolerance, max(fit.errors.max() * share, tolerance)}
+                spans = {span for level in levels for span in _spans(fit.inputs, fit.errors, level)}
+                tries = map(fit.with_line, sorted(spans))
+                yield (fit := min(tries, key=lambda each: (each.errors - tolerance).clip(0).sum()))
+
+
 def curve(function: Function, x: Whole, aim: Target | int) -> Fixed:
     """It aims for so many good bits, or to be within a target's step, and then it may saturate."""
     target = aim if isinstance(aim, Target) else None
@@ -57,8 +95,7 @@ def curve(function: Function, x: Whole, aim: Target | int) -> Fixed:
         reals = function((inputs - x.zero) * x.unit)
         return np.where(np.isnan(reals), -math.inf, reals).clip(low - margin, high + margin)
 
-    inputs = _sample(x)
-    if not np.isfinite(values := wanted(x, inputs)).all():
+    if not np.isfinite(values := wanted(x, inputs := _sample(x))).all():
         raise InexactError
     if isinstance(aim, Target):
         tolerance = aim.scale * (0.85 if aim.dtype.nbytes > 1 else 1 / 64)
@@ -73,30 +110,18 @@ def curve(function: Function, x: Whole, aim: Target | int) -> Fixed:
         middle = round(middle / target.scale / 2) * 2 * target.scale
     for nudge in (-x.error, x.error) if x.error else ():
         lost = max(lost, np.abs(wanted(x, inputs + nudge / x.unit).clip(low, high) - seen).max())
-    if target and lost > target.scale:
-        raise InexactError
     tolerance = max(tolerance - lost, tolerance / 4)
 
-    def total(lines: list[_Line], inputs: NDArray) -> Reals:
-        return sum((line.at(inputs) for line in lines), np.full(inputs.shape, middle))
-
-    def errors(lines: list[_Line]) -> Reals:
-        return np.abs(total(lines, inputs).clip(low, high) - seen)
-
-    def with_line(lines: list[_Line], span: tuple[int, int]) -> list[_Line]:
-        return [*lines, _line(lambda at: wanted(x, at) - total(lines, at), span, x.term.bounds)]
-
-    lines = best = with_line([], x.term.bounds)
-    while (left := errors(lines)).max() > tolerance and len(lines) < _MOST_LINES:
-        spans = _spans(inputs, left, tolerance) | _spans(
-            inputs, left, max(left.max() / 4, tolerance)
-        )
-        tries = (with_line(lines, span) for span in sorted(spans))
-        lines = min(tries, key=lambda each: np.square((errors(each) - tolerance).clip(0)).sum())
-        best = min(best, lines, key=lambda each: errors(each).max() * 1.1 ** len(each))
-        best = lines if errors(lines).max() <= tolerance else best
-    parts = tuple(line.part(x.term) for line in best)
-    return Fixed(parts, np.array(middle), float(errors(best).max() + lost))
+    blank = _Fit(functools.partial(wanted, x), inputs, (low, high), seen, middle, 0 * seen)
+    best = blank.with_line(x.term.bounds)
+    for fit in best.refined(tolerance):
+        if (error := fit.errors.max()) <= tolerance:
+            best = fit
+            break
+        if error < 0.9 * best.errors.max():
+            best = fit
+    parts = tuple(line.part(x.term) for line in best.lines)
+    return Fixed(parts, np.array(best.middle), float(best.errors.max() + lost))
 
 
 def _sample(x: Whole) -> Places:

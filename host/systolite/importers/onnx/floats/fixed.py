@@ -253,7 +253,7 @@ class Fixed:
         zero_point, steps = target.zero_point, x.offset / target.scale
         if steps.size == 1 and abs(steps.item()) < 2**17 and steps.item() % 2 == 0:
             x, zero_point = replace(x, offset=np.zeros(())), zero_point + int(steps.item())
-        term, factor, error = x._one_term()
+        term, factor, error = x._one_term(target.scale / 1024)
         ratio = np.clip(factor / target.scale, -(2**18), 2**18)  # From there, a 1 saturates.
         multiplier, bits = _multiplier(ratio)
         top = np.minimum(max(map(abs, term.bounds)), 2**18 / np.abs(ratio))
@@ -264,18 +264,23 @@ class Fixed:
             term = term.clip(-(2**18), 2**18)
         return (term + zero_point).clip(*target.clamp), float(error)
 
-    def _one_term(self) -> tuple[Term, Reals, float]:
+    def _one_term(self, tolerance: float) -> tuple[Term, Reals, float]:
         """A term, its factor and the error. One part keeps its factors, which saves a pass."""
         if len(self.parts) == 1 and (part := self.parts[0]).table is None:
             if not self.offset.any() and (not part.zero or max(map(abs, part.span)) < INT32_MAX):
                 return part.term - part.zero, part.factor, self.error
             steps = self.offset / part.factor - part.zero
             top = np.abs(steps).max() + max(map(abs, part.term.bounds))
-            if top < 2 ** (BITS - 10):
-                bits = BITS - int(top).bit_length()
-                term = (part.term << bits) + np.rint(steps * 2**bits).astype(np.int64)
-                factor = np.asarray(part.factor / 2**bits)
-                return term, factor, self.error + float(np.abs(factor).max()) / 2
+            bits = max(BITS - math.frexp(top)[1], 0)
+            factor = np.asarray(part.factor / 2**bits)
+            if top < INT32_MAX and (error := float(np.abs(factor).max()) / 2) < tolerance:
+                steps = np.rint(steps * 2**bits).astype(np.int64)
+                reach = math.ceil(top) << bits
+                return (
+                    bounded((part.term << bits) + steps, -reach, reach),
+                    factor,
+                    self.error + error,
+                )
         whole = self.whole()
         return whole.centred, np.array(whole.unit), whole.error
 

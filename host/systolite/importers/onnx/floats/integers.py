@@ -1,5 +1,6 @@
 """Computes an expression by formulas. Raises ``InexactError`` where integers cannot serve."""
 
+import contextlib
 import functools
 import math
 import operator
@@ -40,6 +41,8 @@ _ARITHMETIC = {
     "minimum": Fixed.minimum,
     "absolute": abs,
 }
+_LARGE = 2**10
+"""A reciprocal that gets larger than this would leave too few bits for its small values."""
 _MOST_EDGES = 8
 """Of a truth value that depends on 16 bits: each takes two passes."""
 
@@ -62,8 +65,8 @@ class Formulation:
             whole = _whole(leaf, tensor, (-1, count) if x.axes else (-1,))
             self.fixed = x.in_integers(whole.fixed.whole(), target)
         else:
-            self._leaves = {part: stored(self._node, part) for part in self._sources(x, set())}
-            self.axes = order_for([leaf.value for leaf in self._leaves.values()], len(x.shape))
+            values = [stored(self._node, part).value for part in self._sources(x, set())]
+            self.axes = order_for(values, len(x.shape))
             self.fixed = self._fixed(x, target)
         self.shape = tuple(x.shape[axis] for axis in self.axes)
 
@@ -80,15 +83,19 @@ class Formulation:
         like = Tensor(name="", shape=(), dtype=dtype, scale=whole.unit, zero_point=whole.zero)
         return Leaf(self.emit(whole.term, like), whole.term.bounds, whole.error)
 
+    def _is_source(self, x: Expression) -> bool:
+        is_made = x in self._node.scope.in_integers
+        return not isinstance(x, Constant) and (is_made or not isinstance(x, Pointwise | Layered))
+
     def _sources(self, x: Expression, seen: set[Expression]) -> Iterator[Expression]:
-        if x in seen or isinstance(x, Constant):
+        if x in seen:
             return
         seen.add(x)
-        if x in self._node.scope.in_integers or not isinstance(x, Pointwise | Layered):
+        if self._is_source(x):
             yield x
             return
-        for operand in x.operands if isinstance(x, Pointwise) else (x.unrounded,):
-            yield from self._sources(operand, seen)
+        for part in (x.unrounded,) if isinstance(x, Layered) else x.parts:
+            yield from self._sources(part, seen)
 
     def _placed(self, array: NDArray) -> NDArray:
         if array.size == 1:
@@ -106,8 +113,8 @@ class Formulation:
         return self._made[x]
 
     def _new(self, x: Expression, target: Target | None) -> Fixed:
-        if x in self._leaves:
-            return self._term(self._leaves[x]).fixed
+        if self._is_source(x):
+            return self._term(stored(self._node, x)).fixed
         if isinstance(x, Constant):
             return Fixed.constant(self._placed(x.reals))
         if isinstance(x, Layered):
@@ -137,6 +144,9 @@ class Formulation:
             return _truth(getattr(ranks[0], x.function)(ranks[1]))
         match x.function, *x.operands:
             case "divide", a, b if not isinstance(b, Constant):
+                with contextlib.suppress(InexactError):
+                    if not _may_be_0(b) and (inverse := self._fixed(1 / b)).reach < _LARGE:
+                        return self._fixed(a) * inverse
                 return self._divisor(b).into(self._fixed(a).whole(), target)
             case "multiply", a, b if target and (
                 quotient := _as_quotient(a, b) or _as_quotient(b, a)
@@ -162,14 +172,14 @@ class Formulation:
     def _divisor(self, x: Expression) -> Divisor:
         base = x.base
         if (
-            x not in self._leaves
+            not self._is_source(x)
             and isinstance(base, Leaf)
             and base.is_quantised
             and base.dtype == DType.INT8
         ):
             reals = evaluated(x, base.every_real()).astype(np.float64)
             return Divisor.tabled(self._term(base).term, reals, DType.INT8.limits[0])
-        if x not in self._leaves and isinstance(x, Pointwise) and x.function == "sqrt":
+        if not self._is_source(x) and isinstance(x, Pointwise) and x.function == "sqrt":
             return Divisor.root_of(self._fixed(x.operands[0]).whole())
         return Divisor.of(self._fixed(x).whole())
 
@@ -292,11 +302,18 @@ def _level_beyond_int8(x: Expression, base: Leaf) -> NDArray | None:
 
 
 def _as_quotient(a: Expression, b: Expression) -> tuple[Expression, Expression] | None:
-    """Their product as a dividend and a divisor, if the second is a reciprocal."""
+    """Their product as a dividend and a divisor, if the second is a reciprocal with a pole."""
     match b:
-        case Pointwise(function="divide", operands=(Constant() as c, divisor)):
+        case Pointwise(function="divide", operands=(Constant() as c, divisor)) if _may_be_0(
+            divisor
+        ):
             return a * c, divisor
     return None
+
+
+def _may_be_0(x: Expression) -> bool:
+    """Whether it is a straight function or a root. Others' reciprocals are taken as curves."""
+    return x.is_straight or (isinstance(x, Pointwise) and x.function == "sqrt")
 
 
 def _is_curved(x: Expression) -> bool:
