@@ -231,6 +231,7 @@ FILTERS = {
     "a function after a filter": case("u = Conv(a, w0_6_4_3_3, c_6) t = Swish(u)"),
     "a residual": case("u = Conv(a, w0_4_4_1_1, c_4) v = Add(u, a) t = Relu(v)"),
     "a clipped input": case("u = Relu(a) v = Mul(u, F(0.3)) t = Conv(v, w0_6_4_3_3)"),
+    "an input after a Relu": case("u = Relu(a) t = Conv(u, w0_6_4_3_3)"),
     "a computed bias": case("t = Conv(a, w0_6_4_3_3, b)", b=(6,)),
     "flattened": case("u = Conv(a, w0_3_4_3_3) v = Flatten(u) w = Q(v) t = MatMul(w, w1_36_7)"),
     "flattened for good": case("u = Conv(a, w0_3_4_3_3) v = Flatten(u) t = Add(v, c_36)"),

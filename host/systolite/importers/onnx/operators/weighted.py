@@ -11,10 +11,11 @@ from systolite.importers import sums
 from systolite.importers.recipes import WeightedFields
 from systolite.ir.tensors import DType, Tensor
 
-from ..floats.expressions import Affine, Constant, Expression, Layered, Leaf
+from ..floats.expressions import Affine, Constant, Expression, Layered, Leaf, Pointwise, evaluated
 from ..floats.fixed import BITS, InexactError, Reals
 from ..floats.integers import stored
 from ..floats.moves import along
+from ..floats.rounding import rounded
 from ..node import QUANTISE, OnnxNode
 from ..values import Target, Value
 
@@ -33,6 +34,10 @@ class Plane:
 
 def quantised(node: OnnxNode, x: Expression) -> Value:
     """In 8 or 16 bits. It may have been scaled or clipped, as long as that needs no rounding."""
+    if isinstance(x, Pointwise) and isinstance(base := x.base, Leaf) and base.is_quantised:
+        same, reals = Target.of(base.value.tensor), evaluated(x, base.every_real())
+        if np.allclose(same.codes(reals) - same.zero_point, reals / same.scale, rtol=1e-6, atol=0):
+            return rounded(node, x, same)
     try:
         leaf = stored(node, x)
     except InexactError:
