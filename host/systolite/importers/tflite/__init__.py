@@ -8,6 +8,7 @@
 ``tensors``     checks a tensor as an activation, weights or a bias
 ``node``        adds the file's tensors, windows and clamps to the shared node
 ``operators``   one function for each operator
+``formulas``    the longer integer kernels, which those functions use
 ``islands``     makes tables of the floats between a DEQUANTIZE and a QUANTIZE
 ==============  ================================================================
 

@@ -1,6 +1,5 @@
 """The elementary functions of one value."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -26,12 +25,11 @@ def tabulated(node: TfliteNode, function: tables.Function) -> graph.Layer:
     """A real function of the quantised input."""
     x, y = node.input(), node.output
     node.require_output_shape(x.shape)
+    if x.dtype == DType.INT8:
+        return lookup(node.layer_fields(x), tables.entries(function, x, y))
     with np.errstate(all="ignore"):
         ends = np.float32(x.scale) * every_step(x)[[0, -1]].astype(np.float32)
         reach = np.abs(function(ends)).max() / np.float32(y.scale)
-    if x.dtype == DType.INT8:  # The reference casts each entry to int32 before it clamps it.
-        layer = lookup(node.layer_fields(x), tables.entries(function, x, y))
-        return dataclasses.replace(layer, disputed=bool(reach >= 2**31))
     line = tables.knots(function, *(Range(np.float32(t.scale), t.zero_point) for t in (x, y)))
     # LiteRT's slopes have 16 bits, and its knots are float32.
     overflows = np.abs(np.diff(line)).max() > x.dtype.limits[1] or reach >= 2.0**127
