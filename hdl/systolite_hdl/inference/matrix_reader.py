@@ -72,7 +72,8 @@ class MatrixReader(wiring.Component):
         m = Module()
         config = self._config
         job = Signal(layout(ReadMatrix, config), reset_less=True)
-        busy, starting = Signal(), Signal()
+        busy = Signal()
+        starting = Signal()
         is_mine = self.i.p.opcode == Opcode.READ_MATRIX
         m.d.comb += [
             self.fetches.valid.eq(self.i.valid & ~is_mine & ~busy),

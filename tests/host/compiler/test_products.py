@@ -17,7 +17,7 @@ from support.products import (
 )
 from systolite.compiler.passes.batch import batched
 from systolite.ir.fixed_point import rescale_once
-from systolite.ir.graph import Rearrange, Reshape, Scale, Transpose
+from systolite.ir.graph import Dense, Rearrange, Reshape, Scale, Transpose
 from systolite.ir.tensors import Tensor
 from systolite.ir.views import Piece
 from systolite.references.golden import open_golden
@@ -171,3 +171,21 @@ def test_a_batch_shares_a_constant_operand(constant):
     runner, [found] = run_graph(batched(network, 4), SQUARE, [samples])
     np.testing.assert_array_equal(found, [open_golden(network)([x])[0] for x in samples])
     assert len(runner.program.image) < 4 * 40 * 40 + 1000
+
+
+def test_a_product_between_layers_of_packed_weights():
+    """A packed tile is two. Its second half must not take the zero points of the next tile."""
+    random, config = np.random.default_rng(0), dataclasses.replace(TINY, int4_weights=True)
+    layer = product(random, (5, 32), (32, 32))
+
+    def dense(x):
+        weights, bias = random.integers(-8, 8, (32, 32)), np.zeros(32, np.int32)
+        fields = {"name": "dense", "op": "Gemm", "inputs": (x,), "output": dataclasses.replace(x)}
+        return Dense(weights=weights, bias=bias, scale=Scale.of(0.01), **fields)
+
+    layers = dense(layer.inputs[0]), layer, dense(layer.output)
+    network = dataclasses.replace(graph_of(*layers), outputs=(layers[0].output, layers[2].output))
+    inputs = [random_values(random, x) for x in network.inputs]
+    runner, found = run_graph(network, config, inputs, "rtl")
+    np.testing.assert_array_equal(found, open_golden(network)(inputs))
+    assert all(job.packed for job in instructions(runner) if isinstance(job, isa.ReadWeights))
