@@ -56,9 +56,8 @@ def quantize(
     Pictures need ``scaling``, unless the float model records one. The new file records it too.
     Open axes other than the batch are fixed in it, by ``shape`` or else by the samples.
     """
-    samples = rereadable(samples)
-    source = model_only(model, shape, samples)
-    given = _samples(source, samples, scaling)
+    source = model_only(model, shape, inputs := rereadable(samples))
+    given = _samples(source, inputs, scaling)
     check_outputs([Path(output)], [model, *source.files, *given.files])
     some, name = given.first(MOST_COMPARED), source.name
 

@@ -197,6 +197,14 @@ QUANTISED = {
         ),
         MATMUL,
     ),
+    "weights dequantised by arithmetic": (
+        qdq("f = Cast<to=1>(w) g = Sub(f, three) k = Mul(g, each) v = MatMul(r, k)"),
+        MATMUL,
+    ),
+    "scales that are not positive": (
+        qdq(f"k = {DQ}(w, f) v = MatMul(r, k)", "float[4] f = {0.01, 0, -0.02, 0.01}"),
+        MATMUL,
+    ),
     "int4 weights in blocks of a channel": (
         qdq(
             f"k = {DQ}<axis=0, block_size=4>(n, f) v = MatMul(r, k)",
@@ -338,6 +346,15 @@ WHOLE = {
         f"""r = {DQ}(x, s, z) o = {DQ}(x, t) g = Sigmoid(o) m = Mul(r, g) a = Add(m, o)
         v = Clip(a, zero, six) {DENSE}""",
         **IMAGES,
+    ),
+    "a mask of integers": model(
+        f"f = Cast<to=1>(x) v = Sub(one, f) y = {Q}(v, s, z)", given="int64[1,9]", result="int8"
+    ),
+    "a mask that is quantised to 16 bits": model(
+        f"r = {DQ}(x, fine) v = Mul(r, deep) y = {Q}(v, vast, middle)",
+        "float fine = {3e-5}, float deep = {-1e30}, float vast = {3e25}, int16 middle = {0}",
+        given="int16[1,9]",
+        result="int16",
     ),
     "a norm whose variance is quantised": qdq(
         f"""m = ReduceMean(r, last) c = Sub(r, m) p = Pow(c, two) a = ReduceMean(p, last)

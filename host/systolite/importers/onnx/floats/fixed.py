@@ -235,7 +235,7 @@ class Fixed:
         for part in self.parts:
             if part.table is not None and part.factor.size == 1:
                 part = replace(part, table=cut(part.table * part.factor.item()), factor=np.ones(()))
-            elif part.table is None and np.abs(part.factor).min() >= giant:
+            elif part.table is None and np.abs(part.factor).min() >= max(giant, size):
                 term = part.term.clip(part.zero - 1, part.zero + 1)
                 part = replace(part, term=term, factor=cut(part.factor))
             parts.append(part)

@@ -129,7 +129,7 @@ class Formulation:
                 return _truth(_tabled_truth(term, table, base.dtype))
             if base.dtype == DType.INT8:
                 return Fixed.tabled(term, table)
-        elif isinstance(base, Leaf) and (table := _level_beyond_int8(x, base)) is not None:
+        elif isinstance(base, Leaf) and (table := level_beyond_int8(x, base)) is not None:
             fixed = Fixed.tabled(self._term(base).term.clip(*DType.INT8.limits), table)
             return _truth(fixed.in_units(1).term) if x.is_truth else fixed
         if x.is_truth or not (_is_curved(x) or (is_tabled and target)):
@@ -290,14 +290,21 @@ def _whole(leaf: Leaf, tensor: Tensor, shape: Sequence[int]) -> Whole:
     return Whole(term, tensor.scale, tensor.zero_point, leaf.error)
 
 
-def _level_beyond_int8(x: Expression, base: Leaf) -> NDArray | None:
-    """Its table, if it is a function of plain integers that only a few change, as a mask is."""
+def level_beyond_int8(x: Expression, base: Leaf, target: Target | None = None) -> NDArray | None:
+    """Its table, if it is a function of plain integers that only a few change, as a mask is.
+
+    With a target, the table has its codes.
+    """
+
+    def at(inputs: NDArray) -> NDArray:
+        return target.codes(evaluated(x, inputs)) if target else evaluated(x, inputs)
+
     tensor = base.value.tensor
     if base.dtype not in (DType.INT32, DType.INT64) or base.bounds or tensor.scale != 1:
         return None
-    table, far = evaluated(x, np.arange(-128, 128, dtype=np.float32)), np.arange(128, 1 << 16)
+    table, far = at(np.arange(-128, 128, dtype=np.float32)), np.arange(128, 1 << 16)
     far = np.append(far, np.geomspace(1 << 16, 1 << 31, 1 << 12)).astype(np.float32).round()
-    is_level = (evaluated(x, -far) == table[0]).all() and (evaluated(x, far) == table[-1]).all()
+    is_level = (at(-far) == table[0]).all() and (at(far) == table[-1]).all()
     return table if is_level and not tensor.zero_point else None
 
 

@@ -37,7 +37,7 @@ from .expressions import (
 )
 from .fixed import InexactError
 from .host import computed, has_sums
-from .integers import Formulation, stored
+from .integers import Formulation, level_beyond_int8, stored
 
 _MOST_ERROR = 0.95
 """In steps, before rounding. Two values that are less than a step apart round to neighbours."""
@@ -58,6 +58,12 @@ def _new(node: OnnxNode, x: Expression, target: Target) -> Value:
     base = x.base if isinstance(x.base, Leaf) and x.base.is_quantised else None
     if base and base.dtype == DType.INT8:
         return _tabled(maker, x, base, target)
+    if isinstance(x.base, Leaf) and x.shape == x.base.shape:
+        if (table := level_beyond_int8(x, x.base, target)) is not None:
+            source = node.unflattened(x.base.value)
+            term = Term.of(source.tensor).clip(*DType.INT8.limits).lookup(table, -128)
+            y = maker.tensor(source.tensor.shape, **target.fields)
+            return replace(source, tensor=maker.formula(term, y))
     inner, clamped = _unclamped(x, target)
     if isinstance(inner, Moved) and not _is_a_share(inner):
         return inner.move([rounded(node, operand, clamped) for operand in inner.operands])

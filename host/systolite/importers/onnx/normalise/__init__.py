@@ -36,8 +36,8 @@ _AS_NODES_ARE_READ = (
     control.sequences,
     constants.shapes,
     constants.idle_nodes,
-    constants.constants,
     constants.plain_weights,
+    constants.constants,
     dialects.clipped_integers,
     dialects.blended_integers,
 )

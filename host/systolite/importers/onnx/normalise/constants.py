@@ -72,7 +72,7 @@ def constants(net: Net, node: NodeProto) -> list[str] | None:
 
 
 def _on_weights(net: Net, node: NodeProto) -> list[str] | None:
-    """Weights that are moved, joined or scaled after they are dequantised stay integers."""
+    """Weights that are moved, joined, shifted or scaled once dequantised stay integers."""
     results: list[Stored] = []
     if node.op_type in (*MOVES, "Concat"):
         count = len(node.input) if node.op_type == "Concat" else 1
@@ -93,19 +93,33 @@ def _on_weights(net: Net, node: NodeProto) -> list[str] | None:
             weights, factors = stored(net, first), net.constants.get(second)
             if weights and factors is not None and net.shape(node.output[0]) == net.shape(first):
                 results = [weights.times(factors if node.op_type == "Mul" else 1 / factors)]
+    elif node.op_type == "Sub" and (weights := stored(net, node.input[0])):
+        zeros = net.constants.get(node.input[1], np.nan) / weights.scales
+        if (np.abs(zeros) < 2**15).all() and not np.mod(zeros, 1).any():
+            results = [Stored(weights.steps - zeros.astype(np.int32), weights.scales)]
     made = [name for result in results if (name := dequantised(net, result))]
     return made if len(made) == len(node.output) else None
 
 
 def plain_weights(net: Net, node: NodeProto) -> str | None:
-    """Weights of under 8 bits, or in blocks that are whole channels, as ordinary ones."""
-    if operator(node) != "DequantizeLinear" or not set(node.input) <= net.constants.keys():
+    """Makes ordinary weights of those with under 8 bits, blocks, or scales that are not positive.
+
+    8-bit weights that are cast to floats, to be scaled by other nodes, become such weights too.
+    """
+    op, settings = operator(node), attributes(node)
+    if op not in ("DequantizeLinear", "Cast") or not set(node.input) <= net.constants.keys():
         return None
-    is_narrow = net.constants[node.input[0]].dtype.name in ("int4", "uint4", "int2", "uint2")
-    if not is_narrow and not attributes(node).get("block_size"):
+    codes = net.constants[node.input[0]]
+    if op == "Cast":
+        is_weights = codes.dtype in (np.int8, np.uint8) and codes.ndim > 1
+        if is_weights and settings["to"] == onnx.TensorProto.FLOAT:
+            return dequantised(net, Stored(codes.astype(np.int16), np.ones((), np.float32)))
+        return None
+    is_odd = codes.dtype.name in ("int4", "uint4", "int2", "uint2") or settings.get("block_size")
+    if not (is_odd or (net.constants[node.input[1]] <= 0).any()):
         return None
     weights = unpacked(net, node)
-    return weights and dequantised(net, weights)
+    return weights and dequantised(net, Stored(weights.steps, np.ones(())).times(weights.scales))
 
 
 def idle_nodes(net: Net, node: NodeProto) -> str | list[str] | None:

@@ -81,7 +81,7 @@ def _once(
 def _stacked(
     net: Net, values: Sequence[str], axis: int, opset: int
 ) -> Generator[NodeProto, None, str]:
-    yield (axes := _literal(net, np.int64([axis])))
+    yield (axes := _literal(net, np.array([axis], np.int64)))
     parts = [
         _new(net, "Unsqueeze", [value], axes=[axis])
         if opset < 13
@@ -171,7 +171,7 @@ def sequences(net: Net, node: NodeProto) -> str | None:
             return net.make("SequenceConstruct", *items[:place], node.input[1], *items[place:])
     if op == "ConcatFromSequence":
         if settings.get("new_axis"):
-            axes = net.constant(np.int64([settings["axis"]]))
+            axes = net.integers([settings["axis"]])
             items = [net.make("Unsqueeze", item, axes) for item in items]
         return net.make("Concat", *items, axis=settings["axis"])
     return None
@@ -179,14 +179,14 @@ def sequences(net: Net, node: NodeProto) -> str | None:
 
 def _split(net: Net, node: NodeProto) -> str | None:
     x, settings = node.input[0], attributes(node)
-    lengths = net.constants.get(node.input[1]) if operand(node, 1) else np.int64(1)
+    lengths = net.constants.get(node.input[1]) if operand(node, 1) else np.array(1)
     if not (shape := net.shape(x)) or lengths is None:
         return None
     axis = settings.get("axis", 0)
     starts = np.cumsum([0, *lengths[:-1]]) if lengths.ndim else range(0, shape[axis], int(lengths))
-    axes, parts = net.constant(np.int64([axis])), []
+    axes, parts = net.integers([axis]), []
     for ends in itertools.pairwise([*starts, shape[axis]]):
-        part = net.make("Slice", x, *(net.constant(np.int64([end])) for end in ends), axes)
+        part = net.make("Slice", x, *(net.integers([end]) for end in ends), axes)
         is_kept = operand(node, 1) or settings.get("keepdims", 1)
         parts.append(part if is_kept else net.make("Squeeze", part, axes))
     return net.make("SequenceConstruct", *parts)

@@ -100,7 +100,7 @@ def _on_floats(net: Net, op: str, inputs: list[str], settings: dict[str, int]) -
         if settings.pop("opset", 13) < 13:
             return over_later_axes(net, op, inputs[0], settings.get("axis", -1))
     elif op == "ReduceMean":
-        inputs.append(net.constant(np.int64(settings.pop("axes", []))))
+        inputs.append(net.integers(settings.pop("axes", [])))
     elif settings.pop("channels_last", 0):
         order = [0, *range(2, len(net.types[inputs[0]].shape)), 1]
         x = net.make("Transpose", inputs[0], perm=np.argsort(order).tolist())
@@ -118,7 +118,7 @@ def integer_products(net: Net, node: NodeProto) -> str | None:
     scale, rank = node.input[1], len(net.types[x].shape)
     if net.shape(scale):
         later = rank - 1 - settings.get("axis", 1) % rank
-        scale = net.make("Reshape", scale, net.constant(np.int64([-1, *[1] * later])))
+        scale = net.make("Reshape", scale, net.integers([-1, *[1] * later]))
     return net.make("Mul", sums, scale)  # ONNX allows int32 no zero point.
 
 

@@ -102,6 +102,10 @@ class Net:
             self.constants[name], self.types[name] = array, Type(array.dtype, array.shape)
         return self._small[key]
 
+    def integers(self, values: ArrayLike) -> str:
+        """A constant list of axes, lengths or places."""
+        return self.constant(np.array(values, np.int64, ndmin=1))
+
     def make(self, op: str, *inputs: str, **settings: object) -> str:
         """Adds a node, named after the one that is being rewritten, and gives its output."""
         node = helper.make_node(op, inputs, [self.fresh()], self._label, **settings)  # pyright: ignore[reportArgumentType]

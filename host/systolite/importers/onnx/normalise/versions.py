@@ -53,7 +53,7 @@ def _as_input(net: Net, node: NodeProto, value: float | list[int]) -> str:
     if isinstance(value, float):
         kind = net.types.get(node.input[0])
         return net.constant(np.array(value, kind.dtype if kind else np.float32))
-    return net.constant(np.array(value, np.int64, ndmin=1))
+    return net.integers(value)
 
 
 def over_later_axes(net: Net, op: str, x: str, axis: int) -> str:
@@ -61,8 +61,8 @@ def over_later_axes(net: Net, op: str, x: str, axis: int) -> str:
     shape = net.shape(x)
     if not shape or math.prod(shape[axis:]) == shape[axis]:
         return net.make(op, x, axis=axis)
-    rows = net.make("Reshape", x, net.constant(np.int64([*shape[:axis], -1])))
-    return net.make("Reshape", net.make(op, rows, axis=-1), net.constant(np.int64(shape)))
+    rows = net.make("Reshape", x, net.integers([*shape[:axis], -1]))
+    return net.make("Reshape", net.make(op, rows, axis=-1), net.integers(shape))
 
 
 def _resize(net: Net, node: NodeProto) -> list[str] | None:

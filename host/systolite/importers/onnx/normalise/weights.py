@@ -46,7 +46,7 @@ def unpacked(net: Net, node: NodeProto) -> Stored | None:
             return values.take(np.arange(codes.shape[axis]) // block, axis)
         return values.reshape(codes.shape[axis], *[1] * (codes.ndim - 1 - axis))
 
-    zeros = net.constants.get(operand(node, 2), np.int8(0))
+    zeros = net.constants.get(operand(node, 2), np.zeros((), np.int8))
     wide = np.int16 if codes.itemsize == 1 else np.int64
     steps = np.asarray(codes.astype(wide) - spread(zeros.astype(wide)))
     return Stored(steps, spread(net.constants[node.input[1]]))
@@ -68,9 +68,7 @@ def scalar(net: Net, name: str) -> float | None:
 def dequantised(net: Net, weights: Stored) -> str | None:
     """Adds a DequantizeLinear that gives them, if their scales vary along one axis at most."""
     steps = weights.steps
-    scales = np.float32(weights.scales).reshape(
-        np.shape(np.array(weights.scales, ndmin=steps.ndim))
-    )
+    scales = np.array(weights.scales, np.float32, ndmin=steps.ndim)
     varying = [n for n in range(scales.ndim) if (scales != scales.take([0], n)).any()]
     if len(varying) > 1 or not steps.size or not (np.isfinite(scales) & (scales > 0)).all():
         return None
