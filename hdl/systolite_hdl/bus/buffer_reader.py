@@ -29,8 +29,8 @@ class BufferReader(wiring.Component):
     o: stream.Interface
     buffer: BufferReadPort
 
-    def __init__(self, bus: Bus, *, lanes: int, tag: ShapeLike) -> None:
-        self._latency = read_latency(bus)
+    def __init__(self, bus: Bus, *, lanes: int, tag: ShapeLike, depth: int = DEPTH) -> None:
+        self._latency, self._depth = read_latency(bus), depth
         self._word = data.StructLayout({"data": data.ArrayLayout(signed(8), lanes), "tag": tag})
         super().__init__(
             {
@@ -42,9 +42,9 @@ class BufferReader(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.fifo = fifo = Fifo(self._word, depth=self.DEPTH)
+        m.submodules.fifo = fifo = Fifo(self._word, depth=self._depth)
         request = self.buffer.request
-        room = has_room(m, fifo, depth=self.DEPTH, reserve=fires(self.i))
+        room = has_room(m, fifo, depth=self._depth, reserve=fires(self.i))
         admitted = new_stream(self.i.payload.shape(), name="admitted")
         asking = buffered(m, admitted, name="asking")
         arrived = delay(m, fires(request), self._latency, name="valid", reset=True)

@@ -1,8 +1,9 @@
-"""The memory that every buffer, FIFO and register file is made of."""
+"""The memories that every buffer, FIFO, register file and table is made of."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
-from amaranth import Module, Signal
+from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -21,6 +22,21 @@ NO_CONTENTS = "no_contents"
 """An attribute for a memory that may power up holding anything. Synthesis gets no contents."""
 
 
+def read_port(*, width: int, depth: int) -> wiring.Signature:
+    address = range(max(depth, 2))
+    return wiring.Signature({"enable": Out(1), "address": Out(address), "data": In(width)})
+
+
+def _write_port(*, width: int, depth: int, enables: int = 1) -> wiring.Signature:
+    address = range(max(depth, 2))
+    return wiring.Signature({"enable": Out(enables), "address": Out(address), "data": Out(width)})
+
+
+def _words(*, width: int, depth: int) -> memory.Memory:
+    attributes = {"no_rw_check": "1", NO_CONTENTS: "1"}
+    return memory.Memory(shape=width, depth=depth, init=[], attrs=attributes)
+
+
 class Sram(wiring.Component):
     """A memory with one synchronous read port and one write port: any FPGA's block RAM.
 
@@ -34,19 +50,13 @@ class Sram(wiring.Component):
 
     def __init__(self, *, width: int, depth: int, enables: int = 1) -> None:
         self._width, self._depth, self._enables = width, depth, enables
-        address = range(max(depth, 2))
-        read = {"enable": Out(1), "address": Out(address), "data": In(width)}
-        write = {"enable": Out(enables), "address": Out(address), "data": Out(width)}
-        super().__init__({"read": In(wiring.Signature(read)), "write": In(wiring.Signature(write))})
+        read = read_port(width=width, depth=depth)
+        write = _write_port(width=width, depth=depth, enables=enables)
+        super().__init__({"read": In(read), "write": In(write)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.words = words = memory.Memory(
-            shape=self._width,
-            depth=self._depth,
-            init=[],
-            attrs={"no_rw_check": "1", NO_CONTENTS: "1"},
-        )
+        m.submodules.words = words = _words(width=self._width, depth=self._depth)
         read = words.read_port()
         write = words.write_port(granularity=self._width // self._enables)
         m.d.comb += [
@@ -58,3 +68,45 @@ class Sram(wiring.Component):
             write.data.eq(self.write.data),
         ]
         return m
+
+
+class SharedTable(wiring.Component):
+    """A table that two lanes read, through the two ports of one block RAM.
+
+    Reads are an :class:`Sram`'s. A write borrows the first port, so nothing may read meanwhile.
+    """
+
+    reads: Sequence[SramPort]
+    write: SramPort
+
+    def __init__(self, *, width: int, depth: int) -> None:
+        self._size = {"width": width, "depth": depth}
+        ports = {"reads": In(read_port(**self._size)).array(2)}
+        super().__init__(ports | {"write": In(_write_port(**self._size))})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.words = words = _words(**self._size)
+        write = words.write_port()
+        m.d.comb += [
+            write.en.eq(self.write.enable),
+            write.addr.eq(Mux(self.write.enable, self.write.address, self.reads[0].address)),
+            write.data.eq(self.write.data),
+        ]
+        for own, address in zip(self.reads, (write.addr, self.reads[1].address), strict=True):
+            read = words.read_port()
+            m.d.comb += [read.en.eq(own.enable), read.addr.eq(address), own.data.eq(read.data)]
+        return m
+
+
+def share_tables(
+    m: Module, name: str, readers: Sequence[SramPort], *, depth: int, write: Sequence[Value]
+) -> None:
+    """Gives each two readers a copy of a table. ``write`` is its enable, address and data."""
+    for first in range(0, len(readers), 2):
+        table = SharedTable(width=len(readers[0].data), depth=depth)
+        m.submodules[f"{name}{first // 2}"] = table
+        written = table.write.enable, table.write.address, table.write.data
+        m.d.comb += [port.eq(value) for port, value in zip(written, write, strict=True)]
+        for reader, port in zip(readers[first : first + 2], table.reads, strict=False):
+            wiring.connect(m, reader, port)

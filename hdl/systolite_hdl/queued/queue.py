@@ -18,6 +18,11 @@ def is_met(sync: data.View, completed: data.View) -> Value:
     return choose(sync.on, list(completed)) >= sync.count
 
 
+def queue_depth(unit: Unit) -> int:
+    """The vector unit's instructions are twice as long as most, so its queue holds half as many."""
+    return QUEUE_DEPTH // (2 if unit is Unit.VECTOR else 1)
+
+
 def longest_layout(unit: Unit, config: Config) -> data.StructLayout:
     """The layout of a unit's longest instruction. Its others lie in the same bits."""
     layouts = [layout(form, config) for form in instructions_of(config) if form.runs_on is unit]
@@ -39,7 +44,7 @@ class InstructionQueue(wiring.Component):
     completed: data.View
 
     def __init__(self, config: Config, unit: Unit) -> None:
-        self._config = config
+        self._config, self._depth = config, queue_depth(unit)
         instruction = longest_layout(unit, config)
         self._width = max(instruction.size, layout(Sync, config).size)
         super().__init__(
@@ -52,7 +57,7 @@ class InstructionQueue(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.fifo = fifo = Fifo(self._width, depth=QUEUE_DEPTH)
+        m.submodules.fifo = fifo = Fifo(self._width, depth=self._depth)
         m.d.comb += [fifo.i.valid.eq(fires(self.i)), fifo.i.payload.eq(self.i.payload)]
         m.d.sync += self.i.ready.eq(fifo.i.ready & ~fires(self.i))
 

@@ -83,7 +83,7 @@ class Vector(Form):
     factor_repeats: int = operand(kind.FLAG, _REPEATS, 0)
     square: int = operand(kind.FLAG, "Takes `x` itself for the factor.", 0)
     first: int = operand(kind.SHIFT, "31 gives TensorFlow Lite's first rounding.", 0)
-    shift: int = operand(kind.WORD, "Like `a`.", 0)
+    shift: int = operand(kind.ADDRESS, "A number, or a tensor's address.", 0)
     shift_stored: Stored = operand(kind.SOURCE_TYPE, _STORED, Stored.NUMBER)
     shift_step: int = operand(kind.ADDRESS, _STEP, 0)
     shift_repeats: int = operand(kind.FLAG, _REPEATS, 0)

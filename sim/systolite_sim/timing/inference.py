@@ -18,7 +18,7 @@ from systolite_hdl.inference.data_setup import DataSetup
 from systolite_hdl.lib.fifo import Fifo
 from systolite_hdl.lib.loops import Loops
 from systolite_hdl.matrix.choice import matrix_latency
-from systolite_hdl.queued.queue import InstructionQueue
+from systolite_hdl.queued.queue import InstructionQueue, queue_depth
 from systolite_hdl.queued.sequencer import Sequencer, piece_bytes
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import QUEUE_DEPTH, Config
@@ -75,7 +75,7 @@ class CoreTiming:
             env, bus, config, Unit.PARAMETERS, config.cols, config.prefetch_rows
         )
         self.queues = {
-            unit: Queue[tuple[int, Queued, float]](env, QUEUE_DEPTH) for unit in QUEUED_UNITS
+            unit: Queue[tuple[int, Queued, float]](env, queue_depth(unit)) for unit in QUEUED_UNITS
         }
         self.retired = {unit: Count(env) for unit in QUEUED_UNITS}
         self.unfinished: dict[int, isa.Instruction] = {}

@@ -179,7 +179,11 @@ class _Maker:
         for name in (name for name in SOURCES if name == "a" or self.flag(0.4)):
             stored = self.random.choice(list(Stored))
             start, step = self.loops(length * stored.nbytes, rows, size=HALF)
-            value = self.pick(-99, 99) if stored is Stored.NUMBER else source + start
+            value = (
+                self.pick(-99 * (name != "shift"), 99)
+                if stored is Stored.NUMBER
+                else source + start
+            )
             operands |= Source(value, stored, step, self.flag()).operands(name)
         stored = self.random.choice(legal["stored"])
         start, step = self.loops(length * stored.nbytes, rows, size=HALF)

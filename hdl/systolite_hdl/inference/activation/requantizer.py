@@ -5,7 +5,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from systolite_hdl.lib.pipeline import Pipeline
-from systolite_hdl.lib.sram import Sram
+from systolite_hdl.lib.sram import Sram, SramPort
 from systolite_hdl.spec.isa import TABLE_BYTES
 
 TABLE_WRITE = data.StructLayout({"enable": 1, "index": 8, "value": signed(8)})
@@ -77,13 +77,12 @@ class Requantizer(wiring.Component):
                 "value": In(signed(self.SUM_BITS)),
                 "channel": In(self.CHANNEL),
                 "settings": In(self.SETTINGS),
-                "table_write": In(TABLE_WRITE),
-                **{name: Out(signed(bits)) for name, bits in self._outputs().items()},
+                **self._own_ports(),
             }
         )
 
-    def _outputs(self) -> dict[str, int]:
-        return {"byte": 8, "word": 32}
+    def _own_ports(self) -> dict[str, wiring.Member]:
+        return {"table_write": In(TABLE_WRITE), "byte": Out(signed(8)), "word": Out(signed(32))}
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -98,19 +97,22 @@ class Requantizer(wiring.Component):
         clamped = Mux(p.too_high, p.high, Mux(p.too_low, p.low, p.offset))
         p.stage(byte=clamped[: self.CLAMP_BITS])
 
+        table = self._table(m)
+        m.d.comb += [table.enable.eq(self.advance), table.address.eq(p.byte[:8] ^ 0x80)]
+        p.stage()
+        p.stage(byte=Mux(p.table, table.data, p.byte))
+        assert p.depth == self.LATENCY
+        self._drive(m, p)
+        return m
+
+    def _table(self, m: Module) -> SramPort:
         m.submodules.table = table = Sram(width=8, depth=TABLE_BYTES)
         m.d.comb += [
             table.write.enable.eq(self.table_write.enable),
             table.write.address.eq(self.table_write.index),
             table.write.data.eq(self.table_write.value),
-            table.read.enable.eq(self.advance),
-            table.read.address.eq(p.byte[:8] ^ 0x80),
         ]
-        p.stage()
-        p.stage(byte=Mux(p.table, table.read.data, p.byte))
-        assert p.depth == self.LATENCY
-        self._drive(m, p)
-        return m
+        return table.read
 
     def _drive(self, m: Module, p: Pipeline) -> None:
         m.d.comb += [self.byte.eq(p.byte), self.word.eq(p.word)]

@@ -1,9 +1,12 @@
 """One lane of the activation unit in a core with int16: 48 bits in, and up to 16 out."""
 
 from amaranth import Cat, Const, Module, Mux, Signal, signed
-from amaranth.lib import data
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
 
 from systolite_hdl.lib.pipeline import Pipeline
+from systolite_hdl.lib.sram import SramPort, read_port
+from systolite_hdl.spec.isa import TABLE_BYTES
 
 from .requantizer import Requantizer, rounding, saturated, shift_right_rounding, shifts
 
@@ -14,8 +17,12 @@ class Requantizer16(Requantizer):
     With ``exact``, all 48 bits of a sum are scaled, and where the narrow lane would wrap this
     saturates: in the left shift, and in ``word``. Without, only the low 32 count. ``short`` is the
     clamped value, and ``byte`` its low half or the table's entry. The multiply is six of 16×16.
+
+    It leaves to the unit what lanes can share. The ``table`` lies outside, and the settings of the
+    last stages are taken from ``late_settings``, ``LATE`` cycles after their value.
     """
 
+    LATE = 11
     SUM_BITS, CLAMP_BITS = 48, 16
     CHANNEL = data.StructLayout({**Requantizer.CHANNEL.members, "bias": signed(SUM_BITS)})
     SETTINGS = data.StructLayout(
@@ -26,19 +33,29 @@ class Requantizer16(Requantizer):
         }
     )
 
+    late_settings: data.View
+    table: SramPort
     short: Signal
 
-    def _outputs(self) -> dict[str, int]:
-        return super()._outputs() | {"short": self.CLAMP_BITS}
+    def _own_ports(self) -> dict[str, wiring.Member]:
+        table = read_port(width=8, depth=TABLE_BYTES)
+        results = {"byte": 8, "short": self.CLAMP_BITS, "word": 32}
+        ports = {"late_settings": In(self.SETTINGS), "table": Out(table)}
+        return ports | {name: Out(signed(bits)) for name, bits in results.items()}
+
+    def _table(self, m: Module) -> SramPort:
+        return self.table
 
     def _drive(self, m: Module, p: Pipeline) -> None:
         super()._drive(m, p)
         m.d.comb += self.short.eq(p.byte)
 
     def _offset(self, p: Pipeline) -> None:
+        assert p.depth == self.LATE
         p.stage(
+            **{name: self.late_settings[name] for name in ("zero_point", "low", "high", "table")},
             offset=saturated(p.word, self.CLAMP_BITS + 2),
-            word=Mux(p.exact, saturated(p.word, 32), p.word)[:32],
+            word=Mux(self.late_settings.exact, saturated(p.word, 32), p.word)[:32],
         )
 
     def _scale(self, p: Pipeline) -> None:

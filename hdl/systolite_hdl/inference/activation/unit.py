@@ -9,6 +9,7 @@ from amaranth.utils import exact_log2
 
 from systolite_hdl.bus.buffer_port import BufferReadPort, buffer_read_port, buffer_write_port
 from systolite_hdl.lib.pipeline import Pipeline, choose, fires, new_stream, registered
+from systolite_hdl.lib.sram import share_tables
 from systolite_hdl.queued.queue import longest_layout
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
@@ -117,12 +118,23 @@ class Activation(wiring.Component):
                 lane.value.eq(Mux(step.adding, adder.o.payload[number], total)),
                 lane.channel.eq(choose(step.index, [records[col] for col in columns])),
                 lane.settings.eq(step.settings),
-                lane.table_write.eq(table_write),
             ]
+            if not config.int16_activations:
+                m.d.comb += lane.table_write.eq(table_write)
 
         carried = {name: step[name] for name in ("step", "wide", "address", "stop", "last")}
-        carried |= {"short": step.short} if config.int16_activations else {}
+        carried |= (
+            {"short": step.short, "settings": step.settings} if config.int16_activations else {}
+        )
         p = Pipeline(m, advance, valid=stepping & step.writes, stepping=stepping, **carried)
+        if wide := [lane for lane in lanes if isinstance(lane, Requantizer16)]:
+            while p.depth < Requantizer16.LATE:
+                p.stage()
+            m.d.comb += [lane.late_settings.eq(p.settings) for lane in wide]
+            write = table_write.enable, table_write.index, table_write.value
+            share_tables(
+                m, "table", [lane.table for lane in wide], depth=isa.TABLE_BYTES, write=write
+            )
         while p.depth < Requantizer.LATENCY:
             p.stage()
         self._gather(m, p, lanes, advance=advance)

@@ -5,16 +5,17 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from systolite_hdl.lib.pipeline import Pipeline, choose, named, pairwise
-from systolite_hdl.lib.sram import Sram
+from systolite_hdl.lib.sram import SramPort, read_port
 from systolite_hdl.spec.operands import TABLE_WORDS, Alu, Rounding, Table
 from systolite_hdl.spec.vector_isa import SOURCES
 
+TAKEN_AT = {"a": 0, "b": 0, "factor": 7, "shift": 7, "addend": 13}
+"""The stage that needs each source. None is carried down the lane to there."""
 VALUES = data.StructLayout(dict.fromkeys(SOURCES, signed(32)))
 SETTINGS = data.StructLayout(
     {"left": 5, "alu": 4, "table": 2, "bits": 4, "square": 1, "first": 5, "rounding": 2}
     | {"low": signed(32), "high": signed(32)}
 )
-TABLE_WRITE = data.StructLayout({"enable": 1, "place": range(TABLE_WORDS), "word": 32})
 
 
 def _low_bits(count: Value, width: int) -> Value:
@@ -40,28 +41,30 @@ class VectorLane(wiring.Component):
                     b           factor    shift    addend
 
     Softmax, norms and gates are each a few passes through this, so it has nothing for any one of
-    them. ``o`` follows ``i`` by ``LATENCY`` cycles with ``advance`` high. ``settings`` must not
-    change meanwhile, so they need no registers here.
+    them. ``o`` follows ``a`` and ``b`` by ``LATENCY`` cycles with ``advance`` high, and the other
+    sources come in between, by ``TAKEN_AT``. ``settings`` must not
+    change meanwhile, so they need no registers here. ``even`` and ``odd`` read the low and the high
+    halves of the table's words, so that any two neighbouring knots come at once.
     """
 
-    LATENCY = 18
+    LATENCY = 17
 
     advance: Signal
     i: data.View
     settings: data.View
-    table_write: data.View
+    even: SramPort
+    odd: SramPort
     o: Signal
 
     def __init__(self) -> None:
         ports = {"advance": In(1), "i": In(VALUES), "settings": In(SETTINGS)}
-        super().__init__(ports | {"table_write": In(TABLE_WRITE), "o": Out(signed(32))})
+        halves = dict.fromkeys(("even", "odd"), Out(read_port(width=16, depth=TABLE_WORDS)))
+        super().__init__(ports | halves | {"o": Out(signed(32))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         settings = self.settings
-        values = {name: self.i[name] for name in SOURCES} | {"shift": self.i.shift[:6]}
-        p = Pipeline(m, self.advance, **values)
-        p.stage()
+        p = Pipeline(m, self.advance, a=self.i.a, b=self.i.b)
         self._alu(m, p)
         self._table(m, p)
         self._scale(m, p)
@@ -97,46 +100,31 @@ class VectorLane(wiring.Component):
         p.stage(x=choose(alu, [results[each].as_unsigned() for each in Alu]).as_signed())
 
     def _table(self, m: Module, p: Pipeline) -> None:
-        """The halves of the words lie in two memories, so that any two neighbours come at once."""
-        table, bits, write = self.settings.table, self.settings.bits, self.table_write
+        table, bits, even, odd = self.settings.table, self.settings.bits, self.even, self.odd
         knot = named(m, (p.x >> bits)[:9] ^ 0x100, "knot")
         place = Mux(table == Table.LOOKUP.value, Cat(0, p.x[:8]), knot)
+        p.stage(even_place=place + 1 >> 1, odd_place=place[1:], is_odd=place[0])
+        for half, place in ((even, p.even_place), (odd, p.odd_place)):
+            m.d.comb += half.enable.eq(self.advance & (table != Table.NONE.value))
+            m.d.comb += half.address.eq(place)
+        p.stage()
+        pair = Mux(p.is_odd, Cat(odd.data, even.data), Cat(even.data, odd.data))
         p.stage(
-            even_place=place + 1 >> 1,
-            odd_place=place[1:],
-            is_odd=place[0],
+            x=Mux(table == Table.NONE.value, p.x.as_unsigned(), pair).as_signed(),
             between=p.x[:15] & _low_bits(bits, 15),
         )
-        m.submodules.even = even = Sram(width=16, depth=TABLE_WORDS)
-        m.submodules.odd = odd = Sram(width=16, depth=TABLE_WORDS)
-        for half, (sram, place) in enumerate(((even, p.even_place), (odd, p.odd_place))):
-            m.d.comb += [
-                sram.write.enable.eq(write.enable),
-                sram.write.address.eq(write.place),
-                sram.write.data.eq(write.word.word_select(half, 16)),
-                sram.read.enable.eq(self.advance & (table != Table.NONE.value)),
-                sram.read.address.eq(place),
-            ]
-        p.stage()
+        before, after = p.x[:16].as_signed(), p.x[16:].as_signed()
+        interpolates = table == Table.INTERPOLATE.value
         p.stage(
-            before=Mux(p.is_odd, odd.read.data, even.read.data).as_signed(),
-            after=Mux(p.is_odd, even.read.data, odd.read.data).as_signed(),
-        )
-        options = {
-            Table.NONE: p.x,
-            Table.LOOKUP: Cat(p.before, p.after).as_signed(),
-            Table.INTERPOLATE: p.before << bits,
-        }
-        p.stage(
-            x=choose(table, [options[each] for each in Table]),
-            slope=Mux(table == Table.INTERPOLATE.value, p.after - p.before, 0),
+            x=Mux(interpolates, before << bits, p.x), slope=Mux(interpolates, after - before, 0)
         )
         p.stage(rise=p.slope * p.between)
         x = named(m, (p.x + p.rise)[:32].as_signed(), "tabled")
-        total = self.settings.first + p.shift
+        assert p.depth == TAKEN_AT["factor"] == TAKEN_AT["shift"]
+        total = self.settings.first + self.i.shift[:6]
         p.stage(
             x=x,
-            factor=Mux(self.settings.square, x, p.factor),
+            factor=Mux(self.settings.square, x, self.i.factor),
             right=Mux(total[6], 63, total[:6]),
         )
 
@@ -169,12 +157,11 @@ class VectorLane(wiring.Component):
         sign = named(m, p.nudged[-1] & p.negative, "sign")
         rest = p.nudged[:63] & _low_bits(p.right, 63) & ~Cat(early, Const(0, 32))
         may_tie = (rounding == Rounding.TIES_EVEN.value) & (p.right != self.settings.first)
-        p.stage(
-            size=(p.nudged ^ sign.replicate(64)) >> Cat(0, 0, 0, p.right[3:]),
-            sign=sign,
-            is_tie=may_tie & (rest == 0),
-        )
-        p.stage(size=p.size >> p.right[:3])
+        size = named(m, (p.nudged ^ sign.replicate(64)) >> Cat(0, 0, 0, p.right[3:]), "coarse")
+        p.stage(size=Cat(size[:38], size[38:].any()), sign=sign, is_tie=may_tie & (rest == 0))
+        size = named(m, p.size >> p.right[:3], "fine")
+        p.stage(size=size[:31], overflows=size[31:].any())
         signs = p.sign.replicate(32)
-        exact = (p.size[:32] ^ signs) & ~Cat(p.is_tie, Const(0, 31))
-        p.stage(x=Mux(p.size[31:].any(), signs ^ 0x7FFF_FFFF, exact).as_signed())
+        exact = (p.size ^ signs) & ~Cat(p.is_tie, Const(0, 31))
+        assert p.depth == TAKEN_AT["addend"]
+        p.stage(x=Mux(p.overflows, signs ^ 0x7FFF_FFFF, exact).as_signed(), addend=self.i.addend)

@@ -18,6 +18,11 @@ def in_bytes(values: Value, stored: Value) -> Value:
     return choose(stored, [values, values, values << 1, values << 2])
 
 
+def reads_ahead(source: str) -> int:
+    """Words in flight. The others seldom need one every cycle, so they save storage with fewer."""
+    return BufferReader.DEPTH // {"a": 1, "shift": 4}.get(source, 2)
+
+
 def source_layout(config: Config) -> data.StructLayout:
     """An operand's fields, and the instruction's own ``length`` and ``rows``."""
     own = {"value": signed(32), "stored": 2, "step": config.size_bits, "repeats": 1}
@@ -49,8 +54,8 @@ class VectorSource(wiring.Component):
     ends_row: Signal
     buffer: BufferReadPort
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, *, depth: int = BufferReader.DEPTH) -> None:
+        self._config, self._depth = config, depth
         super().__init__(
             {
                 "start": In(1),
@@ -68,7 +73,9 @@ class VectorSource(wiring.Component):
         m = Module()
         config, new = self._config, self.job
         word = 2 * config.vector_lanes
-        m.submodules.reader = reader = BufferReader(config.bus, lanes=word, tag=0)
+        m.submodules.reader = reader = BufferReader(
+            config.bus, lanes=word, tag=0, depth=self._depth
+        )
         m.submodules.walk = walk = CompactLoops(
             levels=2,
             count_bits=max(len(new.length) + 1, len(new.rows)),

@@ -10,6 +10,7 @@ from amaranth.utils import exact_log2
 from systolite_hdl.bus.buffer_port import BufferReadPort, buffer_read_port, buffer_write_port
 from systolite_hdl.lib.loops import CompactLoops
 from systolite_hdl.lib.pipeline import Pipeline, buffered, choose, fires, named, new_stream
+from systolite_hdl.lib.sram import share_tables
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import layout, view
 from systolite_hdl.spec.form import Opcode
@@ -22,9 +23,9 @@ from systolite_hdl.spec.vector_isa import (
     field_names,
 )
 
-from .lane import SETTINGS, TABLE_WRITE, VectorLane
+from .lane import SETTINGS, TAKEN_AT, VectorLane
 from .reducer import Reducer
-from .source import VectorSource, in_bytes
+from .source import VectorSource, in_bytes, reads_ahead
 
 
 class VectorUnit(wiring.Component):
@@ -38,7 +39,7 @@ class VectorUnit(wiring.Component):
         (in turns) ├─► shift ──┤            └─► reducer ─┘
                    └─► addend ─┘
 
-    The lanes take a step in each cycle in which every source has its values. The unit holds one
+    The lanes move on in each cycle in which no stage lacks its source's values. The unit holds one
     instruction at a time. That costs its latency each time, but most instructions read the
     results of the one before anyway, and no setting has to travel down the lanes.
     ``done`` pulses as an instruction's last byte is written.
@@ -70,18 +71,21 @@ class VectorUnit(wiring.Component):
         m = Module()
         config = self._config
         new, start = self._as_vector(m), fires(self.i)
-        job = Signal.like(new, reset_less=True)
-        busy, half, advance = Signal(), Signal(), Signal()
+        kept = ("opcode", "stored", "step", "rows", "reduce", *SETTINGS.members)
+        job = Signal(data.StructLayout({name: new[name].shape() for name in kept}), reset_less=True)
+        busy = Signal()
+        half = Signal()
+        advance = Signal()
         m.d.comb += self.i.ready.eq(~busy)
         m.d.sync += busy.eq((busy | start) & ~self.done)
 
         new_half = named(m, self._has_int32(new), "new_half")
         with m.If(start):
-            m.d.sync += [job.eq(new), half.eq(new_half)]
+            m.d.sync += [*(job[name].eq(new[name]) for name in kept), half.eq(new_half)]
         steps, used = self._steps(m, new, new_half, job, half)
-        step, ends_row = steps.p, steps.p.last[0]
+        step = steps.p
 
-        sources = {name: VectorSource(config) for name in SOURCES}
+        sources = {name: VectorSource(config, depth=reads_ahead(name)) for name in SOURCES}
         for name, source in sources.items():
             m.submodules[name] = source
             fields = zip(Source._fields, field_names(name), strict=True)
@@ -91,28 +95,12 @@ class VectorUnit(wiring.Component):
                 source.job.rows.eq(new.rows),
                 source.start.eq(start),
                 source.half.eq(half),
-                source.take.eq(self.moving),
-                source.ends_row.eq(ends_row),
             ]
         self._take_turns(m, [source.buffer for source in sources.values()])
         m.d.comb += [
-            steps.ready.eq(advance & Cat(source.valid for source in sources.values()).all()),
+            steps.ready.eq(advance & sources["a"].valid & sources["b"].valid),
             self.moving.eq(fires(steps)),
         ]
-
-        # A table's words come as the rows of `a`, and the results' address counts their places.
-        loading = job.opcode == Opcode.LOAD_VECTOR_TABLE
-        table_write = Signal(TABLE_WRITE)
-        loaded = Signal()
-        m.d.sync += [
-            table_write.enable.eq(self.moving & loading & (step.at[0] < TABLE_WORDS)),
-            loaded.eq(self.moving & loading & step.last.all()),
-        ]
-        with m.If(loading):
-            m.d.sync += [
-                table_write.place.eq(step.at[0]),
-                table_write.word.eq(sources["a"].values[0]),
-            ]
 
         lanes = [VectorLane() for _ in range(config.vector_lanes)]
         for number, lane in enumerate(lanes):
@@ -121,23 +109,64 @@ class VectorUnit(wiring.Component):
                 lane.advance.eq(advance),
                 lane.i.eq(Cat(source.values[number] for source in sources.values())),
                 lane.settings.eq(Cat(job[name] for name in SETTINGS.members)),
-                lane.table_write.eq(table_write),
             ]
-        carried = {"address": step.at[0], "used": used, "ends": step.last}
+        loading = job.opcode == Opcode.LOAD_VECTOR_TABLE
+        carried = {"used": used, "ends": step.last}
         p = Pipeline(m, advance, valid=self.moving & ~loading, **carried)
+        lacking = []
+        for name, source in sources.items():
+            while p.depth < TAKEN_AT[name]:
+                p.stage()
+            is_due = p.valid if p.depth else self.moving
+            m.d.comb += [source.take.eq(advance & is_due), source.ends_row.eq(p.ends[0])]
+            lacking += [is_due & ~source.valid] if p.depth else []
         while p.depth < VectorLane.LATENCY:
             p.stage()
 
         results = self._results(m, job, p, [lane.o for lane in lanes], advance=advance)
+        moves = Mux(loading, self.moving, fires(results))
+        address = self._addresses(
+            m, new, job, half, moves=moves, ends_row=loading | results.p.ends_row
+        )
+        loaded = self._load_table(
+            m, lanes, loading, address, step.last.all(), sources["a"].values[0]
+        )
         written = buffered(m, results, name="written")
         m.d.comb += [
-            advance.eq(busy & results.ready),  # An idle unit's registers stand still.
+            results.p.write.address.eq(address),
+            # An idle unit's registers stand still.
+            advance.eq(busy & results.ready & ~Cat(lacking).any()),
             self.o.valid.eq(written.valid),
             self.o.payload.eq(written.p.write),
             written.ready.eq(self.o.ready),
             self.done.eq(fires(written) & written.p.last | loaded),
         ]
         return m
+
+    def _load_table(
+        self,
+        m: Module,
+        lanes: list[VectorLane],
+        loading: Value,
+        at: Value,
+        last: Value,
+        word: Value,
+    ) -> Value:
+        """The words come as the rows of ``a``, and the results' address counts their places."""
+        enable = Signal()
+        place = Signal(range(TABLE_WORDS), reset_less=True)
+        held = Signal(32, reset_less=True)
+        loaded = Signal()
+        m.d.sync += [
+            enable.eq(self.moving & loading & (at < TABLE_WORDS)),
+            loaded.eq(self.moving & loading & last),
+        ]
+        with m.If(loading):
+            m.d.sync += [place.eq(at), held.eq(word)]
+        for name, half in (("even", held[:16]), ("odd", held[16:])):
+            readers = [getattr(lane, name) for lane in lanes]
+            share_tables(m, name, readers, depth=TABLE_WORDS, write=(enable, place, half))
+        return loaded
 
     def _as_vector(self, m: Module) -> data.View:
         """The offered instruction. A table's words become rows of one value."""
@@ -162,12 +191,12 @@ class VectorUnit(wiring.Component):
     def _steps(
         self, m: Module, new: data.View, new_half: Value, job: data.View, half: Value
     ) -> tuple[stream.Interface, Value]:
-        """Each step's place among the results, and the lanes that it uses."""
+        """The steps of each row, and the lanes that each uses."""
         config, lanes = self._config, self._config.vector_lanes
         m.submodules.walk = walk = CompactLoops(
             levels=2,
-            count_bits=max(len(job.length), len(job.rows)),
-            tracks=1,
+            count_bits=max(len(new.length), len(new.rows)),
+            tracks=0,
             shape=config.offset_bits,
             tag=0,
         )
@@ -182,11 +211,32 @@ class VectorUnit(wiring.Component):
             ]
         with m.Elif(fires(walk.i)):
             m.d.sync += walk.i.valid.eq(0)
-        width = Mux(half, lanes // 2, lanes)
-        stride = Mux(job.reduce == Reduce.NONE.value, in_bytes(width, job.stored), 0)
-        tracks = [(job.address, [stride, job.step])]
-        m.d.comb += walk.describe(counts=[count, job.rows], tracks=tracks)
-        return walk.o, Mux(walk.o.p.last[0], tail + 1, width)
+        m.d.comb += walk.describe(counts=[count, job.rows], tracks=[])
+        return walk.o, Mux(walk.o.p.last[0], tail + 1, self._width(half))
+
+    def _width(self, half: Value) -> Value:
+        return Mux(half, self._config.vector_lanes // 2, self._config.vector_lanes)
+
+    def _addresses(
+        self,
+        m: Module,
+        new: data.View,
+        job: data.View,
+        half: Value,
+        *,
+        moves: Value,
+        ends_row: Value,
+    ) -> Value:
+        """Where the next result goes."""
+        address = Signal(self._config.offset_bits, reset_less=True)
+        row = Signal.like(address)
+        with m.If(fires(self.i)):
+            m.d.sync += [address.eq(new.address), row.eq(new.address)]
+        with m.Elif(moves & ends_row):
+            m.d.sync += [address.eq(row + job.step), row.eq(row + job.step)]
+        with m.Elif(moves):
+            m.d.sync += address.eq(address + in_bytes(self._width(half), job.stored))
+        return address
 
     def _take_turns(self, m: Module, ports: Sequence[BufferReadPort]) -> None:
         """Shares the read port. After a source has had it, those that follow it go first."""
@@ -211,7 +261,8 @@ class VectorUnit(wiring.Component):
         """Each write: a step's values, narrowed to their type, or one value for a whole row."""
         m.submodules.reducer = reducer = Reducer(lanes=len(values))
         results = new_stream(
-            data.StructLayout({"write": self.o.payload.shape(), "last": 1}), name="results"
+            data.StructLayout({"write": self.o.payload.shape(), "ends_row": 1, "last": 1}),
+            name="results",
         )
         write, reduces = results.p.write, job.reduce != Reduce.NONE.value
         narrowed = [Cat(value[:bits] for value in values) for bits in (8, 8, 16)]
@@ -223,23 +274,20 @@ class VectorUnit(wiring.Component):
             reducer.values.eq(Cat(values)),
             reducer.used.eq(p.used),
             reducer.ends_row.eq(p.ends[0]),
-            results.valid.eq(p.valid),
+            results.valid.eq(p.valid & advance),
             results.p.last.eq(p.ends.all()),
-            write.address.eq(p.address),
+            results.p.ends_row.eq(p.ends[0] | reduces),
             write.stop.eq(in_bytes(p.used, job.stored)),
             write.data.eq(choose(job.stored, narrowed)),
         ]
         m.submodules.row = row = Module()
-        late = Pipeline(
-            row, advance, valid=p.valid & p.ends[0] & reduces, address=p.address, last=p.ends[1]
-        )
+        late = Pipeline(row, advance, valid=p.valid & p.ends[0] & reduces, last=p.ends[1])
         while late.depth < reducer.latency:
             late.stage()
         with m.If(reduces):
             m.d.comb += [
-                results.valid.eq(late.valid),
+                results.valid.eq(late.valid & advance),
                 results.p.last.eq(late.last),
-                write.address.eq(late.address),
                 write.stop.eq(in_bytes(Value.cast(1), job.stored)),
                 write.data.eq(reducer.o),
             ]

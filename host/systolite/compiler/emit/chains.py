@@ -94,6 +94,7 @@ def _instructions(
 ) -> Iterator[isa.Vector]:
     """An instruction has a row of neighbours and one loop around it. Any other loop is unrolled."""
     numbers = {name: each for name, each in job.sources.items() if isinstance(each, int)}
+    numbers |= {"shift": numbers["shift"] % 64} if "shift" in numbers else {}
     tensors = {
         name: places[each] for name, each in job.sources.items() if not isinstance(each, int)
     }

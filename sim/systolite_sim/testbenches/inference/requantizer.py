@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from systolite_hdl.inference.activation.requantizer import Requantizer
+from systolite_hdl.inference.activation.requantizer16 import Requantizer16
 from systolite_sim.golden import arithmetic
 
 from ..kit.bench import Bench, testbench
@@ -53,6 +54,7 @@ async def check(
     """Feeds the cases in, with junk in the cycles in which ``advance`` is low."""
     pauses = bench.random.pauses(bench.backpressure)
     pipeline: deque[Fields] = deque([{}] * Requantizer.LATENCY)
+    late = deque([case(0, 0, 0).settings] * Requantizer16.LATE)
     for inputs in [*cases, *[case(0, 0, 0)] * Requantizer.LATENCY]:
         while next(pauses):
             bench.set(advance=0)
@@ -61,6 +63,9 @@ async def check(
             await bench.tick()
             bench.expect(**pipeline[0])
         bench.set(advance=1, **inputs._asdict())
+        if isinstance(bench.design, Requantizer16):
+            late.append(inputs.settings)
+            bench.set(late_settings=late.popleft())
         await bench.tick()
         bench.expect(**pipeline.popleft())
         pipeline.append(expected(inputs, table))

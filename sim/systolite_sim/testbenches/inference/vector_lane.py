@@ -7,12 +7,12 @@ from enum import Enum
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.inference.vector.lane import SETTINGS, VectorLane
+from systolite_hdl.inference.vector.lane import SETTINGS, TAKEN_AT, VectorLane
 from systolite_hdl.spec.operands import TABLE_WORDS, Alu, Rounding, Stored, Table
 from systolite_hdl.spec.vector_isa import SOURCES, Vector
 from systolite_sim.golden import vector
 
-from ..kit.bench import Bench, testbench
+from ..kit.bench import Agent, Bench, testbench
 from ..kit.reference import Fields
 
 DESIGN = VectorLane
@@ -20,6 +20,21 @@ VARIANTS = {"one-lane": {}}
 STALLS = [("never", pattern) for pattern in ("never", "random")]
 PLAIN = {"a": 0, "b": 0, "factor": 1, "shift": 0, "addend": 0}
 NO_TABLE = np.zeros(TABLE_WORDS, np.int32)
+
+
+class TableHalves(Agent):
+    """Answers the lane's reads of its table."""
+
+    def __init__(self, bench: Bench, halves: NDArray[np.uint16]) -> None:
+        super().__init__(bench)
+        self._halves = {"even": halves[::2], "odd": halves[1::2]}
+
+    def sample(self) -> None:
+        bench = self.bench
+        for name, halves in self._halves.items():
+            address = bench.sample(f"{name}_address")
+            if bench.get(f"{name}_enable") and not address.unknown:
+                bench.set_at(bench.cycle + 1, **{f"{name}_data": halves[address.bits]})
 
 
 async def check(
@@ -35,6 +50,7 @@ async def check(
     bench.set(settings={k: v.value if isinstance(v, Enum) else v for k, v in fields.items()})
     pauses = bench.random.pauses(bench.backpressure)
     pipeline: deque[Fields] = deque([{}] * VectorLane.LATENCY)
+    sent = [PLAIN] * VectorLane.LATENCY
     for case in [*cases, *[{}] * VectorLane.LATENCY]:
         while next(pauses):
             bench.set(advance=0)
@@ -42,7 +58,8 @@ async def check(
             await bench.tick()
             bench.expect(**pipeline[0])
         values = PLAIN | case
-        bench.set(advance=1, i=values)
+        sent.append(values)
+        bench.set(advance=1, i={name: sent[-1 - late][name] for name, late in TAKEN_AT.items()})
         await bench.tick()
         bench.expect(**pipeline.popleft())
         result = vector.results(job, words, *(np.array([[values[name]]]) for name in SOURCES))
@@ -92,10 +109,7 @@ async def squares_adds_and_clamps(bench: Bench) -> None:
 async def looks_up_and_interpolates(bench: Bench) -> None:
     random = bench.random
     words = random.signed(16, 2 * TABLE_WORDS).astype("<i2").view("<i4")
-    for place, word in enumerate(words):
-        bench.set(table_write={"enable": 1, "place": place, "word": word})
-        await bench.tick()
-    bench.set(table_write={"enable": 0, "place": 0, "word": ~words[0]})
+    TableHalves(bench, words.view("<u2"))
     await check(bench, [{"a": a} for a in range(-130, 130)], words, table=Table.LOOKUP, bits=3)
     for bits in range(16):
         values = [-256 << bits, (256 << bits) - 1, any_size(bench)]
