@@ -2,7 +2,7 @@
 
 import enum
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,3 +82,16 @@ class Tensor:
     @property
     def is_state(self) -> bool:
         return self.initial is not None
+
+
+def stacked(tensor: Tensor, batch: int) -> Tensor:
+    """With a leading axis for a batch's samples."""
+    shape = (batch, *tensor.shape)
+    data = None if tensor.data is None else np.broadcast_to(tensor.data, shape)
+    return replace(tensor, shape=shape, data=data)
+
+
+def one_sample(tensor: Tensor) -> Tensor:
+    """The reverse of :func:`stacked`."""
+    data = None if tensor.data is None else tensor.data[:1].reshape(tensor.shape[1:])
+    return replace(tensor, shape=tensor.shape[1:], data=data)

@@ -9,7 +9,7 @@ import numpy as np
 from systolite.ir.formula import Primitive, Step, Term
 from systolite.ir.formula.terms import apply, in_order, narrowest, rebuilt
 from systolite.ir.graph import Formula
-from systolite.ir.tensors import SIGNED, DType, Tensor
+from systolite.ir.tensors import SIGNED, DType, Tensor, one_sample
 from systolite.ir.views import Strides, View
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Stored
@@ -17,7 +17,6 @@ from systolite_hdl.spec.operands import Stored
 from ..blocks import ceil_div, split
 from ..chains import Axes, Chain, Input, Output, Pass, Slot, slots_of
 from ..operations import Copy, Operation, as_image
-from ..passes.batch import one_sample
 from .fusion import Fused, fuse
 
 

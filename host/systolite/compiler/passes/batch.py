@@ -4,8 +4,6 @@ import dataclasses
 import functools
 from numbers import Integral
 
-import numpy as np
-
 from systolite.ir.graph import (
     Add,
     Graph,
@@ -16,7 +14,7 @@ from systolite.ir.graph import (
     Rearrange,
     Reshape,
 )
-from systolite.ir.tensors import Tensor
+from systolite.ir.tensors import Tensor, stacked
 from systolite.ir.views import Piece, Strides
 from systolite.runtime.program import MOST_MEMORY
 from systolite_hdl.errors import SystoliteError
@@ -70,18 +68,6 @@ def batched(graph: Graph, batch: int) -> Graph:
         batch=batch,
         expected={batch_of(tensor): each for tensor, each in graph.expected.items()},
     )
-
-
-def stacked(tensor: Tensor, batch: int) -> Tensor:
-    shape = (batch, *tensor.shape)
-    data = None if tensor.data is None else np.broadcast_to(tensor.data, shape)
-    return dataclasses.replace(tensor, shape=shape, data=data)
-
-
-def one_sample(tensor: Tensor) -> Tensor:
-    """The reverse of :func:`stacked`."""
-    data = None if tensor.data is None else tensor.data[:1].reshape(tensor.shape[1:])
-    return dataclasses.replace(tensor, shape=tensor.shape[1:], data=data)
 
 
 def _for_each_sample(piece: Piece, layer: Rearrange, batch: int) -> Piece:

@@ -10,10 +10,8 @@ from systolite.ir import graph as ir
 from systolite.ir.formula import Rounding, Term, fixed, select
 from systolite.ir.formula.division import divided
 from systolite.ir.graph import Function
-from systolite.ir.tensors import DType, Tensor
+from systolite.ir.tensors import DType, Tensor, one_sample, stacked
 from systolite_hdl.spec.config import Config
-
-from .batch import one_sample, stacked
 
 COMPOSED = (ir.Softmax, ir.Arithmetic, ir.Cast, ir.FlipSign, ir.ArgExtreme)
 """With a vector unit, these become formulas, unless they work on floats or need 64 bits."""

@@ -7,10 +7,8 @@ import numpy as np
 
 from systolite.ir import graph as ir
 from systolite.ir.formula import Term
-from systolite.ir.tensors import DType, Tensor
+from systolite.ir.tensors import DType, Tensor, one_sample, stacked
 from systolite_hdl.spec.config import Config
-
-from .batch import one_sample, stacked
 
 MOST_TERMS = 1 << 26
 """Every update is compared with every other. A scatter that has more to sum stays on the host."""
