@@ -5,6 +5,7 @@ those columns after a change to the gateware.
 """
 
 import csv
+import dataclasses
 import io
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from systolite.files import write_files
 from systolite_hdl.inference.core import Core
 from systolite_hdl.matrix.multiplier import LutMultiplier
 from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS
 from systolite_synth.fpga.area import Area, estimate_area, parts, synthesise
 from systolite_synth.ip.markdown import table
 
@@ -28,6 +30,7 @@ def main() -> None:
         Config.from_dict(
             {name: int(run[name]) for name in SETTINGS}
             | {"int4_weights": run["int4_weights"] == "1"}
+            | WITHOUT_OPTIONAL_UNITS
         )
         for run in runs
     ]
@@ -51,7 +54,8 @@ def main() -> None:
     for run, config in pairs:
         estimate = estimate_area(config)._asdict().items()
         errors = (f"{int(run[name]):,} ({n / int(run[name]) - 1:+.0%})" for name, n in estimate)
-        rows.append((config.spelled_out(), run["use"], *errors))
+        name = dataclasses.replace(config, **dict.fromkeys(WITHOUT_OPTIONAL_UNITS)).spelled_out()
+        rows.append((name, run["use"], *errors))
     print(table("Core | Use | LUTs (error) | DSPs | Block RAMs", rows))
 
 

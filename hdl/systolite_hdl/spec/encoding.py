@@ -99,8 +99,7 @@ def _decoder(form: type[Instruction], config: Config) -> Callable[[bytes], Instr
     fields, used = _fields(form, config), layout(form, config).size
     size = word_count(form, config) * WORD_BYTES
     kinds = {field.name: field.metadata["kind"] for field in dataclasses.fields(form)}
-    enums = {name: type(kind.names[0]) for name, kind in kinds.items() if kind.names}
-    named = {name: {each.value: each for each in members} for name, members in enums.items()}
+    named = {name: cache(type(kind.names[0])) for name, kind in kinds.items() if kind.names}
 
     @lru_cache(1 << 14)  # A program repeats itself, and is decoded to check, run and report it.
     def decoder(words: bytes) -> Instruction:
@@ -115,7 +114,7 @@ def _decoder(form: type[Instruction], config: Config) -> Callable[[bytes], Instr
                 _check(form, name, number, values)
             operands[name] = number
         for name, names in named.items():
-            operands[name] = names[operands[name]]
+            operands[name] = names(operands[name])
         instruction = form(**operands)
         _check_together(instruction, config)
         return instruction

@@ -67,9 +67,9 @@ def explore(
     buffer_kib: Annotated[str | None, _values("The unified buffer's size.", "16,64")] = None,
     accumulator_rows: Annotated[str | None, _values("Vectors summed at once.", "256")] = None,
     bus_bytes: Annotated[str | None, _values("The memory's bytes a cycle.", "4,8,16")] = None,
-    int16_activations: Annotated[str | None, _values("0 for none, or 1.", "1")] = None,
-    vector_lanes: Annotated[str | None, _values("0 for no vector unit.", "half of cols")] = None,
-    data_movement: Annotated[str | None, _values("0 for none, or 1.", "1")] = None,
+    int16_activations: Annotated[str | None, _values("0 for none, or 1.", "0")] = None,
+    vector_lanes: Annotated[str | None, _values("0 for no vector unit.", "0")] = None,
+    data_movement: Annotated[str | None, _values("0 for none, or 1.", "0")] = None,
     shape: ShapeOption = None,
     verify: Annotated[bool, Option("--verify", help="Run the best three on the RTL.")] = False,
     scheduler: Annotated[

@@ -142,9 +142,9 @@ class BufferReads:
         self._env = env
         self.latest = -math.inf
         self._times: list[float] = [self.latest]
-        self._totals = [0]
+        self._totals: list[float] = [0]
 
-    def add(self, reads: int) -> None:
+    def add(self, reads: float) -> None:
         """Notes some that begin now."""
         self.latest = self._env.now
         self._times.append(self.latest)
@@ -156,6 +156,6 @@ class BufferReads:
         self._env.now, self.latest = self._times.pop(), self._times[-1]
         self._totals += accumulate(reads, initial=self._totals.pop())
 
-    def between(self, start: float, stop: float) -> int:
+    def between(self, start: float, stop: float) -> float:
         times, totals = self._times, self._totals
         return totals[bisect_right(times, stop) - 1] - totals[bisect_right(times, start) - 1]

@@ -151,7 +151,7 @@ def test_any_other_configuration_is_taken_literally(dense, tmp_path, caplog):
 def test_a_sweep_s_cores_take_the_weights_packed(dense, tmp_path, caplog):
     sweep = systolite.Sweep(rows=[16], cols=[16], buffer_kib=[64], bus_bytes=[16])
     [design] = systolite.explore(dense, tmp_path, sweep=sweep)
-    assert design.config.inline() == "16x16,int4_weights=true"
+    assert design.config == systolite.Config.parse("ulx3s-85f-16x16,int4_weights=true")
     assert [design.total] == systolite.run(dense, config="16x16", backend="model").cycles
     assert design.area.luts > estimate_area(LARGE).luts
     assert not caplog.records

@@ -70,7 +70,7 @@ def test_each_design_says_how_to_get_it_and_whether_it_fits(command, visit):
     lines = command("explore", MODEL, *sweep, "-o", "out").out.splitlines()
     headings = lines[1].split()
     texts = [line.split(maxsplit=1)[1] for line in lines if "--config" in line]
-    assert "--config rows=16,cols=16" in texts
+    assert "--config 16x16,int16_activations=false,vector_lanes=0,data_movement=false" in texts
     for line, text in zip(lines[2:], texts, strict=False):
         row = dict(zip(headings, line.replace(",", "").split(), strict=False))
         ran = json.loads(command("run", MODEL, *text.split(), "--backend", "model", "--json").out)

@@ -99,9 +99,12 @@ def test_the_setting_that_is_advised_takes_the_host_s_layers(command, config):
 
 
 def test_a_sweep_keeps_a_core_that_spares_the_host(command):
-    sweep = "--rows 4 --cols 4 --buffer-kib 16 --bus-bytes 4 --vector-lanes 0,2 --data-movement 0"
+    sweep = (
+        "--rows 4 --cols 4 --buffer-kib 16 --bus-bytes 4 --vector-lanes 0,2 --int16-activations 1"
+    )
     said = command("explore", MODEL, *sweep.split(), "-o", "out").out
     cores = [Config.parse(text) for text in re.findall(r"--config (\S+)", said)]
     usual = Config(rows=4, cols=4, buffer_bytes=16384, data_movement=False)
     assert set(cores) == {dataclasses.replace(usual, vector_lanes=n) for n in (0, 2)}
     assert "The time of layers on the host is not counted." in said
+    assert "The area leaves out the optional units" in said

@@ -28,7 +28,7 @@ VERIFIED = 3
 class Sweep:
     """Every combination of these values. ``bus_bytes`` is the memory's bandwidth, each cycle.
 
-    ``None`` stands for what a core of that size usually has.
+    The optional units are left out unless asked for, as the estimate of area does not count them.
     """
 
     rows: Sequence[int] = (4, 8, 16, 32)
@@ -36,9 +36,9 @@ class Sweep:
     buffer_kib: Sequence[int] = (16, 64)
     accumulator_rows: Sequence[int] = (256,)
     bus_bytes: Sequence[int] = (4, 8, 16)
-    int16_activations: Sequence[bool | None] = (None,)
-    vector_lanes: Sequence[int | None] = (None,)
-    data_movement: Sequence[bool | None] = (None,)
+    int16_activations: Sequence[bool] = (False,)
+    vector_lanes: Sequence[int] = (0,)
+    data_movement: Sequence[bool] = (False,)
 
     def configs(self) -> list[Config]:
         axes = {name: list(dict.fromkeys(values)) for name, values in vars(self).items()}
@@ -49,8 +49,7 @@ class Sweep:
         axes["buffer_bytes"] = [1024 * kib for kib in axes.pop("buffer_kib")]
         names = [*SETTINGS, *OPTIONAL_UNITS]
         points = itertools.product(*(axes[name] for name in names))
-        configs = (Config.from_dict(dict(zip(names, point, strict=True))) for point in points)
-        return list(dict.fromkeys(configs))
+        return [Config.from_dict(dict(zip(names, point, strict=True))) for point in points]
 
 
 def explore(

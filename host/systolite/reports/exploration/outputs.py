@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from systolite.runtime.optional_units import without
 from systolite_hdl.spec.config import Config
 from systolite_synth.fpga.area import Area
 
@@ -58,6 +59,15 @@ def filled_headings(designs: Sequence[Design]) -> list[str]:
     return [heading for heading in designs[0].cells() if shown.get(heading, True)]
 
 
+def caveats(designs: Sequence[Design]) -> list[str]:
+    lines = []
+    if any(design.host_layers for design in designs):
+        lines.append("The time of layers on the host is not counted.")
+    if any(without(design.config) != design.config for design in designs):
+        lines.append("The area leaves out the optional units, so a core with any is larger.")
+    return lines
+
+
 def as_text(designs: Sequence[Design]) -> str:
     """The Pareto front, and then how to get each of its cores. No line is wrapped or cut."""
     front = [design for design in designs if design.on_front]
@@ -75,8 +85,7 @@ def as_text(designs: Sequence[Design]) -> str:
     ]
     lines += ["", f"This is the Pareto front of {len(designs):,} cores."]
     lines[-1] += " Area is a share of an ECP5-85F."
-    if any(design.host_layers for design in front):
-        lines.append("The time of layers on the host is not counted.")
+    lines += caveats(front)
     if any(marks):
         lines.append("* does not fit that chip.")
     if unable := sum(bool(design.problem) for design in designs):
@@ -138,6 +147,7 @@ def as_page(designs: Sequence[Design], models: Sequence[str]) -> str:
         "designs": designs,
         "front": front,
         "models": models,
+        "caveats": caveats(designs),
         "headings": filled_headings(designs),
     }
     return pages.render("pareto", title="Cycles against area", plot=plot, **data).decode()

@@ -72,7 +72,8 @@ def _strided(step: HostStep, batch: int) -> Iterator[Fields]:
         steps = [(t.nbytes // size // batch, *at.steps) for t, at in ends.values()]
         rows = zip((batch, *put.shape), *steps, strict=True)
         listed = ", ".join("{{{}, {}, {}, {}}}".format(*row) for row in rows)
-        return {name: t.address + size * at.offset for name, (t, at) in ends.items()} | {
+        starts: Fields = {name: t.address + size * at.offset for name, (t, at) in ends.items()}
+        return starts | {
             "kind": "SYSTOLITE_STEP_CONVERT",
             "convert": "systolite_strided",
             "function": f"SYSTOLITE_{function.upper()}",
