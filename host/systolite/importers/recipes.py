@@ -31,7 +31,7 @@ class WeightedFields(Fields):
     weights: NDArray[np.signedinteger]
     bias: NDArray[np.signedinteger]
     scale: graph.Scale
-    clamp: tuple[int, int]
+    clamp: tuple[int, int] | None
     int4: bool
     disputed: bool
 

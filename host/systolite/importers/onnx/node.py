@@ -143,14 +143,14 @@ class OnnxNode(Node[str]):
             self.refuse(f"needs its input {position} to be of integers")
         return x if isinstance(x, Value) else self.holding(x)
 
-    def holding(self, data: NDArray, **fields: Unpack[TensorFields]) -> Value:
+    def holding(self, values: NDArray, **fields: Unpack[TensorFields]) -> Value:
         """A constant tensor, from values in the model's own type."""
-        if data.dtype.name not in list(DType):
-            self.refuse(f"works on {data.dtype}, which is not supported")
-        kind = held_as(DType(data.dtype.name))
-        held = (data.astype(np.int32) + kind["zero_point"]) if kind["unsigned"] else data
+        if values.dtype.name not in list(DType):
+            self.refuse(f"works on {values.dtype}, which is not supported")
+        kind = held_as(DType(values.dtype.name))
+        held = (values.astype(np.int32) + kind["zero_point"]) if kind["unsigned"] else values
         held = np.array(held, kind["dtype"], order="C")
-        return Value.plain(self.tensor(data.shape, **{**kind, **fields}, data=held))
+        return Value.plain(replace(self.tensor(values.shape, **kind, data=held), **fields))
 
     def number(self, position: int, default: float) -> float:
         if (value := number(self.real(position, default))) is None:

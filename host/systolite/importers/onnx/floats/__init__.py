@@ -9,6 +9,9 @@ operator on integers needs the values, so a whole chain of operators is seen at 
 ``rounding``     an expression as quantised values, by the quickest means that serves
 ``integers``     an expression as a formula, with a bound on its error
 ``fixed``        the arithmetic of such formulas
+``codes``        their last pass, which rounds
+``masks``        the huge values that are added before a softmax
+``truths``       comparisons
 ``curves``       any function of one value, as broken lines
 ``division``     quotients, reciprocals and their roots
 ``rows``         softmax, norms and sums

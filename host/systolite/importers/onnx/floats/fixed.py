@@ -11,17 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from systolite.ir.fixed_point import INT32_MAX, INT32_MIN
-from systolite.ir.formula import Operand, Rounding, Term
+from systolite.ir.formula import Operand, Term
 
-from ..values import Target
-
-Reals = NDArray[np.float64]
+Reals = NDArray[np.floating]
 
 BITS = 29
 """A number is scaled to fill so many. That leaves room to round, and to subtract two."""
-_GIANT = 1e8
-"""Beyond this in size, a value is a mask: models write those as -1e9, the lowest float, or -inf."""
-_DEEP = 1e3
 
 
 class InexactError(Exception):
@@ -144,7 +139,7 @@ class Fixed:
         x = self.whole()
         return Whole(bounded(abs(x.centred), 0, x.top), x.unit, error=x.error).fixed
 
-    def scaled(self, factor: ArrayLike) -> "Fixed":
+    def scaled(self, factor: Reals | float) -> "Fixed":
         parts = tuple(replace(part, factor=np.asarray(part.factor * factor)) for part in self.parts)
         parts = tuple(part for part in parts if part.factor.any())
         error = self.error and self.error * float(np.abs(factor).max())
@@ -199,91 +194,6 @@ class Fixed:
         term = bounded(Term.constant(total), round(low - roundings), round(high + roundings))
         return Whole(term, unit, error=self.error + roundings * unit)
 
-    def unmasked(self, margin: float) -> tuple["Fixed", float | None]:
-        """With each giant cut down to what takes the sum ``margin`` beyond all other values.
-
-        Also gives that distance from 0, if there are any giants.
-        """
-        rest = self._with_giants(0)
-        if rest.reach == self.reach:
-            return self, None
-        return self._with_giants(2 * rest.reach + margin), rest.reach + margin
-
-    def with_a_shallower_mask(self, margin: float) -> "Fixed | None":
-        """The same for masks such as -10,000, if there are any, and all have one depth."""
-        depths = [self.offset.ravel()]
-        for part in self.parts:
-            low, high = part.span
-            is_mask = high - low <= 1 or high - low >= INT32_MAX  # Or one of any integers.
-            if part.table is not None and part.factor.size == 1:
-                depths.append(part.table * part.factor.item())
-            elif part.table is None and part.factor.size == 1 and is_mask:
-                depths.append(-np.abs(part.factor).ravel())
-            elif part.reach >= _DEEP:
-                return None
-        levels = np.concatenate(depths)
-        deep = np.unique(levels[np.abs(levels) >= _DEEP].astype(np.float32))
-        if len(deep) != 1 or not -_GIANT < deep[0] < 0:
-            return None
-        return self._with_giants(2 * self._with_giants(0, _DEEP).reach + margin, _DEEP)
-
-    def _with_giants(self, size: float, giant: float = _GIANT) -> "Fixed":
-        def cut(reals: ArrayLike) -> Reals:
-            return np.where(np.abs(reals) < max(giant, size), reals, np.sign(reals) * size)
-
-        parts = []
-        for part in self.parts:
-            if part.table is not None and part.factor.size == 1:
-                part = replace(part, table=cut(part.table * part.factor.item()), factor=np.ones(()))
-            elif part.table is None and np.abs(part.factor).min() >= max(giant, size):
-                term = part.term.clip(part.zero - 1, part.zero + 1)
-                part = replace(part, term=term, factor=cut(part.factor))
-            parts.append(part)
-        return Fixed(tuple(parts), cut(self.offset), self.error)
-
-    def rounded(self, target: Target) -> tuple[Term, float]:
-        """The target's codes, and the error in its steps before they were rounded."""
-        x, _ = self.unmasked(2 * target.reach)
-        if len(x.parts) == 1 and (part := x.parts[0]).is_plain and part.span[1] > 2**BITS:
-            # Plain integers have no bounds, but beyond these they saturate.
-            most = (target.reach + np.abs(x.offset).max()) / abs(part.factor.item()) + 1
-            if most < 2**BITS:
-                term = part.term.clip(part.zero - math.ceil(most), part.zero + math.ceil(most))
-                x = replace(x, parts=(replace(part, term=term),))
-        zero_point, steps = target.zero_point, x.offset / target.scale
-        if steps.size == 1 and abs(steps.item()) < 2**17 and steps.item() % 2 == 0:
-            x, zero_point = replace(x, offset=np.zeros(())), zero_point + int(steps.item())
-        term, factor, error = x._one_term(target.scale / 1024)
-        ratio = np.clip(factor / target.scale, -(2**18), 2**18)  # From there, a 1 saturates.
-        multiplier, bits = _multiplier(ratio)
-        top = np.minimum(max(map(abs, term.bounds)), 2**18 / np.abs(ratio))
-        error = error / target.scale + np.max(top * np.abs(multiplier / 2**bits - ratio))
-        if (ratio != 1).any():
-            term = term.scaled(multiplier, bits, Rounding.TIES_EVEN)
-        if max(map(abs, term.bounds)) > INT32_MAX - 2**18:
-            term = term.clip(-(2**18), 2**18)
-        return (term + zero_point).clip(*target.clamp), float(error)
-
-    def _one_term(self, tolerance: float) -> tuple[Term, Reals, float]:
-        """A term, its factor and the error. One part keeps its factors, which saves a pass."""
-        if len(self.parts) == 1 and (part := self.parts[0]).table is None:
-            if not self.offset.any() and (not part.zero or max(map(abs, part.span)) < INT32_MAX):
-                return part.term - part.zero, part.factor, self.error
-            steps = self.offset / part.factor - part.zero
-            top = np.abs(steps).max() + max(map(abs, part.term.bounds))
-            bits = max(BITS - math.frexp(top)[1], 0)
-            factor = np.asarray(part.factor / 2**bits)
-            if top < INT32_MAX and (error := float(np.abs(factor).max()) / 2) < tolerance:
-                steps = np.rint(steps * 2**bits).astype(np.int64)
-                reach = math.ceil(top) << bits
-                return (
-                    bounded((part.term << bits) + steps, -reach, reach),
-                    factor,
-                    self.error + error,
-                )
-        whole = self.whole()
-        return whole.centred, np.array(whole.unit), whole.error
-
 
 def bounded(term: Term, low: int, high: int) -> Term:
     """The same term, known to lie within tighter bounds than its steps show."""
@@ -292,14 +202,14 @@ def bounded(term: Term, low: int, high: int) -> Term:
 
 def times(term: Term, factor: ArrayLike) -> Term:
     """To nearest, with 31 bits of the largest factor."""
-    return term.scaled(*_multiplier(np.asarray(factor, np.float64)))
+    return term.scaled(*as_multiplier(np.asarray(factor, np.float64)))
 
 
 def common_unit(numbers: tuple[Fixed, ...]) -> float:
     return _unit(numbers, max(x.reach for x in numbers))
 
 
-def _multiplier(factor: Reals) -> tuple[NDArray[np.int64], int]:
+def as_multiplier(factor: Reals) -> tuple[NDArray[np.int64], int]:
     if not np.isfinite(factor).all():
         raise InexactError
     bits = min(max(30 - math.frexp(np.abs(factor).max())[1], 0), 62)

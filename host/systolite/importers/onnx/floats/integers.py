@@ -1,11 +1,9 @@
 """Computes an expression by formulas. Raises ``InexactError`` where integers cannot serve."""
 
 import contextlib
-import functools
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +30,8 @@ from .expressions import (
     evaluated,
 )
 from .fixed import Fixed, InexactError, Whole, bounded, common_unit
+from .masks import for_a_softmax
+from .truths import compared, tabled_truth, truth
 
 _ARITHMETIC = {
     "add": operator.add,
@@ -43,8 +43,6 @@ _ARITHMETIC = {
 }
 _LARGE = 2**10
 """A reciprocal that gets larger than this would leave too few bits for its small values."""
-_MOST_EDGES = 8
-"""Of a truth value that depends on 16 bits: each takes two passes."""
 
 
 class Formulation:
@@ -123,15 +121,16 @@ class Formulation:
         base = x.base
         if x.is_straight:
             return self._combined(x, target)
-        if is_tabled := isinstance(base, Leaf) and base.is_quantised:
+        is_tabled = isinstance(base, Leaf) and base.is_quantised
+        if isinstance(base, Leaf) and is_tabled:
             term, table = self._term(base).term, evaluated(x, base.every_real())
             if x.is_truth:
-                return _truth(_tabled_truth(term, table, base.dtype))
+                return truth(tabled_truth(term, table, base.dtype))
             if base.dtype == DType.INT8:
                 return Fixed.tabled(term, table)
         elif isinstance(base, Leaf) and (table := level_beyond_int8(x, base)) is not None:
             fixed = Fixed.tabled(self._term(base).term.clip(*DType.INT8.limits), table)
-            return _truth(fixed.in_units(1).term) if x.is_truth else fixed
+            return truth(fixed.in_units(1).term) if x.is_truth else fixed
         if x.is_truth or not (_is_curved(x) or (is_tabled and target)):
             return self._combined(x, target)
         # For a tensor's own codes, it follows the float32 that onnxruntime gets, even at a pole.
@@ -141,7 +140,7 @@ class Formulation:
 
     def _combined(self, x: Pointwise, target: Target | None) -> Fixed:
         if x.function in COMPARISONS and (ranks := self._ranks(x.operands)):
-            return _truth(getattr(ranks[0], x.function)(ranks[1]))
+            return truth(getattr(ranks[0], x.function)(ranks[1]))
         match x.function, *x.operands:
             case "divide", a, b if not isinstance(b, Constant):
                 with contextlib.suppress(InexactError):
@@ -159,14 +158,14 @@ class Formulation:
             case "divide", a, b if b.offset.all():
                 return a.scaled(1 / b.offset)
             case function, a, b if function in COMPARISONS:
-                return _truth(_compared(function, a - b))
+                return truth(compared(function, a - b))
             case "where", condition, a, b:
                 return condition * a + (Fixed.constant(np.ones(())) - condition) * b
             case "logical_not", a:
-                return _truth(a.in_units(1).term ^ 1)
+                return truth(a.in_units(1).term ^ 1)
             case function, a, b if function in LOGIC:
                 p, q = a.in_units(1).term, b.in_units(1).term
-                return _truth(p & q if function == "logical_and" else p | q)
+                return truth(p & q if function == "logical_and" else p | q)
         raise InexactError
 
     def _divisor(self, x: Expression) -> Divisor:
@@ -228,18 +227,12 @@ def stored(node: OnnxNode, x: Expression, *, masks: bool = False) -> Leaf:
         pass
     else:
         formulation = Formulation(node, x)
-        fixed, limit = formulation.fixed.unmasked(rows.UNDERFLOW) if masks else (None, None)
-        if masks and (shrunk := formulation.fixed.with_a_shallower_mask(rows.UNDERFLOW)):
-            return formulation.leaf(shrunk.whole())
-        if fixed and limit:  # In float32 too, a mask swallows the value that it is added to.
-            whole = fixed.whole()
-            steps = math.ceil(limit / whole.unit)
-            return formulation.leaf(replace(whole, term=whole.centred.clip(-steps, steps), zero=0))
-        whole = formulation.fixed.whole()
+        if masks and (whole := for_a_softmax(formulation.fixed, rows.UNDERFLOW)):
+            return formulation.leaf(whole)
         if x.is_truth:
             leaf = formulation.leaf(formulation.fixed.in_units(1), DType.BOOL)
         else:
-            leaf = formulation.leaf(whole)
+            leaf = formulation.leaf(formulation.fixed.whole())
     scope.in_integers[x] = leaf
     return leaf
 
@@ -330,32 +323,3 @@ def _is_curved(x: Expression) -> bool:
     is_plain = x.function in (*_ARITHMETIC, *COMPARISONS, *LOGIC, "where")
     is_plain |= x.function == "divide" and isinstance(x.operands[1], Constant)
     return not is_plain or any(map(_is_curved, x.operands))
-
-
-def _truth(term: Term) -> Fixed:
-    return Whole(bounded(term, 0, 1), 1).fixed
-
-
-def _tabled_truth(term: Term, table: NDArray[np.bool_], dtype: DType) -> Term:
-    edges = np.flatnonzero(np.diff(table)) + 1 + dtype.limits[0]
-    if dtype == DType.INT8:
-        return term.lookup(table, dtype.limits[0])
-    if len(edges) > _MOST_EDGES:
-        raise InexactError
-    flips = [term.less(edge) for edge in edges.tolist()] + [Term.constant(1)] * bool(table[-1])
-    return functools.reduce(operator.xor, flips) if flips else Term.constant(0)
-
-
-def _compared(function: str, difference: Fixed) -> Term:
-    """Values that are closer than float32 can tell may compare either way."""
-    if difference.error > difference.reach * 2**-22:
-        raise InexactError
-    if len(difference.parts) == 1 and difference.parts[0].is_plain and not difference.offset.any():
-        [part] = difference.parts
-        a, b = (part.term, Term.constant(part.zero))[:: 1 if part.factor.item() > 0 else -1]
-    else:
-        whole = difference.whole()
-        if whole.error > difference.error + min(p.reach for p in difference.parts) * 2**-18:
-            raise InexactError
-        a, b = whole.term, Term.constant(whole.zero)
-    return a.less(b) if function == "less" else a.equal(b)

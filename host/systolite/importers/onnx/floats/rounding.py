@@ -24,6 +24,7 @@ from systolite.ir.tensors import DType, Tensor
 
 from ..node import OnnxNode
 from ..values import Target, Value
+from .codes import codes_of
 from .expressions import (
     Affine,
     Constant,
@@ -167,7 +168,7 @@ def _by_the_activation_unit(node: OnnxNode, x: Expression, target: Target) -> Va
 
 def _by_formula(node: OnnxNode, x: Expression, target: Target) -> Value | None:
     formulation = Formulation(node, x, target)
-    term, error = formulation.fixed.rounded(target)
+    term, error = codes_of(formulation.fixed, target)
     if not error <= _MOST_ERROR:
         return None
     return formulation.emit(term, Tensor(name="", shape=(), **target.fields))

@@ -41,7 +41,7 @@ def _shrink(x: Expression, lambd: float, bias: float) -> Expression:
 
 
 _FUNCTIONS: dict[str, tuple[Callable[..., Expression], dict[str, float | str]]] = {
-    "Abs": (abs, {}),
+    "Abs": (Expression.__abs__, {}),
     "Acos": (lambda x: apply("arctan2", sqrt((1 - x) * (x + 1)), x), {}),
     "Acosh": (lambda x: log(x + sqrt(x - 1) * sqrt(x + 1)), {}),
     "Asin": (lambda x: apply("arctan2", x, sqrt((1 - x) * (x + 1))), {}),
@@ -82,7 +82,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Expression], dict[str, float | str]]] 
 }
 """Each with its attributes, and their defaults."""
 _ON_INTEGERS: dict[str, Callable[[Term], Term]] = {
-    "Abs": abs,
+    "Abs": Term.__abs__,
     "Neg": Term.__neg__,
     "Relu": lambda x: x.maximum(0),
     "Sign": lambda x: x.clip(-1, 1),

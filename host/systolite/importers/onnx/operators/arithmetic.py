@@ -78,7 +78,8 @@ def combined(node: OnnxNode, function: Function, operands: Sequence[Operand]) ->
     """Of the model's integers, or else of expressions."""
     if values := [x for x in operands if isinstance(x, Value)]:
         return functools.reduce(functools.partial(on_integers, node, function), values)
-    return functools.reduce(functools.partial(apply, function.value), operands)
+    reals = [x for x in operands if isinstance(x, Expression)]
+    return functools.reduce(functools.partial(apply, function.value), reals)
 
 
 def _operands(node: OnnxNode, positions: Sequence[int]) -> list[Operand]:
@@ -123,7 +124,7 @@ def _remainder(node: OnnxNode) -> Operand:
 def _power(node: OnnxNode) -> Operand:
     """The host takes one whose base and exponent are both computed, or whose exponents differ."""
     exponent = node.real(1)
-    if (count := number(exponent)) in range(1, _MOST_MULTIPLIED + 1):
+    if (count := number(exponent)) and count in range(1, _MOST_MULTIPLIED + 1):
         return combined(node, Function.MULTIPLY, _operands(node, [0]) * int(count))
     if node.is_plain(0):
         node.refuse(f"raises integers to a power other than 1 to {_MOST_MULTIPLIED}")

@@ -67,7 +67,7 @@ def _product(node: OnnxNode, a: Expression, b: Expression) -> Expression:
     if len(a.shape) == 1:
         row = _product(node, _in_shape(node, a, (1, *a.shape)), b)
         return _in_shape(node, row, (*b.shape[:-2], b.shape[-1]))
-    if isinstance(a, Constant) and len(a.shape) == 2 and np.size(a.scales) > 1:
+    if isinstance(a, Constant) and len(a.shape) == 2 and a.scales is not None and a.scales.size > 1:
         return _swapped(node, _product(node, _swapped(node, b), _swapped(node, a)))
     if a.shape[-1] != b.shape[-2]:
         node.refuse(f"cannot multiply shapes {a.shape} and {b.shape}")

@@ -12,6 +12,7 @@ from systolite.ir import graph
 from systolite.ir.formula import Term
 from systolite.ir.tensors import DType
 
+from ..floats.codes import codes_of
 from ..floats.expressions import Expression, Layered, Leaf, where
 from ..floats.fixed import Whole, bounded
 from ..floats.moves import along, moved, picked, resampled
@@ -81,7 +82,7 @@ def _axes(node: OnnxNode, shape: tuple[int, ...], alignment: str) -> list[_Axis]
         scales[listed] = (min if policy == "not_larger" else max)(given / sizes[listed])
         sizes[listed] = np.floor(scales[listed] * sizes[listed].astype(np.float32) + 0.5)
     sizes = node.tensor(sizes).shape
-    crops = np.tile(np.float32([0, 1]), (len(shape), 1))
+    crops = np.tile(np.array([0, 1], np.float32), (len(shape), 1))
     if alignment == "tf_crop_and_resize":
         crops[listed] = node.constant(1).reshape(2, -1).T
     return [
@@ -187,7 +188,8 @@ def _bilinear(node: OnnxNode, x: Leaf, places: list[NDArray], target: Target) ->
 
     def finish(term: Term, bits: int) -> Term:
         term = bounded(term, *(limit << bits for limit in x.dtype.limits))
-        return Whole(term, image.scale / 2**bits, image.zero_point << bits).fixed.rounded(target)[0]
+        blends = Whole(term, image.scale / 2**bits, image.zero_point << bits)
+        return codes_of(blends.fixed, target)[0]
 
     y = node.tensor((image.shape[0], *map(len, places), image.shape[3]), **target.fields)
     return from_image(node, blend(node, image, taps[0], taps[1], y, finish), len(x.shape))
