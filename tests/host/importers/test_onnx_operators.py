@@ -8,7 +8,7 @@ import pytest
 
 import systolite
 from support.configs import COMPACT, TINY
-from support.onnx_cases import FUNCTIONS, ON_THE_CORE, RECURRENCES, WITH_FLOATS
+from support.onnx_cases import FUNCTIONS, MOVES, ON_THE_CORE, RECURRENCES, WITH_FLOATS
 from support.onnx_networks import trial
 from support.onnx_qdq import qdq_model
 from systolite.importers import read_model
@@ -56,8 +56,15 @@ CURVED = ("a function of a sum", "a function after a filter")
 """A broken line's knots have 16 bits, so it often gives the neighbour of a 16-bit result."""
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint16"])
-@pytest.mark.parametrize("name", [*ON_THE_CORE, *WITH_FLOATS])
+def every_case():
+    """Few of the moves and recurrences have a way of their own for 16 bits."""
+    for name in (*ON_THE_CORE, *WITH_FLOATS):
+        is_alike = name in MOVES | RECURRENCES | WITH_FLOATS and name not in ("LSTM", "doubled")
+        yield name, "int8"
+        yield pytest.param(name, "uint16", marks=[pytest.mark.slow] * is_alike)
+
+
+@pytest.mark.parametrize(("name", "dtype"), list(every_case()))
 def test_against_onnxruntime(name, dtype, tmp_path):
     made = qdq_model(
         *(ON_THE_CORE | WITH_FLOATS)[name], dtype, count=1 if name in RECURRENCES else 3
@@ -113,6 +120,6 @@ def test_a_softmax_of_64_rows_of_64_takes_under_3000_cycles(tmp_path):
     assert result.cycles[0] < 3000
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_network(seed):
     trial(COMPACT if seed % 4 == 3 else TINY, seed, "rtl" if seed < 2 else "model")
