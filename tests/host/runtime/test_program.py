@@ -10,7 +10,7 @@ from support.example import MODEL, ROOT
 
 @pytest.fixture(scope="module")
 def program():
-    return systolite.compile(MODEL, config="4x8")
+    return systolite.compile(MODEL, config="4x8,vector_lanes=0")
 
 
 def rewritten(program, path, change):
@@ -26,7 +26,7 @@ def rewritten(program, path, change):
 
 def test_a_file_holds_the_whole_program_and_the_same_bytes_each_time(program, tmp_path):
     program.save(tmp_path / "a")
-    systolite.compile(MODEL, config="4x8").save(tmp_path / "b")
+    systolite.compile(MODEL, config="4x8,vector_lanes=0").save(tmp_path / "b")
     assert systolite.Program.load(tmp_path / "a") == program
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
