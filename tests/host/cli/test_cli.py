@@ -154,7 +154,7 @@ def test_verilog(command, tmp_path):
         ("animate small.npy small.npy -o link.txt", "one of the inputs"),
         ("run model.tflite --output absent/out.npz", "cannot write"),
         ("run model.tflite --waves w.png", "must end in .vcd"),
-        ("run model.tflite --waves w.vcd --waves-layer 12", "no work for a layer '12'"),
+        ("run model.tflite --waves w.vcd --waves-layer 10", "no work for a layer '10'"),
         ("run model.tflite --waves w.vcd --waves-cycles soon", "like 1000:2000"),
         ("run program --config 16x16", "compiled for the configuration 8x8, not 16x16"),
         ("run half.program", "cut short"),

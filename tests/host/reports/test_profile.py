@@ -127,7 +127,7 @@ def test_an_estimate_is_called_one_and_a_host_only_model_has_a_page(command, vis
         labels = "h1, h2, #view, #layers th, .plot text[transform]"
         unmarked = [t for t in page.locator(labels).all_text_contents() if not ESTIMATE.search(t)]
         assert unmarked == ["#", "Layer", "MACs"]
-        page.hover("canvas", position={"x": 600, "y": 230})
+        page.hover("canvas", position={"x": 600, "y": 256})
         assert page.inner_text("#pointed").startswith("An estimated")
         assert "a batch of 2 on 8x8, estimated" in text
         assert "Weight stall" not in text
