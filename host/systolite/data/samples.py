@@ -87,8 +87,9 @@ def read_samples(
         samples = _from_pictures(items, tensors, expected[0], scaling)
     else:
         samples = _from_arrays(items, tensors, scaling)
-    if not any_range:
-        for stack, wanted in zip(samples.stacks, expected, strict=True):
+    for stack, wanted in zip(samples.stacks, expected, strict=True):
+        stack.check_size(wanted.largest)
+        if not any_range:
             stack.check_range(wanted.limits)
     return samples
 

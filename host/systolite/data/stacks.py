@@ -54,6 +54,18 @@ class Stack:
                 values = values.view(np.uint8) != 0
             return np.ascontiguousarray(values, tensor.dtype)
 
+    def check_size(self, largest: int | None) -> None:
+        """Refuses integers that the program would get wrong."""
+        if largest is None:
+            return
+        for values in self:
+            if (beyond := values[(values < -largest) | (values > largest)]).size:
+                raise SystoliteError(
+                    f"input {self.tensor.name!r} holds {beyond[0]:,}, but must stay within "
+                    f"±{largest:,}, as the core computes with it in 32 bits.\nGive smaller "
+                    "values, or do that arithmetic before the model."
+                )
+
     def check_range(self, limits: tuple[float, float] | None) -> None:
         """Refuses real values that are on another scale than the model's."""
         if limits is None or self.values(0).dtype.kind != "f":

@@ -41,7 +41,11 @@ def as_text(scaling: PixelScaling) -> str:
 def expected_inputs(graph: Graph, recorded: Expected) -> dict[Tensor, Expected]:
     """Only a model with one input takes pictures, so only there does a record count."""
     pictures = recorded if len(graph.inputs) == 1 else Expected()
-    return {t: dataclasses.replace(pictures, limits=_limits(graph, t)) for t in graph.inputs}
+    largest = {t: each.largest for t, each in graph.expected.items()}
+    return {
+        t: dataclasses.replace(pictures, limits=_limits(graph, t), largest=largest.get(t))
+        for t in graph.inputs
+    }
 
 
 def _limits(graph: Graph, tensor: Tensor) -> tuple[float, float] | None:

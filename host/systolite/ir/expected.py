@@ -52,6 +52,8 @@ class Expected:
     """The scaling of pixels that the model's file records."""
     is_bgr: bool = False
     """The file records that a picture's channels are blue, green and red, in that order."""
+    largest: int | None = None
+    """The size beyond which its integers would overflow, as the program computes in 32 bits."""
 
 
 def limits_of(dtype: str, scale: float, zero_point: int) -> tuple[float, float]:

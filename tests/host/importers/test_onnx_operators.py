@@ -10,7 +10,7 @@ import systolite
 from support.configs import COMPACT, TINY
 from support.onnx_cases import FUNCTIONS, MOVES, ON_THE_CORE, RECURRENCES, WITH_FLOATS
 from support.onnx_networks import trial
-from support.onnx_qdq import qdq_model
+from support.onnx_qdq import qdq_model, run_onnxruntime
 from systolite.importers import read_model
 from systolite.ir.graph import Reshape
 from systolite.references.golden import open_golden
@@ -110,6 +110,50 @@ def test_a_recurrence_with_the_batch_first(name):
 def test_a_chain_costs_no_more_layers(body, shapes, kinds):
     layers = read_model(qdq_model(body, shapes).data, "model.onnx").layers
     assert [type(each).__name__ for each in layers if not isinstance(each, Reshape)] == kinds
+
+
+def with_integers(body, values, tmp_path):
+    """The program, and what it and onnxruntime make of those values of ``k``."""
+    shapes = {"a": (3,), "k": (len(values),)}
+    made = qdq_model(f"j = ArgMax(a) n = Add(k, j) {body}", shapes, count=1)
+    (path := tmp_path / "model.onnx").write_bytes(made.data)
+    samples, program = [made.samples[0], np.array([values])], systolite.compile(path)
+    [actual] = systolite.run(program, samples, backend="model").outputs
+    return program, actual, *run_onnxruntime(made.data, samples, ["y"])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Mul(n, k)",
+        "u = Mul(n, I(123456789123)) y = Div(u, I(-7))",
+        "u = Mul(n, I(2654435761)) v = Mod(u, I(1000)) y = Abs(v)",
+        "u = Mul(n, I(4294967296)) y = Cast<to=9>(u)",
+        "u = Mul(n, I(1000000)) v = Cast<to=1>(u) y = Less(v, F(3e9))",
+        "u = Add(j, I(3)) v = Mul(u, I(2000000000)) y = Greater(v, k)",
+        "u = Mul(n, I(4000)) v = Concat<axis=0>(u, u, u) y = CumSum(v, I(0))",
+        "u = Mul(a, F(1e12)) v = Cast<to=7>(u) y = Add(v, j)",
+    ],
+)
+def test_int64_that_may_pass_32_bits_is_exact(body, tmp_path):
+    _, actual, expected = with_integers(body, [250_000, -70_001, 0, 249_999], tmp_path)
+    np.testing.assert_array_equal(actual, expected)
+
+
+def test_an_int64_input_has_the_limit_that_keeps_it_on_the_core(tmp_path):
+    body, largest = "u = CumSum(k, I(0)) y = Sub(u, j)", 2**29 - 1
+    program, actual, expected = with_integers(body, [largest] * 3, tmp_path)
+    np.testing.assert_array_equal(actual, expected)
+    assert not on_host(program)
+    with pytest.raises(systolite.SystoliteError, match=f"must stay within ±{largest:,}"):
+        with_integers(body, [0, largest + 1, 0], tmp_path)
+
+
+def test_an_operator_with_no_64_bit_form_is_refused_until_its_input_is_cast(tmp_path):
+    with pytest.raises(systolite.SystoliteError, match="Cast them to int32"):
+        with_integers("u = Mul(n, k) y = ReduceSum(u)", [1, 2], tmp_path)
+    body = "u = Mul(n, k) v = Cast<to=6>(u) y = ReduceSum(v)"
+    assert with_integers(body, [1, 2], tmp_path)[1] == 5
 
 
 def test_a_softmax_of_64_rows_of_64_takes_under_3000_cycles(tmp_path):

@@ -3,6 +3,7 @@
 ==============  ================================================================
 ``file``        parses the file, with the weights that lie beside it
 ``normalise``   rewrites the model into one canonical form
+``ranges``      finds the int64 arithmetic that needs more than 32 bits
 ``refusals``    gathers all that stops it from running
 ``node``        one node, and what the nodes before it have made
 ``values``      the tensors that pass between nodes
@@ -17,6 +18,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
+from systolite.ir.expected import Expected
 from systolite.ir.graph import Graph, Source
 from systolite.ir.tensors import DType, Tensor
 from systolite_hdl.errors import SystoliteError
@@ -29,6 +31,7 @@ from .node import CHANGE, OnnxNode, Scope
 from .normalise import Net
 from .normalise.net import operator
 from .operators import READERS
+from .ranges import ON_THE_HOST, widths
 from .refusals import Refusals
 from .values import Value
 
@@ -38,7 +41,9 @@ def read_onnx(file: OnnxFile) -> Graph:
     net, name = file.net, file.name
     refusals = Refusals(name, net, READERS)
     refusals.require_quantised()
-    scope = Scope(name=name)
+    names = [each.name for each in file.inputs]
+    needs = widths(net, names)
+    scope = Scope(name=name, wide=needs.wide)
     scope.known |= net.constants
     inputs, outputs = [], []
     with np.errstate(all="ignore"):
@@ -66,6 +71,9 @@ def read_onnx(file: OnnxFile) -> Graph:
         outputs=tuple(outputs),
         layers=tuple(scope.layers),
         sources=_sources(scope, net, outputs),
+        expected={
+            x: Expected(largest=needs.limits.get(key)) for key, x in zip(names, inputs, strict=True)
+        },
     )
     return with_unsigned_boundaries(graph)
 
@@ -99,6 +107,11 @@ def _boundary(scope: Scope, kind: str, value: str, name: str) -> OnnxNode:
 
 def _read_node(node: OnnxNode) -> None:
     scope, reader = node.scope, READERS[node.op]
+    if node.is_wide and node.op not in ON_THE_HOST:
+        node.refuse(
+            "works on int64 values that may not fit in 32 bits",
+            "Cast them to int32 before it, and export the model again.",
+        )
     with reader.checking(node):
         made = reader.function(node)
     results = made if isinstance(made, list) else [made]

@@ -42,6 +42,8 @@ class Scope(Emitted):
     """Layers may be emitted on trial, as only those that an output needs are kept."""
 
     name: str
+    wide: set[str] = field(default_factory=set)
+    """The results of the nodes whose integers may need 64 bits."""
     known: dict[str, Operand] = field(default_factory=dict)
     sources: dict[Tensor, graph.Source] = field(default_factory=dict)
     makers: "dict[Expression, OnnxNode]" = field(default_factory=dict)
@@ -88,6 +90,10 @@ class OnnxNode(Node[str]):
         self.is_disputed = False
         """onnxruntime departs from the specification on this node."""
 
+    @property
+    def is_wide(self) -> bool:
+        return self.result in self.scope.wide
+
     def maker(self, x: Expression) -> "OnnxNode":
         return self.scope.makers.get(x, self)
 
@@ -132,6 +138,9 @@ class OnnxNode(Node[str]):
         if default is not None and not self.has_operand(position):
             return Constant(np.array(default))
         x = self.operand(position)
+        if isinstance(x, Value) and self.is_wide:
+            y = self.tensor(x.tensor.shape, dtype=DType.FLOAT32)
+            return Leaf(replace(x, tensor=self.prepare(graph.Cast(**self.fields(y, x.tensor)))))
         if isinstance(x, Value):
             zero_point = x.tensor.dtype.limits[0] if x.tensor.unsigned else 0
             return Leaf(replace(x, tensor=self.relabel(x.tensor, scale=1, zero_point=zero_point)))

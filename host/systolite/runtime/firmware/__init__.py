@@ -69,6 +69,12 @@ def _header(program: Program, name: str, symbol: str) -> str:
         for role, tensors in (("INPUT", program.inputs), ("OUTPUT", program.outputs))
         for number, tensor in enumerate(tensors)
     ]
+    sizes += [
+        f"#define {prefix}_INPUT_{number}_LARGEST {each.largest} /* Of either sign. No value may "
+        "pass it. */"
+        for number, each in enumerate(program.expected)
+        if each.largest
+    ]
     lines = [
         f"/* A model compiled for the Systolite core {program.config.spelled_out()}. */",
         f"#ifndef {prefix}_MODEL_H\n#define {prefix}_MODEL_H\n",

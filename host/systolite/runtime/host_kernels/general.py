@@ -14,7 +14,7 @@ STEPS = TypeAdapter(tuple[Step, ...])
 
 
 def _divide(a: NDArray, b: NDArray) -> NDArray:
-    return a / b if a.dtype.kind == "f" else np.trunc(a / b)
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
 FUNCTIONS = {each: getattr(np, each) for each in Function} | {Function.DIVIDE: _divide}

@@ -49,13 +49,8 @@ _MOST_MULTIPLIED = 4
 
 
 def on_integers(node: OnnxNode, function: Function, a: Value, b: Value) -> Value:
-    """In 32 bits, as the core has no more. Only a constant that needs 64 sends it to the host."""
-    given = a.tensor.model_dtype
-    needs_64 = any(
-        x.tensor.data is not None and (x.tensor.data != x.tensor.data.astype(np.int32)).any()
-        for x in (a, b)
-    )
-    wide = DType.INT64 if needs_64 else DType.INT32
+    """In 32 bits, as the core has no more. The host takes a node that may need 64."""
+    given, wide = a.tensor.model_dtype, DType.INT64 if node.is_wide else DType.INT32
     tensors, axes = node.aligned([_as(node, x, wide) for x in (a, b)])
     is_truth = function in _COMPARISONS.values()
     shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
@@ -113,6 +108,11 @@ def _remainder(node: OnnxNode) -> Operand:
     rest = of(Function.SUBTRACT, a, of(Function.MULTIPLY, of(Function.DIVIDE, a, b), b))
     if like_c:
         return rest
+    if node.is_wide:
+        minus_one, zero, one = (node.holding(np.array(n, np.int64)) for n in (-1, 0, 1))
+        signs = (of(Function.MINIMUM, of(Function.MAXIMUM, x, minus_one), one) for x in (rest, b))
+        opposed = of(Function.MINIMUM, of(Function.MULTIPLY, *signs), zero)
+        return of(Function.SUBTRACT, rest, of(Function.MULTIPLY, opposed, b))
     tensors, axes = node.aligned([rest, b])
     left, divisor = (numbers(Value(tensor, axes)) for tensor in tensors)
     is_opposed = (left ^ divisor).less(0) & (1 - left.equal(0))

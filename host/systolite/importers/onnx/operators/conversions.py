@@ -83,7 +83,8 @@ def _cast(node: OnnxNode) -> Operand:
     if name not in list(DType):
         node.refuse(f"makes {name}", "Export the model with float32, and no other float type.")
     dtype = DType(name)
-    if node.is_plain(0) and dtype != DType.FLOAT32:
+    by_floats = dtype == DType.FLOAT32 or (dtype == DType.BOOL and node.is_wide)
+    if node.is_plain(0) and not by_floats:
         x = node.plain(0)
         number = numbers(x)
         return integers(node, 1 - number.equal(0) if dtype == DType.BOOL else number, x, dtype)
@@ -102,7 +103,9 @@ def _truncated(node: OnnxNode, x: Expression, dtype: DType) -> Operand:
         return integers(node, Term.of(value.tensor), value, dtype)
     if isinstance(base, Leaf) and base.is_quantised and base.shape == x.shape:
         wholes = np.nan_to_num(np.trunc(evaluated(x, base.every_real())))
-        if (term := _giving(base, wholes.clip(-(2**31), 2**31 - 128))) is not None:
+        held = wholes.clip(-(2**31), 2**31 - 128)
+        fits = dtype != DType.INT64 or np.array_equal(held, wholes)
+        if fits and (term := _giving(base, held)) is not None:
             return integers(node, term, base.value, dtype)
     with contextlib.suppress(InexactError):
         leaf = stored(node, x)
