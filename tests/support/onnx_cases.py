@@ -72,6 +72,9 @@ ELEMENTWISE = {
     "Trilu": case("t = Trilu<upper=0>(a, I(1))"),
     "cast to integers": case("y = Cast<to=6>(a)"),
     "cast to bool and back": case("u = Relu(a) v = Cast<to=9>(u) w = Cast<to=1>(v) t = Mul(w, b)"),
+    "the place of the largest id": case(
+        "u = ArgMax<axis=-1>(k) t = Gather<axis=2>(a, u)", k=(2, 3)
+    ),
     "cast from integers": case("u = Cast<to=1>(k) t = Mul(u, F(0.37))"),
     "integers, less a constant": case("u = Cast<to=1>(k) t = Sub(F(1), u)"),
     "integers": case(
@@ -135,6 +138,11 @@ ROWWISE = {
     ),
     "a product with an inverse root": case(
         "u = Pow(p, F(-0.5)) v = Mul(a, u) t = Clip(v, F(-9), F(9))", (8, 400)
+    ),
+    "a quantised variance": case(
+        "o = Mul(a, a) r = Mul(o, o) s = Mul(r, b) e = Q(s) u = ReduceMean(e, i(-1)) "
+        "v = Sub(e, u) w = Pow(v, F(2)) t = ReduceMean(w, i(-1))",
+        (2, 3, 384),
     ),
     "RMSNormalization": case("t = RMSNormalization(a, c_24)", ROWS),
     "BatchNormalization": case("t = BatchNormalization(a, c_4, c_4, c_4, v_4)"),

@@ -125,7 +125,8 @@ class Runner:
         samples = zip(*inputs, strict=True) if self.program.batch > 1 else [inputs]
         try:
             values = [run_kernel(step.kernel, each, step.arguments) for each in samples]
-            return np.stack(values).astype(step.output.dtype).reshape(step.output.shape)
+            with np.errstate(over="ignore"):  # Beyond float32, infinity is the right result.
+                return np.stack(values).astype(step.output.dtype).reshape(step.output.shape)
         except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
             raise SystoliteError(f"{step.op} {step.output.name!r} cannot run: {error}") from None
 

@@ -57,7 +57,7 @@ def host_ops(program):
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_on_the_model(name, dtype, saved):
     program, samples = checked(path := saved(flow_model(name, dtype)))
-    on_floats = name.startswith(("float", "detection", "embedding, scale"))
+    on_floats = name.startswith(("float", "detection"))
     adds_int64 = dtype == "int64" and name.startswith("scatter")
     assert bool(host_ops(program)) == (on_floats or adds_int64)
     alone = run(program, samples)
@@ -188,6 +188,45 @@ def test_an_island_whose_floats_are_wanted_too_keeps_them(saved):
     steps = [op("DEQUANTIZE", [x], real), op("NEG", [real], negated), op("QUANTIZE", [negated], y)]
     program, _ = checked(saved(network(*steps, outputs=[y, real])))
     assert host_ops(program) == {"DEQUANTIZE"}
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype", "scale"),
+    [
+        ("int32", "int8", 1 / 255),
+        ("int32", "int8", 7.3),
+        ("int32", "int16", 1 / 32767),
+        ("uint8", "int16", 0.01),
+        ("int8", "int8", 0.7),
+        ("bool", "int8", 1 / 255),
+    ],
+)
+def test_integers_that_are_cast_and_quantised_stay_on_the_core(source, dtype, scale, saved):
+    m, values = Maker(0), np.array([*range(-1200, 1200), -60_000, 60_000, 1 << 16])
+    x, real = plain(len(values), dtype=source), m.t(len(values), dtype="float32")
+    y = m.t(len(values), dtype=dtype, scale=scale, zero_point=-100 * (dtype == "int8"))
+    path = saved(network(op("CAST", [x], real), op("QUANTIZE", [real], y)))
+    assert not host_ops(systolite.compile(path))
+    assert systolite.check(path, values.astype(source), backend="model").first_difference is None
+
+
+def test_an_int16_average_of_a_whole_large_image_stays_on_the_core(saved):
+    m, shape = Maker(0), (1, 201, 199, 4)
+    x = m.t(*shape, dtype="int16", zero_point=0)
+    window = {"FilterHeight": 201, "FilterWidth": 199, "StrideH": 1, "StrideW": 1, "Padding": 1}
+    path = saved(network(op("AVERAGE_POOL_2D", [x], m.t(1, 1, 1, 4, like=x), **window)))
+    values = np.tile(np.int16([32766, 32766, -32767, -32767]), (201 * 199, 1))
+    values[: len(values) // 2] += np.int16([1, 1, -1, -1])
+    values[-1] += np.int16([0, 1, 0, -1])  # On either side of a tie.
+    assert not host_ops(program := systolite.compile(path))
+    assert run(program, values.reshape(shape))[0].ravel().tolist() == [32766, 32767, -32767, -32768]
+
+
+def test_an_arg_max_skips_the_floats_before_it(saved):
+    m = Maker(0)
+    x, real = m.t(5, 9, dtype="int16", zero_point=0), m.t(5, 9, dtype="float32")
+    places = op("ARG_MAX", [real, ints(1)], plain(5), OutputType=2)
+    assert not host_ops(checked(saved(network(op("DEQUANTIZE", [x], real), places)))[0])
 
 
 def test_an_island_of_two_tensors_or_with_a_row_of_constants_stays_on_the_host(saved):

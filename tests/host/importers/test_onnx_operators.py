@@ -112,6 +112,20 @@ def test_a_chain_costs_no_more_layers(body, shapes, kinds):
     assert [type(each).__name__ for each in layers if not isinstance(each, Reshape)] == kinds
 
 
+def test_a_check_excuses_a_mask_whose_scale_overflows_in_onnxruntime(tmp_path):
+    """There the mask is infinite, and its product with 0 is NaN."""
+    body = (
+        "o = QuantizeLinear(F(-3.4028235e38), big, top) r = DequantizeLinear(o, big, top) "
+        "u = Mul(p, r) v = QuantizeLinear(u, big, top) y = DequantizeLinear(v, big, top)"
+    )
+    constants = "big = Identity(F(5.1923761e33)) top = Cast<to=4>(I(65535)) "
+    made = qdq_model(constants + body, {"p": (4,)}, "uint16")
+    (path := tmp_path / "model.onnx").write_bytes(made.data)
+    check = systolite.check(path, np.zeros(4, np.uint16), backend="model")
+    assert check.first_difference is None
+    assert "Mul" in check.remark
+
+
 def with_integers(body, values, tmp_path):
     """The program, and what it and onnxruntime make of those values of ``k``."""
     shapes = {"a": (3,), "k": (len(values),)}
@@ -126,6 +140,7 @@ def with_integers(body, values, tmp_path):
     "body",
     [
         "y = Mul(n, k)",
+        "u = Mul(n, I(4294967296)) y = ArgMin(u)",
         "u = Mul(n, I(123456789123)) y = Div(u, I(-7))",
         "u = Mul(n, I(2654435761)) v = Mod(u, I(1000)) y = Abs(v)",
         "u = Mul(n, I(4294967296)) y = Cast<to=9>(u)",

@@ -44,6 +44,8 @@ class Scope(Emitted):
     name: str
     wide: set[str] = field(default_factory=set)
     """The results of the nodes whose integers may need 64 bits."""
+    overflowing: set[str] = field(default_factory=set)
+    """Dequantised values whose furthest code is infinite in float32, though not here."""
     known: dict[str, Operand] = field(default_factory=dict)
     sources: dict[Tensor, graph.Source] = field(default_factory=dict)
     makers: "dict[Expression, OnnxNode]" = field(default_factory=dict)
@@ -88,7 +90,7 @@ class OnnxNode(Node[str]):
         values = {each.name: onnx.helper.get_attribute_value(each) for each in proto.attribute}
         self.options = Options(values, {})
         self.is_disputed = False
-        """onnxruntime departs from the specification on this node."""
+        """onnxruntime departs from the specification on this node, or overflows."""
 
     @property
     def is_wide(self) -> bool:
@@ -114,6 +116,7 @@ class OnnxNode(Node[str]):
         if (key := self.key(position, f"input {position}")) not in self.scope.known:
             self.refuse(f"lacks its input {position}")
         x = self.scope.known[key]
+        self.is_disputed |= key in self.scope.overflowing
         return Constant(x) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x
 
     def constant(self, position: int, default: ArrayLike | None = None) -> NDArray:

@@ -24,13 +24,13 @@ _MOVES = (
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Gather"),
     *("Expand", "Tile", "DepthToSpace", "SpaceToDepth"),
 )
-_EXACT = (*_MOVES, "Concat", "Pad", "ArgMax", "ArgMin")
+_EXACT = (*_MOVES, "Concat", "Pad")
 """These keep all 64 bits, wherever they run."""
 _INDEXED = ("GatherElements", "GatherND", "ScatterElements", "ScatterND")
 _RISING = {"Add": operator.add, "Sum": operator.add, "Max": max, "Min": min}
 """No result falls when an operand rises."""
 ON_THE_HOST = (
-    *(*_RISING, "Sub", "Mul", "Div", "Mod", "Pow", "Clip", "CumSum", "Cast"),
+    *(*_RISING, "Sub", "Mul", "Div", "Mod", "Pow", "Clip", "CumSum", "Cast", "ArgMax", "ArgMin"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
 )
 """The operators that may be wide."""
@@ -59,12 +59,10 @@ def _type(net: Net, name: str) -> str | None:
 
 
 def _read_in_32_bits(net: Net, node: onnx.NodeProto) -> list[str]:
-    names = node.input[1:2] if node.op_type in _INDEXED else [*node.input, *node.output]
-    if node.op_type in _EXACT or all(
-        name in net.constants for name in names if _type(net, name) == "int64"
-    ):
-        names = names if node.op_type in ON_THE_HOST else []  # Others have axes or sizes there.
-    return [name for name in names if _type(net, name) == "int64"]
+    names = node.input[1:2] if node.op_type in _INDEXED else [*node.input, *node.output[:1]]
+    names = [name for name in names if _type(net, name) == "int64"]
+    are_sizes = all(name in net.constants for name in names)
+    return [] if node.op_type in _EXACT or are_sizes else names
 
 
 def _leading_to_int64(net: Net) -> list[onnx.NodeProto]:

@@ -91,6 +91,20 @@ def length(x: Whole, target: Target | None) -> Fixed:
     return result.fixed + Fixed(error=x.error * root + reach * 4 * ROUNDINGS)
 
 
+def mean_square(x: Whole, target: Target | None) -> Fixed:
+    """``mean(x**2)``. A variance is so far below the largest square that it needs a fine sum."""
+    deviations, unit = _deviations(x, centres=False)
+    count, top = x.term.shape[-1], max(map(abs, deviations.bounds))
+    reach = min(target.reach, x.reach**2) if target else x.reach**2
+    tolerance = target.scale / 16 if target else reach / 2**BITS
+    enough = max(math.frexp(tolerance / unit**2)[1] - 1, 0)
+    first = (top**2 * count).bit_length() - 30
+    sums, shift = _fine_sum(deviations.squared, first, count, enough)
+    factor = Factor(Term.constant(2**30), -Term.constant(shift), 30)
+    error = (2 * math.sqrt(reach) + x.error) * x.error + tolerance + reach * 4 * ROUNDINGS
+    return factor.of(sums, unit**2 / count, x.reach**2, target).fixed + Fixed(error=error)
+
+
 def total(x: Whole, _: Target | None) -> Fixed:
     count = x.term.shape[-1]
     bits = max((x.top * count).bit_length() - BITS, 0)

@@ -51,17 +51,17 @@ _MOST_MULTIPLIED = 4
 def on_integers(node: OnnxNode, function: Function, a: Value, b: Value) -> Value:
     """In 32 bits, as the core has no more. The host takes a node that may need 64."""
     given, wide = a.tensor.model_dtype, DType.INT64 if node.is_wide else DType.INT32
-    tensors, axes = node.aligned([_as(node, x, wide) for x in (a, b)])
+    tensors, axes = node.aligned([held_in(node, x, wide) for x in (a, b)])
     is_truth = function in _COMPARISONS.values()
     shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
     y = node.tensor(shape, dtype=DType.BOOL if is_truth else wide)
     made = Value(
         node.prepare(graph.Arithmetic(function=function, **node.fields(y, *tensors))), axes
     )
-    return made if is_truth else _as(node, made, given)
+    return made if is_truth else held_in(node, made, given)
 
 
-def _as(node: OnnxNode, x: Value, dtype: DType) -> Value:
+def held_in(node: OnnxNode, x: Value, dtype: DType) -> Value:
     if x.tensor.model_dtype == dtype:
         return x
     made = integers(node, numbers(x), x, dtype)

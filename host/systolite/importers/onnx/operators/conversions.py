@@ -66,6 +66,10 @@ def _dequantize(node: OnnxNode) -> Expression:
     node.attribute("output_dtype", 0, among=_FLOAT32)
     x = node.operand(0)
     scales, zeros = _parameters(node, x.shape)
+    if zeros.dtype.name in _ACTIVATIONS:  # A mask of the lowest float may get such a scale.
+        ends = np.subtract.outer(DType(zeros.dtype.name).limits, zeros.astype(int))
+        if np.isinf((ends * scales).astype(np.float32)).any():
+            node.scope.overflowing.add(node.result)
     if isinstance(x, np.ndarray) and x.dtype.kind in "iu":
         return Constant(np.asarray(x.astype(np.int32) - zeros.astype(np.int32)), scales)
     if not isinstance(x, Value):

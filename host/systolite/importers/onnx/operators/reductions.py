@@ -15,7 +15,16 @@ from systolite.ir.graph import Across, Function
 from systolite.ir.tensors import DType, Tensor
 
 from ..floats import rows
-from ..floats.expressions import Affine, Expression, Layered, Leaf, Rowwise, apply
+from ..floats.expressions import (
+    Affine,
+    Expression,
+    Layered,
+    Leaf,
+    Pointwise,
+    Rowwise,
+    apply,
+    is_same,
+)
 from ..floats.fixed import InexactError
 from ..floats.host import computed, is_fine, settled
 from ..floats.integers import rows_last, stored
@@ -23,7 +32,7 @@ from ..floats.moves import alone, cut, joined, moved, reshaped, without_axes
 from ..floats.rounding import rounded
 from ..node import OnnxNode, Operand, reads
 from ..values import Target, Value
-from .arithmetic import combined, on_integers
+from .arithmetic import combined, held_in, on_integers
 from .conversions import integers, numbers
 from .weighted import in_full, top_of
 
@@ -72,7 +81,16 @@ def total(node: OnnxNode, x: Expression, axes: Axes, gain: float = 1) -> Express
 
 
 def mean(node: OnnxNode, x: Expression, axes: Axes) -> Expression:
-    return total(node, x, axes, 1 / math.prod(x.shape[axis] for axis in axes))
+    gain = 1 / math.prod(x.shape[axis] for axis in axes)
+    anyhow = total(node, x, axes, gain)
+    if not (isinstance(x, Pointwise) and x.function == "multiply" and is_same(*x.operands)):
+        return anyhow
+
+    def in_floats(value: Value) -> Expression:
+        return total(node, Leaf(value) * Leaf(value), axes, gain)
+
+    fine = Rowwise(x.operands[0], axes, rows.mean_square, in_floats, reduces=True)
+    return Layered(fine.shape, lambda to, _: rounded(node, fine, to), lambda: anyhow)
 
 
 def largest(node: OnnxNode, x: Expression, axes: Axes) -> Expression:
@@ -172,6 +190,8 @@ def _arg_extreme(node: OnnxNode) -> Operand:
     x = node.plain(0) if node.is_plain(0) else _in_order(node, node.real(0))
     axis = node.axis(node.attribute("axis", 0), len(x.shape))
     x = node.unflattened(x)
+    if x.tensor.dtype == DType.INT64 and not node.is_wide:
+        x = held_in(node, x, DType.INT32)
     if from_end := node.attribute("select_last_index", 0):
         x = cut(node, x, {axis: slice(None, None, -1)})
     y = node.tensor([1 if n == axis else x.shape[n] for n in x.axes], dtype=DType.INT64)

@@ -1,15 +1,22 @@
 """Operators that slide weights over an image, or pool it."""
 
+import math
 from collections.abc import Iterator
 
 from tflite.Padding import Padding
 
 from systolite.importers.recipes import Fields, transposed_conv
 from systolite.ir import graph
+from systolite.ir.formula import Term, select
+from systolite.ir.formula.division import divided
+from systolite.ir.tensors import DType
 
 from ..node import TfliteNode, reads, slide
 from . import correlations
 from .weights import weighted_fields, weights_of
+
+_LONG_AVERAGES = range(2**14 + 1, 2**16)
+"""The array's reciprocal may not be exact for so many int16, and their sum fits in int32."""
 
 
 @reads("CONV_2D", inputs=3, options="Conv2DOptions", makes=(graph.Conv, graph.MatrixProduct))
@@ -56,8 +63,19 @@ def _depthwise(node: TfliteNode) -> graph.Layer:
 
 
 @reads("AVERAGE_POOL_2D", inputs=1, options="Pool2DOptions", makes=(graph.AveragePool,))
-def _average_pool(node: TfliteNode) -> graph.Layer:
-    return graph.AveragePool(**_pool_fields(node))
+def _average_pool(node: TfliteNode) -> Iterator[graph.Layer]:
+    pool = graph.AveragePool(**_pool_fields(node))
+    [x], y = pool.inputs, pool.output
+    count = math.prod(pool.window.kernel)
+    is_whole = pool.window.kernel == x.shape[1:3] and y.shape[1:3] == (1, 1)
+    if x.dtype != DType.INT16 or x.zero_point or not is_whole or count not in _LONG_AVERAGES:
+        yield pool
+        return
+    sums, unity = node.tensor(y.shape, dtype=DType.INT32), graph.Scale.of(1, round_once=True)
+    yield graph.Sum(count=count, inner=x.shape[3], scale=unity, **node.fields(sums, x))
+    total = Term.of(sums)
+    mean, _ = divided(total + select(total.less(0), -(count // 2), count // 2), count)
+    yield graph.Formula.of(mean.clip(*pool.limits), **node.fields(y))
 
 
 @reads("MAX_POOL_2D", inputs=1, options="Pool2DOptions", makes=(graph.MaxPool,))

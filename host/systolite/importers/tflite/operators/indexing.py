@@ -60,7 +60,7 @@ def _gather_along_axis(node: TfliteNode) -> graph.Layer:
 
 @reads("EMBEDDING_LOOKUP", inputs=2, makes=(graph.Gather, graph.Dequantise))
 def _embedding(node: TfliteNode) -> Iterator[graph.Layer]:
-    """The host turns the rows of a quantised table into float32, if the output is that."""
+    """The host turns the rows of a quantised table into float32, unless a QUANTIZE follows."""
     indices, table, y = _indices(node, 0), node.operand(1, "table"), node.output
     shape = tuple(table.tensor.shape.tolist())
     if not shape:
