@@ -164,7 +164,8 @@ def _tabled(last: Layer, function: _Function) -> list[Layer]:
         term = Term.of(x).clip(low, high).lookup(table[first:stop], low)
         return [graph.Formula.of(term, **fields)]
     short = Tensor(name=last.name, shape=x.shape, dtype=DType.INT16)
+    clipped = Term.of(x).clip(*short.dtype.limits)
     return [
-        graph.Formula.of(Term.of(x).clip(*short.dtype.limits), **fields | {"output": short}),
-        graph.Lookup(table=table, **fields | {"inputs": (short,)}),
+        graph.Formula.of(clipped, name=last.name, op=last.op, output=short),
+        replace(graph.Lookup(table=table, **fields), inputs=(short,)),
     ]
