@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ai_edge_litert.tools import flatbuffer_utils
 
 from systolite import Config
-from systolite.compiler.passes.place import place_layers
+from systolite.compiler import GRAPH_PASSES
 from systolite.importers import read_model
 from systolite.ir.graph import HostLayer
 from systolite_hdl.emit.tools import run_tool
@@ -22,15 +22,14 @@ class Estimate(NamedTuple):
 
 
 def without_host_operators(data: bytes) -> bytes:
-    """What a removed operator read becomes an output, and what it wrote an input.
-
-    An LSTM cannot be cut, so Vela keeps its gates, which our host computes.
-    """
-    graph = place_layers(read_model(data, "the model"), Config())
+    """What a removed operator read becomes an output, and what it wrote an input."""
+    graph = read_model(data, "the model")
+    for rewrite in GRAPH_PASSES:
+        graph = rewrite(graph, Config())
     on_host = {
         graph.sources[layer.output].key
         for layer in graph.layers
-        if isinstance(layer, HostLayer) and layer.output in graph.sources and "LSTM" not in layer.op
+        if isinstance(layer, HostLayer) and layer.output in graph.sources
     }
     model = flatbuffer_utils.convert_bytearray_to_object(bytearray(data))
     subgraph, model.signatureDefs = model.subgraphs[0], None
