@@ -21,7 +21,8 @@ from systolite_synth.fpga.area import Area, estimate_area, parts, synthesise
 from systolite_synth.ip.markdown import table
 
 RUNS = Path(__file__).with_suffix(".csv")
-SETTINGS = ("rows", "cols", "buffer_bytes", "accumulator_rows", "bus_bytes")
+SETTINGS = ("rows", "cols", "buffer_bytes", "accumulator_rows", "bus_bytes", "vector_lanes")
+SWITCHES = ("int4_weights", "int16_activations", "data_movement")
 
 
 def main() -> None:
@@ -29,7 +30,7 @@ def main() -> None:
     configs = [
         Config.from_dict(
             {name: int(run[name]) for name in SETTINGS}
-            | {"int4_weights": run["int4_weights"] == "1"}
+            | {name: run[name] == "1" for name in SWITCHES}
             | WITHOUT_OPTIONAL_UNITS
         )
         for run in runs

@@ -122,7 +122,7 @@ def show(rows: list[dict]) -> None:
         )
     Console(width=100).print(table)
     print(f"Outputs were checked against: {', '.join(sorted({r['reference'] for r in rows}))}.")
-    print("Vela estimates an Ethos-U55 with as many MACs. Neither side counts the softmax.")
+    print("Vela estimates an Ethos-U55 with as many MACs. Both sides count the softmax.")
     print("Cycles from MLPerf Tiny v1.4, with softmax and driver, for " + ", ".join(MODELS) + ":")
     for peer, cycles in PEERS.items():
         print(f"  {peer}: {', '.join(f'{n:,}' for n in cycles)}")
