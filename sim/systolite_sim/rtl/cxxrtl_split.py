@@ -9,7 +9,7 @@ import re
 _PIECE_BYTES = 6000
 _EVAL = re.compile(r"^bool (\w+)::eval\(.*?\) \{\n(.*?)^\treturn converged;\n\}\n", re.M | re.S)
 _LOCAL = re.compile(r"^\t(?:value<\d+> \w+;|bool \w+ = .*;)\n", re.M)
-_STATEMENT = re.compile(r"^(?=\tif \(posedge_)", re.M)
+_STATEMENT = re.compile(r"^(?=\tif \(posedge_|\t[pi]_\w+ = )", re.M)
 
 
 def split(source: str, files: int) -> dict[str, str]:
