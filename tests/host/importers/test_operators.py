@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import systolite
-from support.configs import SQUARE, TALL, TINY, WIDE
+from support.configs import COMPACT, SQUARE, TALL, TINY, WIDE
 from support.operators import CASES, Maker, ints, operator_model, samples_for
 from systolite_hdl.spec.config import Config
 from tflite_writer import Operator, Tensor, write_tflite
@@ -36,7 +36,10 @@ def test_on_the_rtl(name, dtype, tmp_path):
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_on_the_model(name, dtype, tmp_path):
     path = tmp_path / "model.tflite"
-    for seed, config in enumerate((CRAMPED, TALL, WIDE, TINY), start=1):
+    configs = CRAMPED, TALL, WIDE, TINY
+    if name.startswith("bilinear") and dtype == "uint8":  # A hundred passes, for each tiny block.
+        configs = COMPACT, SQUARE
+    for seed, config in enumerate(configs, start=1):
         program, samples = checked(name, dtype, seed, config, "model", path)
 
     options = {"backend": "model", "any_range": True}  # The samples are meant to clip.

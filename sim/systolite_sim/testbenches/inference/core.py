@@ -3,7 +3,8 @@
 from systolite_hdl.inference.core import Core
 from systolite_hdl.spec.assembly import assemble
 from systolite_hdl.spec.isa import CHANNEL_ROWS
-from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
+from systolite_hdl.spec.operands import QUEUED_UNITS, Unit, queued_units
+from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS as PLAIN
 from systolite_hdl.spec.registers import CYCLE_KINDS, START, STOP, Fault
 from systolite_sim.golden.machine import ModelMachine
 
@@ -17,10 +18,11 @@ from ..kit.streams import Recorder
 DESIGN = Core
 VARIANTS = {
     "4x2": small_config(4, 2),
-    "zynq-7000": small_config(2, 4, bus_bytes=8, burst_beats=16),
-    "256-beats": small_config(2, 2, burst_beats=256, address_bits=20),
+    # These try the bus, and the optional units would only make them slow.
+    "zynq-7000": small_config(2, 4, bus_bytes=8, burst_beats=16, **PLAIN),
+    "256-beats": small_config(2, 2, burst_beats=256, address_bits=20, **PLAIN),
     "1024-bits": small_config(
-        2, 2, bus_bytes=128, burst_beats=2, address_bits=64, buffer_bytes=4096
+        2, 2, bus_bytes=128, burst_beats=2, address_bits=64, buffer_bytes=4096, **PLAIN
     ),
 }
 STALLED = CROSSED_BRIEFLY[-1:]
@@ -96,8 +98,8 @@ async def traces_each_unit_that_moves(bench: Bench) -> None:
     system, moving = System(bench), Recorder(bench, "trace_moving")
     await system.ends_like(await system.start(programs.one_product(bench.config)))
     least = dict.fromkeys(Unit, 1) | {Unit.ACTIVATION: CHANNEL_ROWS + 1}
-    for bit, unit in enumerate(Unit):
-        if (cycles := sum(seen >> bit & 1 for seen in moving.seen.values())) < least[unit]:
+    for unit in (*queued_units(bench.config), Unit.SEQUENCER):
+        if (cycles := sum(seen >> unit.value & 1 for seen in moving.seen.values())) < least[unit]:
             bench.fail(f"{unit.name} moved in {cycles} cycles, expected {least[unit]} or more")
 
 
@@ -135,8 +137,9 @@ async def halts_at_an_address_out_of_range(bench: Bench) -> None:
         (Unit.VECTOR, f"vector address=0 stored=int8 length=1 b={last} b_stored=int16"),
         (Unit.VECTOR, f"vector address={last} stored=int8 length=2"),
     ):
-        await system.start(f"{listing}\nhalt")
-        await system.recovers_from(Fault.ADDRESS_OUT_OF_RANGE, unit)
+        if unit in queued_units(config):
+            await system.start(f"{listing}\nhalt")
+            await system.recovers_from(Fault.ADDRESS_OUT_OF_RANGE, unit)
     await system.start("nop")
     await system.recovers_from(Fault.ADDRESS_OUT_OF_RANGE, Unit.SEQUENCER)
 

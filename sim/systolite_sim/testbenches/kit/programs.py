@@ -8,6 +8,20 @@ from .stimulus import Random
 
 PROGRAM, IMAGE, WEIGHTS, TABLE, RECORDS, OUTPUT, MEMORY_BYTES = 8, 768, 1024, 1280, 1536, 2048, 2560
 """Offsets in memory."""
+_ROW_SUMS = """
+    ; The image's rows of int16, each summed through a table.
+    sync unit=vector on=matrix count=4
+    sync unit=vector on=activation count=5
+    load_vector_table address=3 words=4
+    vector address=101 stored=int16 step=3 length=4 rows=3 a=3 a_stored=int16 a_step=8 \
+        alu=and b=3 table=lookup shift=20 rounding=ties_even reduce=sum
+    sync unit=store on=vector count=2
+"""
+_A_NUMBER = """
+    sync unit=vector on=activation count=1
+    vector address=32 stored=int8 length=1 a=7
+    sync unit=store on=vector count=1
+"""
 
 
 def memory_image(config: Config, random: Random) -> Bytes:
@@ -68,13 +82,7 @@ def every_instruction(config: Config) -> str:
         matmul address=190 width={4 * cols} depth={rows} cols=2 col_step=3 resume=1
         activate address=211 channels={cols} inner=2 inner_step={4 * cols + 1} wide=1 each_vector=1
 
-        ; The image's rows of int16, each summed through a table.
-        sync unit=vector on=activation count=5
-        load_vector_table address=3 words=4
-        vector address=101 stored=int16 step=3 length=4 rows=3 a=3 a_stored=int16 a_step=8 \
-            alu=and b=3 table=lookup shift=20 rounding=ties_even reduce=sum
-
-        sync unit=store on=vector count=2
+        {_ROW_SUMS if config.vector_unit else "sync unit=store on=activation count=5"}
         write_host_memory memory={OUTPUT + 3} buffer=100 length=75 rows=2 \
             memory_step=90 buffer_step=75
         halt
@@ -91,9 +99,7 @@ def one_product(config: Config) -> str:
         sync unit=matrix on=load count=1
         matmul address=0 width={rows} depth={rows}
         activate address=32 channels={cols} wide=1
-        sync unit=vector on=activation count=1
-        vector address=32 stored=int8 length=1 a=7
-        sync unit=store on=vector count=1
+        {_A_NUMBER if config.vector_unit else "sync unit=store on=activation count=1"}
         write_host_memory memory={OUTPUT} buffer=32 length={4 * cols}
         halt
     """
