@@ -15,7 +15,7 @@ from ..spec.operands import Unit
 
 def is_met(sync: data.View, completed: data.View) -> Value:
     """The vector unit's number lies past the last count, and so chooses that."""
-    return choose(sync.on, list(completed)) >= sync.count
+    return choose(sync.on, [completed[place] for place in range(len(completed))]) >= sync.count
 
 
 def queue_depth(unit: Unit) -> int:

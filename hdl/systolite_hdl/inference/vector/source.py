@@ -119,6 +119,7 @@ class VectorSource(wiring.Component):
     def _widen(self, m: Module, job: data.View, word: Value, place: Value) -> None:
         lanes = self._config.vector_lanes
         rest = named(m, choose(place, [word[len(word) // 4 * n :] for n in range(4)]), "rest")
+        own = []
         for lane in range(lanes):
             stored = [
                 job.value,
@@ -126,7 +127,5 @@ class VectorSource(wiring.Component):
                 rest.word_select(lane, 16).as_signed(),
                 word.word_select(lane % (lanes // 2), 32).as_signed(),
             ]
-            own = named(m, choose(job.stored, stored), f"value{lane}")
-            if lane == 0:
-                first = own
-            m.d.comb += self.values[lane].eq(Mux(job.repeats, first, own))
+            own.append(named(m, choose(job.stored, stored), f"value{lane}"))
+            m.d.comb += self.values[lane].eq(Mux(job.repeats, own[0], own[lane]))

@@ -103,7 +103,8 @@ def _instructions(
     loops = sorted(loops) or [_Loop(1, (0,) * len(walked))]
     *outer, rows = loops
     turns = [range(loop.turns) for loop in outer]
-    for *index, some in itertools.product(*turns, split(range(rows.turns), config.most_turns)):
+    parts = split(range(rows.turns), config.most_turns)
+    for index, some in itertools.product(itertools.product(*turns), parts):
         target, *addresses = (
             place.address
             + sum(
@@ -127,14 +128,16 @@ def _instructions(
 
 def _loops(shape: list[int], walked: list[_Place], *, reduces: bool) -> list[_Loop]:
     """The row first, and then the others, merged where they continue each other."""
-    axes = [_Loop(n, steps) for n, *steps in zip(shape, *(p.steps for p in walked), strict=True)]
+    axes = [
+        _Loop(n, tuple(steps)) for n, *steps in zip(shape, *(p.steps for p in walked), strict=True)
+    ]
     row = [axes.pop()] if reduces else []
     loops: list[_Loop] = []
     for turns, steps in reversed(axes):
         if loops and list(steps) == [loops[-1].turns * step for step in loops[-1].steps]:
             loops[-1] = loops[-1]._replace(turns=loops[-1].turns * turns)
         elif turns > 1:
-            loops.append(_Loop(turns, tuple(steps)))
+            loops.append(_Loop(turns, steps))
     has_row = bool(loops) and all(
         step in (0, place.stored.nbytes) for step, place in zip(loops[0].steps, walked, strict=True)
     )

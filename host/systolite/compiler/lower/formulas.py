@@ -287,8 +287,7 @@ def _passes(
         live.add(slot)
         places[each.result] = slot
     if is_wide:
-        final = {"axes": axes(fused[-1].result.shape)}
-        word = {"a": places[fused[-1].result]}
-        passes.append(Pass(**final, sources=word, target=Output()))
-        passes.append(Pass(**final, sources=word | {"shift": 31}, target=Output(4)))
+        final, word = axes(fused[-1].result.shape), {"a": places[fused[-1].result]}
+        passes.append(Pass(axes=final, sources=word, target=Output()))
+        passes.append(Pass(axes=final, sources=word | {"shift": 31}, target=Output(4)))
     return tuple(passes)

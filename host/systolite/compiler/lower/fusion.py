@@ -92,7 +92,7 @@ class _Walk:
     def _limit(self, term: Term, primitive: Primitive, name: str) -> Term:
         if term.step.primitive is not primitive:
             return term
-        main, limit = self._main_first(*term.operands)
+        main, limit = self._main_first(term.operands[0], term.operands[1])
         if limit.value is None:
             return term
         self.fused.settings[name] = limit.value

@@ -50,13 +50,15 @@ def _for_all(constant: Tensor, batch: int) -> Tensor:
 
 def _gathered(layer: ir.Lookup, batch: int) -> Iterator[ir.Layer]:
     """A table for int16 is too long for the lanes, so each value's entry is fetched."""
-    y, names = layer.output, {"name": layer.name, "op": layer.op}
+    y = layer.output
     places = Tensor(name=layer.name, shape=y.shape, dtype=DType.INT32)
     yield _composed(dataclasses.replace(layer, output=places), batch)
     entries = layer.table.astype(y.dtype)
     table = Tensor(name=layer.name, shape=entries.shape, dtype=y.dtype, data=entries)
     inputs = _for_all(table, batch), places
-    yield ir.Gather(inputs=inputs, output=y, axis=0, is_batched=batch > 1, **names)
+    yield ir.Gather(
+        inputs=inputs, output=y, axis=0, is_batched=batch > 1, name=layer.name, op=layer.op
+    )
 
 
 def _formula(layer: ir.Layer, *inputs: Tensor) -> Term | None:

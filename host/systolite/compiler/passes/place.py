@@ -19,15 +19,14 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
     """The kinds of layer that ``lower`` handles, with the types of their first input and output."""
     eight_bits = {(DType.INT8, DType.INT8)}
     # Only the host makes or uses floats. To move them, the core would need a run of its own.
-    any_type = {(dtype, dtype) for dtype in DType if dtype is not DType.FLOAT32}
     integers = [dtype for dtype in DType if dtype is not DType.FLOAT32]
-    formulas = (
-        {ir.Formula: set(itertools.product(integers, repeat=2))} if config.vector_unit else {}
-    )
+    any_type = {(dtype, dtype) for dtype in integers}
+    formulas = {(source, target) for source in integers for target in integers}
     codes = (DType.INT8, DType.INT16) if config.int16_activations else (DType.INT8,)
     kept = {(dtype, dtype) for dtype in codes}
     summed = set(itertools.product(codes, (*codes, DType.INT32)))
-    return formulas | {
+    return {
+        **dict.fromkeys((ir.Formula,) * config.vector_unit, formulas),
         **dict.fromkeys((ir.Conv, ir.Depthwise, ir.Dense, ir.Sum), summed),
         **dict.fromkeys((ir.MaxPool, ir.AveragePool, ir.Largest), kept),
         ir.Add: eight_bits,

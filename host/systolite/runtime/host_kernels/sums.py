@@ -43,7 +43,7 @@ def _array(text: str) -> NDArray:
 def requantised(sums: ArrayLike, by: Requantiser) -> Integers:
     scale = rescale_once if by["round_once"] else rescale
     scaled = scale(sums, by["multiplier"], by["exponent"])
-    return (scaled + by["zero_point"]).clip(*by["limits"])
+    return (scaled + by["zero_point"]).clip(by["limits"][0], by["limits"][1])
 
 
 def dense(
@@ -86,12 +86,12 @@ def sum_along(
 
 
 def largest_along(x: NDArray, *, count: int, inner: int, limits: list[int]) -> NDArray:
-    return x.reshape(-1, count, inner).max(axis=1).clip(*limits)
+    return x.reshape(-1, count, inner).max(axis=1).clip(limits[0], limits[1])
 
 
 def max_pool(x: NDArray, *, window: Pairs, size: list[int], limits: list[int]) -> NDArray:
     taps = _taps(x, window, size, fill=DType(x.dtype.name).limits[0])
-    return np.max(list(taps), axis=0).clip(*limits)
+    return np.max(list(taps), axis=0).clip(limits[0], limits[1])
 
 
 def average_pool(
@@ -111,7 +111,7 @@ def average_pool(
     if not counts_padding:
         counts = sum(_taps(np.ones((*x.shape[-3:-1], 1)), window, size))
     means = round_half_away(sums / counts) if gain is None else np.rint(sums / counts * gain)
-    return (means + after).clip(*limits)
+    return (means + after).clip(limits[0], limits[1])
 
 
 def _centred(x: NDArray, zero_point: int) -> NDArray[np.float64]:

@@ -1,5 +1,6 @@
 """One lane of the vector unit, against the golden arithmetic."""
 
+import dataclasses
 from collections import deque
 from collections.abc import Sequence
 from enum import Enum
@@ -44,8 +45,7 @@ async def check(
     **settings: int | Enum,
 ) -> None:
     """Feeds the cases in, with junk in the cycles in which ``advance`` is low."""
-    job = Vector(address=0, stored=Stored.INT32, length=1)
-    job = type(job)(**vars(job) | settings)
+    job = dataclasses.replace(Vector(address=0, stored=Stored.INT32, length=1), **settings)
     fields = {name: getattr(job, name) for name in SETTINGS.members}
     bench.set(settings={k: v.value if isinstance(v, Enum) else v for k, v in fields.items()})
     pauses = bench.random.pauses(bench.backpressure)
@@ -102,7 +102,7 @@ async def squares_adds_and_clamps(bench: Bench) -> None:
     for number in range(12):
         cases = [{name: any_size(bench) for name in SOURCES} for _ in range(20)]
         limits = {"low": any_size(bench), "high": any_size(bench)} if number > 3 else {}
-        await check(bench, cases, square=number % 2, **limits)
+        await check(bench, cases, NO_TABLE, square=number % 2, **limits)
 
 
 @testbench(cycles=5000, stalls=STALLS)
