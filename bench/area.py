@@ -21,8 +21,7 @@ from systolite_synth.fpga.area import Area, estimate_area, parts, synthesise
 from systolite_synth.ip.markdown import table
 
 RUNS = Path(__file__).with_suffix(".csv")
-SETTINGS = ("rows", "cols", "buffer_bytes", "accumulator_rows", "bus_bytes", "vector_lanes")
-SWITCHES = ("int4_weights", "int16_activations", "data_movement")
+SETTINGS = ("rows", "cols", "buffer_bytes", "accumulator_rows", "bus_bytes")
 
 
 def main() -> None:
@@ -30,7 +29,7 @@ def main() -> None:
     configs = [
         Config.from_dict(
             {name: int(run[name]) for name in SETTINGS}
-            | {name: run[name] == "1" for name in SWITCHES}
+            | {"int4_weights": run["int4_weights"] == "1"}
             | WITHOUT_OPTIONAL_UNITS
         )
         for run in runs

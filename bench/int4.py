@@ -21,6 +21,9 @@ WEIGHTED = (
 STEPS = np.geomspace(1, 127 / 7, 24)
 """What one step of int4 may stand for, in steps of int8."""
 
+CORE = "ulx3s-85f-16x16"
+"""It has no optional units, so only the layers with weights are counted."""
+
 
 def narrowed(values: NDArray[np.int8], step: ArrayLike) -> NDArray[np.int8]:
     return np.round(np.divide(values, step)).clip(-8, 7).astype(np.int8)
@@ -57,9 +60,9 @@ def with_int4_weights(data: bytes) -> bytes:
 
 def report(name: str, model: Path) -> bool:
     """Prints one model's figures, and says whether every layer was exact."""
-    check = systolite.check(model, config="16x16")
-    packed = systolite.run(model, config="16x16")
-    widened = systolite.run(model, config=systolite.Config(rows=16, cols=16))
+    check = systolite.check(model, config=f"{CORE},int4_weights=true")
+    packed = systolite.run(model, config=f"{CORE},int4_weights=true")
+    widened = systolite.run(model, config=CORE)
     print(
         f"{name} on {packed.config}: {packed.cycles[0]:,} cycles in "
         f"{packed.program.memory_bytes:,} bytes (widened: {widened.cycles[0]:,} in "

@@ -27,6 +27,9 @@ def main() -> None:
             weight_fifo_rows=4 * side,
             lanes=128 // cores,
             bus_bytes=128 // cores,
+            vector_lanes=0,  # The host takes the softmax, so that only the arrays are compared.
+            int16_activations=False,
+            data_movement=False,
         )
         program = systolite.compile(model, config=config, batch=SAMPLES // cores)
         runs = [program.instructions(step) for step in program.device_steps]

@@ -9,7 +9,7 @@ from support.reports.rows import assert_each_row_is_possible
 from support.shared import shared
 
 MOST_CYCLES = {
-    LARGE: {"kws": 22_500, "vww": 66_500, "resnet8": 57_000, "anomaly": 18_000},
+    LARGE: {"kws": 23_000, "vww": 66_500, "resnet8": 57_500, "anomaly": 18_000},
     SQUARE: {"kws": 59_000, "vww": 168_000, "resnet8": 212_000, "anomaly": 36_000},
 }
 each_model = pytest.mark.parametrize("name", MOST_CYCLES[LARGE])
@@ -31,7 +31,7 @@ def test_on_the_rtl(name, config):
     result = run_exactly(name, config, "rtl", [0, -1])
     assert result.cycles[0] == result.cycles[1] <= MOST_CYCLES[config][name]
     assert_each_row_is_possible(result)
-    assert {layer.op for layer in result.layers if layer.where == "host"} <= {"SOFTMAX"}
+    assert {layer.op for layer in result.layers if layer.where == "host"} == set()
 
     estimate = run_exactly(name, config, "model", slice(8))
     assert estimate.cycles[0] == pytest.approx(result.cycles[0], rel=0.02)

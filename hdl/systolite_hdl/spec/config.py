@@ -8,7 +8,7 @@ from ..errors import SystoliteError
 from .bus import Bus
 from .formats import VARIANTS, Variant, find_variant
 from .presets import NAMED_CORES, WITHOUT_OPTIONAL_UNITS
-from .settings import DERIVED, Settings, Value
+from .settings import DERIVED, Settings
 
 AXI_PAGE_BYTES = 4096
 """No AXI burst may cross a multiple of this."""
@@ -140,11 +140,6 @@ class Config(Settings):
     @classmethod
     def size_settings(cls, rows: int, cols: int) -> dict[str, int]:
         return {"rows": rows, "cols": cols}
-
-    def kept_settings(self) -> dict[str, Value]:
-        """An optional unit that it has follows the other settings, as it does after a size."""
-        settings = dataclasses.asdict(self)
-        return {k: v for k, v in settings.items() if not (v and k in WITHOUT_OPTIONAL_UNITS)}
 
     def with_format(self, format: str | None, arithmetic: str | None, sums: str | None) -> "Config":
         """This core in another variant. A bus of the usual width stays a row of weights wide."""

@@ -30,7 +30,8 @@ _FOR_UP5K: dict[str, Value] = {
 
 # A core is shown by the first name that it has here.
 NAMED_CORES: dict[str, dict[str, Value]] = {
-    "tpuv1": {
+    "tpuv1": WITHOUT_OPTIONAL_UNITS
+    | {
         "rows": 256,
         "cols": 256,
         "buffer_bytes": 24 << 20,

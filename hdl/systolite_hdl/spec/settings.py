@@ -66,10 +66,6 @@ class Settings:
         """Those of the usual core with such an array."""
         raise NotImplementedError
 
-    def kept_settings(self) -> dict[str, Value]:
-        """Those that a preset keeps when others are given after its name."""
-        return dataclasses.asdict(self)
-
     def _require_power_of_two(self, name: str, low: int, high: int) -> None:
         value = getattr(self, name)
         if type(value) is not int or value & (value - 1) or not low <= value <= high:
@@ -114,7 +110,7 @@ class Settings:
     def _from_inline(cls, base: str, settings: dict[str, Value]) -> Self:
         presets = cls.presets()
         if base in presets:
-            return cls.from_dict(presets[base].kept_settings() | settings)
+            return cls.from_dict(dataclasses.asdict(presets[base]) | settings)
         if size := array_size(base):
             if twice := [name for name in cls.SIZE if name in settings]:
                 raise SystoliteError(f"{twice[0]} is given twice, as the size sets it too.")

@@ -10,6 +10,10 @@ _PIECE_BYTES = 6000
 _EVAL = re.compile(r"^bool (\w+)::eval\(.*?\) \{\n(.*?)^\treturn converged;\n\}\n", re.M | re.S)
 _LOCAL = re.compile(r"^\t(?:value<\d+> \w+;|bool \w+ = .*;)\n", re.M)
 _STATEMENT = re.compile(r"^(?=\tif \(posedge_|\t[pi]_\w+ = )", re.M)
+_UNNAMED = re.compile(r'^\t\titems->add\(path, "(?:[^"]* )?\$.*;\n', re.M)
+"""A wire that Yosys made, which no waveform shows."""
+_RUN = re.compile(r"(?:^\t(?:[pi]_\w+ = |\titems->add\().*;\n){1,40}", re.M)
+"""Plain statements of the functions that reset the design, and that serve waveforms."""
 
 
 def split(source: str, files: int) -> dict[str, str]:
@@ -40,6 +44,7 @@ def split(source: str, files: int) -> dict[str, str]:
     header = source[:definitions].replace(opening, opening + members) + "}\n"
     prologue = '#include "core.h"\nnamespace cxxrtl_design {\n'
     rest = source[definitions : function.start()] + evaluate + source[function.end() :]
+    rest = _RUN.sub(lambda run: f"\t[&] {{\n{run[0]}\t}}();\n", _UNNAMED.sub("", rest))
     outputs = {"core.h": header, "setup.cc": prologue + rest}
     for file in range(files):
         text = "".join(

@@ -19,6 +19,7 @@ from systolite_hdl.queued.sequencer import piece_bytes
 from systolite_hdl.spec.config import Config
 
 from .families import check_ecp5_multipliers, ecp5_synthesis
+from .fit import LANE_DSPS
 from .reports import read_cells, read_report
 from .toolchain import find_tool
 
@@ -29,11 +30,6 @@ LUTS_EACH = {
     "buffer_byte": 33,
     "bus_byte": 94,
     "int4_cell": 22,
-    "int16_column": 0,
-    "vector_unit": 0,
-    "vector_lane": 0,
-    "movement": 0,
-    "movement_byte": 0,
 }
 """Fitted by bench/area.py, with other settings than those of a sweep left as usual."""
 _CELLS = {
@@ -67,11 +63,6 @@ def parts(config: Config) -> dict[str, float]:
         "buffer_byte": config.word_bytes * math.log2(config.word_bytes),
         "bus_byte": config.bus_bytes,
         "int4_cell": config.rows * config.cols * config.int4_weights,
-        "int16_column": config.cols * config.int16_activations,
-        "vector_unit": config.vector_unit,
-        "vector_lane": config.vector_lanes,
-        "movement": config.data_movement,
-        "movement_byte": config.word_bytes * config.data_movement,
     }
 
 
@@ -79,20 +70,12 @@ def _block_rams(depth: int, width: int, shapes: tuple[tuple[int, int], ...] = _R
     return min(math.ceil(depth / deep) * math.ceil(width / wide) for deep, wide in shapes)
 
 
-def dsps_beside_the_array(config: Config) -> int:
-    """A requantiser has four, or six for int16, and its adder two. A vector lane has five."""
-    if config.compact:
-        return 2
-    requantising = config.lanes * (8 if config.int16_activations else 6)
-    return requantising + 5 * config.vector_lanes + 2 * config.data_movement
-
-
 def estimate_area(config: Config) -> Area:
     words = config.buffer_bytes // (2 * config.word_bytes)
     brams = 2 * _block_rams(words, 9 * config.word_bytes, _RAM_SHAPES[:3])
     brams += _block_rams(config.accumulator_rows, 32 * config.cols)
     brams += _block_rams(config.result_fifo_rows, 32 * config.cols)
-    brams += -(-config.lanes // (1 + config.int16_activations)) + config.vector_lanes  # Tables
+    brams += config.lanes
     for row_bytes, rows in (
         (config.cols, config.weight_fifo_rows),
         (config.cols, config.prefetch_rows),  # Parameters
@@ -101,7 +84,7 @@ def estimate_area(config: Config) -> Area:
         if (beats := fifo_beats(config.bus, row_bytes=row_bytes, rows=rows)) > _DEEPEST_IN_LUTS:
             brams += _block_rams(beats, 8 * config.bus_bytes)
     luts = sum(LUTS_EACH[name] * count for name, count in parts(config).items())
-    return Area(round(luts), dsps_beside_the_array(config), brams)
+    return Area(round(luts), LANE_DSPS * config.lanes, brams)
 
 
 def synthesise(design: wiring.Component, *, route: bool = False) -> dict[str, float]:

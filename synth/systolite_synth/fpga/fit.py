@@ -6,20 +6,22 @@ from systolite_hdl.board.boards import BOARDS, Board
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.matrix.multiplier import LutMultiplier, Multiplier
 
-from .area import dsps_beside_the_array
 from .families import Family
 from .reports import Report
 
 RESOURCES = {"luts": "LUTs", "flip_flops": "flip-flops", "dsps": "DSPs", "brams": "block RAMs"}
+LANE_DSPS = 6
+"""Four in a requantiser and two in its adder."""
+SERIAL_DSPS = 2
 CELL_LUTS = 100
 """Fewer than a cell takes with a multiplier of LUTs."""
 
 
 def _dsps(board: Board, family: Family) -> tuple[int, int]:
-    """Those that the array would take, and the others."""
+    """Those that the array would take, and those that the activation unit takes."""
     config = board.config
     cells = config.rows * config.cols // family.cells_per_dsp
-    return cells, dsps_beside_the_array(config)
+    return cells, SERIAL_DSPS if config.compact else LANE_DSPS * config.lanes
 
 
 def multiplier_for(board: Board, family: Family) -> type[Multiplier]:

@@ -74,11 +74,8 @@ def test_a_bitstream_of_the_first_release_is_its_board_s_core():
     assert not CoreChoice.parse("ulx3s-85f").allows(Config())
 
 
-@pytest.mark.parametrize(
-    ("settings", "lanes"),
-    [("format=bf16", 0), ("compact=true,lanes=1", 0), ("rows=16,cols=16,lanes=8,bus_bytes=16", 8)],
-)
-def test_a_preset_s_units_follow_the_settings_given_after_it(settings, lanes):
+@pytest.mark.parametrize(("settings", "lanes"), [("format=bf16", 0), ("vector_lanes=64", 64)])
+def test_a_preset_has_only_the_units_that_are_given_after_it(settings, lanes):
     assert Config.parse(f"tpuv1,{settings}").vector_lanes == lanes
     assert without(config := Config.parse("icebreaker,compact=false")) == config
 

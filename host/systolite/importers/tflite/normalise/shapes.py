@@ -96,7 +96,8 @@ def _dense(call: Call) -> Shape:
     rows, recorded = math.prod(shape) // depth, tuple(call.output().shape.tolist())
     # Older converters spread the rows over several axes without setting the option.
     is_spread = recorded[-1:] == (channels,) and math.prod(recorded[:-1]) == rows
-    return recorded if is_spread else (rows, channels)
+    has_rest = math.prod(shape) % depth  # The operator's reader says what is wrong.
+    return recorded if is_spread or has_rest else (rows, channels)
 
 
 @_rule("BATCH_MATMUL")
