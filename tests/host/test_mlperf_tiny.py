@@ -25,6 +25,12 @@ def run_exactly(name, config, backend, samples):
     return result
 
 
+def by_layer(result):
+    """A softmax's table is loaded beside the layer before it, so those two count as one."""
+    cycles = [layer.cycles for layer in result.layers]
+    return [*cycles[:-2], sum(cycles[-2:])] if result.layers[-1].op == "SOFTMAX" else cycles
+
+
 @each_model
 @each_config
 def test_on_the_rtl(name, config):
@@ -35,5 +41,4 @@ def test_on_the_rtl(name, config):
 
     estimate = run_exactly(name, config, "model", slice(8))
     assert estimate.cycles[0] == pytest.approx(result.cycles[0], rel=0.02)
-    for guessed, counted in zip(estimate.layers, result.layers, strict=True):
-        assert guessed.cycles == pytest.approx(counted.cycles, rel=0.12, abs=40), counted.name
+    assert by_layer(estimate) == pytest.approx(by_layer(result), rel=0.12, abs=40)
