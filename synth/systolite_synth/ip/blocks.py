@@ -13,6 +13,7 @@ from systolite_hdl.inference import core
 from systolite_hdl.inference.activation.requantizer import Requantizer
 from systolite_hdl.inference.data_setup import DataSetup
 from systolite_hdl.inference.pooling import Pool
+from systolite_hdl.inference.vector.unit import VectorUnit as IntegerVectorUnit
 from systolite_hdl.lib.fifo import Fifo
 from systolite_hdl.lib.sram import Sram
 from systolite_hdl.matrix.cells import Cell, sum_bits
@@ -82,6 +83,7 @@ _OTHERS: dict[str, _Builder] = {
     "sequencer": Sequencer,
     "counters": lambda _: Counters(),
 }
+_OPTIONAL: dict[str, _Builder] = {"vector_unit": IntegerVectorUnit}
 _TENSOR: dict[str, _Builder] = {
     "data_setup": MatrixSetup,
     "accumulators": tensor.accumulators_for,
@@ -110,11 +112,11 @@ def blocks_of(config: AnyConfig) -> list[str]:
         return list(_TRAINING)
     if config.format:
         return [name for name in _MULTIPLYING | _OTHERS | _TENSOR if name not in _NOT_TENSOR]
-    return [*_MULTIPLYING, *_OTHERS]
+    return [*_MULTIPLYING, *_OTHERS, *(_OPTIONAL if config.vector_unit else ())]
 
 
 def build_block(name: str, config: AnyConfig, multiplier: type[Multiplier]) -> wiring.Component:
     if isinstance(config, TrainingConfig):
         return _TRAINING[name](config)
-    builders = _OTHERS | (_TENSOR if config.format else {})
+    builders = _OTHERS | (_TENSOR if config.format else _OPTIONAL)
     return builders[name](config) if name in builders else _MULTIPLYING[name](config, multiplier)

@@ -1,7 +1,6 @@
 """Decides where each layer runs: on the core if that has a lowering for it, else on the host."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterable
 
 from systolite.ir import graph as ir
@@ -17,14 +16,16 @@ from .compose import COMPOSED
 
 def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]:
     """The kinds of layer that ``lower`` handles, with the types of their first input and output."""
-    eight_bits = {(DType.INT8, DType.INT8)}
+    eight_bits: set[tuple[DType, DType]] = {(DType.INT8, DType.INT8)}
     # Only the host makes or uses floats. To move them, the core would need a run of its own.
-    integers = [dtype for dtype in DType if dtype is not DType.FLOAT32]
+    integers: list[DType] = [dtype for dtype in DType if dtype is not DType.FLOAT32]
     any_type = {(dtype, dtype) for dtype in integers}
     formulas = {(source, target) for source in integers for target in integers}
-    codes = (DType.INT8, DType.INT16) if config.int16_activations else (DType.INT8,)
+    codes: tuple[DType, ...] = (
+        (DType.INT8, DType.INT16) if config.int16_activations else (DType.INT8,)
+    )
     kept = {(dtype, dtype) for dtype in codes}
-    summed = set(itertools.product(codes, (*codes, DType.INT32)))
+    summed = {(source, target) for source in codes for target in (*codes, DType.INT32)}
     return {
         **dict.fromkeys((ir.Formula,) * config.vector_unit, formulas),
         **dict.fromkeys((ir.Conv, ir.Depthwise, ir.Dense, ir.Sum), summed),
