@@ -239,10 +239,15 @@ class CoreTiming:
         """The unit is free only once an instruction is done."""
         cost = vector_cost(job, self.config)
         runs = -(-cost.cycles // (2 * RUN))
+        counted_to = self.env.now
         for _ in range(runs):
             self.buffer_reads[Unit.VECTOR].add(cost.reads / runs)
             spare = (cost.cycles - cost.reads) / runs
             yield from self.stream(Unit.VECTOR, cost.cycles / runs, spare=spare)
+            # Loads go first at the write port.
+            wanted = self.bus.loads.between(counted_to, self.env.now) + cost.writes / runs
+            free, counted_to = self.env.now - counted_to, self.env.now
+            self.env.now += max(wanted - free, 0)
         self.env.now += cost.drain + 1
 
     def transfer(self, job: isa.Transfer) -> Process[float]:

@@ -63,6 +63,8 @@ class ReadBus:
         """The rank of a reader with no FIFO to wait for, while it goes on asking."""
         self._outranked: list[tuple[Process[object], float]] = []
         """Those that wait for it to leave a place free, and since when."""
+        self.loads = BufferReads(env)
+        """The load unit's beats, each of which takes the buffer's write port."""
 
     def read(
         self, unit: Unit, wanted: Iterable[Burst], fifo: "Fetcher | None" = None
@@ -97,7 +99,9 @@ class ReadBus:
             end = start + beats
             if fifo:  # Rows leave no faster than they arrive, so the first beat is as good as all.
                 fifo.held.put(size, start - env.now + fifo.latency)
-            elif self._outranked and places[0] < env.now:
+                continue
+            self.loads.add(beats)
+            if self._outranked and places[0] < env.now:
                 self._give_way()
         if not fifo:
             self._holder = len(self._order)
@@ -136,7 +140,7 @@ class Fetcher:
 
 
 class BufferReads:
-    """When one unit used the buffer's read port, which a less urgent one then could not."""
+    """When one unit used one of the buffer's ports, which a less urgent one then could not."""
 
     def __init__(self, env: Environment) -> None:
         self._env = env
