@@ -23,7 +23,7 @@ export PATH := $(TOOLS)/bin:$(PATH)
 demo: .venv/with-base
 	$(BIN)/systolite run $(EXAMPLE) --config $(CONFIG)
 
-## test: the tests, with the testbenches, most proofs and the smallest bitstream; ARGS="-k fifo" goes to pytest
+## test: the tests, with the testbenches and most proofs; ARGS="-k fifo" goes to pytest
 test: simulator .venv/with-fpga .venv/with-formal
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 

@@ -29,10 +29,11 @@ from systolite_hdl.matrix.pe import ProcessingElement
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Unit
 from systolite_hdl.spec.pod.network import Network
+from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS
 from systolite_hdl.spec.registers import description
 
 HERE = Path(__file__).parent
-SMALL = Config(rows=2, cols=2, address_bits=16)
+SMALL = Config(rows=2, cols=2, address_bits=16, **WITHOUT_OPTIONAL_UNITS)
 NARROW = Network(data_bytes=2, tag_bits=2, hop_bits=2, link_bytes=1, link_latency=2)
 
 

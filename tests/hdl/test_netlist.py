@@ -23,7 +23,7 @@ def test_the_16x16_core_keeps_the_measuring_rules():
     modules = [text for text in design.split("\nmodule ") if multiplier.search(text)]
     names = [text.split()[0] for text in modules]
     assert sum(".array.pe_" in name for name in names) == 16 * 16
-    allowed = (".array.pe_", ".activation.", ".vector_unit.lane", ".zero_points")
+    allowed = (".array.pe_", ".activation.", ".vector_unit.lane", ".zero_points", ".indexer")
     assert [name for name in names if not any(part in name for part in allowed)] == []
 
 

@@ -97,7 +97,8 @@ def test_onnx(name, least):
     check = systolite.check(folder / "model.onnx", folder / "input.npy", backend="model")
     assert (check.reference, check.first_difference) == ("onnxruntime", None)
     for layer in check.layers:
-        assert 1 - layer.differing / layer.values >= (least if "Average" in layer.op else 0.999)
+        share = least if "Average" in layer.op else 0.999
+        assert layer.differing <= (1 if layer.op == "Softmax" else (1 - share) * layer.values)
 
 
 def test_a_float_model_keeps_its_answers_through_quantize(tmp_path):

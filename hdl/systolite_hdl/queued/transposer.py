@@ -93,7 +93,9 @@ class Transposer(wiring.Component):
         fields = {"data": 8 * lanes, "enables": lanes, "carries": lanes}
         fields |= {"word": exact_log2(self._row_words), "ends_row": 1, "ends_square": 1}
         skewed = new_stream(data.StructLayout({**fields, "square": self._square}), name="skewing")
-        skew, turn, square = Signal(lane_bits), Signal(lane_bits), skewed.p.square
+        skew = Signal(lane_bits)
+        turn = Signal(lane_bits)
+        square = skewed.p.square
         in_next_word = ~lane_mask(0, (lanes - piece.address[:lane_bits]).as_unsigned(), lanes)
         enables = lane_mask(piece.start, piece.stop, lanes)
         m.d.comb += [

@@ -22,7 +22,7 @@ from systolite.compiler.operations import UNITY
 def test_the_example_on_the_rtl(command):
     table = command("run", MODEL, "--input", INPUT, "--output", "out.npz").out
     assert re.search(r"head +CONV_2D +device +110,592 +[\d,]+ +\d+\.\d%", table)
-    assert re.search(r"SOFTMAX +host", table)
+    assert re.search(r"SOFTMAX +device", table)
     assert "counted by the RTL" in table
     outputs = np.load("out.npz")["output_0"]
     assert outputs.shape == (10, 10)

@@ -64,7 +64,7 @@ def test_a_crowded_plot_labels_every_point(tmp_path, visit):
     places[30:] = places[30] * np.linspace(1, 3, 30)[:, None] ** (1, 2)
     points = [Point(x, y, "", str(n) * (n % 2)) for n, (x, y) in enumerate(places)]
     plot = Plot("Across", "Up", points, [(0.01, 1e3), (100, 1e12)])
-    data = {"designs": [], "front": {}, "models": [], "headings": []}
+    data = {"designs": [], "front": {}, "models": [], "headings": [], "caveats": []}
     (path := tmp_path / "p.html").write_bytes(pages.render("pareto", title="", plot=plot, **data))
     for width in (390, 1280):
         page = visit(path, width=width)

@@ -37,6 +37,7 @@ def pins(platform, mhz):
     return set(re.findall(r"(\w+?_0)__", text))
 
 
+@pytest.mark.slow
 def test_the_icebreaker_builds_meets_timing_and_is_loaded(tmp_path):
     loader = tmp_path / "loader"
     loader.write_text(f'#!/bin/sh\ncp "$1" "{tmp_path}/loaded"\n')

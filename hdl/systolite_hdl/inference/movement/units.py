@@ -23,7 +23,8 @@ from .row_reader import RowReader, last_byte
 
 def _share(m: Module, port: BufferReadPort, first: BufferReadPort, second: BufferReadPort) -> None:
     """Puts two readers on one port. ``first`` wins, but a request that waits keeps its place."""
-    waiting, seconds_turn = Signal(), Signal()
+    waiting = Signal()
+    seconds_turn = Signal()
     m.d.sync += waiting.eq(seconds_turn & second.request.valid & ~port.request.ready)
     m.d.comb += [
         seconds_turn.eq(waiting | ~first.request.valid),
@@ -206,7 +207,8 @@ class LoadUnit(wiring.Component):
     def _column_address(self, m: Module, columns: stream.Interface) -> Value:
         """A square's columns go to consecutive rows, and the next square's a word further on."""
         column, shape = columns.p, signed(self._config.offset_bits)
-        square, moved = Signal(shape), Signal(shape)
+        square = Signal(shape)
+        moved = Signal(shape)
         following = Mux(column.last, 0, square + self._config.word_bytes)
         with m.If(fires(columns) & column.ends_square):
             m.d.sync += [square.eq(following), moved.eq(following)]
