@@ -280,8 +280,8 @@ class VectorUnit(wiring.Component):
             write.stop.eq(in_bytes(p.used, job.stored)),
             write.data.eq(choose(job.stored, narrowed)),
         ]
-        m.submodules.row = row = Module()
-        late = Pipeline(row, advance, valid=p.valid & p.ends[0] & reduces, last=p.ends[1])
+        m.submodules.reduced = reduced = Module()
+        late = Pipeline(reduced, advance, valid=p.valid & p.ends[0] & reduces, last=p.ends[1])
         while late.depth < reducer.latency:
             late.stage()
         with m.If(reduces):
