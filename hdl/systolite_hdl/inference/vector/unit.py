@@ -280,14 +280,15 @@ class VectorUnit(wiring.Component):
             write.stop.eq(in_bytes(p.used, job.stored)),
             write.data.eq(choose(job.stored, narrowed)),
         ]
-        m.submodules.reduced = reduced = Module()
-        late = Pipeline(reduced, advance, valid=p.valid & p.ends[0] & reduces, last=p.ends[1])
-        while late.depth < reducer.latency:
-            late.stage()
+        rows_ending = Signal(reducer.latency)  # A bit for each of the reducer's stages.
+        last_rows = Signal(reducer.latency, reset_less=True)
+        with m.If(advance):
+            m.d.sync += rows_ending.eq(Cat(p.valid & p.ends[0] & reduces, rows_ending))
+            m.d.sync += last_rows.eq(Cat(p.ends[1], last_rows))
         with m.If(reduces):
             m.d.comb += [
-                results.valid.eq(late.valid & advance),
-                results.p.last.eq(late.last),
+                results.valid.eq(rows_ending[-1] & advance),
+                results.p.last.eq(last_rows[-1]),
                 write.stop.eq(in_bytes(Value.cast(1), job.stored)),
                 write.data.eq(reducer.o),
             ]
