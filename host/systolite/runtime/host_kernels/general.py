@@ -13,11 +13,12 @@ STEPS = TypeAdapter(tuple[Step, ...])
 """A formula's steps, to and from JSON."""
 
 
-def _divide(a: NDArray, b: NDArray) -> NDArray:
+def divide(a: NDArray, b: NDArray) -> NDArray:
+    """Integers round towards zero, as in C."""
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-FUNCTIONS = {each: getattr(np, each) for each in Function} | {Function.DIVIDE: _divide}
+FUNCTIONS = {each: getattr(np, each) for each in Function} | {Function.DIVIDE: divide}
 
 
 def elementwise(*inputs: NDArray, function: str, limits: list[float] | None = None) -> NDArray:

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from tflite.ActivationFunctionType import ActivationFunctionType
 
+from systolite.runtime.host_kernels.general import divide
+
 from .call import Call, UnknownError
 
 Rule = Callable[[Call], ArrayLike | list[NDArray]]
@@ -138,10 +140,6 @@ def _reduction(function: Callable[..., NDArray]) -> Rule:
     return rule
 
 
-def _divide(a: NDArray, b: NDArray) -> NDArray:
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
-
-
 def _floor_divide(a: NDArray, b: NDArray) -> NDArray:
     return np.floor(a / b) if a.dtype.kind == "f" else a // b
 
@@ -163,7 +161,7 @@ _FUNCTIONS: dict[str, Callable[..., NDArray]] = {
     "ADD_N": lambda *terms: functools.reduce(np.add, terms),
     "SUB": np.subtract,
     "MUL": np.multiply,
-    "DIV": _divide,
+    "DIV": divide,
     "FLOOR_DIV": _floor_divide,
     "FLOOR_MOD": np.mod,
     "NEG": np.negative,
