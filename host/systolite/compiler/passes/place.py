@@ -26,8 +26,7 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
     )
     kept = {(dtype, dtype) for dtype in codes}
     summed = {(source, target) for source in codes for target in (*codes, DType.INT32)}
-    return {
-        **dict.fromkeys((ir.Formula,) * config.vector_unit, formulas),
+    types: dict[type[ir.Layer], set[tuple[DType, DType]]] = {
         **dict.fromkeys((ir.Conv, ir.Depthwise, ir.Dense, ir.Sum), summed),
         **dict.fromkeys((ir.MaxPool, ir.AveragePool, ir.Largest), kept),
         ir.Add: eight_bits,
@@ -37,8 +36,12 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
         ir.Reshape: {(dtype, dtype) for dtype in DType},
         ir.Rearrange: any_type,
         ir.Pad: any_type,
-        **dict.fromkeys((ir.Transpose, ir.Gather, ir.Scatter) * config.data_movement, any_type),
     }
+    if config.vector_unit:
+        types[ir.Formula] = formulas
+    if config.data_movement:
+        types.update(dict.fromkeys((ir.Transpose, ir.Gather, ir.Scatter), any_type))
+    return types
 
 
 def can_multiply(layer: ir.MatrixProduct, config: Config) -> bool:

@@ -79,11 +79,6 @@ class Function(enum.StrEnum):
     def arity(self) -> int:
         return getattr(np, self).nin
 
-    @property
-    def only_chooses(self) -> bool:
-        """Whether the result is one of the inputs, which may then be quantised."""
-        return self in (Function.MAXIMUM, Function.MINIMUM)
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Arithmetic(PerSample):
