@@ -12,6 +12,7 @@ from .hardware import export_verilog as export_verilog
 from .ir.expected import PixelScaling as PixelScaling
 from .products import Product as Product
 from .products import matmul as matmul
+from .quantiser import QualityLost as QualityLost
 from .quantiser import quantize as quantize
 from .references.comparison import Check as Check
 from .reports.animation import Animation as Animation

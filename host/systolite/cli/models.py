@@ -48,7 +48,7 @@ def inspect(
     from ..workload import open_model, program_for
 
     choice, source = CoreChoice.parse(config or None), open_model(model, shape)
-    is_float = isinstance(source, Model) and source.is_float
+    is_float = isinstance(source, Model) and source.has_float_activations
     if isinstance(source, Model) and is_float:
         with showing_progress() as progress:
             source = on_trial(source, progress)
@@ -75,23 +75,30 @@ def quantize(
         Option(metavar="FILE...", help="Typical inputs, in any form that run --input takes."),
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The model to write.")],
+    bits: Annotated[
+        int | None,
+        Option(metavar="8|16", help="Give every tensor so many bits. [default: chosen for each]"),
+    ] = None,
     shape: ShapeOption = None,
     pixel_mean: MeanOption = None,
     pixel_std: StdOption = None,
 ) -> None:
-    """Quantise a float model to int8, and say how far its outputs moved."""
+    """Quantise a float model to 8 and 16 bits, and say how far its outputs moved."""
+    from ..quantiser import QualityLost
+    from ..quantiser.summary import show_quantised
+
     scaling = pixel_scaling(pixel_mean, pixel_std)
-    with showing_progress() as progress:
-        drifts = systolite.quantize(
-            model, samples, output, shape=shape, scaling=scaling, progress=progress
-        )
-    print(f"Wrote {output}. Against the float model, on {drifts[0].samples} of the samples:")
-    for number, drift in enumerate(drifts):
-        print(
-            f"  output_{number} moved by {drift.largest:.3g} at most, and by {drift.rms:.3g} RMS "
-            f"beside its own {drift.float_rms:.3g}. Its largest value is in the same place in "
-            f"{drift.same_top}."
-        )
+    try:
+        with showing_progress() as progress:
+            result = systolite.quantize(
+                model, samples, output, bits=bits, shape=shape, scaling=scaling, progress=progress
+            )
+    except QualityLost as lost:
+        show_quantised(lost.result)
+        print(f"error: {lost}", file=sys.stderr)
+        raise typer.Exit(1) from None
+    print(f"Wrote {output}.")
+    show_quantised(result)
 
 
 @commands.command(

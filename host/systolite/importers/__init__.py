@@ -81,12 +81,12 @@ class Model:
         return recorded_in_tflite(self.data, self.name)
 
     @property
-    def is_float(self) -> bool:
-        """Whether nothing in it is quantised."""
+    def has_float_activations(self) -> bool:
+        """Whether it is yet to be quantised. An ONNX model's weights alone may be already."""
         if self.onnx:
-            from .onnx.refusals import is_float
+            from .onnx.refusals import has_fixed_scales
 
-            return is_float(self.onnx.net)
+            return not has_fixed_scales(self.onnx.net)
         dtypes = {tensor.dtype for tensor in self._tflite.tensors}
         return "float32" in dtypes and not dtypes & {"int4", "int8", "uint8", "int16", "float16"}
 

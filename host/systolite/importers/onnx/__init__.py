@@ -78,6 +78,18 @@ def read_onnx(file: OnnxFile) -> Graph:
     return with_unsigned_boundaries(graph)
 
 
+def require_supported(net: Net, name: str) -> None:
+    """Refuses the operators that have no reader, and the shapes that are not known."""
+    refusals, scope = Refusals(name, net, READERS), Scope(name=name)
+    for proto in net.nodes:
+        with refusals.noting(node := OnnxNode(scope, proto)):
+            inputs, outputs = ({*names} - {""} for names in (proto.input, proto.output))
+            is_judged = operator(proto) not in READERS or proto.output[0] in net.faults
+            if not is_judged and inputs <= net.types.keys() and not outputs <= net.types.keys():
+                node.refuse("makes a tensor whose shape depends on the inputs' values")
+    refusals.raise_any(scope)
+
+
 def _sources(scope: Scope, net: Net, outputs: list[Tensor]) -> dict[Tensor, Source]:
     """The tensors that a runtime can be asked for: those that the file has a name for."""
     sources = {

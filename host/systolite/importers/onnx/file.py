@@ -67,6 +67,9 @@ class OnnxFile:
 
     @functools.cached_property
     def net(self) -> "Net":
+        return self.normalised()
+
+    def normalised(self) -> "Net":
         """The graph in canonical form."""
         from .normalise import normalise
 

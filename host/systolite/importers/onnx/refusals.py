@@ -55,6 +55,15 @@ def _foldable(net: Net) -> set[str]:
     return found
 
 
+def has_fixed_scales(net: Net) -> bool:
+    """Whether any tensor that the model computes is quantised by a scale that it states."""
+    return any(
+        node.op_type.startswith(("QLinear", "QGemm"))
+        or (node.op_type == "QuantizeLinear" and net.current(node.input[0]) not in net.constants)
+        for node in net.as_written
+    )
+
+
 class Refusals:
     def __init__(self, name: str, net: Net, supported: Collection[str]) -> None:
         self._name, self._net = name, net

@@ -2,30 +2,60 @@
 
 import importlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 
 import numpy as np
 
-from ..data.samples import Samples
-from ..importers import Model, expectations, require_extra
-from ..importers.tflite.file import unpack
-from ..ir.expected import PixelScaling
+from ...importers import Model, expectations, require_extra
+from ...importers.tflite.file import unpack
+from ...ir.expected import PixelScaling
+from ...references import quietly
+from ...runtime.backends import Progress
+from ..quality import Judge
+from ..search import Choice, Samples
 from .faint_channels import repair_biases
 
 _MOST_FED_BYTES = 1 << 26
 """ai-edge-quantizer holds all the samples of a call in memory."""
 
 
-def require_tools() -> None:
-    require_extra("quantize", "quantising a .tflite file", "ai_edge_quantizer")
+class FloatModel:
+    def __init__(self, model: Model, scaling: PixelScaling | None = None) -> None:
+        self._model, self._scaling = model, scaling
+
+    def reference(self) -> tuple[bytes, list[int]]:
+        return self._model.data, unpack(self._model.data, self._model.name).outputs.tolist()
+
+    def on_trial(self) -> bytes:
+        random = np.random.default_rng(0)
+        sample = [
+            random.random(self._model.shapes[x.name]).astype(x.dtype) for x in self._model.inputs
+        ]
+        return convert(self._model.data, [sample], None)
+
+    def calibrated(self, samples: Samples, progress: Progress, *, wide: bool) -> "Calibrated":
+        return Calibrated(convert(self._model.data, samples, self._scaling))
 
 
-def outputs(model: Model) -> list[int]:
-    return unpack(model.data, model.name).outputs.tolist()
+class Calibrated:
+    choices: Sequence[Choice] = ()
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def written(self, wide: Set[Choice]) -> bytes:
+        return self._data
+
+    def outputs(self, written: bytes) -> list[int]:
+        return unpack(written, "the model").outputs.tolist()
+
+    def losses(self, samples: Samples, judge: Judge, progress: Progress) -> dict[Choice, float]:
+        return {}
 
 
-def convert(data: bytes, given: Samples, scaling: PixelScaling | None, made: Path) -> None:
+@quietly()
+def convert(data: bytes, given: Samples, scaling: PixelScaling | None) -> bytes:
     schema = importlib.import_module("ai_edge_litert.schema_py_generated")
     files = importlib.import_module("ai_edge_litert.tools.flatbuffer_utils")
     model = files.read_model_from_bytearray(bytearray(data))
@@ -51,7 +81,7 @@ def convert(data: bytes, given: Samples, scaling: PixelScaling | None, made: Pat
     quantiser = importlib.import_module("ai_edge_quantizer.quantizer").Quantizer(
         bytes(files.convert_object_to_bytearray(model)), recipe
     )
-    ranges, at_once = None, max(_MOST_FED_BYTES // sum(s.tensor.nbytes for s in given.stacks), 1)
+    ranges, at_once = None, max(_MOST_FED_BYTES // sum(x.nbytes for x in given[0]), 1)
     while some := list(itertools.islice(feed, at_once)):
         ranges = quantiser.calibrate({signature.signatureKey.decode(): some}, ranges)
     # The quantiser puts large weights after the flatbuffer, where tflite-micro does not look.
@@ -63,4 +93,4 @@ def convert(data: bytes, given: Samples, scaling: PixelScaling | None, made: Pat
         model.metadata = [each for each in model.metadata or () if each.name != key]
         model.metadata.append(schema.MetadataT(name=key, buffer=len(model.buffers)))
         model.buffers.append(schema.BufferT(data=np.frombuffer(text, np.uint8)))
-    made.write_bytes(files.convert_object_to_bytearray(model))
+    return bytes(files.convert_object_to_bytearray(model))

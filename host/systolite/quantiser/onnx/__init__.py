@@ -1,0 +1,126 @@
+"""Quantises an ONNX model into QDQ form. It needs onnx and onnxruntime, which are an extra.
+
+==============  ================================================================
+``floats``      rewrites the model into plain floats
+``layers``      finds the layers that have weights
+``running``     runs it in onnxruntime, a node at a time
+``statistics``  what the samples show of each tensor
+``balance``     evens out the channels that a layer multiplies
+``sites``       finds the tensors that are rounded
+``choices``     their codes, in 8 bits and in 16
+``losses``      what 8 bits cost for each
+``qdq``         writes the model
+==============  ================================================================
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from ...importers import Model, expectations
+from ...importers.onnx import require_supported
+from ...importers.onnx.refusals import is_float
+from ...ir.expected import PixelScaling
+from ...runtime.backends import Progress
+from ..quality import Judge
+from ..search import Choice, Sample, Samples
+from .balance import balance
+from .choices import Ranged
+from .floats import make_plain
+from .layers import weighted_layers
+from .losses import losses
+from .qdq import in_qdq_form
+from .running import Stepper, as_model, name_apart
+from .sites import Sites
+from .statistics import Channels, Spread
+
+_MOST_COUNTED = 32
+"""Samples that make the histograms."""
+_PROBED_MACS = 1e12
+"""About those that finding each tensor's loss may take."""
+
+
+class FloatModel:
+    """Making one refuses the operators that the core and the host lack."""
+
+    def __init__(self, model: Model, scaling: PixelScaling | None = None) -> None:
+        assert model.onnx
+        self._model, self._net = model, model.onnx.normalised()
+        self._inputs = [each.name for each in model.inputs]
+        self._properties = dict(model.onnx.properties)
+        if scaling:
+            self._properties[expectations.KEY] = expectations.as_text(scaling)
+        make_plain(self._net)
+        require_supported(self._net, model.name)
+        name_apart(self._net.nodes)
+
+    def reference(self) -> tuple[bytes, list[str]]:
+        """A file that gives the float outputs, and their names in it."""
+        if is_float(net := self._net):
+            return self._model.data, list(net.outputs)
+        names = list(net.outputs.values())
+        return as_model(net, net.nodes, self._inputs, names).SerializeToString(), names
+
+    def on_trial(self) -> bytes:
+        """In int8, with made-up ranges."""
+        usual = Spread()
+        usual.add(np.array([-3.3, 4.4]))
+        sites = Sites(self._net, self._inputs, defaultdict(lambda: usual))
+        return in_qdq_form(Ranged(self._net, self._inputs, sites, {}), set()).SerializeToString()
+
+    def calibrated(self, samples: Samples, progress: Progress, *, wide: bool) -> "Calibrated":
+        """With ``wide``, every tensor that is computed will have 16 bits."""
+        net, layers = self._net, weighted_layers(self._net).values()
+        channels = {(each.x, each.channel_axis): Channels(each.channel_axis) for each in layers}
+        by_input = defaultdict(list)
+        for (name, _), each in channels.items():
+            by_input[name].append(each)
+
+        def see_channels(name: str, values: NDArray) -> None:
+            for each in by_input[name]:
+                each.add(values)
+
+        stepper = Stepper(net, self._inputs)
+        for sample in _counting(samples, "each channel's range", progress):
+            stepper.run(sample, see_channels)
+        seen = {each.node.name: channels[each.x, each.channel_axis] for each in layers}
+        means = balance(net, seen, wide=wide)
+        name_apart(net.nodes)
+
+        spreads, stepper = defaultdict[str, Spread](Spread), Stepper(net, self._inputs)
+        for sample in _counting(samples, "each tensor's range", progress):
+            stepper.run(sample, lambda name, x: x.dtype.kind == "f" and spreads[name].add(x))
+        sites = Sites(net, self._inputs, spreads)
+        used = {each for name in sites.owners for each in sites.uses(name)}
+        for sample in _counting(samples[: _MOST_COUNTED * (not wide)], "histograms", progress):
+            stepper.run(sample, lambda name, x: name in used and spreads[name].count(x))
+        return Calibrated(Ranged(net, self._inputs, sites, means), stepper, self._properties)
+
+
+class Calibrated:
+    def __init__(self, ranged: Ranged, stepper: Stepper, properties: dict[str, str]) -> None:
+        self._ranged, self._stepper, self._properties = ranged, stepper, properties
+        self.choices = ranged.choices
+
+    def written(self, wide: Set[Choice]) -> bytes:
+        model = in_qdq_form(self._ranged, wide)
+        onnx.helper.set_model_props(model, self._properties)
+        return model.SerializeToString()
+
+    def outputs(self, written: bytes) -> list[str]:
+        return list(self._ranged.net.outputs)
+
+    def losses(
+        self, samples: Sequence[Sample], judge: Judge, progress: Progress
+    ) -> Mapping[Choice, float]:
+        count = int(_PROBED_MACS / (self._ranged.macs * len(self.choices) + 1))
+        return losses(self._ranged, self._stepper, samples[: max(count, 1)], judge, progress)
+
+
+def _counting(samples: Samples, job: str, progress: Progress) -> Iterable[Sample]:
+    for number in range(len(samples)):
+        progress(f"Running: {job}, sample {number + 1:,} of {len(samples):,}")
+        yield samples[number]

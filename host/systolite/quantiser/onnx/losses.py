@@ -1,0 +1,73 @@
+"""Measures what each tensor's rounding to 8 bits costs the outputs, with all others in float."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...runtime.backends import Progress
+from ..quality import Judge
+from ..search import Choice, Sample
+from .choices import Ranged
+from .running import Stepper, Values
+from .sites import PRODUCTS
+
+
+def losses(
+    ranged: Ranged, stepper: Stepper, samples: Sequence[Sample], judge: Judge, progress: Progress
+) -> dict[Choice, float]:
+    """The model runs in float up to each tensor only once, and from there on for each of them."""
+    net, starts = ranged.net, defaultdict[int, list[tuple[Choice, str]]](list)
+    numbers = {node.output[0]: number for number, node in enumerate(net.nodes)}
+    for name, choice in [*ranged.stored.items(), *ranged.operands.items()]:
+        readers = ranged.sites.readers[name]
+        starts[numbers[readers[0].output[0]] if readers else len(net.nodes)].append((choice, name))
+    for name, choice in ranged.weights.items():
+        starts[numbers[name]].append((choice, name))
+    outputs, done = defaultdict[Choice, list[list[NDArray]]](list), 0
+
+    def rest(first: int, values: Values, choice: Choice, name: str) -> list[NDArray]:
+        change = _change(ranged, choice, name, values)
+        for number in range(first, len(net.nodes)):
+            stepper.step(number, values, change(number))
+        return stepper.outputs(values)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for sample in samples:
+            values, waiting = stepper.start(sample), []
+            for number in range(len(net.nodes) + 1):
+                waiting += [
+                    (choice, pool.submit(rest, number, dict(values), choice, name))
+                    for choice, name in starts[number]
+                ]
+                while len(waiting) > (os.cpu_count() or 1) * (number < len(net.nodes)):
+                    choice, result = waiting.pop(0)
+                    outputs[choice].append(result.result())
+                    done += 1
+                    share = math.floor(100 * done / len(samples) / len(ranged.choices))
+                    progress(f"Running: each tensor alone in 8 bits, {share}%")
+                if number < len(net.nodes):
+                    stepper.step(number, values)
+    return {
+        choice: judge.error([np.stack(each) for each in zip(*results, strict=True)])
+        for choice, results in outputs.items()
+    }
+
+
+def _change(ranged: Ranged, choice: Choice, name: str, values: Values) -> Callable[[int], Values]:
+    """Rounds the tensor: in ``values``, or for only some nodes, whose numbers the result takes."""
+    nodes = ranged.net.nodes
+    if choice is ranged.weights.get(name):
+        layer = ranged.layers[name]
+        codes, bias = ranged.rounded_weights(layer, wide=False)
+        instead = {layer.node.input[1]: layer.as_taken(codes.rounded(layer.weights))}
+        return lambda number: instead if nodes[number].output[0] == name else {}
+    rounded = ranged.codes(name, False).rounded((ranged.net.constants | values)[name])
+    if choice is ranged.operands.get(name):
+        return lambda number: {name: rounded} if nodes[number].op_type in PRODUCTS else {}
+    values[name] = rounded
+    return lambda _: {}

@@ -1,0 +1,77 @@
+"""Chooses the tensors that get 16 bits: the fewest cycles' worth that keeps the outputs near."""
+
+import bisect
+import functools
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from numpy.typing import NDArray
+
+from ..runtime.backends import Progress
+from .quality import Judge
+
+Sample = Sequence[NDArray]
+Samples = Sequence[Sample]
+
+GOOD_IN_INT8 = 0.10
+"""A model with no more error than this in int8 stays so, and then runs on every core."""
+AIM = 0.05
+"""The error that any other gets 16 bits to reach."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Choice:
+    """A tensor that may have 8 bits or 16."""
+
+    layer: str
+    op: str
+    tensor: Literal["output", "input", "weights"]
+    cycles: float
+    """Roughly those that 16 bits add on a 16×16 core."""
+
+
+class FloatModel(Protocol):
+    """A model in one of the formats."""
+
+    def reference(self) -> tuple[bytes, Sequence[int | str]]:
+        """A file that gives the float outputs, and what it calls them."""
+        ...
+
+    def on_trial(self) -> bytes:
+        """In int8, with made-up ranges: its layers are right, but not their scales."""
+        ...
+
+    def calibrated(self, samples: Samples, progress: Progress, *, wide: bool) -> "Calibrated":
+        """With ``wide``, every tensor that is computed will have 16 bits."""
+        ...
+
+
+class Calibrated(Protocol):
+    """A float model whose tensors' ranges are known."""
+
+    @property
+    def choices(self) -> Sequence[Choice]: ...
+
+    def written(self, wide: Set[Choice]) -> bytes:
+        """The quantised model's file, in which those tensors have 16 bits."""
+        ...
+
+    def outputs(self, written: bytes) -> Sequence[int | str]:
+        """What such a file calls its outputs."""
+        ...
+
+    def losses(self, samples: Samples, judge: Judge, progress: Progress) -> Mapping[Choice, float]:
+        """The outputs' error with each tensor alone in 8 bits, on some of the first samples."""
+        ...
+
+
+def fewest_wide(
+    losses: Mapping[Choice, float], error_with: Callable[[Set[Choice]], float]
+) -> frozenset[Choice]:
+    """Errors add as squares, so tensors are taken in the order of that gain for each cycle."""
+    order = sorted(losses, key=lambda choice: -(losses[choice] ** 2) / choice.cycles)
+    error = functools.cache(lambda count: error_with(frozenset(order[:count])))
+    aim = max(AIM, 1.2 * error(len(order)))  # What is left with all of them, no choice can mend.
+    count = bisect.bisect_left(range(len(order)), True, key=lambda count: error(count) <= aim)
+    return frozenset(order[:count])

@@ -1,0 +1,35 @@
+"""Prints what quantising a model cost."""
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from ..names import printable
+from . import Quantised
+
+_MOST_SHOWN = 8
+
+
+def show_quantised(result: Quantised) -> None:
+    samples = (
+        "samples that were held out" if result.held_out else "sample, which also calibrated it"
+    )
+    print(f"{result.tensors[8]} tensors have 8 bits, and {result.tensors[16]} have 16.")
+    print(f"Against the float model, on {result[0].samples} {samples}:")
+    for number, drift in enumerate(result):
+        where = f" in its worst part, {drift.part}" if drift.part else ""
+        print(
+            f"  output_{number} has an error of {drift.error:.1%}{where}, and a cosine of "
+            f"{drift.cosine:.4f}. It moved by {drift.largest:.3g} at most, and by {drift.rms:.3g} "
+            f"RMS beside its own {drift.float_rms:.3g}. Its largest value is in the same place in "
+            f"{drift.same_top}."
+        )
+    if not result.losses:
+        return
+    numbers = (Column(heading, justify="right") for heading in ("Error in 8 bits", "Bits"))
+    table = Table(Column("Layer", overflow="fold"), "Operator", "Tensor", *numbers, box=None)
+    for loss in result.losses[:_MOST_SHOWN]:
+        names = (Text(printable(name)) for name in (loss.layer, loss.op))
+        table.add_row(*names, loss.tensor, f"{loss.error:.1%}", str(loss.bits))
+    print("The layers that lose most, each with the rest of the model in float:")
+    Console().print(table)
