@@ -24,7 +24,7 @@ from ..importers import Model, require_extra
 from ..ir.expected import PixelScaling
 from ..ir.shapes import Shapes
 from ..ir.tensors import DType
-from ..references import open_reference
+from ..references import open_on_reals
 from ..runtime.backends import CoreChoice, Progress, open_backend, silent
 from ..runtime.program import TensorInfo
 from ..workload import compile_model, model_only
@@ -92,7 +92,7 @@ def quantize(
     held_out = _Some(given, held)
     progress(f"Calibrating on {len(kept):,} samples")
     with _converting(source.name):
-        judge = Judge(_reference_outputs(*floats.reference(), held_out, source.name))
+        judge = Judge(_reference_outputs(*floats.reference(), held_out))
         calibrated = floats.calibrated(_Some(given, kept), progress, wide=bits == 16)
         wide, losses = _choose(calibrated, bits, held_out, judge, progress)
         data = calibrated.written(wide)
@@ -184,7 +184,7 @@ def _choose(
 
     def error_with(wide: Set[Choice]) -> float:
         data = model.written(wide)
-        error = judge.error(_reference_outputs(data, model.outputs(data), held_out, "it"))
+        error = judge.error(_reference_outputs(data, model.outputs(data), held_out))
         progress(f"With {len(wide)} of {len(model.choices)} tensors in 16 bits: {error:.1%} error")
         return error
 
@@ -194,12 +194,9 @@ def _choose(
     return fewest_wide(losses, error_with), losses
 
 
-def _reference_outputs(
-    data: bytes, wanted: Sequence[int | str], samples: _Some, name: str
-) -> Outputs:
-    if not (reference := open_reference(data, wanted, micro=False)):
-        raise ValueError(f"the reference runtime does not take {name}")
-    return [np.stack(each) for each in zip(*map(reference.step, samples), strict=True)]
+def _reference_outputs(data: bytes, wanted: Sequence[int | str], samples: _Some) -> Outputs:
+    rows = map(open_on_reals(data, wanted), samples)
+    return [np.stack(each) for each in zip(*rows, strict=True)]
 
 
 def _on_the_core(data: bytes, name: str, samples: _Some, progress: Progress) -> Outputs:
@@ -207,6 +204,7 @@ def _on_the_core(data: bytes, name: str, samples: _Some, progress: Progress) -> 
     progress("Checking it on the core's numpy model")
     program = compile_model(Model(data, f"once quantised, {name}"), CoreChoice.parse("16x16"))
     count = max(int(_MOST_CHECKED_MACS / (1 + sum(layer.macs for layer in program.layers))), 1)
+    samples = _Some(read_samples(samples.samples, program.inputs, ()), samples.numbers)
     with open_backend("model", program.config, None) as backend:
         runner, rows = backend.load(program, silent), []
         for number, sample in enumerate(some := samples[:count]):

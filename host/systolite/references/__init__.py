@@ -27,7 +27,7 @@ from systolite_hdl.errors import SystoliteError
 
 from ..importers import is_onnx
 from ..names import printable
-from .runtimes import LITERT, MICRO, ONNXRUNTIME, RUNTIMES, Step
+from .runtimes import FAST_LITERT, LITERT, MICRO, ONNXRUNTIME, RUNTIMES, Step
 
 _COPY_AGAIN = "The file may be damaged: copy or convert the model again."
 _OTHER_SAMPLES = (
@@ -98,7 +98,6 @@ def open_reference(
     model: bytes,
     wanted: Sequence[int | str],
     *,
-    micro: bool = True,
     first: Sequence[NDArray] | None = None,
 ) -> Reference | None:
     """The first runtime that is installed and takes the model. ``wanted`` names its tensors.
@@ -107,7 +106,7 @@ def open_reference(
     must take that too. The first step then gives its results.
     """
     crash = None
-    for name in [ONNXRUNTIME] if is_onnx(model) else [MICRO] * micro + [LITERT]:
+    for name in [ONNXRUNTIME] if is_onnx(model) else [MICRO, LITERT]:
         try:
             with quietly():
                 importlib.import_module(RUNTIMES[name].module)
@@ -119,6 +118,15 @@ def open_reference(
     if crash:
         raise crash
     return None
+
+
+def open_on_reals(model: bytes, wanted: Sequence[int | str]) -> Step:
+    """Runs a model quickly, on real values. Its last bits need not be the reference's."""
+    name = ONNXRUNTIME if is_onnx(model) else FAST_LITERT
+    try:
+        return _open(name, model, wanted, None)
+    except _FailureError as error:
+        raise _cannot_run(name, error) from None
 
 
 def _open(

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..importers.tflite.file import DETECTION, ModelFile, unpack
+from ..importers.tflite.file import DETECTION, FileTensor, ModelFile, unpack
 from ..importers.tflite.runtimes import needs_litert
 
 Step = Callable[[Sequence[NDArray]], list[NDArray]]
 
 MICRO, LITERT, ONNXRUNTIME = "tflite-micro", "LiteRT's reference kernels", "onnxruntime"
+FAST_LITERT = "LiteRT"
 
 
 def serve() -> None:
@@ -66,10 +67,12 @@ def _micro(runtime: ModuleType, model: bytes, wanted: Sequence[int]) -> Step:
     return step
 
 
-def _litert(litert: ModuleType, model: bytes, wanted: Sequence[int]) -> Step:
+def _litert(
+    litert: ModuleType, model: bytes, wanted: Sequence[int], kernels: str = "BUILTIN_REF"
+) -> Step:
     interpreter = litert.Interpreter(
         model_content=model,
-        experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
+        experimental_op_resolver_type=litert.OpResolverType[kernels],
         experimental_preserve_all_tensors=True,
     )
     interpreter.allocate_tensors()
@@ -89,6 +92,27 @@ def _litert(litert: ModuleType, model: bytes, wanted: Sequence[int]) -> Step:
         return _defined(file, wanted, lambda number: interpreter.get_tensor(number, file.subgraph))
 
     return step
+
+
+def _litert_on_reals(litert: ModuleType, model: bytes, wanted: Sequence[int]) -> Step:
+    """Its optimised kernels, with real values in and out, whatever types the model's ends have."""
+    step = _litert(litert, model, wanted, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    file = unpack(model, "the model")
+    inputs, outputs = ([file.tensors[n] for n in numbers] for numbers in (file.inputs, wanted))
+    return lambda given: list(map(_as_reals, outputs, step(list(map(_as_codes, inputs, given)))))
+
+
+def _as_codes(tensor: FileTensor, values: NDArray) -> NDArray:
+    if values.dtype == tensor.dtype:
+        return values
+    limits, steps = np.iinfo(tensor.dtype), np.rint(values / tensor.scales[0])
+    return np.asarray(np.clip(steps + tensor.zero_points[0], limits.min, limits.max), tensor.dtype)
+
+
+def _as_reals(tensor: FileTensor, values: NDArray) -> NDArray:
+    if values.dtype.kind != "i" or not tensor.scales.size:
+        return values
+    return np.asarray((values - tensor.zero_points[0]) * tensor.scales[0], np.float32)
 
 
 def _defined(
@@ -129,5 +153,6 @@ class Runtime(NamedTuple):
 RUNTIMES = {
     MICRO: Runtime("tflite_micro.python.tflite_micro.runtime", _micro),
     LITERT: Runtime("ai_edge_litert.interpreter", _litert),
+    FAST_LITERT: Runtime("ai_edge_litert.interpreter", _litert_on_reals),
     ONNXRUNTIME: Runtime("onnxruntime", _onnxruntime),
 }
