@@ -30,11 +30,11 @@ from ..search import Choice, Sample, Samples
 from .balance import balance
 from .choices import Ranged
 from .floats import make_plain
-from .layers import weighted_layers
+from .layers import readers_of, weighted_layers
 from .losses import losses
 from .qdq import in_qdq_form
 from .running import Stepper, as_model, name_apart
-from .sites import Sites
+from .sites import Sites, is_a_residual
 from .statistics import Channels, Spread
 
 _MOST_COUNTED = 32
@@ -69,7 +69,9 @@ class FloatModel:
         usual = Spread()
         usual.add(np.array([-3.3, 4.4]))
         sites = Sites(self._net, self._inputs, defaultdict(lambda: usual))
-        return in_qdq_form(Ranged(self._net, self._inputs, sites, {}), set()).SerializeToString()
+        return in_qdq_form(
+            Ranged(self._net, self._inputs, sites, {}, {}), set()
+        ).SerializeToString()
 
     def calibrated(self, samples: Samples, progress: Progress, *, wide: bool) -> "Calibrated":
         """With ``wide``, every tensor that is computed will have 16 bits."""
@@ -91,13 +93,22 @@ class FloatModel:
         name_apart(net.nodes)
 
         spreads, stepper = defaultdict[str, Spread](Spread), Stepper(net, self._inputs)
+        readers, residuals = readers_of(net), defaultdict(lambda: Channels(-1))
+
+        def see_range(name: str, values: NDArray) -> None:
+            if values.dtype.kind == "f":
+                spreads[name].add(values)
+                if values.ndim and is_a_residual(readers[name]):
+                    residuals[name].add(values)
+
         for sample in _counting(samples, "each tensor's range", progress):
-            stepper.run(sample, lambda name, x: x.dtype.kind == "f" and spreads[name].add(x))
+            stepper.run(sample, see_range)
         sites = Sites(net, self._inputs, spreads)
         used = {each for name in sites.owners for each in sites.uses(name)}
         for sample in _counting(samples[: _MOST_COUNTED * (not wide)], "histograms", progress):
             stepper.run(sample, lambda name, x: name in used and spreads[name].count(x))
-        return Calibrated(Ranged(net, self._inputs, sites, means), stepper, self._properties)
+        ranged = Ranged(net, self._inputs, sites, means, dict(residuals))
+        return Calibrated(ranged, stepper, self._properties)
 
 
 class Calibrated:

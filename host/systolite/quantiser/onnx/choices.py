@@ -13,7 +13,7 @@ from ...importers.onnx.normalise.net import Net
 from ..search import Choice
 from .layers import Weighted, weighted_layers
 from .sites import PRODUCTS, Sites
-from .statistics import Codes
+from .statistics import Channels, Codes
 
 _MACS_A_CYCLE = 256
 _VALUES_A_CYCLE = 4
@@ -24,8 +24,16 @@ _TAKE_CODES = ("Add", "Sub", "Mul", "MatMul", "Conv", "ConvTranspose", "GRU", "L
 class Ranged:
     """A float model whose tensors' ranges are known."""
 
-    def __init__(self, net: Net, inputs: list[str], sites: Sites, means: Mapping[str, NDArray]):
+    def __init__(
+        self,
+        net: Net,
+        inputs: list[str],
+        sites: Sites,
+        means: Mapping[str, NDArray],
+        residuals: Mapping[str, Channels],
+    ) -> None:
         self.net, self.inputs, self.sites, self.means = net, inputs, sites, means
+        self._residuals = residuals
         self.layers = weighted_layers(net)
         self.stored: dict[str, Choice] = {}
         """For each tensor that has codes of its own, and each constant."""
@@ -46,6 +54,8 @@ class Ranged:
         return sum(self._macs(node) for node in self.net.nodes if node.op_type in PRODUCTS)
 
     def _codes(self, name: str, wide: bool) -> Codes:
+        if wide and name in self._residuals and (codes := self._residuals[name].codes()):
+            return codes
         if (values := self.net.constants.get(name)) is None:
             return self.sites.spread(name).codes(wide=wide, window=self.sites.window(name))
         [reader, *others] = self.sites.readers[name]

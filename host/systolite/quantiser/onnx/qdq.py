@@ -88,8 +88,9 @@ class _Writer:
 
     def _rounded(self, name: str, codes: Codes) -> str:
         fields = [self._net.constant(each) for each in (codes.scale, codes.zero_point)]
-        integers = self._net.make("QuantizeLinear", name, *fields)
-        return self._net.make("DequantizeLinear", integers, *fields)
+        axis = -1 if codes.scale.ndim else None
+        integers = self._net.make("QuantizeLinear", name, *fields, axis=axis)
+        return self._net.make("DequantizeLinear", integers, *fields, axis=axis)
 
     def _dequantised(self, integers: NDArray, codes: Codes) -> str:
         """The scales broadcast against the integers, and vary along one axis at most."""

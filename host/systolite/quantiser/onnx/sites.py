@@ -1,7 +1,7 @@
 """Finds the tensors that are rounded to codes. The others are exact steps within one layer."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from onnx import NodeProto
@@ -33,6 +33,11 @@ _LEVEL_BEYOND = {
 }
 _UNLIKE = 4
 """Outputs are joined as floats if one is this many times the size of another."""
+
+
+def is_a_residual(readers: Sequence[NodeProto]) -> bool:
+    """Whether a tensor is only added and normalised, so that each channel may have a scale."""
+    return bool(readers) and all(node.op_type in ("Add", *NORMS[:2]) for node in readers)
 
 
 class Sites:

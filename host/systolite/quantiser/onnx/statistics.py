@@ -13,6 +13,8 @@ GIANT = 1e3
 HEADROOM = 2
 """16 bits reach this many times as far as the samples did."""
 _BINS = 2048
+_DWARFS = 32
+"""Times the usual channel's peak."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,14 @@ class Channels:
         self._sums = self._sums + rows.sum(axis=0, dtype=float)
         self._squares = self._squares + np.einsum("rc,rc->c", rows, rows, dtype=float)
         self._count += len(rows)
+
+    def codes(self) -> Codes | None:
+        """16 bits with a scale for each channel, if a few dwarf the others."""
+        peaks = np.maximum(-self.low, self.high)
+        if not 0 < _DWARFS * (usual := np.median(peaks)) < peaks.max() < math.inf:
+            return None
+        reach = np.maximum(peaks, _DWARFS / 8 * usual) * HEADROOM
+        return Codes.of_weights(reach, (), wide=True)
 
     @property
     def mean(self) -> NDArray:
