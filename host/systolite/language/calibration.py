@@ -36,7 +36,9 @@ def quantised_pieces(
         samples = [[passage[name] for name in names] for passage in passages]
         model = Model(data, checkpoint.name, shape={ROWS: len(samples[0][0])})
         calibrated = float_model(model).calibrated(samples, silent, wide=True)
-        wide = {each for each in calibrated.choices if each.op != "MatMul" or each.tensor != "weights"}
+        wide = {
+            each for each in calibrated.choices if each.op != "MatMul" or each.tensor != "weights"
+        }
         made = onnx.load_model_from_string(calibrated.written(wide))
         for each in made.graph.input:
             each.type.tensor_type.shape.dim[0].dim_param = ROWS

@@ -72,15 +72,21 @@ class _Piece:
         decoder, mlp = self._decoder, f"{block}.mlp"
         width, inner, attended = decoder.width, decoder.inner, decoder.heads * decoder.head_size
         x = self._floats("residual", width)
-        y = self._dense(f"{block}.self_attn.o_proj", self._floats("attended", attended), attended, width)
+        y = self._dense(
+            f"{block}.self_attn.o_proj", self._floats("attended", attended), attended, width
+        )
         x = self._add(f"{block}.self_attn.residual", "Add", x, y)
         normal = self.normalised(f"{block}.post_attention_layernorm", x, width)
         op, settings = ACTIVATIONS[decoder.activation]
         y = self._dense(f"{mlp}.{'gate' if decoder.is_gated else 'up'}_proj", normal, width, inner)
         y = self._add(f"{mlp}.act_fn", op, y, **settings)
         if decoder.is_gated:
-            y = self._add(f"{mlp}.gated", "Mul", y, self._dense(f"{mlp}.up_proj", normal, width, inner))
-        return self._add(f"{mlp}.residual", "Add", x, self._dense(f"{mlp}.down_proj", y, inner, width))
+            y = self._add(
+                f"{mlp}.gated", "Mul", y, self._dense(f"{mlp}.up_proj", normal, width, inner)
+            )
+        return self._add(
+            f"{mlp}.residual", "Add", x, self._dense(f"{mlp}.down_proj", y, inner, width)
+        )
 
     def head(self) -> str:
         decoder = self._decoder
@@ -144,7 +150,9 @@ class _Piece:
         return name
 
     def _floats(self, name: str, length: int) -> str:
-        self._graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [ROWS, length]))
+        self._graph.input.append(
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, [ROWS, length])
+        )
         return name
 
     def _indices(self, name: str) -> str:
