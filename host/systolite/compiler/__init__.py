@@ -28,6 +28,7 @@ from .schedule.aliases import alias_copies
 from .schedule.cascade import cascade
 from .schedule.copies import place_copies
 from .schedule.residents import choose_residents
+from .schedule.tables import fuse_tables
 from .schedule.tiles import tile
 from .tokens import synchronise
 from .verify import verify_plan
@@ -41,6 +42,7 @@ GRAPH_PASSES: tuple[Callable[[Graph, Config], Graph], ...] = (
 )
 PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     lower_layers,  # Layers become filters, products, elementwise operations, chains and copies.
+    fuse_tables,  # A filter looks its results up as it makes them.
     alias_copies,  # Slices and concatenations become views, where strides can reach.
     cascade,  # A large tensor is made and used in strips.
     choose_residents,  # Tensors stay in the unified buffer, or pass through it in blocks.

@@ -126,6 +126,8 @@ class Arithmetic(Operation):
     zero_point: int = 0
     clamp: tuple[int, int] | None = None
     """By default, all that the target's type holds."""
+    table: NDArray[np.int8] | None = field(default=None, repr=False)
+    """What each 8-bit result is then replaced by, for -128 first."""
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -244,7 +246,6 @@ class Elementwise(Arithmetic):
     first_zero_point: int = 0
     second_scale: Scale | None = None
     second_zero_point: int = 0
-    table: NDArray[np.int8] | None = field(default=None, repr=False)
 
 
 def copies(

@@ -15,10 +15,7 @@ _LEFT_OUT = Scale(multiplier=0, exponent=0)
 
 
 def emit_elementwise(op: Elementwise, tiling: Tiling, emitter: Emitter) -> None:
-    if op.table is not None:
-        emitter.parameters(op.table.tobytes())
-        emitter.emit(isa.LoadTable())
-
+    emitter.load_table(op)
     form, own_operands = _instruction(op)
     for block in blocks(box_of(op.target.shape), tiling.rows, tiling.cols, tiling.channels):
         emitter.begin_block()

@@ -136,6 +136,11 @@ class Emitter:
     def parameters(self, data: bytes) -> None:
         self.emit(isa.ReadParameters(memory=self.constant(data), length=len(data)))
 
+    def load_table(self, op: Arithmetic) -> None:
+        if op.table is not None:
+            self.parameters(op.table.tobytes())
+            self.emit(isa.LoadTable())
+
     def records(
         self, bias: ArrayLike, multiplier: ArrayLike, exponent: ArrayLike, join: Join | None = None
     ) -> None:
@@ -184,7 +189,7 @@ class Emitter:
             "each_vector": np.ndim(op.bias) == 2,
         }
         if join is None:
-            self.emit(isa.Activate(**operands, wide=wide))
+            self.emit(isa.Activate(**operands, wide=wide, table=op.table is not None))
         else:
             size = op.target.value_bytes.bit_length() - 1
             joins = {"join_vectors": join.vectors, "join_columns": join.columns}

@@ -37,6 +37,7 @@ class _Axis:
 
 
 def emit_filter(op: Filter, tiling: FilterTiling, emitter: Emitter) -> None:
+    emitter.load_table(op)
     _Blocks(op, tiling, emitter).emit()
 
 
