@@ -120,6 +120,16 @@ ROWWISE = {
         ROWS,
         m=(2, 24),
     ),
+    **{
+        f"a softmax with its division last, {name}": case(
+            f"{scores} o = ReduceMax(s, i(-1)) d = Sub(s, o) t = Exp(d)", (4, 30)
+        )
+        for name, scores in {
+            "of near scores": "s = Mul(a, F(0.3))",
+            "of far scores": "s = Mul(a, F(40))",
+            "with a mask": "u = Cast<to=9>(m) s = Where(u, a, F(-1e9))",
+        }.items()
+    },
     "LayerNormalization": case("t = LayerNormalization(a, c_24, v_24)", ROWS),
     "a norm of two axes": case("t = LayerNormalization<axis=1, epsilon=0.3>(a, w_5_24)", ROWS),
     "a norm of a sum": case("u = Add(a, b) t = LayerNormalization<epsilon=1e-12>(u, c_24)", ROWS),

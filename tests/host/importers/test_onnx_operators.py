@@ -52,7 +52,7 @@ def test_a_function_at_every_code(name, dtype):
 
 STEEP = ("Ceil", "Floor", "Round")
 """They jump too often for a few broken lines."""
-CURVED = ("a function of a sum", "a function after a filter")
+CURVED = ("a function of a sum", "a function after a filter", "a softmax with its division last")
 """A broken line's knots have 16 bits, so it often gives the neighbour of a 16-bit result."""
 
 
@@ -73,7 +73,7 @@ def test_against_onnxruntime(name, dtype, tmp_path):
     program = systolite.compile(path)
     [actual] = systolite.run(program, made.samples, backend="model").outputs
     assert program.outputs[0].shape == made.expected.shape[1:]
-    assert_close(actual, made, 0.01 if "8" in dtype else 0.3 if name in CURVED else 0.05)
+    assert_close(actual, made, 0.01 if "8" in dtype else 0.3 if name.startswith(CURVED) else 0.05)
     assert bool(on_host(program)) == (name in WITH_FLOATS), on_host(program)
 
 

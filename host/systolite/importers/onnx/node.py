@@ -20,7 +20,7 @@ from ..node import Emitted, Format, Node, Options, TensorFields
 from ..recipes import only_reshapes
 from ..registry import Registry
 from ..unsigned import held_as
-from .floats.expressions import Constant, Expression, Leaf, number
+from .floats.expressions import Constant, Expression, Leaf, Rowwise, number
 from .values import Target, Value
 
 QUANTISE = (
@@ -50,6 +50,8 @@ class Scope(Emitted):
     sources: dict[Tensor, graph.Source] = field(default_factory=dict)
     makers: "dict[Expression, OnnxNode]" = field(default_factory=dict)
     """The node that an expression's layers are named after."""
+    maxima: dict[Expression, Rowwise] = field(default_factory=dict)
+    """For the largest values of some rows, which rows those are."""
     rounded: dict[tuple[Expression, Target], Value] = field(default_factory=dict)
     in_integers: dict[Expression, Leaf] = field(default_factory=dict)
     in_floats: dict[Expression, Value] = field(default_factory=dict)

@@ -97,16 +97,19 @@ def curve(function: Function, x: Whole, aim: Target | int) -> Fixed:
 
     if not np.isfinite(values := wanted(x, inputs := _sample(x))).all():
         raise InexactError
+    is_wide = x.term.bounds[1] - x.term.bounds[0] > _ALL
     if isinstance(aim, Target):
-        tolerance = aim.scale * (0.85 if aim.dtype.nbytes > 1 else 1 / 64)
+        tolerance = aim.scale * (0.85 if aim.dtype.nbytes > 1 else 1 / 64 if is_wide else 1 / 4)
     else:
         tolerance = float(np.ptp(values)) * 2.0**-aim
     lost = 0.0
-    if x.term.bounds[1] - x.term.bounds[0] > _ALL:
+    if is_wide:
         x, lost = _narrowed(x, inputs, values.clip(low, high), tolerance / 64)
         values = wanted(x, inputs := _sample(x))
     seen, middle = values.clip(low, high), (values.min() + values.max()) / 2
-    if target:  # An even number of steps is added along with the zero point.
+    if np.abs(values).max() < tolerance * 2**13:  # The knots have bits to spare.
+        middle = 0.0
+    elif target:  # An even number of steps is added along with the zero point.
         middle = round(middle / target.scale / 2) * 2 * target.scale
     for nudge in (-x.error, x.error) if x.error else ():
         lost = max(lost, np.abs(wanted(x, inputs + nudge / x.unit).clip(low, high) - seen).max())

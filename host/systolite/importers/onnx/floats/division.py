@@ -107,15 +107,26 @@ class Divisor:
         return inverse.of(dividend, gain, reach, target).fixed + Fixed(error=error * 1.02)
 
 
+def product(a: Whole, b: Whole, target: Target) -> Fixed:
+    """In the target's steps. The scale goes into the smaller, so the larger takes one pass."""
+    a, b = sorted((a, b), key=lambda x: -math.prod(x.term.shape))
+    bits, reach = max(BITS - b.top.bit_length(), 0), a.reach * b.reach
+    gain = a.unit * b.unit
+    if math.frexp(gain / target.scale)[0] == 0.5:  # Then a shift is all that it needs.
+        bits = 0
+    factor = Factor((b.term << bits) - (b.zero << bits), Term.constant(0), bits)
+    error = a.reach * b.error + (b.reach + b.error) * a.error + reach * 2.0**-BITS
+    return factor.of(a.centred, gain, reach, target).fixed + Fixed(error=error)
+
+
 def inverse_root(x: Term, shift: Operand = 0) -> tuple[Term, Factor]:
-    """``1 / sqrt(x << shift)``, and the mantissa whose root it took."""
-    mantissa, zeros = split(x)
-    exponent = shift - zeros + 1
-    mantissa = mantissa >> (exponent & 1)
-    knots = 2**29 / np.sqrt(np.linspace(0, 2**31, KNOTS).clip(2**29))
-    root = ((mantissa >> 7) - 2**23).interpolate(np.rint(knots), 15)
-    root = (3 * 2**29 - mantissa.scaled(root.squared(29), 30)).scaled(root, 30)  # Newton's step.
-    return mantissa, Factor(root, exponent.shifted(1, Rounding.TIES_UP), 44)
+    """``1 / sqrt(x << shift)``, and the mantissa whose root it took. ``x`` is positive."""
+    half = ((shift - x.leading_zeros()) >> 1) + 1
+    mantissa = bounded(x.scaled(2**30, (half << 1) - shift + 30, Rounding.DOWN), 2**29, 2**31 - 1)
+    knots = -(2**29) / np.sqrt(np.linspace(0, 2**31, KNOTS).clip(2**29))
+    negated = ((mantissa >> 7) - 2**23).interpolate(np.rint(knots), 15)
+    root = (mantissa.scaled(negated.squared(29), 30) - 3 * 2**29).scaled(negated, 30)  # Newton.
+    return mantissa, Factor(root, half, 44)
 
 
 def split(x: Term) -> tuple[Term, Term]:

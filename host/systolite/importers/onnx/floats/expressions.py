@@ -264,6 +264,27 @@ def number(x: Expression) -> float | None:
     return x.reals.item() if isinstance(x, Constant) and x.values.size == 1 else None
 
 
+def peeled(x: Expression) -> tuple[Expression, Affine]:
+    """What lies before the constant factors and offsets at its end, and those."""
+    gain, offset = np.ones(()), np.zeros(())
+    while isinstance(x, Pointwise):
+        match x.function, *x.operands:
+            case ("add", inner, Constant() as c) | ("add", Constant() as c, inner):
+                offset = offset + gain * c.reals
+            case "subtract", inner, Constant() as c:
+                offset = offset - gain * c.reals
+            case "subtract", Constant() as c, inner:
+                gain, offset = -gain, offset + gain * c.reals
+            case ("multiply", inner, Constant() as c) | ("multiply", Constant() as c, inner):
+                gain = gain * c.reals
+            case "divide", inner, Constant() as c:
+                gain = gain / c.reals
+            case _:
+                break
+        x = inner
+    return x, Affine(np.asarray(gain), np.asarray(offset))
+
+
 def within(x: Expression, kinds: UnionType) -> Iterator[Expression]:
     """It and its parts, once each, looking inside only those of some kinds."""
     seen, waiting = {x}, [x]

@@ -174,6 +174,10 @@ class Fixed:
                 return Whole(~part.term, -unit, ~part.zero, self.error)
         return self.in_units(_unit((self,), self.reach))
 
+    def as_one_part(self) -> "Fixed":
+        """A factor for each channel then takes one pass, and not one for each part."""
+        return self.whole().fixed if len(self.parts) > 1 else self
+
     def in_units(self, unit: float) -> Whole:
         """The unit must be coarse enough. Parts that only shift come last, to share a pass."""
         shifts = [(part, bits) for part in self.parts if (bits := _shift(part, unit)) is not None]
@@ -209,10 +213,10 @@ def common_unit(numbers: tuple[Fixed, ...]) -> float:
     return _unit(numbers, max(x.reach for x in numbers))
 
 
-def as_multiplier(factor: Reals) -> tuple[NDArray[np.int64], int]:
+def as_multiplier(factor: Reals, width: int = 30) -> tuple[NDArray[np.int64], int]:
     if not np.isfinite(factor).all():
         raise InexactError
-    bits = min(max(30 - math.frexp(np.abs(factor).max())[1], 0), 62)
+    bits = min(max(width - math.frexp(np.abs(factor).max())[1], 0), 62)
     return np.rint(factor * 2**bits).clip(INT32_MIN, INT32_MAX).astype(np.int64), bits
 
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +17,11 @@ from ..node import OnnxNode, order_for
 from ..values import Target, Value
 from . import rows
 from .curves import curve
-from .division import Divisor
+from .division import Divisor, product
 from .expressions import (
     COMPARISONS,
     LOGIC,
+    Affine,
     Constant,
     Expression,
     Layered,
@@ -28,6 +30,7 @@ from .expressions import (
     Pointwise,
     Rowwise,
     evaluated,
+    peeled,
 )
 from .fixed import Fixed, InexactError, Whole, bounded, common_unit
 from .masks import for_a_softmax
@@ -54,17 +57,23 @@ class Formulation:
         """How fine a function must be that is not the last step."""
         while isinstance(x, Layered):
             x = x.unrounded
-        if isinstance(x, Rowwise) and x not in node.scope.in_integers:
-            rank = len(x.shape)
-            leaf = stored(node.maker(x.operand), x.operand, masks=x.takes_masks)
-            self.axes = rows_last(leaf.value, x.axes)
-            tensor = self._node.stored(leaf.value, self.axes)
-            count = math.prod(tensor.shape[rank - len(x.axes) :])
-            whole = _whole(leaf, tensor, (-1, count) if x.axes else (-1,))
-            self.fixed = x.in_integers(whole.fixed.whole(), target)
+        inner, then = peeled(x)
+        if self._is_a_new_row(x):
+            self.axes, self.fixed = self._of_rows(x, target)
+        elif self._is_a_new_row(inner) and len(inner.axes) == 1 and inner.shape == x.shape:
+            aim = _aim_before(then, target, 16 if then.gain.size > 1 else 1024)
+            self.axes, rounded = self._of_rows(inner, aim)
+            self._made[inner] = rounded + Fixed(error=aim.scale / 2 if aim else 0)
+            self.fixed = self._fixed(x)
         else:
             values = [stored(self._node, part).value for part in self._sources(x, set())]
             self.axes = order_for(values, len(x.shape))
+            if (
+                x.base is x
+                and _is_a_curve_of_int16(inner)
+                and (aim := _aim_before(then, target, 2))
+            ):
+                self._made[inner] = self._curve(inner, aim, np.float32).as_one_part()
             self.fixed = self._fixed(x, target)
         self.shape = tuple(x.shape[axis] for axis in self.axes)
 
@@ -80,6 +89,22 @@ class Formulation:
         dtype = dtype or narrowest((min(low, whole.zero), max(high, whole.zero)))
         like = Tensor(name="", shape=(), dtype=dtype, scale=whole.unit, zero_point=whole.zero)
         return Leaf(self.emit(whole.term, like), whole.term.bounds, whole.error)
+
+    def _is_a_new_row(self, x: Expression) -> TypeGuard[Rowwise]:
+        return isinstance(x, Rowwise) and x not in self._node.scope.in_integers
+
+    def _of_rows(self, x: Rowwise, target: Target | None) -> tuple[tuple[int, ...], Fixed]:
+        """Also the order of its axes. A mask is added in the same formula, if that order allows."""
+        node = self._node.maker(x.operand)
+        if x.takes_masks and isinstance(x.operand, Pointwise):
+            scores = Formulation(node, x.operand)
+            whole = for_a_softmax(scores.fixed, rows.UNDERFLOW)
+            if whole and scores.axes[-1:] == x.axes and whole.term.shape == scores.shape:
+                return scores.axes, x.in_integers(whole, target)
+        leaf = stored(node, x.operand, masks=x.takes_masks)
+        tensor = self._node.stored(leaf.value, axes := rows_last(leaf.value, x.axes))
+        others = tensor.shape[: len(axes) - len(x.axes)]
+        return axes, x.in_integers(_whole(leaf, tensor, (*others, -1)).fixed.whole(), target)
 
     def _is_source(self, x: Expression) -> bool:
         is_made = x in self._node.scope.in_integers
@@ -134,8 +159,10 @@ class Formulation:
         if x.is_truth or not (_is_curved(x) or (is_tabled and target)):
             return self._combined(x, target)
         # For a tensor's own codes, it follows the float32 that onnxruntime gets, even at a pole.
-        dtype, whole = np.float32 if is_tabled else np.float64, self._fixed(base).whole()
-        aim = target or self._bits
+        return self._curve(x, target or self._bits, np.float32 if is_tabled else np.float64)
+
+    def _curve(self, x: Expression, aim: Target | int, dtype: type[np.floating]) -> Fixed:
+        whole = self._fixed(x.base).whole()
         return curve(lambda at: evaluated(x, at.astype(dtype)).astype(np.float64), whole, aim)
 
     def _combined(self, x: Pointwise, target: Target | None) -> Fixed:
@@ -153,6 +180,8 @@ class Formulation:
                 return self._divisor(quotient[1]).into(self._fixed(quotient[0]).whole(), target)
         operands = [self._fixed(operand) for operand in x.operands]
         match x.function, *operands:
+            case "multiply", a, b if target and a is not b and a.parts and b.parts:
+                return product(a.whole(), b.whole(), target)
             case function, *_ if function in _ARITHMETIC:
                 return _ARITHMETIC[function](*operands)
             case "divide", a, b if b.offset.all():
@@ -202,6 +231,14 @@ class Formulation:
             Term.constant(rank) if term is None else term.lookup(rank, -128)
             for rank, term in zip(ranks, codes, strict=True)
         ]
+
+
+def _aim_before(then: Affine, target: Target | None, finer: int) -> Target | None:
+    """For a function that factors follow: steps that come out so many times finer than those."""
+    if not target or not 0 < (gain := float(np.abs(then.gain).max())) < math.inf:
+        return None
+    scale, dtype = target.scale / gain / finer, DType.INT32
+    return Target(dtype=dtype, scale=scale, zero_point=0, unsigned=False, clamp=dtype.limits)
 
 
 def stored(node: OnnxNode, x: Expression, *, masks: bool = False) -> Leaf:
@@ -314,6 +351,11 @@ def _as_quotient(a: Expression, b: Expression) -> tuple[Expression, Expression] 
 def _may_be_0(x: Expression) -> bool:
     """Whether it is a straight function or a root. Others' reciprocals are taken as curves."""
     return x.is_straight or (isinstance(x, Pointwise) and x.function == "sqrt")
+
+
+def _is_a_curve_of_int16(x: Expression) -> bool:
+    is_int16 = isinstance(base := x.base, Leaf) and base.is_quantised and base.dtype == DType.INT16
+    return is_int16 and not (x.is_straight or x.is_truth)
 
 
 def _is_curved(x: Expression) -> bool:

@@ -35,7 +35,7 @@ def unmasked(x: Fixed, margin: float) -> tuple[Fixed, float | None]:
     rest = _with_giants(x, 0)
     if rest.reach == x.reach:
         return x, None
-    return _with_giants(x, 2 * rest.reach + margin), rest.reach + margin
+    return _with_giants(x, _depth(rest, margin)), rest.reach + margin
 
 
 def _with_a_shallower_mask(x: Fixed, margin: float) -> Fixed | None:
@@ -54,7 +54,14 @@ def _with_a_shallower_mask(x: Fixed, margin: float) -> Fixed | None:
     deep = np.unique(levels[np.abs(levels) >= _DEEP].astype(np.float32))
     if len(deep) != 1 or not -_GIANT < deep[0] < 0:
         return None
-    return _with_giants(x, 2 * _with_giants(x, 0, _DEEP).reach + margin, _DEEP)
+    return _with_giants(x, _depth(_with_giants(x, 0, _DEEP), margin), _DEEP)
+
+
+def _depth(rest: Fixed, margin: float) -> float:
+    """A power of two times the scores' unit, so that their sum with a mask can keep that unit."""
+    units = [abs(part.factor.item()) for part in rest.parts if part.is_plain and part.reach]
+    unit = min(units, default=1)
+    return unit * 2 ** math.ceil(math.log2((2 * rest.reach + margin) / unit))
 
 
 def _with_giants(x: Fixed, size: float, giant: float = _GIANT) -> Fixed:

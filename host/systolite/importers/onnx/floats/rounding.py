@@ -35,6 +35,7 @@ from .expressions import (
     Pointwise,
     evaluated,
     number,
+    peeled,
 )
 from .fixed import InexactError
 from .host import computed, has_sums
@@ -107,27 +108,13 @@ def _tabled(node: OnnxNode, x: Expression, base: Leaf, target: Target) -> Value:
 
 
 def _by_its_layer(_: OnnxNode, x: Expression, target: Target) -> Value | None:
-    shape, gain, offset = x.shape, np.ones(()), np.zeros(())
-    while isinstance(x, Pointwise):
-        match x.function, *x.operands:
-            case ("add", inner, Constant() as c) | ("add", Constant() as c, inner):
-                offset = offset + gain * c.reals
-            case "subtract", inner, Constant() as c:
-                offset = offset - gain * c.reals
-            case "subtract", Constant() as c, inner:
-                gain, offset = -gain, offset + gain * c.reals
-            case ("multiply", inner, Constant() as c) | ("multiply", Constant() as c, inner):
-                gain = gain * c.reals
-            case "divide", inner, Constant() as c:
-                gain = gain / c.reals
-            case _:
-                return None
-        x = inner
+    shape, (x, then) = x.shape, peeled(x)
+    gain, offset = then.gain, then.offset
     if not isinstance(x, Layered) or x.shape != shape or not np.isfinite(gain).all():
         return None
     if x.channel_axis is None:
         is_idle = (gain == 1).all() and not offset.any()
-        return x.rounded(target, Affine(gain, offset)) if is_idle else None
+        return x.rounded(target, then) if is_idle else None
     after = len(shape) - 1 - x.channel_axis
     if any(
         c.size > 1 and (c.ndim <= after or c.shape[-1 - after] < c.size) for c in (gain, offset)

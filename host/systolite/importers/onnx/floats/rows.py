@@ -5,10 +5,12 @@ A row is the last axis. Given a target, a function may round to its steps, which
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from systolite.ir.formula import Operand, Term
+from systolite.ir.formula.steps import KNOTS, LOOKUP_ENTRIES
 
 from ..values import Target
 from .curves import curve
@@ -21,10 +23,12 @@ from .division import (
     rough_reciprocal,
     split,
 )
-from .fixed import BITS, Fixed, InexactError, Whole, bounded, times
+from .fixed import BITS, Fixed, InexactError, Part, Whole, bounded, times
 
 UNDERFLOW = 22
 """``exp(-UNDERFLOW)`` is 0 in 30 bits."""
+_FINEST = 2**-16
+"""The error, relative to its size, of a norm's factor in the row that varies least."""
 
 
 def softmax(x: Whole, target: Target | None) -> Fixed:
@@ -36,6 +40,22 @@ def softmax(x: Whole, target: Target | None) -> Fixed:
         inverse = reciprocal(sums, shift)
     result = inverse.of(powers, 1, 1, target)
     return result.fixed + Fixed(error=error * reach)
+
+
+def over_the_largest(x: Whole, target: Target | None) -> Fixed:
+    """``exp(x - max(x))``: a softmax that is yet to be divided by its sum."""
+    below = _below_largest(x)
+    if not target:
+        powers, error = _exponential(below, x.unit)
+        return Whole(powers, 2**-30, error=error + 2 * x.error + ROUNDINGS).fixed
+    last = math.ceil(max(math.log(64 / target.scale), 1) / x.unit)  # From there on, it gives 0.
+    sag = (below.bounds[1] * x.unit / (KNOTS - 1)) ** 2 / 16
+    if below.bounds[1] >= LOOKUP_ENTRIES and (last < LOOKUP_ENTRIES or sag > target.scale / 4):
+        below = below.clip(0, last)  # That takes a pass, but brings a line's knots closer.
+    if below.bounds[1] >= LOOKUP_ENTRIES:
+        return curve(lambda at: np.exp(-at), Whole(below, x.unit, error=2 * x.error), target)
+    table = np.exp(-x.unit * np.arange(LOOKUP_ENTRIES))
+    return Fixed((Part(below, np.ones(()), table=table),), error=2 * x.error)
 
 
 def log_softmax(x: Whole, target: Target | None) -> Fixed:
@@ -71,34 +91,34 @@ def normalised(x: Whole, target: Target | None, *, epsilon: float, centres: bool
     of about float32's size is not counted, as the model itself has that.
     """
     length = x.term.shape[-1]
-    deviations, unit = _deviations(x, centres)
-    _, inverse = _inverse_length(deviations, x, length * epsilon / unit**2)
+    deviations = _deviations(x, centres)
     reach = math.sqrt(length)
+    precision = max(target.scale / min(target.reach, reach) if target else 0, _FINEST)
+    _, inverse = _inverse_length(deviations, length * epsilon / deviations.unit**2, precision)
     error = reach * 4 * ROUNDINGS
     if x.error > x.reach * 2**-20:
         error += x.error / x.reach * 64
-    return inverse.of(deviations, reach, reach, target).fixed + Fixed(error=error)
+    return inverse.of(deviations.term, reach, reach, target).fixed + Fixed(error=error)
 
 
 def length(x: Whole, target: Target | None) -> Fixed:
     """``sqrt(sum(x**2))``."""
-    deviations, unit = _deviations(x, centres=False)
-    square, inverse = _inverse_length(deviations, x, 0)
+    deviations = _deviations(x, centres=False)
+    square, inverse = _inverse_length(deviations, 0, _FINEST)
     root = math.sqrt(x.term.shape[-1])
     reach = min(target.reach, x.reach * root) if target else x.reach * root
     factor = Factor(inverse.mantissa, -inverse.bits, inverse.more_bits)
-    result = factor.of(square, unit, x.reach * root, target)
+    result = factor.of(square, deviations.unit, x.reach * root, target)
     return result.fixed + Fixed(error=x.error * root + reach * 4 * ROUNDINGS)
 
 
 def mean_square(x: Whole, target: Target | None) -> Fixed:
     """``mean(x**2)``. A variance is so far below the largest square that it needs a fine sum."""
-    deviations, unit = _deviations(x, centres=False)
-    count, top = x.term.shape[-1], max(map(abs, deviations.bounds))
+    (deviations, unit, _, most_squares), count = _deviations(x, centres=False), x.term.shape[-1]
     reach = min(target.reach, x.reach**2) if target else x.reach**2
     tolerance = target.scale / 16 if target else reach / 2**BITS
     enough = max(math.frexp(tolerance / unit**2)[1] - 1, 0)
-    first = (top**2 * count).bit_length() - 30
+    first = most_squares.bit_length() - 30
     sums, shift = _fine_sum(deviations.squared, first, count, enough)
     factor = Factor(Term.constant(2**30), -Term.constant(shift), 30)
     error = (2 * math.sqrt(reach) + x.error) * x.error + tolerance + reach * 4 * ROUNDINGS
@@ -160,38 +180,50 @@ def _fine_sum(
     shift = lowest = max(first, least)
     sums = values(shift).sum()
     while lowest > max(enough, least):
-        spare = ((sums >> 1) + count).leading_zeros() - 3
-        shift = bounded((shift - spare).maximum(least), least, max(first, least) + 2)
+        fewer = ((sums >> 1) + count).leading_zeros() * -1 + (shift + 3)
+        shift = bounded(fewer.maximum(least), least, max(first, least) + 2)
         sums = values(shift).sum()
-        lowest -= max(28 - count.bit_length(), 1)
+        lowest -= max(29 - count.bit_length(), 1)
     return sums, shift
 
 
-def _deviations(x: Whole, centres: bool) -> tuple[Term, float]:
-    """From the mean or else from zero, scaled to fill their bits, and their unit."""
+class _Deviations(NamedTuple):
+    """From the mean or else from zero, scaled to fill their bits."""
+
+    term: Term
+    unit: float
+    step: int
+    """The least that matters: one of the input's, or 2**-16 of its range."""
+    most_squares: int
+    """What the squares of a row can add up to."""
+
+
+def _deviations(x: Whole, centres: bool) -> _Deviations:
     top, count = max(x.top, *map(abs, x.term.bounds)), x.term.shape[-1]
     bits = max(BITS - top.bit_length(), 0)
+    unit, step = x.unit / 2**bits, max(x.top >> 16, 1) << bits
     if not centres:
-        return (x.term << bits) - (x.zero << bits), x.unit / 2**bits
+        term = (x.term << bits) - (x.zero << bits)
+        return _Deviations(term, unit, step, (x.top << bits) ** 2 * count)
     dropped = max((top * count).bit_length() - 31, 0)
     mean = times(x.term.shifted(dropped).sum(), 2 ** (bits + dropped) / count)
     if dropped and count << bits + dropped < 2**31:  # The true sum is small, so it may wrap.
         mean = times(((x.term << bits) - mean).sum(), 1 / count) + mean
     span = x.bounds[1] - x.bounds[0] + 1 << bits
-    return bounded((x.term << bits) - mean, -span, span), x.unit / 2**bits
+    term = bounded((x.term << bits) - mean, -span, span)
+    return _Deviations(term, unit, step, (span // 2 + 1) ** 2 * count)  # Half are at each end.
 
 
-def _inverse_length(deviations: Term, x: Whole, floor: float) -> tuple[Term, Factor]:
+def _inverse_length(deviations: _Deviations, floor: float, precision: float) -> tuple[Term, Factor]:
     """``1 / sqrt(sum(deviations**2) + floor)``, and the mantissa whose root it took.
 
-    A row that deviates by one step of ``x``, or by 2**-16 of its range, still has 12 good bits.
+    It has that relative precision even in a row that hardly varies.
     """
     if not 0 <= floor < 2.0**90:
         raise InexactError
-    count, top = x.term.shape[-1], max(map(abs, deviations.bounds))
-    least = max(int(floor).bit_length() - BITS, 0)
-    enough = 2 * (top.bit_length() - min(x.top.bit_length(), 16)) - 12
-    first = (top**2 * count).bit_length() - 30
-    sums, shift = _fine_sum(deviations.squared, first, count, enough, least)
+    count, least = deviations.term.shape[-1], max(int(floor).bit_length() - BITS, 0)
+    enough = math.floor(math.log2(4 * precision * (floor + deviations.step**2) / count))
+    first = deviations.most_squares.bit_length() - 30
+    sums, shift = _fine_sum(deviations.term.squared, first, count, enough, least)
     sums = sums + Term.constant(round(floor / 2**least)).scaled(1, shift - least)
     return inverse_root(sums.maximum(1), shift)

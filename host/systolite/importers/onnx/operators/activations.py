@@ -10,6 +10,7 @@ from systolite.ir.formula import Term
 from ..floats.expressions import Expression, apply, where
 from ..node import OnnxNode, Operand, reads
 from .conversions import integers, numbers
+from .reductions import exponential
 
 exp, log, sqrt, tanh = (functools.partial(apply, name) for name in ("exp", "log", "sqrt", "tanh"))
 
@@ -95,6 +96,8 @@ def _function(node: OnnxNode) -> Operand:
     if node.is_plain(0) and node.op in _ON_INTEGERS:
         x = node.plain(0)
         return integers(node, _ON_INTEGERS[node.op](numbers(x)), x, x.tensor.model_dtype)
+    if node.op == "Exp":
+        return exponential(node, node.real(0))
     function, defaults = _FUNCTIONS[node.op]
     return function(node.real(0), *(node.attribute(*pair) for pair in defaults.items()))
 

@@ -97,11 +97,27 @@ def largest(node: OnnxNode, x: Expression, axes: Axes) -> Expression:
     def layer(value: Value) -> Value:
         return _by_the_array(node, value, axes, value.tensor, graph.Largest)
 
-    if isinstance(x, Leaf) and x.is_quantised:
-        return replace(x, value=layer(x.value))
     on_host = functools.partial(_on_host, node, Across.LARGEST, axes)
     anywhere = Rowwise(x, axes, rows.largest, on_host, reduces=True)
-    return Layered(anywhere.shape, lambda to, _: layer(rounded(node, x, to)), lambda: anywhere)
+    if isinstance(x, Leaf) and x.is_quantised:
+        top = replace(x, value=layer(x.value))
+    else:
+        top = Layered(anywhere.shape, lambda to, _: layer(rounded(node, x, to)), lambda: anywhere)
+    node.scope.maxima[top] = anywhere
+    return top
+
+
+def exponential(node: OnnxNode, x: Expression) -> Expression:
+    """A row less its largest value, as in a softmax that is written out, takes one formula."""
+    if isinstance(x, Pointwise) and x.function == "subtract":
+        row, top = x.operands[0], node.scope.maxima.get(x.operands[1])
+        if top and top.operand is row:
+
+            def in_floats(value: Value) -> Expression:
+                return apply("exp", Leaf(value) - largest(node, Leaf(value), top.axes))
+
+            return Rowwise(row, top.axes, rows.over_the_largest, in_floats, takes_masks=True)
+    return apply("exp", x)
 
 
 def _length(node: OnnxNode, x: Expression, axes: Axes) -> Expression:
