@@ -10,6 +10,8 @@ from .hardware import build as build
 from .hardware import export_c as export_c
 from .hardware import export_verilog as export_verilog
 from .ir.expected import PixelScaling as PixelScaling
+from .language import generate as generate
+from .language import perplexity as perplexity
 from .products import Product as Product
 from .products import matmul as matmul
 from .quantiser import QualityLost as QualityLost

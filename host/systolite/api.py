@@ -1,10 +1,14 @@
 """Compiling, running and checking models."""
 
+from collections.abc import Callable
 from pathlib import Path
+
+from systolite_hdl.errors import SystoliteError
 
 from .data.samples import Source, rereadable
 from .ir.expected import PixelScaling
 from .ir.shapes import Shapes
+from .language import names_a_checkpoint, open_checkpoint
 from .references.comparison import Check
 from .runtime.backends import ConfigLike, CoreChoice, Progress, open_backend, silent
 from .runtime.program import Program
@@ -14,7 +18,12 @@ from .workload import Workload, check_model, compile_model, model_only
 
 
 def compile(
-    model: str | Path, *, config: ConfigLike = "8x8", batch: int = 1, shape: Shapes | None = None
+    model: str | Path,
+    *,
+    config: ConfigLike = "8x8",
+    batch: int = 1,
+    shape: Shapes | None = None,
+    context: int | None = None,
 ) -> Program:
     """Compiles a quantised ``.tflite`` or ``.onnx`` file, to run ``batch`` samples at a time.
 
@@ -22,9 +31,31 @@ def compile(
 
     ``shape`` gives lengths to the axes that the model leaves open. It is one shape, a list with
     one for each input, or a dict by the names of inputs or of axes.
+
+    A folder, or a name on the Hugging Face Hub, is a language model. It holds ``context`` tokens.
     """
-    choice = CoreChoice.parse(config)
-    return compile_model(model_only(model, shape), choice, batch)
+    return prepared(model, CoreChoice.parse(config), batch, shape, context, silent)[1]()
+
+
+def prepared(
+    model: str | Path,
+    choice: CoreChoice,
+    batch: int,
+    shape: Shapes | None,
+    context: int | None,
+    progress: Progress,
+) -> tuple[list[Path], Callable[[], Program]]:
+    """Opens a model of any kind. Gives the files that it is read from, and what compiles it."""
+    if not names_a_checkpoint(model):
+        if context is not None:
+            raise SystoliteError(f"a context is for a language model, and {model} is none.")
+        source = model_only(model, shape)
+        return source.files, lambda: compile_model(source, choice, batch)
+    if batch != 1 or shape:
+        raise SystoliteError("a language model takes no batch and no shape, but a context.")
+    language = open_checkpoint(model, choice, context, progress)
+    language.checkpoint.fetch_weights()
+    return language.checkpoint.files, lambda: language.program
 
 
 def run(

@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import io
 import os
 import secrets
 import shutil
@@ -17,6 +18,14 @@ MOST_FILE_BYTES = 1 << 30
 
 def read_file(path: Path) -> bytes:
     return read_start(path, MOST_FILE_BYTES)
+
+
+def read_text(path: Path) -> str:
+    """Its lines end as they do on Unix, however it was saved."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_file(path)), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise SystoliteError(f"{path} is not text in UTF-8. Save it again as that.") from None
 
 
 def read_start(path: Path, count: int) -> bytes:

@@ -9,7 +9,7 @@ import typer
 from systolite_hdl.emit.tools import ending_cleanly
 from systolite_hdl.errors import SystoliteError
 
-from . import hardware, learning, models, products, running
+from . import hardware, language, learning, models, products, running
 
 app = typer.Typer(
     help="Run quantised models on an open tensor processing unit.",
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 
 app.add_typer(running.commands)
+app.add_typer(language.commands)
 app.add_typer(products.commands)
 app.add_typer(models.commands)
 app.add_typer(learning.commands)

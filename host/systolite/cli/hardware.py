@@ -17,6 +17,7 @@ from .options import (
     FormatOption,
     JsonOption,
     OptionalConfig,
+    SeedOption,
     SumsOption,
 )
 from .progress import showing_progress
@@ -87,7 +88,7 @@ def build(
             help="Or 460800, 230400 or 115200. [default: 1000000]",
         ),
     ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="For placement.")] = None,
+    seed: SeedOption = None,
     native: Annotated[
         bool, Option("--native", help="Use yosys and nextpnr from PATH, not YoWASP's.")
     ] = False,

@@ -12,6 +12,7 @@ import systolite
 from .options import (
     BatchOption,
     ConfigOption,
+    ContextOption,
     JsonOption,
     ManyFiles,
     MeanOption,
@@ -24,7 +25,11 @@ from .progress import showing_progress
 
 commands = typer.Typer()
 ModelArgument = Annotated[
-    Path, Argument(metavar="MODEL", help="A quantised .tflite or .onnx file.")
+    Path,
+    Argument(
+        metavar="MODEL",
+        help="A quantised .tflite or .onnx file, or a language model's folder or name.",
+    ),
 ]
 
 
@@ -118,6 +123,7 @@ def compile(
     config: ConfigOption = "8x8",
     shape: ShapeOption = None,
     batch: BatchOption = None,
+    context: ContextOption = None,
     emit_c: Annotated[
         bool, Option("--emit-c", help="Write C source, with a driver for firmware.")
     ] = False,
@@ -126,14 +132,18 @@ def compile(
     ] = "network",
 ) -> None:
     """Compile a model into a program for one configuration."""
+    from ..api import prepared
     from ..files import check_outputs
     from ..runtime.backends import CoreChoice
-    from ..workload import model_only, program_for
 
-    choice, source = CoreChoice.parse(config), model_only(model, shape)
-    if not emit_c:
-        check_outputs([output], [model, config, *source.files])
-    program = program_for(source, choice, batch)
+    choice = CoreChoice.parse(config)
+    with showing_progress() as progress:
+        files, make = prepared(
+            model, choice, 1 if batch is None else batch, shape, context, progress
+        )
+        if not emit_c:
+            check_outputs([output], [model, config, *files])
+        program = make()
     if emit_c:
         systolite.export_c(program, output, name=name)
     else:

@@ -63,6 +63,17 @@ PortOption = Annotated[
     str | None,
     Option("--port", metavar="PORT", help="A board's serial port, such as /dev/ttyUSB0."),
 ]
+ContextOption = Annotated[
+    int | None,
+    Option(
+        metavar="N", help="The most tokens that a language model holds. [default: 1024 at most]"
+    ),
+]
+SeedOption = Annotated[int | None, Option(metavar="N", help="Fixes the random choices.")]
+ReportOption = Annotated[
+    Path | None,
+    Option("--report", metavar="FILE.html", help="Write a page on where the cycles went."),
+]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
 BatchOption = Annotated[
     int | None, Option("--batch", metavar="N", help="Run N samples together, to share weights.")

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -22,6 +22,26 @@ def showing_progress() -> Iterator[Callable[[str], None]]:
     with Progress(*columns, console=console, transient=True) as live:
         task = live.add_task("Compiling", total=None)
         yield lambda text: live.update(task, description=text)
+
+
+class SharedLine(ExitStack):
+    """Progress that makes way for a command's own text, and comes back when there is news."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._show: Callable[[str], None] | None = None
+        self._is_taken = False
+
+    def __call__(self, text: str) -> None:
+        if not self._is_taken:
+            self._show = self._show or self.enter_context(showing_progress())
+            self._show(text)
+
+    def clear(self, *, take: bool = False) -> None:
+        """With ``take``, a terminal shows no progress until the line is cleared again."""
+        if sys.stderr.isatty():
+            self.close()
+            self._show, self._is_taken = None, take
 
 
 def _logger() -> Callable[[str], None]:

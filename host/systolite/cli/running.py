@@ -20,6 +20,7 @@ from .options import (
     MeanOption,
     OptionalConfig,
     PortOption,
+    ReportOption,
     ShapeOption,
     StdOption,
     pixel_scaling,
@@ -80,10 +81,7 @@ def run(
     any_range: Annotated[
         bool, Option("--any-range", help="Run values that mostly miss the model's range.")
     ] = False,
-    page: Annotated[
-        Path | None,
-        Option("--report", metavar="FILE.html", help="Write a page on where the cycles went."),
-    ] = None,
+    page: ReportOption = None,
     energy: Annotated[
         Path | None, Option(metavar="FILE.toml", help="Picojoules for the report's estimate.")
     ] = None,

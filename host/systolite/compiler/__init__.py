@@ -5,7 +5,7 @@ and each later pass fills in more of it.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from systolite_hdl.errors import SystoliteError
@@ -13,8 +13,9 @@ from systolite_hdl.spec.config import Config
 
 from ..ir.graph import Graph
 from ..ir.verify import InvalidIR, verify_graph
+from ..runtime.backends import Progress, silent
 from ..runtime.program import Program
-from .allocate import Fragmented, allocate_tensors
+from .allocate import Fragmented, allocate_tensors, with_one_image
 from .emit import emit_instructions
 from .link import link_program
 from .lower import lower_layers
@@ -49,6 +50,9 @@ PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     place_copies,  # Copies read residents in place, and get staging if they gain by it.
     tile,  # Each operation gets its mapping onto the array, and its size of block.
     allocate_tensors,  # Tensors get addresses, in the buffer and in memory.
+)
+
+CODE_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     emit_instructions,  # Blocks become instructions, as if each ran alone.
     synchronise,  # Tokens keep the units in order where they share bytes.
 )
@@ -57,26 +61,46 @@ Form = TypeVar("Form", Graph, Plan)
 
 
 def compile_graph(graph: Graph, config: Config) -> Program:
+    return compile_graphs([graph], config)[0]
+
+
+def compile_graphs(
+    graphs: Sequence[Graph], config: Config, progress: Progress = silent
+) -> list[Program]:
+    """Programs with one image, so that they share their weights and their state."""
     if config.format:
         raise SystoliteError(
             f"{config} is a tensor core, which multiplies matrices and runs no models. "
             "Leave its format out."
         )
-    graph = _verified(graph, verify_graph, "importing")
-    for rewrite in GRAPH_PASSES:
-        graph = _verified(rewrite(graph, config), verify_graph, rewrite.__name__)
-    return link_program(make_plan(Plan(graph=graph, config=config)))
+    plans = []
+    for graph in graphs:
+        progress(f"Running: planning entry {len(plans) + 1} of {len(graphs)}")
+        graph = _verified(graph, verify_graph, "importing")
+        for rewrite in GRAPH_PASSES:
+            graph = _verified(rewrite(graph, config), verify_graph, rewrite.__name__)
+        plans.append(make_plan(Plan(graph=graph, config=config)))
+    programs = []
+    for plan in (plans := with_one_image(plans)):
+        progress(f"Running: writing entry {len(programs) + 1} of {len(graphs)}")
+        programs.append(link_program(_through(CODE_PASSES, plan)))
+    assert plans[0].memory
+    image = bytes(plans[0].memory.data)
+    return [dataclasses.replace(program, image=image) for program in programs]
 
 
 def make_plan(start: Plan) -> Plan:
     """The schedule counts bytes, and so cannot foresee gaps between them. It may need slack."""
-    plan = start
     try:
-        for step in PLAN_PASSES:
-            plan = _verified(step(plan), verify_plan, step.__name__)
+        return _through(PLAN_PASSES, start)
     except Fragmented as error:
         slack = max(2 * start.slack_bytes, start.slack_bytes + error.excess_bytes)
         return make_plan(dataclasses.replace(start, slack_bytes=slack))
+
+
+def _through(passes: Sequence[Callable[[Plan], Plan]], plan: Plan) -> Plan:
+    for step in passes:
+        plan = _verified(step(plan), verify_plan, step.__name__)
     return plan
 
 

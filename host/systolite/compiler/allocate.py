@@ -30,13 +30,19 @@ def allocate_tensors(plan: Plan) -> Plan:
         for tensor, life in in_memory.items()
         if not (tensor.is_constant or tensor.is_state)
     }
-    memory = MemoryImage(
-        plan.config,
-        pack(computed, alignment=plan.config.alignment),
-        state=[tensor for tensor in in_memory if tensor.is_state],
-    )
     placed = plan.with_segments(lambda segment: _in_buffer(segment, plan.config))
-    return dataclasses.replace(placed, memory=memory)
+    return dataclasses.replace(placed, addresses=pack(computed, alignment=plan.config.alignment))
+
+
+def with_one_image(plans: Sequence[Plan]) -> list[Plan]:
+    """Their state and constants lie above the tensors of all of them, and are there only once."""
+    own = [plan.addresses or {} for plan in plans]
+    state = dict.fromkeys(t for plan in plans for t in memory_lives(plan) if t.is_state)
+    image = MemoryImage(plans[0].config, max(own, key=end_of), state)
+    return [
+        dataclasses.replace(plan, memory=image.shared_with(addresses))
+        for plan, addresses in zip(plans, own, strict=True)
+    ]
 
 
 def _in_buffer(segment: Segment, config: Config) -> Segment:

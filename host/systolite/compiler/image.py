@@ -1,5 +1,6 @@
 """A program's memory: room for tensors, and then the image of state, constants and code."""
 
+import copy
 from collections.abc import Iterable, Mapping
 
 from systolite_hdl.errors import SystoliteError
@@ -29,6 +30,14 @@ class MemoryImage:
             assert tensor.initial is not None
             self.addresses[tensor] = self._append(tensor.initial.tobytes())
         self.state_bytes = len(self.data)
+
+    def shared_with(self, addresses: Mapping[Tensor, int]) -> "MemoryImage":
+        """The same image, for a graph whose own tensors have those addresses below it."""
+        other = copy.copy(self)
+        other.addresses = {t: at for t, at in self.addresses.items() if t.is_state} | dict(
+            addresses
+        )
+        return other
 
     @property
     def size(self) -> int:

@@ -11,6 +11,7 @@ from .plan import Plan, Stage
 
 
 def link_program(plan: Plan) -> Program:
+    """Its ``image`` is left empty, as other plans may still add to that."""
     graph, memory = plan.graph, plan.memory
     assert memory is not None
 
@@ -47,6 +48,6 @@ def link_program(plan: Plan) -> Program:
         batch=graph.batch,
         state_bytes=memory.state_bytes,
         image_address=memory.start,
-        image=bytes(memory.data),
+        image=b"",
         expected=tuple(graph.expected.get(tensor, Expected()) for tensor in graph.inputs),
     )

@@ -92,6 +92,8 @@ class Plan:
     stages: tuple[Stage, ...] = ()
     owners: dict[Tensor, Tensor] = field(default_factory=dict)
     """For each reshaped tensor of the graph, the one whose elements it has."""
+    addresses: dict[Tensor, int] | None = None
+    """In memory, of the tensors that are computed."""
     memory: MemoryImage | None = None
 
     @property

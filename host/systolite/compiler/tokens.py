@@ -34,28 +34,33 @@ def add_tokens(
     Memory from ``writable_memory`` up holds constants, and so needs no tokens.
     """
     sizes = {Space.BUFFER: config.buffer_bytes, Space.MEMORY: writable_memory}
-    latest: dict[tuple[Space, Unit, bool], NDArray[np.int32]] = {}  # For each byte.
+    # For each byte, the count of the last instruction of each unit that read it, and that wrote it.
+    latest: dict[Space, dict[tuple[Unit, bool], NDArray[np.int32]]] = {space: {} for space in sizes}
     dealt: Counter[Unit] = Counter()
-    awaited: Counter[tuple[Unit, Unit]] = Counter()
+    awaited = {unit: Counter[Unit]() for unit in Unit}
     for instruction in instructions:
         unit = instruction.runs_on
         touched = instruction.accesses(config)
         needs: Counter[Unit] = Counter()
         for access in touched:
-            for (space, other, wrote), counts in latest.items():
+            for (other, wrote), counts in latest[access.space].items():
                 # A unit keeps its own accesses in order, except a read after a write.
                 # The vector unit does that too, as it holds one instruction at a time.
                 in_order = other is unit and (access.writes or unit is Unit.VECTOR)
-                if space is access.space and (wrote or access.writes) and not in_order:
+                if (
+                    (wrote or access.writes)
+                    and not in_order
+                    and dealt[other] > awaited[unit][other]
+                ):
                     needs[other] = max(needs[other], int(counts[access.span].max(initial=0)))
         for other, count in needs.items():
-            if count > awaited[unit, other]:
-                awaited[unit, other] = count
+            if count > awaited[unit][other]:
+                awaited[unit][other] = count
                 yield isa.Sync(unit=unit, on=other, count=count)
         yield instruction
 
         dealt[unit] += 1
         for space, span, _, writes in touched:
-            if (space, unit, writes) not in latest:
-                latest[space, unit, writes] = np.zeros(sizes[space], np.int32)
-            latest[space, unit, writes][span] = dealt[unit]
+            if (unit, writes) not in latest[space]:
+                latest[space][unit, writes] = np.zeros(sizes[space], np.int32)
+            latest[space][unit, writes][span] = dealt[unit]

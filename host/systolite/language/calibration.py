@@ -1,12 +1,14 @@
 """Quantises a decoder's pieces in turn. The floats that one makes of a text calibrate the next."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib.resources import files
 
 import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
+from onnx import helper, numpy_helper
 
 from ..importers import Model
 from ..quantiser import float_model
@@ -23,28 +25,74 @@ Passage = dict[str, NDArray]
 """The tensors that pass between pieces, by name."""
 
 
-def quantised_pieces(
-    checkpoint: Checkpoint, context: int, progress: Progress
-) -> Iterator[onnx.ModelProto]:
-    """In QDQ form, with int8 weights and every other tensor in 16 bits. The rows stay open."""
-    decoder = checkpoint.decoder
+@dataclass(frozen=True)
+class Piece:
+    """In QDQ form, with int8 weights and 16 bits for all else. Its inputs and outputs are codes."""
+
+    data: bytes
+    scales: dict[str, NDArray[np.float32]]
+    """Of those, by name: one for the tensor, or one for each channel."""
+
+
+def quantised_pieces(checkpoint: Checkpoint, context: int, progress: Progress) -> Iterator[Piece]:
+    decoder, residual = checkpoint.decoder, None
     passages = _passages(Tokeniser(checkpoint.vocabulary, checkpoint.name), decoder, context)
-    for block, piece in enumerate(pieces(checkpoint, context)):
-        progress(f"Running: quantising part {block + 1} of {decoder.blocks + 2}")
-        names, data = [each.name for each in piece.graph.input], piece.SerializeToString()
-        del piece
-        samples = [[passage[name] for name in names] for passage in passages]
-        model = Model(data, checkpoint.name, shape={ROWS: len(samples[0][0])})
-        calibrated = float_model(model).calibrated(samples, silent, wide=True)
-        wide = {
-            each for each in calibrated.choices if each.op != "MatMul" or each.tensor != "weights"
-        }
-        made = onnx.load_model_from_string(calibrated.written(wide))
-        for each in made.graph.input:
-            each.type.tensor_type.shape.dim[0].dim_param = ROWS
-        yield made
-        if block <= decoder.blocks:
+    for block, data in enumerate(pieces(checkpoint, context)):
+        progress(f"Running: quantising part {block + 1} of {decoder.blocks + 1}")
+        yield (
+            piece := _with_codes_at_its_ends(_quantised(data, passages, checkpoint.name), residual)
+        )
+        if block < decoder.blocks:
+            residual = piece.scales["next_residual"]
             _advance(passages, data, decoder.score_scale(block))
+
+
+def _quantised(data: bytes, passages: list[Passage], name: str) -> onnx.ModelProto:
+    model = Model(data, name, shape={ROWS: len(passages[0]["tokens"])})
+    samples = [[passage[each.name] for each in model.inputs] for passage in passages]
+    calibrated = float_model(model).calibrated(samples, silent, wide=True)
+    wide = {each for each in calibrated.choices if (each.op, each.tensor) != ("MatMul", "weights")}
+    return onnx.load_model_from_string(calibrated.written(wide))
+
+
+def _with_codes_at_its_ends(model: onnx.ModelProto, residual: NDArray | None) -> Piece:
+    """Cuts off the conversions from and to floats. ``residual`` is the last piece's scale for it."""
+    graph, scales = model.graph, {}
+    constants = {each.name: each for each in graph.initializer}
+    makers = {node.output[0]: node for node in graph.node}
+
+    def reader(name: str) -> onnx.NodeProto:
+        return next(node for node in graph.node if name in node.input)
+
+    def constant(node: onnx.NodeProto) -> NDArray:
+        return numpy_helper.to_array(constants[node.input[1]])
+
+    for end in graph.input:
+        kind = end.type.tensor_type
+        kind.shape.dim[0].dim_param = ROWS
+        if kind.elem_type == onnx.TensorProto.FLOAT:
+            first, factors = reader(end.name), 1
+            if first.op_type == "Mul":  # It evens out the channels.
+                first, factors = reader(first.output[0]), constant(first)
+            kind.elem_type, second = onnx.TensorProto.INT16, reader(first.output[0])
+            scales[end.name], second.input[0] = constant(first) / factors, end.name
+            if end.name == "residual" and residual is not None:
+                zeros = np.zeros(residual.shape, np.int16)
+                fields = [
+                    numpy_helper.from_array(*each)
+                    for each in ((residual, "scale"), (zeros, "zero"))
+                ]
+                graph.initializer.extend(fields)
+                second.CopyFrom(
+                    helper.make_node(
+                        second.op_type, [end.name, "scale", "zero"], second.output, axis=-1
+                    )
+                )
+    for end in graph.output:
+        last = makers[makers[end.name].input[0]]
+        makers[end.name].input[0], scales[end.name] = last.input[0], constant(last)
+        end.ClearField("type")
+    return Piece(model.SerializeToString(), scales)
 
 
 def _passages(tokeniser: Tokeniser, decoder: Decoder, context: int) -> list[Passage]:
@@ -76,9 +124,8 @@ def _advance(passages: list[Passage], piece: bytes, score_scale: float) -> None:
     for passage in passages:
         feed = {each.name: passage[each.name] for each in session.get_inputs()}
         passage |= dict(zip(names, map(np.asarray, session.run(names, feed)), strict=True))
-        if "queries" in names:
-            passage["residual"] = passage["next_residual"]
-            passage["attended"] = _attended(passage, score_scale)
+        passage["residual"] = passage["next_residual"]
+        passage["attended"] = _attended(passage, score_scale)
 
 
 def _attended(passage: Passage, score_scale: float) -> NDArray[np.float32]:

@@ -14,10 +14,10 @@ from safetensors import SafetensorError, safe_open
 
 from systolite_hdl.errors import SystoliteError
 
-from ..files import read_file
+from ..files import read_text
 from ..names import printable
 from ..runtime.backends import Progress
-from ..runtime.language import Vocabulary
+from ..runtime.program import Vocabulary
 from .families import read_decoder
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -116,7 +116,7 @@ class Checkpoint:
 
     def _text(self, name: str, *, needed: bool = False) -> str:
         if path := self._find(name):
-            return read_file(path).decode("utf-8-sig", errors="replace")
+            return read_text(path)
         if needed:
             raise SystoliteError(
                 f"{self.name} has no {name}. A language model is config.json, tokenizer.json and "

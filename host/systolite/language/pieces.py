@@ -3,10 +3,9 @@
 =========  =============================  ===================================================
 Piece      From                           To
 =========  =============================  ===================================================
-First      ``tokens``, ``positions``      ``residual``, ``queries``, ``keys`` and ``values``
+First      ``tokens``, ``positions``      ``next_residual``, ``queries``, ``keys``, ``values``
 Middle     ``residual``, ``attended``     The same, for the next block
-Last       ``residual``, ``attended``     ``hidden``
-Head       ``hidden``                     ``logits``
+Last       ``residual``, ``attended``     ``logits``
 =========  =============================  ===================================================
 
 Each tensor has a row for each token, and a piece takes any number of those. Only one piece's floats
@@ -28,23 +27,26 @@ ROWS = "rows"
 """The name of each input's first axis."""
 
 
-def pieces(checkpoint: Checkpoint, context: int) -> Iterator[onnx.ModelProto]:
+def pieces(checkpoint: Checkpoint, context: int) -> Iterator[bytes]:
     decoder = checkpoint.decoder
     for block in range(decoder.blocks + 1):
         piece = _Piece(checkpoint, context)
         x = piece.after_attention(f"layers.{block - 1}") if block else piece.embedded()
         if block == decoder.blocks:
-            yield piece.model(hidden=piece.normalised("norm", x, decoder.width))
+            yield piece.model(logits=piece.head(x))
         else:
             yield piece.model(next_residual=x, **piece.before_attention(f"layers.{block}", x))
-    piece = _Piece(checkpoint, context)
-    yield piece.model(logits=piece.head())
 
 
 class _Piece:
     def __init__(self, checkpoint: Checkpoint, context: int) -> None:
         self._checkpoint, self._decoder, self._context = checkpoint, checkpoint.decoder, context
-        self._graph = onnx.GraphProto(name="piece")
+        sets = [helper.make_opsetid("", OPSET)]
+        self._model = onnx.ModelProto(
+            opset_import=sets, ir_version=helper.find_min_ir_version_for(sets)
+        )
+        self._graph = self._model.graph
+        self._graph.name = "piece"
 
     def embedded(self) -> str:
         decoder, weights = self._decoder, self._checkpoint.values
@@ -57,14 +59,14 @@ class _Piece:
 
     def before_attention(self, block: str, x: str) -> dict[str, str]:
         decoder, made = self._decoder, {}
-        x = self.normalised(f"{block}.input_layernorm", x, decoder.width)
+        x = self._normalised(f"{block}.input_layernorm", x, decoder.width)
         for role in ("queries", "keys", "values"):
             name = f"{block}.self_attn.{role[0]}"
             heads = decoder.heads if role == "queries" else decoder.key_heads
             y = self._dense(f"{name}_proj", x, decoder.width, heads * decoder.head_size)
             y = self._reshaped(f"{name}_heads", y, heads, decoder.head_size)
             if self._checkpoint.has(f"{name}_norm", "weight"):
-                y = self.normalised(f"{name}_norm", y, decoder.head_size)
+                y = self._normalised(f"{name}_norm", y, decoder.head_size)
             made[role] = y if role == "values" else self._rotated(f"{name}_rotary", y, heads)
         return made
 
@@ -76,7 +78,7 @@ class _Piece:
             f"{block}.self_attn.o_proj", self._floats("attended", attended), attended, width
         )
         x = self._add(f"{block}.self_attn.residual", "Add", x, y)
-        normal = self.normalised(f"{block}.post_attention_layernorm", x, width)
+        normal = self._normalised(f"{block}.post_attention_layernorm", x, width)
         op, settings = ACTIVATIONS[decoder.activation]
         y = self._dense(f"{mlp}.{'gate' if decoder.is_gated else 'up'}_proj", normal, width, inner)
         y = self._add(f"{mlp}.act_fn", op, y, **settings)
@@ -88,23 +90,23 @@ class _Piece:
             f"{mlp}.residual", "Add", x, self._dense(f"{mlp}.down_proj", y, inner, width)
         )
 
-    def head(self) -> str:
+    def head(self, x: str) -> str:
         decoder = self._decoder
-        x, source = self._floats("hidden", decoder.width), "lm_head"
+        x, source = self._normalised("norm", x, decoder.width), "lm_head"
         if decoder.is_tied and not self._checkpoint.has(source, "weight"):
             source = "embed_tokens"
         weights = self._checkpoint.values(source, "weight", decoder.vocabulary, decoder.width)
         return self._add("lm_head", "MatMul", x, self._constant(weights.T))
 
-    def normalised(self, name: str, x: str, length: int) -> str:
+    def _normalised(self, name: str, x: str, length: int) -> str:
         parts = ["weight", *["bias"] * (self._decoder.norm == "LayerNormalization")]
         weights = (self._constant(self._checkpoint.values(name, part, length)) for part in parts)
         return self._add(name, self._decoder.norm, x, *weights, epsilon=self._decoder.epsilon)
 
-    def model(self, **outputs: str) -> onnx.ModelProto:
+    def model(self, **outputs: str) -> bytes:
         for role, name in outputs.items():
             self._graph.output.add(name=self._add(role, "Identity", name))
-        return helper.make_model(self._graph, opset_imports=[helper.make_opsetid("", OPSET)])
+        return self._model.SerializeToString()
 
     def _dense(self, name: str, x: str, inputs: int, outputs: int) -> str:
         weights = self._checkpoint.values(name, "weight", outputs, inputs)

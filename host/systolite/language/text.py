@@ -12,7 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from systolite_hdl.errors import SystoliteError
 
 from ..names import printable
-from ..runtime.language import Vocabulary
+from ..runtime.program import Vocabulary
 
 Message = Mapping[str, str]
 """A ``role``, such as ``user``, and its ``content``."""
@@ -31,6 +31,7 @@ class Tokeniser:
 
     def tokens(self, text: str, *, special: bool = False) -> list[int]:
         """With ``special``, it adds any token that the model's texts start with."""
+        text = text.encode(errors="replace").decode()  # A shell can pass bytes that are no text.
         return self._tokeniser.encode(text, add_special_tokens=special).ids
 
     def text(self, tokens: Sequence[int]) -> str:

@@ -69,6 +69,11 @@ def _machines(backend: Backend, program: Program, batches: int) -> int:
     return min(os.cpu_count() or 1, batches, MOST_MEMORY // program.memory_bytes)
 
 
+def result_of(backend: Backend, runner: Runner, outputs: list[NDArray]) -> Result:
+    """That of the runner's last sample, which gave those outputs."""
+    return _result(backend, runner, [_Outcome(outputs, runner.cycles)], 1)
+
+
 def _result(backend: Backend, runner: Runner, outcomes: Sequence[_Outcome], count: int) -> Result:
     """The last batch may have been filled up past ``count`` samples."""
     program, timings = runner.program, runner.detailed_timings()

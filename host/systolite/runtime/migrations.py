@@ -31,5 +31,14 @@ def _name_optional_units(header: Header) -> Header:
     return header | {"config": header["config"] | WITHOUT_OPTIONAL_UNITS}
 
 
-MIGRATIONS: dict[int, Callable[[Header], Header]] = {1: _add_expected, 2: _name_optional_units}
+def _add_language(header: Header) -> Header:
+    """Format 4 can hold a language model."""
+    return header | {"language": None}
+
+
+MIGRATIONS: dict[int, Callable[[Header], Header]] = {
+    1: _add_expected,
+    2: _name_optional_units,
+    3: _add_language,
+}
 """By the version that each starts from."""

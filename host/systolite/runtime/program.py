@@ -32,7 +32,7 @@ from .host_kernels import KERNELS
 from .migrations import MIGRATIONS
 from .optional_units import OPTIONAL_UNITS, without
 
-VERSION = 3
+VERSION = 4
 MOST_MEMORY = 1 << 30
 DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "int64", "float32")
 MAGIC = b"PK\x03\x04"
@@ -93,6 +93,47 @@ class HostStep:
     arguments: dict[str, Any]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Entry:
+    """One way into a language model's program. It takes ``tokens`` of them, with their positions.
+
+    It attends to the first ``span`` places of the cache. With a span of 0 it is the last layer
+    alone, which an entry for several tokens leaves out.
+    """
+
+    tokens: PositiveInt
+    span: NonNegativeInt
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    layers: tuple[LayerInfo, ...]
+    steps: tuple[DeviceStep, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vocabulary:
+    """All that it takes to turn text into tokens, and back."""
+
+    tokeniser: str = field(repr=False)
+    """The text of ``tokenizer.json``."""
+    chat_template: str = field(repr=False)
+    special: dict[str, str]
+    """The tokens that a chat template may ask for, such as ``eos_token``."""
+    ends: tuple[int, ...]
+    """The tokens that end a text or a reply."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Language:
+    """What a language model's program has besides. Its own steps are its longest for one token."""
+
+    vocabulary: Vocabulary
+    entries: tuple[Entry, ...] = field(repr=False)
+
+    @property
+    def context(self) -> int:
+        return max(entry.span for entry in self.entries)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Program:
     """Everything needed to run a model on one configuration.
@@ -114,6 +155,17 @@ class Program:
     image: bytes = field(repr=False)
     expected: tuple[Expected, ...]
     """For each input, what the model says of its values."""
+    language: Language | None = None
+
+    def entered_at(self, entry: Entry) -> "Program":
+        """The same image, with that entry's steps. They are checked only now, to save time."""
+        parts = {name: getattr(entry, name) for name in ("inputs", "outputs", "layers", "steps")}
+        program = dataclasses.replace(self, **parts, expected=(Expected(),) * len(entry.inputs))
+        try:
+            program._check()
+        except ValueError:
+            raise SystoliteError("the program is damaged. Compile the model again.") from None
+        return program
 
     @property
     def memory_bytes(self) -> int:

@@ -15,7 +15,7 @@ from systolite_sim.machine import IndexFault, Machine, Restarted, Timing
 
 from .attribution import sample_cycles
 from .host_kernels import run_kernel
-from .program import DeviceStep, HostStep, LayerInfo, Program, TensorInfo
+from .program import DeviceStep, Entry, HostStep, LayerInfo, Program, TensorInfo
 
 MOST_RESTARTS = 3
 """In one sample."""
@@ -60,7 +60,14 @@ class Runner:
         self.timings: list[Timing] = []
         """The last sample's, for each run of the core."""
         self._steps_taken = 0
+        self._entered: dict[Entry, Program] = {}
         machine.write(program.image_address, program.image)
+
+    def enter(self, entry: Entry) -> None:
+        """Turns to another of a language model's entries. Memory stays as it is."""
+        if entry not in self._entered:
+            self._entered[entry] = self.program.entered_at(entry)
+        self.program = self._entered[entry]
 
     def run(self, sample: Sequence[NDArray]) -> list[NDArray]:
         """Gives the outputs, in their tensors' shapes."""

@@ -42,12 +42,15 @@ def _without_copies(segment: Segment, pinned: set[Tensor], config: Config) -> Se
         if not isinstance(copy, Copy):
             continue
         [source], target = copy.fetched, copy.target
-        if any(view.tensor.is_state or view.tensor.is_constant for view in copy.views):
+        if target.tensor.is_state or source.tensor.is_constant:
+            continue
+        later = (operations.get(n) for n in users[source.tensor] if n > number)
+        if source.tensor.is_state and any(op and op.target.tensor is source.tensor for op in later):
             continue
         for guest, home in ((target, source), _in_order(source, target, config)):
             others = {n: operations[n] for n in users[guest.tensor] if n in operations}
             del others[number]
-            can_go = guest.is_whole and guest.tensor not in pinned
+            can_go = guest.is_whole and guest.tensor not in pinned and not guest.tensor.is_state
             if can_go and _is_link(guest, copy, others, config):
                 moved = {
                     n: new for n, op in others.items() if (new := op.moved(guest.tensor, home))

@@ -26,6 +26,10 @@ def c_files(program: Program, name: str) -> dict[str, str]:
         raise SystoliteError(
             f"the model cannot be called {name!r} in C. Use a letter, then letters, digits and _."
         )
+    if program.language:
+        raise SystoliteError(
+            "the C driver has no tokeniser, so it cannot run a language model. Leave --emit-c out."
+        )
     host_steps = [step for step in program.steps if isinstance(step, HostStep)]
     if refused := [step for step in host_steps if not is_in_driver(step)]:
         raise _refusal(program, refused)

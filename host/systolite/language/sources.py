@@ -1,0 +1,98 @@
+"""Opens a language model, from a checkpoint or a program, and keeps the programs that it builds."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+from pathlib import Path
+
+import systolite_hdl
+from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec.config import Config
+from systolite_sim.rtl.build import cache_folder
+
+from ..runtime.backends import CoreChoice, Progress
+from ..runtime.optional_units import lacking
+from ..runtime.program import MOST_MEMORY, Program
+from ..workload import program_for
+from .checkpoint import Checkpoint
+from .text import Tokeniser
+
+USUAL_CONTEXT = 1024
+
+
+class Compiled:
+    """A language model that is a program already."""
+
+    def __init__(
+        self, source: str | Path | Program, choice: CoreChoice, context: int | None
+    ) -> None:
+        self.name = "the program" if isinstance(source, Program) else str(source)
+        program = source if isinstance(source, Program) else Program.load(source)
+        if not program.language:
+            raise SystoliteError(f"{self.name} is no language model. `systolite run` takes it.")
+        self.program = program_for(program, choice, name=self.name)
+        longest = program.language.context
+        self.context = _context(
+            longest if context is None else context, longest, self.name, "was compiled for"
+        )
+        self.tokeniser = Tokeniser(program.language.vocabulary, self.name)
+
+
+class Uncompiled:
+    """A checkpoint. Making it refuses all that can be, and the weights wait until they are needed."""
+
+    def __init__(
+        self, source: str | Path, config: Config, context: int | None, room: int, progress: Progress
+    ) -> None:
+        self.checkpoint = checkpoint = Checkpoint(source, progress)
+        self.name, self._config, self._progress = checkpoint.name, config, progress
+        self.context = _context(context, checkpoint.decoder.longest, self.name, "was made for")
+        room = min(room, MOST_MEMORY, 1 << config.memory_bits)
+        if (needed := checkpoint.decoder.memory_bytes(self.context)) > room:
+            helps = checkpoint.decoder.memory_bytes(16) < room
+            raise SystoliteError(
+                f"{self.name} is too large: it needs {needed / 2**20:,.1f} MiB of memory with a "
+                f"context of {self.context:,}, and there are {room / 2**20:,.1f}.\n"
+                f"Use a {'shorter --context' if helps else 'smaller model'}."
+            )
+        if config.format or lacking(config):
+            raise SystoliteError(
+                f"a language model needs every optional unit, and the core {config} lacks "
+                f"{', '.join(lacking(config))}.\nUse another, as in --config 16x16."
+            )
+        self.tokeniser = Tokeniser(checkpoint.vocabulary, self.name)
+
+    @functools.cached_property
+    def program(self) -> Program:
+        self.checkpoint.fetch_weights()
+        path = cache_folder() / "language" / f"{self._fingerprint()}.systolite"
+        with contextlib.suppress(SystoliteError):
+            return Program.load(path)
+        from .building import build  # It is slow to import.
+
+        self._progress(f"Quantising and compiling {self.name} for {self._config}. It is done once.")
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        program = build(self.checkpoint, self._config, self.context, self._progress)
+        program.save(path)
+        return program
+
+    def _fingerprint(self) -> str:
+        """Of all that the program depends on: the model, the core, and Systolite's own source."""
+        folders = Path(__file__).parents[1], Path(systolite_hdl.__file__).with_name("spec")
+        source = (path for f in folders for path in f.rglob("*") if path.suffix in (".py", ".txt"))
+        digest = hashlib.sha256(repr((dataclasses.astuple(self._config), self.context)).encode())
+        for path in [*sorted(source), *self.checkpoint.files]:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()[:32]
+
+
+def _context(wanted: int | None, longest: int, name: str, verb: str) -> int:
+    if wanted is None:
+        return min(USUAL_CONTEXT, longest)
+    if not 2 <= wanted <= longest:
+        raise SystoliteError(
+            f"the context is {wanted:,}, but must be from 2 to {longest:,}, which {name} {verb}."
+        )
+    return wanted
