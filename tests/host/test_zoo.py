@@ -104,8 +104,9 @@ def test_onnx(name, least):
 def test_a_float_model_keeps_its_answers_through_quantize(tmp_path):
     pytest.importorskip("ai_edge_quantizer")
     folder = shared("models/float/resnet8")
-    [drift] = systolite.quantize(folder / "model.tflite", folder / "input.npy", tmp_path / "q")
-    assert drift.same_top >= 95
+    report = systolite.quantize(folder / "model.tflite", folder / "input.npy", tmp_path / "q")
+    [drift] = report
+    assert drift.samples == 25 and drift.same_top >= 24 and report.tensors[16] == 0
     assert 0 < drift.rms < drift.float_rms / 5
     result = systolite.run(tmp_path / "q", folder / "input.npy", backend="model", batch=10)
     assert (result.outputs[0].argmax(axis=1) == np.load(folder / "labels.npy")).sum() >= 86

@@ -13,7 +13,7 @@ from ..ir.expected import Expected
 from ..ir.graph import Graph
 from ..ir.shapes import Input, Shape, Shapes, settle
 from .expectations import expected_inputs, recorded_in_onnx, recorded_in_tflite
-from .tflite import lengths, read_tflite
+from .tflite import lengths, read_tflite, survey
 from .tflite.file import unpack
 
 if TYPE_CHECKING:
@@ -82,13 +82,12 @@ class Model:
 
     @property
     def has_float_activations(self) -> bool:
-        """Whether it is yet to be quantised. An ONNX model's weights alone may be already."""
+        """Whether it is yet to be quantised. Its weights alone may be already."""
         if self.onnx:
             from .onnx.refusals import has_fixed_scales
 
             return not has_fixed_scales(self.onnx.net)
-        dtypes = {tensor.dtype for tensor in self._tflite.tensors}
-        return "float32" in dtypes and not dtypes & {"int4", "int8", "uint8", "int16", "float16"}
+        return survey.has_float_activations(self._tflite)
 
     @functools.cached_property
     def graph(self) -> Graph:

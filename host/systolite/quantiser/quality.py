@@ -42,7 +42,8 @@ class Drift:
     cosine: float
     """The mean over the samples."""
     error: float
-    """The RMS error of its worst part, over that part's own standard deviation."""
+    """The RMS error of its worst part, over that part's own standard deviation. For probabilities
+    that is the mean over the samples, and for integers it is the share that differ."""
     part: str
     """That part, as numpy would index one sample. It is empty if the output is one whole."""
 
@@ -70,7 +71,12 @@ class Judge:
         found = output.reshape(-1, *exact.shape[1:])
 
         def error(part: tuple[slice, ...]) -> float:
-            moved = _rms(found[part].astype(float) - exact[: len(found)][part])
+            gaps = found[part].astype(float) - exact[: len(found)][part]
+            if exact.dtype.kind != "f":
+                return float(np.mean(gaps != 0))
+            # One close call can swing a sample's probabilities, and would outweigh all the others.
+            are_shares = exact[part].min() >= 0 and exact[part].max() <= 1
+            moved = float(np.mean([*map(_rms, gaps)])) if are_shares else _rms(gaps)
             spread = float(exact[part].std(dtype=float)) or _rms(exact[part]) or 1
             return float(np.nan_to_num(moved / spread, nan=np.inf))
 
@@ -108,6 +114,8 @@ def _parts(exact: NDArray) -> Iterator[tuple[slice, ...]]:
     that no sample has is not a part of its own.
     """
     yield ()
+    if exact.dtype.kind != "f":
+        return
     for axis in range(1, exact.ndim):
         others = tuple(n for n in range(exact.ndim) if n != axis)
         low, high = exact.min(axis=others).astype(float), exact.max(axis=others).astype(float)

@@ -11,11 +11,11 @@ _MOST_SHOWN = 8
 
 
 def show_quantised(result: Quantised) -> None:
-    samples = (
-        "samples that were held out" if result.held_out else "sample, which also calibrated it"
-    )
+    samples = f"{result[0].samples} held-out sample{'s' * (result[0].samples > 1)}"
+    if not result.held_out:
+        samples = "the one sample, which also calibrated it"
     print(f"{result.tensors[8]} tensors have 8 bits, and {result.tensors[16]} have 16.")
-    print(f"Against the float model, on {result[0].samples} {samples}:")
+    print(f"Against the float model, on {samples}:")
     for number, drift in enumerate(result):
         where = f" in its worst part, {drift.part}" if drift.part else ""
         print(
@@ -30,6 +30,7 @@ def show_quantised(result: Quantised) -> None:
     table = Table(Column("Layer", overflow="fold"), "Operator", "Tensor", *numbers, box=None)
     for loss in result.losses[:_MOST_SHOWN]:
         names = (Text(printable(name)) for name in (loss.layer, loss.op))
-        table.add_row(*names, loss.tensor, f"{loss.error:.1%}", str(loss.bits))
+        error = f"{loss.error:.1%}" if loss.error < 1 else "over 100%"
+        table.add_row(*names, loss.tensor, error, str(loss.bits))
     print("The layers that lose most, each with the rest of the model in float:")
     Console().print(table)

@@ -46,7 +46,7 @@ def read_tflite(data: bytes, name: str) -> Graph:
         if len(items) == 0:
             raise SystoliteError(f"{name} has no {what}.\n{CONVERT_AGAIN}")
     file = normalised(written)
-    survey = Survey(file, {*operators.READERS, *operators.FLOAT_READERS})
+    survey = _survey(file)
     survey.require_quantised()
 
     inputs = _inputs(file, survey)
@@ -65,6 +65,15 @@ def read_tflite(data: bytes, name: str) -> Graph:
         sources={tensor: Source(n) for n, tensor in computed.items() if n in shown},
     )
     return with_unsigned_boundaries(with_tables(graph))
+
+
+def require_supported(written: ModelFile) -> None:
+    """Refuses a float model that would not run once it was quantised, for its kinds of operator."""
+    _survey(normalised(written)).require_quantisable()
+
+
+def _survey(file: ModelFile) -> Survey:
+    return Survey(file, {*operators.READERS, *operators.FLOAT_READERS})
 
 
 def _shown_by_runtimes(file: ModelFile) -> set[int]:

@@ -19,9 +19,11 @@ Convert it to full int8, with these settings of the TFLite converter:
 _QUANTISE_FLOAT = f"""\
 Quantise it first: systolite quantize MODEL --samples inputs.npy -o model_int8.tflite
 Or: {QUANTISE_FULLY}"""
+_RECURRENT = ("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", "SVDF")
+"""Only the converter quantises these."""
 
 _PRODUCTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
-_PRODUCTS += ("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", "SVDF")
+_PRODUCTS += _RECURRENT
 _WAYS_OUT = {
     'custom operator "Flex': "Convert it without SELECT_TF_OPS, and so without those operators.",
     'custom operator "edgetpu': "Give the model as it was before the Edge TPU's compiler took it.",
@@ -35,6 +37,17 @@ _MOST_FAULTS = 20
 def works_on_floats(file: ModelFile, operator: FileOperator) -> bool:
     """Whether it makes float32."""
     return any(file.tensors[number].dtype == DType.FLOAT32 for number in operator.outputs)
+
+
+def has_float_activations(file: ModelFile) -> bool:
+    """Whether it is yet to be quantised. Its weights may be already, and their gathered rows."""
+    makers = {number: each for each in file.operators for number in each.outputs.tolist()}
+    computed = [tensor for tensor in file.tensors if not tensor.is_constant]
+    coded = [t for t in computed if t.dtype in (*QUANTISED, DType.UINT8) and t.scales.size]
+    if coded and not any(op.op in _PRODUCTS and works_on_floats(file, op) for op in file.operators):
+        return False
+    are_rows = all(t.index in makers and makers[t.index].op == "GATHER" for t in coded)
+    return are_rows and any(tensor.dtype in ("float16", "float32") for tensor in computed)
 
 
 class Survey:
@@ -54,19 +67,27 @@ class Survey:
         """Refuses a model that was never quantised, or only in its weights."""
         computed = {tensor.dtype for tensor in self._file.tensors if not tensor.is_constant}
         constant = {tensor.dtype for tensor in self._file.tensors if tensor.is_constant}
-        if computed & {*QUANTISED, DType.UINT8} or not computed & {"float16", "float32"}:
+        runs_as_it_is = computed & {*QUANTISED, DType.UINT8} and not self._float_products
+        if runs_as_it_is or not has_float_activations(self._file):
             return
         if constant & {"int8", "uint8", "int4"}:
             cause = "has dynamic-range quantisation: integer weights, but float32 activations."
-            way_out = QUANTISE_FULLY
         elif "float16" in constant | computed:
-            cause, way_out = "is a float16 model, and the core runs integers.", QUANTISE_FULLY
+            cause = "is a float16 model, and the core runs integers."
         else:
-            cause, way_out = "is a float32 model, and the core runs integers.", _QUANTISE_FLOAT
+            cause = "is a float32 model, and the core runs integers."
+        is_recurrent = any(each.op in _RECURRENT for each in self._float_products)
+        way_out = QUANTISE_FULLY if is_recurrent else _QUANTISE_FLOAT
         if self._unsupported:
             names = ", ".join(self._unsupported)
             cause += f"\nIt also uses operators that are not supported: {names}."
+            way_out = f"{self._way_around_unsupported()}\n{way_out}"
         raise SystoliteError(f"{self._file.name} {cause}\n{way_out}")
+
+    def require_quantisable(self) -> None:
+        """Refuses a float model for what ``systolite quantize`` would not mend."""
+        self._float_products = [each for each in self._float_products if each.op in _RECURRENT]
+        self.conclude()
 
     def can_read(self, operator: FileOperator) -> bool:
         return (
@@ -97,13 +118,17 @@ class Survey:
         if lines:
             raise SystoliteError("\n".join(lines))
 
+    def _way_around_unsupported(self) -> str:
+        starts = (s for s in _WAYS_OUT if any(op.startswith(s) for op in self._unsupported))
+        return _WAYS_OUT[next(starts)]
+
     def _causes(self) -> Iterator[tuple[str, str]]:
         """Each with its way out."""
         name = self._file.name
         if self._unsupported:
             names = ", ".join(self._unsupported)
-            start = next(s for s in _WAYS_OUT if any(op.startswith(s) for op in self._unsupported))
-            yield f"{name} uses operators that are not supported: {names}.", _WAYS_OUT[start]
+            cause = f"{name} uses operators that are not supported: {names}."
+            yield cause, self._way_around_unsupported()
         if self._float_products:
             listed = list(
                 dict.fromkeys(f"{each.index} ({each.op})" for each in self._float_products)

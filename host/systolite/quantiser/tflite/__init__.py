@@ -1,96 +1,169 @@
-"""Quantises a ``.tflite`` model with ai-edge-quantizer."""
+"""Quantises a ``.tflite`` model. It needs ai-edge-quantizer and LiteRT, which are an extra.
 
-import importlib
-import itertools
-from collections.abc import Sequence, Set
-from pathlib import Path
+An operator's inputs and outputs have one type in this format, so the choice of 8 or 16 bits is
+made for each operator, and a ``QUANTIZE`` joins those that differ. Weights always have 8.
+
+==============  ================================================================
+``net``         the model as objects; ``writing`` makes a file of it again
+``kinds``       what each operator's integer kernel asks of its scales
+``plain``       rewrites the operators that have no such kernel
+``layers``      the layers that have weights
+``running``     runs the float model in LiteRT
+``statistics``  what the samples show of each tensor
+``squares``     keeps a norm's variance exact beside outliers
+``balance``     evens out the channels that a layer multiplies
+``weights``     rounds each layer's weights
+``ranges``      each tensor's codes, in 8 bits and in 16
+``losses``      what 8 bits cost for each operator
+``integers``    makes the quantised model
+==============  ================================================================
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Set
 
 import numpy as np
 
-from ...importers import Model, expectations, require_extra
+from ...importers import Model, expectations
+from ...importers.tflite import require_supported
 from ...importers.tflite.file import unpack
 from ...ir.expected import PixelScaling
-from ...references import quietly
 from ...runtime.backends import Progress
+from ..noise import Channels
 from ..quality import Judge
 from ..search import Choice, Samples
-from .faint_channels import repair_biases
+from .balance import balance
+from .integers import has_a_choice, in_integers
+from .layers import Weighted
+from .losses import losses
+from .net import Net, Op
+from .plain import make_plain
+from .ranges import Ranges, scores, tame_masks
+from .running import Runner, Values
+from .squares import Squares
+from .statistics import Spread
+from .weights import Inputs, Rounded
+from .writing import Header, as_bytes
 
-_MOST_FED_BYTES = 1 << 26
-"""ai-edge-quantizer holds all the samples of a call in memory."""
+_MOST_COUNTED = 32
+"""Samples that make the histograms."""
+_MOST_CORRELATED = 256
+"""Samples by which the weights are rounded."""
+_MACS_A_CYCLE = 256
+_VALUES_A_CYCLE = 4
+_PROBED_CYCLES = 2e9
+"""About the work that finding each operator's loss may take, as the core's cycles."""
 
 
 class FloatModel:
+    """Making one refuses the operators that the core and the host lack."""
+
     def __init__(self, model: Model, scaling: PixelScaling | None = None) -> None:
-        self._model, self._scaling = model, scaling
+        file = unpack(model.data, model.name)
+        require_supported(file)
+        self._net, self._header = Net.of(file), Header.of(file)
+        if scaling:
+            entry = {expectations.KEY: expectations.as_text(scaling).encode()}
+            self._header = self._header._replace(metadata={**self._header.metadata, **entry})
+        make_plain(self._net)
 
     def reference(self) -> tuple[bytes, list[int]]:
-        return self._model.data, unpack(self._model.data, self._model.name).outputs.tolist()
+        """The float32 file, as a dynamic-range one rounds its activations while it runs."""
+        return (data := as_bytes(self._net)), _outputs(data)
 
     def on_trial(self) -> bytes:
-        random = np.random.default_rng(0)
-        sample = [
-            random.random(self._model.shapes[x.name]).astype(x.dtype) for x in self._model.inputs
-        ]
-        return convert(self._model.data, [sample], None)
+        """In int8, with made-up ranges."""
+        usual = Spread()
+        usual.add(np.array([-3.3, 4.4]))
+        tame_masks(self._net)
+        ranges = Ranges(self._net, defaultdict(lambda: usual))
+        rounded = {layer.op: Rounded.of(layer) for layer in _layers(self._net)}
+        return as_bytes(in_integers(self._net, ranges, rounded, set()))
 
     def calibrated(self, samples: Samples, progress: Progress, *, wide: bool) -> "Calibrated":
-        return Calibrated(convert(self._model.data, samples, self._scaling))
+        """With ``wide``, every tensor that is computed will have 16 bits."""
+        tame_masks(net := self._net)
+        leaders = self._even_out(samples, progress, wide=wide)
+        masked, floats = scores(net), (x for x in (*net.inputs, *net.makers()) if x.is_float)
+        spreads = {x: Spread(may_be_masked=x in masked) for x in floats}
+        inputs = {
+            layer: Inputs(layer) for layer in _layers(net) if layer.op.kind != "TRANSPOSE_CONV"
+        }
+        for number, values in enumerate(_each_run(net, samples, "each tensor's range", progress)):
+            for x, spread in spreads.items():
+                spread.add(values[x], count=number < _MOST_COUNTED and not wide)
+            for layer, seen in inputs.items() if number < _MOST_CORRELATED else ():
+                seen.add(values[layer.x])
+        progress("Rounding the weights")
+        rounded = {layer.op: Rounded.of(layer, inputs.get(layer)) for layer in _layers(net)}
+        return Calibrated(net, Ranges(net, spreads), rounded, leaders, self._header)
+
+    def _even_out(self, samples: Samples, progress: Progress, *, wide: bool) -> Mapping[Op, Op]:
+        """Rewrites the model so that outliers cost less. Its function stays the same.
+
+        It gives the operators that must take another's bits, each with that other.
+        """
+        channels = {layer: Channels(-1) for layer in _layers(self._net)}
+        squares = Squares(self._net)
+        for values in _each_run(self._net, samples, "each channel's range", progress):
+            squares.add(values)
+            for layer, seen in channels.items():
+                seen.add(values[layer.x].reshape(-1, layer.depth))
+        balance(self._net, channels, wide=wide)
+        self._net.rewrite(squares.refined)
+        return squares.leaders
 
 
 class Calibrated:
-    choices: Sequence[Choice] = ()
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+    def __init__(
+        self,
+        net: Net,
+        ranges: Ranges,
+        rounded: Mapping[Op, Rounded],
+        leaders: Mapping[Op, Op],
+        header: Header,
+    ) -> None:
+        self._net, self._ranges, self._rounded, self._header = net, ranges, rounded, header
+        self._leaders = leaders
+        self._choices = {
+            op: Choice(layer=op.y.name, op=op.kind, tensor="output", cycles=_cycles(op))
+            for op in net.ops
+            if has_a_choice(op, ranges) and op not in leaders
+        }
+        self.choices = list(self._choices.values())
 
     def written(self, wide: Set[Choice]) -> bytes:
-        return self._data
+        ops = {op for op, choice in self._choices.items() if choice in wide}
+        ops |= {op for op, leader in self._leaders.items() if leader in ops}
+        return as_bytes(in_integers(self._net, self._ranges, self._rounded, ops), self._header)
 
     def outputs(self, written: bytes) -> list[int]:
-        return unpack(written, "the model").outputs.tolist()
+        return _outputs(written)
 
     def losses(self, samples: Samples, judge: Judge, progress: Progress) -> dict[Choice, float]:
-        return {}
+        cost = sum(choice.cycles for choice in self.choices) * len(self.choices)
+        some = samples[: max(int(_PROBED_CYCLES / (cost + 1)), 1)]
+        return losses(self._net, self._ranges, self._choices, some, judge, progress)
 
 
-@quietly()
-def convert(data: bytes, given: Samples, scaling: PixelScaling | None) -> bytes:
-    schema = importlib.import_module("ai_edge_litert.schema_py_generated")
-    files = importlib.import_module("ai_edge_litert.tools.flatbuffer_utils")
-    model = files.read_model_from_bytearray(bytearray(data))
+def _layers(net: Net) -> list[Weighted]:
+    return [layer for layer in map(Weighted.of, net.ops) if layer]
 
-    def named(numbers: Sequence[int], prefix: str) -> list:
-        return [
-            schema.TensorMapT(name=f"{prefix}_{n}", tensorIndex=int(k))
-            for n, k in enumerate(numbers)
-        ]
 
-    # The quantiser needs a signature, which older files lack.
-    subgraph = unpack(data, "the model").subgraph
-    graph = model.subgraphs[subgraph]
-    if not model.signatureDefs:
-        ends = {"inputs": named(graph.inputs, "input"), "outputs": named(graph.outputs, "output")}
-        model.signatureDefs = [schema.SignatureDefT(signatureKey=b"serving_default", **ends)]
-        model = files.convert_bytearray_to_object(files.convert_object_to_bytearray(model))
-    signature = next(each for each in model.signatureDefs if each.subgraphIndex == subgraph)
-    keys = {each.tensorIndex: each.name.decode() for each in signature.inputs}
-    feed = (dict(zip(map(keys.get, graph.inputs), sample, strict=True)) for sample in given)
+def _outputs(data: bytes) -> list[int]:
+    return unpack(data, "the model").outputs.tolist()
 
-    recipe = importlib.import_module("ai_edge_quantizer.recipe").static_wi8_ai8()
-    quantiser = importlib.import_module("ai_edge_quantizer.quantizer").Quantizer(
-        bytes(files.convert_object_to_bytearray(model)), recipe
-    )
-    ranges, at_once = None, max(_MOST_FED_BYTES // sum(x.nbytes for x in given[0]), 1)
-    while some := list(itertools.islice(feed, at_once)):
-        ranges = quantiser.calibrate({signature.signatureKey.decode(): some}, ranges)
-    # The quantiser puts large weights after the flatbuffer, where tflite-micro does not look.
-    # Reading the file brings them inside.
-    model = files.read_model_from_bytearray(bytearray(quantiser.quantize(ranges).quantized_model))
-    repair_biases(model, files.read_model_from_bytearray(bytearray(data)), subgraph)
-    if scaling:
-        key, text = expectations.KEY.encode(), expectations.as_text(scaling).encode()
-        model.metadata = [each for each in model.metadata or () if each.name != key]
-        model.metadata.append(schema.MetadataT(name=key, buffer=len(model.buffers)))
-        model.buffers.append(schema.BufferT(data=np.frombuffer(text, np.uint8)))
-    return bytes(files.convert_object_to_bytearray(model))
+
+def _cycles(op: Op) -> float:
+    """Roughly those that 16 bits add: a second pass of the array, and twice the bytes."""
+    macs = layer.macs if (layer := Weighted.of(op)) else 0
+    if op.kind == "BATCH_MATMUL":
+        macs = op.y.size * op.inputs[0].shape[-1]
+    return 30 + macs / _MACS_A_CYCLE + op.y.size / _VALUES_A_CYCLE
+
+
+def _each_run(net: Net, samples: Samples, job: str, progress: Progress) -> Iterator[Values]:
+    runner = Runner.showing_all(net)
+    for number, sample in enumerate(samples, start=1):
+        progress(f"Running: {job}, sample {number:,} of {len(samples):,}")
+        yield runner.run(sample)
