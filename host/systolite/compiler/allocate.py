@@ -39,6 +39,7 @@ def with_one_image(plans: Sequence[Plan]) -> list[Plan]:
     own = [plan.addresses or {} for plan in plans]
     state = dict.fromkeys(t for plan in plans for t in memory_lives(plan) if t.is_state)
     image = MemoryImage(plans[0].config, max(own, key=end_of), state)
+    image.is_shared = len(plans) > 1
     return [
         dataclasses.replace(plan, memory=image.shared_with(addresses))
         for plan, addresses in zip(plans, own, strict=True)

@@ -1,6 +1,7 @@
 """A program's memory: room for tensors, and then the image of state, constants and code."""
 
 import copy
+import hashlib
 from collections.abc import Iterable, Mapping
 
 from systolite_hdl.errors import SystoliteError
@@ -23,6 +24,8 @@ class MemoryImage:
     ) -> None:
         self._config = config
         self._constants: dict[bytes, int] = {}
+        self.is_shared = False
+        """Whether several graphs have their constants in it."""
         self.addresses = dict(addresses)
         self.data = bytearray()
         self.start = self._aligned(end_of(addresses))
@@ -34,9 +37,8 @@ class MemoryImage:
     def shared_with(self, addresses: Mapping[Tensor, int]) -> "MemoryImage":
         """The same image, for a graph whose own tensors have those addresses below it."""
         other = copy.copy(self)
-        other.addresses = {t: at for t, at in self.addresses.items() if t.is_state} | dict(
-            addresses
-        )
+        state = {tensor: at for tensor, at in self.addresses.items() if tensor.is_state}
+        other.addresses = {**state, **addresses}
         return other
 
     @property
@@ -54,12 +56,12 @@ class MemoryImage:
 
         With ``in_one_burst``, a short one is moved up to where it crosses no burst's boundary.
         """
-        if data not in self._constants:
+        if (key := hashlib.sha256(data).digest()) not in self._constants:
             left = -self.size % self._config.burst_bytes
             if in_one_burst and left < len(data) <= self._config.burst_bytes:
                 self._append(bytes(left))
-            self._constants[data] = self._append(data)
-        return self._constants[data]
+            self._constants[key] = self._append(data)
+        return self._constants[key]
 
     def _append(self, data: bytes) -> int:
         address = self.size

@@ -225,9 +225,11 @@ class Program:
         header = dataclasses.asdict(dataclasses.replace(self, image=b""))
         del header["image"]
         members = {"program.json": json.dumps({"version": VERSION} | header, indent=1)}
+        # A language model's weights would take many seconds to pack, and shrink by a fifth.
+        method = zipfile.ZIP_STORED if self.language else zipfile.ZIP_DEFLATED
         with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
             for name, data in (members | {"image.bin": self.image}).items():
-                archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+                archive.writestr(zipfile.ZipInfo(name), data, method)
 
     @classmethod
     def load(cls, path: str | Path) -> "Program":

@@ -111,10 +111,41 @@ class _Blocks:
                 hold=number < len(turns) - 1 or part != self._parts[-1],
             )
             if (key := (turn, box, piece[2], matmul.depth, matmul.tiles)) not in self._fetches:
-                weights = _cut(self._passes[turn], (*box, piece[2]))
-                self._fetches[key] = self._store(_tiles(weights, matmul, emitter.config.cols))
+                self._fetches[key] = self._fetch(turn, box, piece[2], matmul)
             for instruction in (*self._fetches[key], matmul):
                 emitter.emit(instruction)
+
+    def _fetch(
+        self, turn: int, part: Box, channels: range, job: isa.Matmul
+    ) -> list[isa.ReadWeights]:
+        rows, cols = self._emitter.config.rows, self._emitter.config.cols
+        if self._shared_matrix is None:
+            return self._store(_tiles(_cut(self._passes[turn], (*part, channels)), job, cols))
+        depth = self._op.weights.shape[2]
+        runs = [channels] if len(part[2]) == depth else split(channels, cols)
+        return [
+            isa.ReadWeights(
+                memory=self._shared_matrix + run.start * depth + part[2].start * cols,
+                length=ceil_div(len(run), cols) * len(part[2]) * cols,
+                depth=rows,
+            )
+            for run in runs
+        ]
+
+    @functools.cached_property
+    def _shared_matrix(self) -> int | None:
+        """The address of all a matrix's tiles, group after group, if it is in a shared image.
+
+        Each graph there cuts the matrix into other blocks, and they all fetch from this one copy.
+        """
+        config, [weights, *more] = self._emitter.config, self._passes
+        tall, wide, depth, channels = weights.shape
+        is_plain = not (more or self._packed or self._op.depthwise) and tall == wide == 1
+        if not (self._emitter.memory.is_shared and is_plain) or depth % config.rows:
+            return None
+        padded = np.pad(weights[0, 0], ((0, 0), (0, -channels % config.cols)))
+        tiles = padded.reshape(depth // config.rows, config.rows, -1, config.cols)[:, ::-1]
+        return self._emitter.constant(np.moveaxis(tiles, 2, 0).tobytes())
 
     def _store(self, tiles: NDArray[np.int8]) -> list[isa.ReadWeights]:
         """Puts tiles in memory, in pairs if they can be packed, and gives what fetches them.

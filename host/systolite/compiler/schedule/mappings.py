@@ -12,6 +12,9 @@ from systolite_hdl.spec.config import Config
 
 from ..operations import Filter
 
+_MOST_WEIGHTS = 1 << 22
+"""In a widened kernel. One that has more wastes too small a share of its columns to gain."""
+
 
 def mappings(op: Filter, config: Config) -> Iterator[list[Filter]]:
     """Each is a list of filters that together give the same output. The first is ``op`` itself."""
@@ -23,7 +26,8 @@ def mappings(op: Filter, config: Config) -> Iterator[list[Filter]]:
     elif op.weights.shape[3] % config.cols:
         most = config.cols // math.gcd(op.weights.shape[3], config.cols)
         for count in (2, 4, 8)[: most.bit_length() - 1]:
-            yield from _pixels_as_channels(op, count)
+            if op.weights.size * count**2 <= _MOST_WEIGHTS:
+                yield from _pixels_as_channels(op, count)
 
 
 def _groups_as_pixels(op: Filter, config: Config) -> Iterator[list[Filter]]:

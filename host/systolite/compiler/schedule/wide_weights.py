@@ -16,6 +16,8 @@ from ..blocks import Box
 def int8_parts(values: ArrayLike) -> list[NDArray[np.int8]]:
     """Arrays that add up to ``values``, so that the array can apply wider weights in passes."""
     rest, parts = np.asarray(values), []
+    if rest.dtype == np.int8:
+        return [rest]
     while not parts or rest.any():
         parts.append(rest.clip(-128, 127).astype(np.int8))
         rest = rest - parts[-1]
