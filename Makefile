@@ -15,7 +15,7 @@ QUICK := $(TOOLS)/newest-quick
 export PATH := $(TOOLS)/bin:$(PATH)
 
 .PHONY: demo test test-arithmetic lint sim waves bench bench-tiny bench-sim bench-scale bench-build bench-fpga \
-	bench-zoo bench-pytorch bench-keras bench-tutorial bench-area bench-scalesim bench-formats \
+	bench-zoo bench-pytorch bench-transformers bench-keras bench-tutorial bench-area bench-scalesim bench-formats \
 	bench-train bench-pod bench-model synth-train test-slow test-newest test-newest-quick \
 	soak planted-faults coverage synth formal docs simulator clean
 
@@ -120,6 +120,12 @@ bench-pytorch: .venv/with-pytorch
 	$(BIN)/systolite quantize build/resnet18.onnx --samples "$(PICTURES)" $(IMAGENET) \
 		-o build/resnet18_int8.onnx
 	$(BIN)/systolite run build/resnet18_int8.onnx --config 16x16 --input "$(PICTURES)" $(IMAGENET)
+
+## bench-transformers: five encoders and CNNs, and two language models; NAMES= chooses
+bench-transformers: simulator .venv/with-pytorch
+	$(BIN)/python bench/export_transformers.py build/transformers $(NAMES)
+	$(BIN)/python bench/encoders.py build/transformers $(NAMES)
+	$(BIN)/python bench/decoders.py $(NAMES)
 
 ## bench-keras: a Conv1D network, trained, converted and checked on the RTL
 bench-keras: .venv/with-keras

@@ -6,6 +6,7 @@ espeak-ng reads aloud for Whisper. It needs the `pytorch` extra.
 """
 
 import io
+import shutil
 import subprocess
 import sys
 import wave
@@ -120,6 +121,12 @@ MODELS = {
 }
 
 for short, (prepare, full) in MODELS.items():
+    if sys.argv[2:] and short not in sys.argv[2:]:
+        continue
+    if prepare is speech and not shutil.which("espeak-ng"):
+        sys.exit(
+            "error: Whisper's samples are read aloud by espeak-ng. Install it, or leave it out."
+        )
     model, calibration, test = prepare(full)
     (folder := Path(sys.argv[1], short)).mkdir(parents=True, exist_ok=True)
     np.savez(folder / "calibration.npz", **calibration)

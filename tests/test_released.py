@@ -112,6 +112,12 @@ def test_a_stored_program_runs(path, backend):
     assert [layer.name for layer in result.layers] == stored["layers"].tolist()
 
 
+def test_a_stored_language_model_continues_its_text():
+    made = systolite.generate(RELEASED / "llama-v4.systolite", "A ferry", backend="model")
+    list(made)
+    assert made.tokens == np.load(RELEASED / "llama-v4.npz")["tokens"].tolist()
+
+
 def test_the_stored_programs_name_every_host_kernel():
     programs = map(systolite.Program.load, RELEASED.glob("*.systolite"))
     steps = [step for program in programs for step in program.steps if isinstance(step, HostStep)]

@@ -33,7 +33,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @commands.command(
-    epilog="Example: systolite generate distilbert/distilgpt2 --prompt 'Once upon a' --backend model"
+    epilog="Example: systolite generate distilbert/distilgpt2 --prompt 'It was' --backend model"
 )
 def generate(
     model: Annotated[
@@ -86,6 +86,7 @@ def generate(
                 prompt, Sampling(32 if tokens is None else tokens, temperature, seed)
             )
             (_show_as_json if json else _show)(made, shown, backend)
+            _say_if_cut_short(made, opened)
         if page:
             systolite.write_report(opened.last_run(), page, name=f"a token of {Path(model).name}")
             print(f"Wrote {page}.", file=sys.stderr)
@@ -109,6 +110,7 @@ def _chat(model: "LanguageModel", sampling: "Sampling", shown: SharedLine) -> No
                 print(f"error: {error}", file=sys.stderr)
                 continue
             _stream(reply, shown)
+            _say_if_cut_short(reply, model)
             messages += [asked, {"role": "assistant", "content": reply.text}]
 
 
@@ -119,7 +121,6 @@ def _stream(made: "Generation", shown: SharedLine) -> None:
         print(_CONTROLS.sub("?", text), end="", flush=True)
     shown.clear()
     print(flush=True)
-    _say_if_cut_short(made)
 
 
 def _show(made: "Generation", shown: SharedLine, backend: str) -> None:
@@ -137,9 +138,10 @@ def _show_as_json(made: "Generation", shown: SharedLine, backend: str) -> None:
     shown.clear()
     fields = {name: getattr(made, name) for name in ("tokens", "cycles", "prompt_cycles")}
     print(json_format.dumps({"text": text, **fields, "backend": backend}))
-    _say_if_cut_short(made)
 
 
-def _say_if_cut_short(made: "Generation") -> None:
+def _say_if_cut_short(made: "Generation", model: "LanguageModel") -> None:
     if made.is_cut_short:
-        print("The context is full, so it stopped. Give a longer --context.", file=sys.stderr)
+        print(
+            f"The context is full, so it stopped. Shorten the text{model.advice}.", file=sys.stderr
+        )

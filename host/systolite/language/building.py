@@ -42,11 +42,10 @@ def build(checkpoint: Checkpoint, config: Config, context: int, progress: Progre
             attentions.append(_attention(decoder, number - 1, context, before, piece.scales))
         before = piece.scales
     graphs = {(1, span): one.graph(attentions, span) for span in spans(decoder, context)}
-    for span in (
-        span for span in spans(decoder, context) if span == context or span.bit_count() == 1
-    ):
-        whole = block.graph(attentions, span)
-        graphs[block.tokens, span], graphs[block.tokens, 0] = _without_last_layer(whole)
+    for span in spans(decoder, context):
+        if span == context or span.bit_count() == 1:  # A block's code is long, so there are fewer.
+            whole = block.graph(attentions, span)
+            graphs[block.tokens, span], graphs[block.tokens, 0] = _without_last_layer(whole)
     programs = compile_graphs(list(graphs.values()), config, progress)
     if hosted := [layer for each in programs for layer in each.layers if layer.where == "host"]:
         raise SystoliteError(
@@ -130,7 +129,9 @@ class _Stack:
         assert model.onnx
         graph, names = model.graph, [*(each.name for each in model.inputs), *model.onnx.net.outputs]
         ends = dict(zip(names, (*graph.inputs, *graph.outputs), strict=True))
-        given = self._inputs | {"residual": made["next_residual"] for _, made in self._pieces[-1:]}
+        given = dict(self._inputs)
+        if self._pieces:
+            given["residual"] = self._pieces[-1][1]["next_residual"]
         layers: list[ir.Layer] = [
             ir.Reshape(name=graph.layers[0].name, op="Reshape", inputs=(given[key],), output=x)
             for key, x in ends.items()

@@ -39,9 +39,8 @@ def quantised_pieces(checkpoint: Checkpoint, context: int, progress: Progress) -
     passages = _passages(Tokeniser(checkpoint.vocabulary, checkpoint.name), decoder, context)
     for block, data in enumerate(pieces(checkpoint, context)):
         progress(f"Running: quantising part {block + 1} of {decoder.blocks + 1}")
-        yield (
-            piece := _with_codes_at_its_ends(_quantised(data, passages, checkpoint.name), residual)
-        )
+        piece = _with_codes_at_its_ends(_quantised(data, passages, checkpoint.name), residual)
+        yield piece
         if block < decoder.blocks:
             residual = piece.scales["next_residual"]
             _advance(passages, data, decoder.score_scale(block))
@@ -56,7 +55,7 @@ def _quantised(data: bytes, passages: list[Passage], name: str) -> onnx.ModelPro
 
 
 def _with_codes_at_its_ends(model: onnx.ModelProto, residual: NDArray | None) -> Piece:
-    """Cuts off the conversions from and to floats. ``residual`` is the last piece's scale for it."""
+    """Cuts off the conversions from and to floats. ``residual`` is its scale in the last piece."""
     graph, scales = model.graph, {}
     constants = {each.name: each for each in graph.initializer}
     makers = {node.output[0]: node for node in graph.node}

@@ -1,4 +1,4 @@
-"""A language model's files, in a folder or on the Hugging Face Hub. Only data is read, never code."""
+"""A language model's files, in a folder or on the Hugging Face Hub. No code of theirs is run."""
 
 import functools
 import json

@@ -1,6 +1,5 @@
 """Feeds tokens to a language model's program, and keeps track of what its cache holds."""
 
-import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -27,7 +26,8 @@ class Decoding:
 
     def prepare(self, tokens: Sequence[int]) -> int:
         """Puts them in the cache, a block at a time, and gives the cycles that took."""
-        kept, cycles = len(os.path.commonprefix([self._cached, list(tokens)])), 0  # pyright: ignore
+        same = [old == new for old, new in zip(self._cached, tokens, strict=False)]
+        kept, cycles = [*same, False].index(False), 0
         for start in range(kept, len(tokens), self._block):
             self._doing = f"token {start + 1} of the prompt's {len(tokens) + 1}"
             self._feed(tokens, start, 1 if start + 1 == len(tokens) else self._block)
@@ -48,11 +48,17 @@ class Decoding:
                 made = self._run(self._block, 0, [made])
             yield from self._real(made)[: len(tokens) - start]
 
+    def take_cache_from(self, other: "Decoding") -> None:
+        """So that the RTL can go on from a long text which the numpy model has read."""
+        start, size = self._runner.program.image_address, self._runner.program.state_bytes
+        self._runner.machine.write(start, other._runner.machine.read(start, size))
+        self._cached = other._cached.copy()
+
     def last_run(self) -> Result:
         return result_of(self._backend, self._runner, self._outputs)
 
     def _feed(self, tokens: Sequence[int], start: int, count: int) -> NDArray:
-        """A short block is filled up. What that leaves in the cache is replaced before it is seen."""
+        """A short block is filled up. What that puts in the cache is replaced before use."""
         stop = min(start + count, len(tokens))
         places = np.arange(start, start + count, dtype=np.int32)
         ids = np.array(tokens[start:stop], np.int32).take(places - start, mode="clip")

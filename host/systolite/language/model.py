@@ -68,6 +68,8 @@ class LanguageModel:
     def __init__(self, source: Compiled | Uncompiled, backend: Backend) -> None:
         self._source, self._backend, self._tokeniser = source, backend, source.tokeniser
         self.context = source.context
+        self.advice = source.for_more and f", or {source.for_more} a longer --context"
+        """It ends a sentence about a text that does not fit."""
 
     @functools.cached_property
     def _decoding(self) -> Decoding:
@@ -82,11 +84,11 @@ class LanguageModel:
     def require_chat(self) -> None:
         if not self._tokeniser.has_template:
             raise SystoliteError(
-                f"{self._source.name} has no chat template. Give it a text to continue: --prompt TEXT"
+                f"{self._source.name} has no chat template. Give it a text: --prompt TEXT"
             )
 
     def reply(self, messages: Sequence[Message], sampling: Sampling) -> Generation:
-        """The oldest turns are forgotten, if the reply would have too little of the context."""
+        """The oldest turns are forgotten, if the reply would have too little room."""
         room = self.context - min(sampling.tokens, self.context // 4)
         while len(tokens := self._tokeniser.chat(messages)) > room and len(messages) > 2:
             messages = messages[2:]
@@ -114,7 +116,7 @@ class LanguageModel:
         if len(prompt) > self.context:
             raise SystoliteError(
                 f"the prompt has {len(prompt):,} tokens, and the context is {self.context:,}.\n"
-                "Shorten it, or give a longer --context."
+                f"Shorten it{self.advice}."
             )
         return Generation(functools.partial(self._steps, prompt, sampling))
 

@@ -37,10 +37,12 @@ class Compiled:
             longest if context is None else context, longest, self.name, "was compiled for"
         )
         self.tokeniser = Tokeniser(program.language.vocabulary, self.name)
+        self.for_more = "compile the model with" if self.context == longest else "give"
+        """What to do with a longer ``--context``, if there can be one."""
 
 
 class Uncompiled:
-    """A checkpoint. Making it refuses all that can be, and the weights wait until they are needed."""
+    """A checkpoint. All that can be refused is, before any weights are fetched."""
 
     def __init__(
         self, source: str | Path, config: Config, context: int | None, room: int, progress: Progress
@@ -48,6 +50,7 @@ class Uncompiled:
         self.checkpoint = checkpoint = Checkpoint(source, progress)
         self.name, self._config, self._progress = checkpoint.name, config, progress
         self.context = _context(context, checkpoint.decoder.longest, self.name, "was made for")
+        self.for_more = "give" if self.context < checkpoint.decoder.longest else ""
         room = min(room, MOST_MEMORY, 1 << config.memory_bits)
         if (needed := checkpoint.decoder.memory_bytes(self.context)) > room:
             helps = checkpoint.decoder.memory_bytes(16) < room

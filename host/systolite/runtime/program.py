@@ -226,7 +226,7 @@ class Program:
         del header["image"]
         members = {"program.json": json.dumps({"version": VERSION} | header, indent=1)}
         # A language model's weights would take many seconds to pack, and shrink by a fifth.
-        method = zipfile.ZIP_STORED if self.language else zipfile.ZIP_DEFLATED
+        method = zipfile.ZIP_STORED if len(self.image) > 1 << 26 else zipfile.ZIP_DEFLATED
         with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
             for name, data in (members | {"image.bin": self.image}).items():
                 archive.writestr(zipfile.ZipInfo(name), data, method)
