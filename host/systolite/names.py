@@ -1,7 +1,11 @@
 """Names from a user's model, made fit to show."""
 
+import re
+
 LONGEST_NAME = 1024
 _LONGEST_QUOTED = 60
+_PYTHON_MODULE = re.compile(r"(?<![^/])(?:[a-z_]\w*\.){2,}(?=[A-Z]\w*(?:/|$))")
+"""litert-torch puts each class's module in a name, as in ``torch.nn.modules.linear.Linear_fc``."""
 
 
 def printable(text: str) -> str:
@@ -17,7 +21,7 @@ def quoted(name: str) -> str:
 
 def own_name(name: str) -> str:
     """Converters name a fused layer ``a;b;c``. The first part is its own, and the rest recur."""
-    return next(filter(None, name.split(";")), name)
+    return _PYTHON_MODULE.sub("", next(filter(None, name.split(";")), name))
 
 
 def shortened(name: str, width: int) -> str:

@@ -4,10 +4,12 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..names import printable
+from ..names import shortened
 from . import Quantised
 
 _MOST_SHOWN = 8
+_OTHER_COLUMNS = 50
+"""About the letters that they take beside a layer's name."""
 
 
 def show_quantised(result: Quantised) -> None:
@@ -28,9 +30,11 @@ def show_quantised(result: Quantised) -> None:
         return
     numbers = (Column(heading, justify="right") for heading in ("Error in 8 bits", "Bits"))
     table = Table(Column("Layer", overflow="fold"), "Operator", "Tensor", *numbers, box=None)
+    console = Console()
+    width = max(console.width - _OTHER_COLUMNS, 30)
     for loss in result.losses[:_MOST_SHOWN]:
-        names = (Text(printable(name)) for name in (loss.layer, loss.op))
+        names = (Text(shortened(name, width)) for name in (loss.layer, loss.op))
         error = f"{loss.error:.1%}" if loss.error < 1 else "over 100%"
         table.add_row(*names, loss.tensor, error, str(loss.bits))
     print("The layers that lose most, each with the rest of the model in float:")
-    Console().print(table)
+    console.print(table)

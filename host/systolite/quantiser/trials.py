@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite_hdl.errors import SystoliteError
+from systolite_sim.golden.machine import ModelMachine
+from systolite_sim.machine import Timing
 
 from ..data.samples import Samples, read_samples
 from ..references import open_on_reals
-from ..runtime.backends import Progress, open_backend, silent
+from ..runtime.backends import Progress
 from ..runtime.program import Program
+from ..runtime.runner import Runner
 from .quality import Judge, Outputs
 from .search import Calibrated, Choice, FloatModel, Sample
 
@@ -113,11 +116,19 @@ class Trials:
         return self._outputs[wide]
 
 
+class _Untimed(ModelMachine):
+    """It neither estimates cycles nor looks for races, which take most of a first run's time."""
+
+    def wait(self) -> Timing:
+        if self._code not in self._seen:
+            self._seen[self._code] = self._decode(), Timing(cycles=0, retired={}, counters={})
+        return super().wait()
+
+
 def _on_the_core(program: Program, samples: Some, progress: Progress) -> Outputs:
     as_codes = Some(read_samples(samples.samples, program.inputs, ()), samples.numbers)
-    with open_backend("model", program.config, None) as backend:
-        runner = backend.load(program, silent)
-        rows = [*map(runner.run, as_codes.counting("the core's numpy model", progress))]
+    runner = Runner(program, _Untimed(program.config, program.memory_bytes))
+    rows = [*map(runner.run, as_codes.counting("the core's numpy model", progress))]
     return [
         (codes.astype(float) - tensor.zero_point) * tensor.scale
         for codes, tensor in zip(_by_output(rows), program.outputs, strict=True)

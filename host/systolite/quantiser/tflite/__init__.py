@@ -49,8 +49,13 @@ _MOST_COUNTED = 32
 """Samples that make the histograms."""
 _MOST_CORRELATED = 256
 """Samples by which the weights are rounded."""
+_MOST_CHOICES = 1000
+_SHARED_CHOICES = 100
+"""A model with more operators than the first gets this many choices, as each takes a run."""
 _MACS_A_CYCLE = 256
 _VALUES_A_CYCLE = 4
+_CYCLES_A_CALL = 1000
+"""As long as LiteRT takes to start an operator."""
 _PROBED_CYCLES = 2e9
 """About the work that finding each operator's loss may take, as the core's cycles."""
 
@@ -124,26 +129,36 @@ class Calibrated:
         header: Header,
     ) -> None:
         self._net, self._ranges, self._rounded, self._header = net, ranges, rounded, header
-        self._leaders = leaders
-        self._choices = {
-            op: Choice(layer=op.y.name, op=op.kind, tensor="output", cycles=_cycles(op))
-            for op in net.ops
-            if has_a_choice(op, ranges) and op not in leaders
-        }
-        self.choices = list(self._choices.values())
+        self._choices = _choices([op for op in net.ops if has_a_choice(op, ranges)], leaders)
+        self.choices, self._followers = list(self._choices), set(leaders)
 
     def written(self, wide: Set[Choice]) -> bytes:
-        ops = {op for op, choice in self._choices.items() if choice in wide}
-        ops |= {op for op, leader in self._leaders.items() if leader in ops}
+        ops = {op for choice in wide for op in self._choices[choice]}
         return as_bytes(in_integers(self._net, self._ranges, self._rounded, ops), self._header)
 
     def outputs(self, written: bytes) -> list[int]:
         return _outputs(written)
 
     def losses(self, samples: Samples, judge: Judge, progress: Progress) -> dict[Choice, float]:
-        cost = sum(choice.cycles for choice in self.choices) * len(self.choices)
+        cost = sum(_CYCLES_A_CALL + _cycles(op) for op in self._net.ops if op.outputs) * len(
+            self.choices
+        )
         some = samples[: max(int(_PROBED_CYCLES / (cost + 1)), 1)]
-        return losses(self._net, self._ranges, self._choices, some, judge, progress)
+        probed = {choice: ops - self._followers for choice, ops in self._choices.items()}
+        return losses(self._net, self._ranges, probed, some, judge, progress)
+
+
+def _choices(ops: list[Op], leaders: Mapping[Op, Op]) -> dict[Choice, set[Op]]:
+    """The operators of each. In a very long model, as an unrolled one is, neighbours share one."""
+    heads, groups = [op for op in ops if op not in leaders], defaultdict[Op, set[Op]](set)
+    length = 1 if len(heads) <= _MOST_CHOICES else -(-len(heads) // _SHARED_CHOICES)
+    firsts = {op: heads[place - place % length] for place, op in enumerate(heads)}
+    for op in ops:
+        groups[firsts[leaders.get(op, op)]].add(op)
+    return {
+        Choice(layer=op.y.name, op=op.kind, tensor="output", cycles=sum(map(_cycles, group))): group
+        for op, group in groups.items()
+    }
 
 
 def _layers(net: Net) -> list[Weighted]:

@@ -4,7 +4,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 
-from ai_edge_litert.schema_py_generated import ActivationFunctionType
+from ai_edge_litert.schema_py_generated import ActivationFunctionType, Conv2DOptionsT, Padding
 
 from . import kinds
 from .layers import Weighted
@@ -30,6 +30,21 @@ def in_integers(net: Net, ranges: Ranges, rounded: Mapping[Op, Rounded], wide: S
     for op in net.ops:
         maker.add(op)
     return Net(inputs, [maker.output(y) for y in net.outputs], maker.ops)
+
+
+def _as_convolution(dense: Op) -> list[Op]:
+    """LiteRT scales an int16 dense layer's sums in float64, which takes the core many passes to
+    match. A 1×1 convolution's are scaled in integers."""
+    (x, weights, bias), y = dense.inputs, dense.y
+    channels, depth = weights.shape
+    pixels, sums = (
+        dataclasses.replace(each, name=f"{y.name}/{role}", shape=(1, x.size // depth, 1, length))
+        for each, role, length in ((x, "pixels", depth), (y, "sums", channels))
+    )
+    pixels.data, kernel = None, dataclasses.replace(weights, shape=(channels, 1, 1, depth))
+    options = Conv2DOptionsT(Padding.VALID, 1, 1, dense.activation)
+    convolution = Op("CONV_2D", [pixels, kernel, bias], [sums], options)
+    return [reshape(x, pixels), convolution, reshape(sums, y)]
 
 
 class _Maker:
@@ -90,7 +105,9 @@ class _Maker:
         inputs[layer.place] = x = self._in_codes(layer.x, self._ranges.codes(layer.x, wide))
         inputs[1], inputs[-1] = self._rounded[op].operands(x)
         y = self._made(op.y, self._ranges.codes(op.y, wide))
-        self.ops.append(Op(op.kind, inputs, [y], op.options))
+        made = Op(op.kind, inputs, [y], op.options)
+        has_rows = op.kind == "FULLY_CONNECTED" and x.size > layer.depth
+        self.ops += _as_convolution(made) if wide and has_rows else [made]
 
     def _compare(self, op: Op, wide: bool) -> None:
         """LiteRT rounds real values to 256ths first, so it is told that each step is a half."""

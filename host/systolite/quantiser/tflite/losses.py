@@ -1,7 +1,7 @@
-"""Measures what each operator's rounding to 8 bits costs the outputs, with all others in float."""
+"""Measures what rounding each choice's operators to 8 bits costs, with all others in float."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from ...runtime.backends import Progress
 from ..quality import Judge
 from ..search import Choice, Samples
 from .layers import Weighted
-from .net import NOTHING, Net, Op
+from .net import NOTHING, Net, Op, Value
 from .ranges import Ranges
 from .running import Runner, Values
 
@@ -18,7 +18,7 @@ from .running import Runner, Values
 def losses(
     net: Net,
     ranges: Ranges,
-    choices: Mapping[Op, Choice],
+    choices: Mapping[Choice, Set[Op]],
     samples: Samples,
     judge: Judge,
     progress: Progress,
@@ -28,10 +28,10 @@ def losses(
     steps = {op: _alone(op) for op in net.ops if not _keeps_state(op)}
     for number, sample in enumerate(samples):
         exact = whole.run(sample)
-        for place, (op, choice) in enumerate(choices.items()):
+        for place, (choice, narrow) in enumerate(choices.items()):
             share = (number + place / len(choices)) / len(samples)
             progress(f"Running: each layer alone in 8 bits, {share:.0%}")
-            values = exact | _affected(steps, exact, _in_8_bits(op, steps[op], exact, ranges))
+            values = _with_8_bits(narrow, steps, exact, ranges)
             outputs[choice].append([values[y] for y in net.outputs])
     return {
         choice: judge.error([np.stack(each) for each in zip(*rows, strict=True)])
@@ -50,21 +50,19 @@ def _alone(op: Op) -> Runner:
     return Runner(Net([layer.x] if layer else [*dict.fromkeys(given)], op.outputs, [op]))
 
 
-def _in_8_bits(op: Op, step: Runner, exact: Values, ranges: Ranges) -> Values:
-    inputs = [
-        ranges.operand(op, x, False).rounded(exact[x]) if x.is_float else exact[x]
-        for x in step.net.inputs
-    ]
-    made = step.run(inputs)
-    return {
-        y: ranges.codes(y, False).rounded(made[y]) if y.is_float else made[y] for y in op.outputs
-    }
-
-
-def _affected(steps: Mapping[Op, Runner], exact: Values, changed: Values) -> Values:
-    """Those that were changed, and all that follow from them."""
-    for step in steps.values():
-        if not changed.keys().isdisjoint(inputs := step.net.inputs):
-            made = step.run([changed.get(x, exact[x]) for x in inputs])
-            changed |= {y: made[y] for y in step.net.outputs}
-    return changed
+def _with_8_bits(
+    narrow: Set[Op], steps: Mapping[Op, Runner], exact: Values, ranges: Ranges
+) -> Values:
+    values, changed = dict(exact), set[Value]()
+    for op, step in steps.items():
+        if op not in narrow and changed.isdisjoint(step.net.inputs):
+            continue
+        inputs = {x: values[x] for x in step.net.inputs}
+        for x in (x for x in inputs if x.is_float and op in narrow):
+            inputs[x] = ranges.operand(op, x, False).rounded(inputs[x])
+        made = step.run([*inputs.values()])
+        for y in op.outputs:
+            is_rounded = y.is_float and op in narrow
+            values[y] = ranges.codes(y, False).rounded(made[y]) if is_rounded else made[y]
+        changed.update(op.outputs)
+    return values
