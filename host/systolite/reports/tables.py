@@ -22,6 +22,7 @@ from ..references.comparison import Check
 from ..runtime import host_layers
 from ..runtime.program import LayerInfo, Program
 from ..runtime.runner import Result
+from .blocks import find_blocks
 
 SHOWN_SAMPLES = 10
 SHOWN_VALUES = 16
@@ -68,9 +69,18 @@ def as_json(result: Result, notes: Notes, *, random_input: bool) -> str:
             "counters": result.counters,
             "layers": [dataclasses.asdict(layer) for layer in result.layers],
         }
+        | _about_blocks(result.layers)
         | _about_host(result.program)
         | extra
     )
+
+
+def _about_blocks(layers: Sequence[LayerInfo]) -> dict[str, object]:
+    blocks = [
+        {"name": name, "first_layer": own[0], "last_layer": own[-1]}
+        for name, own in find_blocks(layers)
+    ]
+    return {"blocks": blocks} if blocks else {}
 
 
 def _about_host(program: Program) -> dict[str, object]:
@@ -105,6 +115,11 @@ def _total(name: str, rows: Sequence[_Row], op: str = "", where: str = "") -> _R
     return _Row("", name, op, where, sum(r.macs for r in rows), sum(r.cycles for r in rows))
 
 
+def _block_row(name: str, rows: Sequence[_Row]) -> _Row:
+    where = ", ".join(sorted({row.where for row in rows}))
+    return _total(name, rows, where=where)._replace(number=f"{rows[0].number}-{rows[-1].number}")
+
+
 def _print_layers(
     console: Console, program: Program, layers: Sequence[LayerInfo], timed: Sequence[str] = ()
 ) -> None:
@@ -114,6 +129,11 @@ def _print_layers(
         for n, each in enumerate(layers)
     ]
     total = _total("Total", rows)
+    if blocks := find_blocks(layers):
+        _print(console, [f"The {len(layers):,} layers by block.", ""])
+        summed = [_block_row(name, rows[own.start : own.stop]) for name, own in blocks]
+        _print_rows(console, [*summed, total], timed, program.config, of="Block")
+        _print(console, [""])
     if len(rows) > MOST_ROWS:
         kinds: dict[tuple[str, str], list[_Row]] = {}
         for row in rows:
@@ -130,25 +150,29 @@ def _work(row: _Row) -> tuple[int, int]:
     return row.cycles, row.macs
 
 
-def _print_rows(console: Console, rows: list[_Row], timed: Sequence[str], config: Config) -> None:
+def _print_rows(
+    console: Console, rows: list[_Row], timed: Sequence[str], config: Config, of: str = "Layer"
+) -> None:
     """The last row is the total. Only names are cut."""
     columns = {
         "#": [row.number for row in rows],
-        "Layer": [],
+        of: [],
         "Operator": [shortened(row.op, 24) for row in rows],
         "Where": [row.where for row in rows],
         "MACs": [f"{row.macs:,}" if row.macs or row is rows[-1] else "-" for row in rows],
     }
+    if not any(columns["Operator"]):
+        del columns["Operator"]
     if timed:
         columns[timed[0]] = ["-" if row.where == "host" else f"{row.cycles:,}" for row in rows]
         columns[timed[1]] = [utilisation(row.macs, row.cycles, config) for row in rows]
     rest = sum(1 + max(map(len, [k, *cells])) for k, cells in columns.items() if cells)
     room = max(console.width - rest, LEAST_NAME)
-    columns["Layer"] = [shortened(row.name, room) for row in rows]
+    columns[of] = [shortened(row.name, room) for row in rows]
     table = Table(box=box.SIMPLE, show_footer=True, show_edge=False, padding=0)
     for heading, cells in columns.items():
-        is_text = heading in ("Layer", "Operator", "Where")
-        side, most = "left" if is_text else "right", room if heading == "Layer" else None
+        is_text = heading in (of, "Operator", "Where")
+        side, most = "left" if is_text else "right", room if heading == of else None
         table.add_column(heading, cells[-1], justify=side, no_wrap=True, max_width=most)
     for row in list(zip(*columns.values(), strict=True))[:-1]:
         table.add_row(*map(Text, row))  # As plain strings, names would be read as markup.
@@ -245,6 +269,7 @@ def program_as_json(program: Program) -> str:
         {"config": dataclasses.asdict(program.config), "batch": program.batch}
         | parts
         | sizes
+        | _about_blocks(program.layers)
         | _about_host(program)
     )
 

@@ -37,13 +37,15 @@ function draw() {
     const y = TOP + row * ROW;
     pen.fillStyle = colour("ink");
     pen.fillText(name, 0, y + 15);
+    let covered = 0; // A long model has many bars to a pixel, and a few of them fill it.
     for (const [start, stop, layer] of bars) {
-      if (stop < from || start > from + length) continue;
-      const wide = x(stop) - x(start);
-      pen.fillStyle = shades[shadeOf.get(layer) ?? 0];
+      if (stop < from || start > from + length || x(stop) < covered) continue;
+      const wide = x(stop) - x(start), isBlock = name === "blocks";
+      covered = x(start) + Math.max(wide, 0.2);
+      pen.fillStyle = shades[isBlock ? layer % shades.length : (shadeOf.get(layer) ?? 0)];
       pen.fillRect(x(start), y, wide > 3 ? wide - 1 : Math.max(wide, 0.2), ROW - 4);
       pen.fillStyle = colour("paper");
-      if (wide > 12) writeIfItFits(layer, x(start) + 3, x(stop) - 3, y + 15);
+      if (wide > 12) writeIfItFits(isBlock ? run.blocks[layer].split("/").at(-1) : layer, x(start) + 3, x(stop) - 3, y + 15);
     }
   });
   pen.fillStyle = colour("ink");
@@ -97,18 +99,19 @@ canvas.onpointerdown = point;
 function point(event) {
   const at = cycleAt(event.offsetX), [name, bars] = tracks[Math.floor((event.offsetY - TOP) / ROW)] ?? [];
   const [start, stop, layer, opcode] = bars?.find(([start, stop]) => start <= at && at < stop) ?? [];
-  const what = `${run.opcodes[opcode] ?? "The turn"} of layer ${layer}, ${run.names[layer]}`;
+  const what = name === "blocks" ? run.blocks[layer] : `${run.opcodes[opcode] ?? "The turn"} of layer ${layer}, ${run.names[layer]}`;
   const held = commas(run.held.findLast(([cycle]) => cycle <= at)?.[1] ?? 0);
   if (!name) say(`${run.counted ? "" : "An estimated "}${held} bytes in the buffer.`);
   else say(stop ? `${what}: ${CYCLES} ${commas(start)} to ${commas(stop)}.` : "");
 }
 
 for (const button of document.querySelectorAll("[data-key]")) button.onclick = keys[button.dataset.key];
-for (const button of document.querySelectorAll("[data-layer]"))
+for (const button of document.querySelectorAll("[data-layer], [data-block]"))
   button.onclick = () => {
-    const layer = Number(button.dataset.layer), own = run.tracks.layers.filter((bar) => bar[2] === layer);
+    const { layer, block } = button.dataset, bars = layer ? run.tracks.layers : run.tracks.blocks;
+    const own = bars.filter((bar) => bar[2] === Number(layer ?? block));
     look(own[0][0], own.at(-1)[1] - own[0][0]);
-    say(`Layer ${layer}, ${run.names[layer]}.`);
+    say(layer ? `Layer ${layer}, ${run.names[layer]}.` : `${run.blocks[block]}.`);
     canvas.focus();
   };
 onresize = matchMedia("(prefers-color-scheme: dark)").onchange = draw;

@@ -12,9 +12,10 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.operands import queued_units
 
 from .. import pages
+from ..blocks import find_blocks
 from .energy import read_prices
 from .page import page_data
-from .timeline import spans
+from .timeline import block_turns, spans
 
 
 def write_report(
@@ -43,15 +44,21 @@ def write_trace(result: Result, path: str | Path) -> None:
     process = f"Systolite {result.config}{estimated}"
     units = queued_units(result.config)
     tracks = ["layers", *(unit.name.lower() for unit in units)]
+    tracks += ["blocks"] * bool(blocks := find_blocks(program.layers))
     events = [{"ph": "M", "name": "process_name", "args": {"name": process}}]
     events += [
         {"ph": "M", "name": "thread_name", "tid": track, "args": {"name": name + estimated}}
         for track, name in enumerate(tracks, start=1)
     ]
+    turns = list(layer_turns(program, timings))
     slices = [
         (1, own_name(program.layers[layer].name), layer, cycles)
-        for layer, cycles in layer_turns(program, timings)
+        for layer, cycles in turns
         if cycles
+    ]
+    slices += [
+        (len(tracks), blocks[number].name, blocks[number].layers.start, range(start, stop))
+        for start, stop, number in (block_turns(blocks, turns) if blocks else ())
     ]
     slices += [
         (2 + units.index(span.job.runs_on), span.job.opcode.name.lower(), span.layer, span.cycles)

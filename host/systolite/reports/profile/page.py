@@ -16,9 +16,10 @@ from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import queued_units
 from systolite_hdl.spec.registers import CYCLE_KINDS
 
+from ..blocks import Block, find_blocks
 from ..pages.plot import Plot, Point
 from .energy import Prices
-from .timeline import cycle_kinds, occupancy, spans
+from .timeline import block_turns, cycle_kinds, occupancy, spans
 from .work import Work, bus_cycles, limit, work_of
 
 NAME_LETTERS = 80
@@ -37,6 +38,28 @@ class _Layer(LayerInfo):
     """Its cycles, by the counter that each went to."""
     work: Work
     limit: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Block:
+    name: str
+    layers: range
+    listed: list[_Layer]
+    cycles: int
+    macs: int
+    work: Work
+
+    @classmethod
+    def of(cls, block: Block, layers: list[_Layer]) -> "_Block":
+        own = layers[block.layers.start : block.layers.stop]
+        return cls(
+            name=shortened(block.name, NAME_LETTERS),
+            layers=block.layers,
+            listed=_slowest(own),
+            cycles=sum(each.cycles for each in own),
+            macs=sum(each.macs for each in own),
+            work=sum((each.work for each in own), Counter()),
+        )
 
 
 def page_data(result: Result, prices: Prices, name: str) -> dict[str, object]:
@@ -80,8 +103,10 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, object]:
     }
     held, counted = occupancy(ran, config), result.backend == "rtl"
     work, macs = sum(works, Counter()), sum(layer.macs for layer in program.layers)
-    is_long = len(layers) > MOST_ROWS
-    slowest = heapq.nlargest(MOST_ROWS, layers, key=lambda each: each.cycles)
+    blocks = find_blocks(program.layers)
+    if blocks:
+        tracks = {"blocks": block_turns(blocks, turns)} | tracks
+    summed = [_Block.of(block, layers) for block in blocks]
     return {
         "title": f"Where the cycles go in {name}" + ", estimated" * (not counted),
         "config": config,
@@ -90,8 +115,9 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, object]:
         "kinds": [kind.replace("_", " ") for kind in CYCLE_KINDS],
         "split": split.sum(axis=0).tolist(),
         "layers": layers,
-        "operators": _operators(layers) if is_long else [],
-        "listed": sorted(slowest, key=lambda each: each.number) if is_long else layers,
+        "operators": _operators(layers) if blocks or len(layers) > MOST_ROWS else [],
+        "blocks": summed,
+        "listed": _slowest(layers),
         "host_remarks": host_layers.remarks(program),
         "cycles": sum(cycles),
         "roofline": _roofline(layers, config, counted=counted),
@@ -104,12 +130,19 @@ def page_data(result: Result, prices: Prices, name: str) -> dict[str, object]:
             "cycles": max(sum(cycles), 1),
             "counted": counted,
             "names": [layer.short_name for layer in layers],
+            "blocks": [block.name for block in summed],
             "opcodes": opcodes,
             "tracks": tracks,
             "held": held,
             "capacity": config.buffer_bytes,
         },
     }
+
+
+def _slowest(layers: list[_Layer]) -> list[_Layer]:
+    """As many as a table has room for, in their own order."""
+    slowest = heapq.nlargest(MOST_ROWS, layers, key=lambda each: each.cycles)
+    return sorted(slowest, key=lambda each: each.number)
 
 
 def _operators(layers: list[_Layer]) -> list[tuple[str, int, int, int]]:

@@ -1,6 +1,7 @@
 """When each layer and each instruction ran, and how full that left the unified buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import QUEUED_UNITS, Unit
 from systolite_hdl.spec.registers import CYCLE_KINDS
 from systolite_sim.machine import Timing
+
+from ..blocks import Block
 
 BUFFER_PARTS = 4096
 """Occupancy is followed in parts of the buffer this small."""
@@ -55,6 +58,18 @@ def spans(program: Program, timings: Sequence[Timing]) -> list[Span]:
 
 def _moves(timing: Timing, unit: Unit) -> NDArray[np.intp]:
     return np.flatnonzero([] if timing.trace is None else timing.trace["moving"] >> unit.value & 1)
+
+
+def block_turns(
+    blocks: Sequence[Block], turns: Iterable[tuple[int, range]]
+) -> list[tuple[int, int, int]]:
+    """The layers' turns, joined by block: where each starts and stops, and the block's number."""
+    owners = [number for number, block in enumerate(blocks) for _ in block.layers]
+    joined = []
+    for number, own in groupby((each for each in turns if each[1]), lambda at: owners[at[0]]):
+        cycles = [turn for _, turn in own]
+        joined.append((cycles[0].start, cycles[-1].stop, number))
+    return joined
 
 
 def cycle_kinds(timings: Sequence[Timing]) -> NDArray[np.uint8] | None:
