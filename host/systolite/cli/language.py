@@ -24,7 +24,7 @@ from .options import (
 from .progress import SharedLine
 
 if TYPE_CHECKING:
-    from ..language.model import Generation, LanguageModel, Sampling
+    from ..language.generation import Generation, LanguageModel, Sampling
 
 commands = typer.Typer()
 
@@ -73,7 +73,7 @@ def generate(
         SharedLine() as shown,
         open_language(model, config, backend, port, context, shown) as opened,
     ):
-        from ..language.model import Sampling
+        from ..language.generation import Sampling
 
         if text is not None:
             value = opened.perplexity(text)

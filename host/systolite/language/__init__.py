@@ -10,7 +10,7 @@
 ``building``     compiles it all into one program
 ``sources``      opens a checkpoint or a program, and keeps what it builds
 ``decoding``     feeds tokens to a program
-``model``        prompts, replies and scores
+``generation``   prompts, replies and scores
 ===============  ===========================================================
 """
 
@@ -26,7 +26,7 @@ from ..runtime.backends import ConfigLike, CoreChoice, Progress, open_backend, s
 from ..runtime.program import MOST_MEMORY, Program
 
 if TYPE_CHECKING:
-    from .model import Generation, LanguageModel
+    from .generation import Generation, LanguageModel
     from .sources import Uncompiled
 
 _FILES = (".tflite", ".onnx", ".systolite")
@@ -53,7 +53,7 @@ def generate(
     """
     with contextlib.ExitStack() as stack:
         opened = stack.enter_context(open_language(model, config, backend, port, context, progress))
-        from .model import Sampling
+        from .generation import Sampling
 
         generation = opened.continued(prompt, Sampling(tokens, temperature, seed))
         weakref.finalize(generation, stack.pop_all().close)
@@ -85,7 +85,7 @@ def open_language(
     progress: Progress,
 ) -> Iterator["LanguageModel"]:
     require_extra("generate", "a language model", *_EXTRA)
-    from .model import LanguageModel
+    from .generation import LanguageModel
     from .sources import Compiled
 
     with open_backend(backend, config, port, progress) as opened:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -99,7 +99,7 @@ def _passages(tokeniser: Tokeniser, decoder: Decoder, context: int) -> list[Pass
 
     Two start as a chat does. The rest of each lies at another place in the context.
     """
-    text = (files(__package__) / "calibration.txt").read_text(encoding="utf-8")
+    text = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8")
     paragraphs, length = text.split("\n\n"), min(_PASSAGE, context)
     starts = [tokeniser.tokens("\n\n".join(paragraphs[n:])) for n in range(len(paragraphs))]
     if tokeniser.has_template:

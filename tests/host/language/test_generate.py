@@ -75,7 +75,7 @@ def test_a_long_text_is_scored_in_windows(program_of):
 
 
 def test_a_chat_goes_through_the_template_and_keeps_its_turns(command, llama, monkeypatch):
-    from systolite.language.model import LanguageModel
+    from systolite.language.generation import LanguageModel
 
     prompts, real = [], LanguageModel._generation
     monkeypatch.setattr(

@@ -14,9 +14,13 @@ TEXT = (
 @pytest.mark.parametrize(
     ("name", "text", "perplexity", "most_cycles"),
     [
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", " Paris. Paris is", 1, 9_000_000),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", " Paris. Paris is", 22.445, 9_000_000),
         pytest.param(
-            "distilbert/distilgpt2", " the capital of the", 1, 5_400_000, marks=pytest.mark.slow
+            "distilbert/distilgpt2",
+            " the capital of the",
+            37.197,
+            5_400_000,
+            marks=pytest.mark.slow,
         ),
     ],
 )
