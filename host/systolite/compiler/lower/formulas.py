@@ -48,6 +48,8 @@ def _result_of(layer: Formula) -> Term:
             )
             steps[n] = dataclasses.replace(step, strides=strides)
     result = rebuilt(steps, inputs)
+    if (shorter := _substituted(result, _without_repeated_rows)).shape == result.shape:
+        result = shorter
     samples = layer.output.shape[0] if layer.is_batched else 1
     if result.shape[0] < samples:  # It is the same for every sample.
         result += Term.constant(np.zeros((samples, *[1] * rank), int))
@@ -62,6 +64,15 @@ def _substituted(result: Term, change: Callable[[Term], Term | None]) -> Term:
         is_same = all(a is b for a, b in zip(operands, term.operands, strict=True))
         new[term] = change(term) or (term if is_same else apply(term.step, *operands))
     return new[result]
+
+
+def _without_repeated_rows(term: Term) -> Term | None:
+    """What follows from such an input alone, as from a mask, is then computed for only one row."""
+    if term.operands:
+        return None
+    rows = _view(term).shape[:-1] if term.tensor else (1,) * (len(term.shape) - 1)
+    shorter = dataclasses.replace(term, shape=(*rows, term.shape[-1]))
+    return _reading(shorter, _view(term)) if term.tensor else shorter
 
 
 def _view(term: Term) -> View:

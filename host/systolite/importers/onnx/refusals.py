@@ -67,6 +67,7 @@ def has_fixed_scales(net: Net) -> bool:
 class Refusals:
     def __init__(self, name: str, net: Net, supported: Collection[str]) -> None:
         self._name, self._net = name, net
+        self._advice = QUANTISE if has_fixed_scales(net) else _QUANTISE_FIRST
         left = [node for node in net.nodes if operator(node) not in supported]
         foldable = _foldable(net)
         self._unsupported = {operator(node) for node in left if node.output[0] not in foldable}
@@ -76,7 +77,7 @@ class Refusals:
 
     def require_quantised(self) -> None:
         """Refuses a model whose activations have no scales that are fixed."""
-        net, way_out = self._net, QUANTISE
+        net, way_out = self._net, self._advice
         ops = {node.op_type for node in net.nodes}
         if ops & _DYNAMIC:
             cause = "has dynamic quantisation, which finds its scales as it runs"
@@ -87,10 +88,9 @@ class Refusals:
         ):
             return
         elif any(map(_is_quantised, self._unsupported)):
-            raise SystoliteError(f"{self._name} {self._operators()}\n{_AS_QDQ}\nOr: {QUANTISE}")
+            raise SystoliteError(f"{self._name} {self._operators()}\n{_AS_QDQ}\nOr: {way_out}")
         elif is_float(net):
             cause = "has float activations, and the core runs integers"
-            way_out = _QUANTISE_FIRST
         elif ops <= {"DequantizeLinear"}:
             cause, way_out = "computes nothing from its inputs", CHANGE
         else:
@@ -115,7 +115,7 @@ class Refusals:
                     "If the model has open axes, give them other lengths. Or else export it again.",
                 )
         except SystoliteError as error:
-            text = str(error).removeprefix(f"{self._name}: ")
+            text = str(error).removeprefix(f"{self._name}: ").replace(QUANTISE, self._advice)
             subject = node.subject.removeprefix(f"{self._name}: ")
             subject = subject if text.startswith(subject) else ""
             self._found.setdefault((node.op, text.removeprefix(subject)), []).append(subject)

@@ -111,11 +111,13 @@ def product(a: Whole, b: Whole, target: Target) -> Fixed:
     """In the target's steps. The scale goes into the smaller, so the larger takes one pass."""
     a, b = sorted((a, b), key=lambda x: -math.prod(x.term.shape))
     bits, reach = max(BITS - b.top.bit_length(), 0), a.reach * b.reach
-    gain = a.unit * b.unit
-    if math.frexp(gain / target.scale)[0] == 0.5:  # Then a shift is all that it needs.
-        bits = 0
+    gain, slip = a.unit * b.unit, reach * 2.0**-BITS
+    fraction, exponent = math.frexp(gain / target.scale)
+    if fraction == 0.5 and exponent <= bits:  # Then a shift is all that it needs.
+        bits, slip = max(exponent - 1, 0), 0
+    slip = min(slip, target.reach * 2.0**-bits)  # A larger result saturates.
     factor = Factor((b.term << bits) - (b.zero << bits), Term.constant(0), bits)
-    error = a.reach * b.error + (b.reach + b.error) * a.error + reach * 2.0**-BITS
+    error = a.reach * b.error + (b.reach + b.error) * a.error + slip
     return factor.of(a.centred, gain, reach, target).fixed + Fixed(error=error)
 
 

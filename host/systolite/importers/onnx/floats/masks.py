@@ -44,6 +44,7 @@ def _with_a_shallower_mask(x: Fixed, margin: float) -> Fixed | None:
     for part in x.parts:
         low, high = part.span
         is_mask = high - low <= 1 or high - low >= INT32_MAX  # Or one of any integers.
+        is_mask |= len(x.parts) > 1 and bool(np.abs(part.factor).min() >= _DEEP)  # Or their codes.
         if part.table is not None and part.factor.size == 1:
             depths.append(part.table * part.factor.item())
         elif part.table is None and part.factor.size == 1 and is_mask:

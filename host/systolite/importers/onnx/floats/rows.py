@@ -51,7 +51,8 @@ def over_the_largest(x: Whole, target: Target | None) -> Fixed:
     last = math.ceil(max(math.log(64 / target.scale), 1) / x.unit)  # From there on, it gives 0.
     sag = (below.bounds[1] * x.unit / (KNOTS - 1)) ** 2 / 16
     if below.bounds[1] >= LOOKUP_ENTRIES and (last < LOOKUP_ENTRIES or sag > target.scale / 4):
-        below = below.clip(0, last)  # That takes a pass, but brings a line's knots closer.
+        # That takes a pass, but brings a line's knots closer. The floor lets it store few bytes.
+        below = bounded(below.maximum(0).minimum(last), 0, last)
     if below.bounds[1] >= LOOKUP_ENTRIES:
         return curve(lambda at: np.exp(-at), Whole(below, x.unit, error=2 * x.error), target)
     table = np.exp(-x.unit * np.arange(LOOKUP_ENTRIES))

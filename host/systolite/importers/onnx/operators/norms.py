@@ -65,7 +65,9 @@ def _layer_norm(node: OnnxNode) -> Expression:
     """With no output of the mean or the deviation."""
     x, epsilon = node.real(0), node.attribute("epsilon", 1e-5)
     axes = tuple(range(_axis(node, x), len(x.shape)))
-    y = _normalised(node, x, axes, epsilon, centres=node.op.startswith("Layer")) * node.real(1)
+    y, factors = _normalised(node, x, axes, epsilon, centres="Layer" in node.op), node.real(1)
+    if not (isinstance(factors, Constant) and (factors.reals == 1).all()):
+        y = y * factors
     return y + node.real(2) if node.has_operand(2) else y
 
 
