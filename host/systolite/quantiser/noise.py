@@ -36,6 +36,12 @@ class Channels:
         self._squares = self._squares + np.einsum("rc,rc->c", rows, rows, dtype=float)
         self._count += len(rows)
 
+    def only(self, channels: NDArray) -> "Channels":
+        some = Channels(self._axis)
+        some.low, some.high, some._count = self.low[channels], self.high[channels], self._count
+        some._sums, some._squares = self._sums[channels], self._squares[channels]
+        return some
+
     @property
     def mean(self) -> NDArray:
         return self._sums / self._count
@@ -78,9 +84,8 @@ def best_factors(kernels: Sequence[NDArray], x: Channels, *, wide: bool) -> tupl
         return ones, 1
     # A channel that these samples hardly woke may be as lively as any in others.
     weights = np.maximum(weights, weights.max() * 1e-9)
-    peaks = np.maximum(
-        peaks, np.minimum(np.median(effects[effects > 0]) / 4 / weights, peaks.max())
-    )
+    lively = np.quantile(effects[effects > 0], 0.75)
+    peaks = np.maximum(peaks, np.minimum(lively / weights, peaks.max()))
     options = [peaks**share / weights ** (1 - share) for share in _SHARES]
     best = min(options, key=noise)
     return (best / np.median(best)).astype(np.float32), noise(ones) / max(noise(best), 1e-30)

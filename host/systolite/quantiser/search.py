@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -16,8 +17,14 @@ Samples = Sequence[Sample]
 
 GOOD_IN_INT8 = 0.10
 """A model with no more error than this in int8 stays so, and then runs on every core."""
-AIM = 0.05
-"""The error that any other gets 16 bits to reach."""
+AIM = 0.10
+"""The error that any other gets 16 bits to reach. A cosine of 0.99 is 14%, so this leaves room for
+inputs that are unlike the samples."""
+AIM_IF_CHEAP = 0.04
+_CHEAP_SHARE, _CHEAP_CYCLES = 0.02, 50_000
+"""Cheap is the larger of these: a share of what 16 bits would add everywhere, or so many cycles."""
+_UNSEEN = 0.003
+"""A loss that any tensor may have on other inputs. Those that cost next to nothing come first."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,8 +77,16 @@ def fewest_wide(
     losses: Mapping[Choice, float], error_with: Callable[[Set[Choice]], float]
 ) -> frozenset[Choice]:
     """Errors add as squares, so tensors are taken in the order of that gain for each cycle."""
-    order = sorted(losses, key=lambda choice: -(losses[choice] ** 2) / choice.cycles)
+    order = sorted(losses, key=lambda choice: -(losses[choice] ** 2 + _UNSEEN**2) / choice.cycles)
     error = functools.cache(lambda count: error_with(frozenset(order[:count])))
-    aim = max(AIM, 1.2 * error(len(order)))  # What is left with all of them, no choice can mend.
-    count = bisect.bisect_left(range(len(order)), True, key=lambda count: error(count) <= aim)
-    return frozenset(order[:count])
+    least = 1.2 * error(len(order))  # What is left with all of them, no choice can mend.
+
+    def needed(aim: float, counts: range) -> int:
+        return counts[bisect.bisect(counts[:-1], False, key=lambda n: error(n) <= max(aim, least))]
+
+    count = needed(AIM, range(len(order) + 1))
+    whole = sum(choice.cycles for choice in order if choice.tensor != "weights")
+    spent = list(itertools.accumulate(choice.cycles for choice in order[count:]))
+    spare = bisect.bisect(spent, max(_CHEAP_SHARE * whole, _CHEAP_CYCLES))
+    more = needed(AIM_IF_CHEAP, range(count, count + spare + 1))
+    return frozenset(order[: more if error(more) <= max(AIM, error(count)) else count])

@@ -29,8 +29,9 @@ def test_integers_are_right_or_wrong_and_nan_is_the_worst():
     assert Judge([classes * 1.0]).error([np.full((10, 1), np.nan)]) > 1e9
 
 
-def test_the_search_widens_what_gains_most_for_its_cycles():
-    cases = {"grave": (0.5, 900), "cheap": (0.04, 1), "dear": (0.04, 900), "slight": (0.001, 10)}
+@pytest.mark.parametrize(("cycles", "beyond_the_aim"), [(9e5, set()), (3e4, {"dear"})])
+def test_the_search_widens_what_gains_most_for_its_cycles(cycles, beyond_the_aim):
+    cases = {"grave": (0.5, 9e5), "cheap": (0.08, 1), "dear": (0.08, cycles), "slight": (0, 1e4)}
     losses = {
         Choice(layer=name, op="", tensor="output", cycles=cycles): loss
         for name, (loss, cycles) in cases.items()
@@ -40,7 +41,8 @@ def test_the_search_widens_what_gains_most_for_its_cycles():
         return math.hypot(*(loss for choice, loss in losses.items() if choice not in wide))
 
     wide = fewest_wide(losses, error_with)
-    assert {choice.layer for choice in wide} == {"grave", "cheap"} and error_with(wide) <= AIM
+    assert {choice.layer for choice in wide} == {"grave", "cheap", *beyond_the_aim}
+    assert error_with(wide) <= AIM
 
 
 def test_a_range_leaves_out_a_lone_outlier_but_not_a_common_one():

@@ -3,8 +3,12 @@
 ==============  ================================================================
 ``floats``      rewrites the model into plain floats
 ``layers``      finds the layers that have weights
+``cuts``        computes only the parts of a tensor that are used
+``attention``   divides by a softmax's sum after the product
+``rotation``    rotates a residual stream, so that no channel stands out
 ``running``     runs it in onnxruntime, a node at a time
 ``statistics``  what the samples show of each tensor
+``outliers``    gives a few outlying channels layers of their own
 ``balance``     evens out the channels that a layer multiplies
 ``sites``       finds the tensors that are rounded
 ``choices``     their codes, in 8 bits and in 16
@@ -25,17 +29,22 @@ from ...importers.onnx import require_supported
 from ...importers.onnx.refusals import is_float
 from ...ir.expected import PixelScaling
 from ...runtime.backends import Progress
+from ..noise import Channels
 from ..quality import Judge
 from ..search import Choice, Sample, Samples
-from .balance import balance
+from .attention import divide_last
+from .balance import balance, fold_norm_weights
 from .choices import Ranged
+from .cuts import compute_only_what_is_used
 from .floats import make_plain
 from .layers import readers_of, weighted_layers
 from .losses import losses
+from .outliers import set_outliers_apart
 from .qdq import in_qdq_form
+from .rotation import rotate_residuals
 from .running import Stepper, as_model, name_apart
 from .sites import Sites, is_a_residual
-from .statistics import Channels, Spread
+from .statistics import Codes, Spread
 
 _MOST_COUNTED = 32
 """Samples that make the histograms."""
@@ -55,6 +64,10 @@ class FloatModel:
             self._properties[expectations.KEY] = expectations.as_text(scaling)
         make_plain(self._net)
         require_supported(self._net, model.name)
+        compute_only_what_is_used(self._net)
+        self._net.rewrite(divide_last)
+        rotate_residuals(self._net)
+        fold_norm_weights(self._net)
         name_apart(self._net.nodes)
 
     def reference(self) -> tuple[bytes, list[str]]:
@@ -89,7 +102,7 @@ class FloatModel:
         for sample in _counting(samples, "each channel's range", progress):
             stepper.run(sample, see_channels)
         seen = {each.node.name: channels[each.x, each.channel_axis] for each in layers}
-        means = balance(net, seen, wide=wide)
+        means = balance(net, seen if wide else set_outliers_apart(net, seen), wide=wide)
         name_apart(net.nodes)
 
         spreads, stepper = defaultdict[str, Spread](Spread), Stepper(net, self._inputs)
@@ -107,7 +120,10 @@ class FloatModel:
         used = {each for name in sites.owners for each in sites.uses(name)}
         for sample in _counting(samples[: _MOST_COUNTED * (not wide)], "histograms", progress):
             stepper.run(sample, lambda name, x: name in used and spreads[name].count(x))
-        ranged = Ranged(net, self._inputs, sites, means, dict(residuals))
+        found = {
+            name: Codes.of_channels(each, 32 if wide else 512) for name, each in residuals.items()
+        }
+        ranged = Ranged(net, self._inputs, sites, means, {n: c for n, c in found.items() if c})
         return Calibrated(ranged, stepper, self._properties)
 
 

@@ -6,21 +6,43 @@ into the weights (SmoothQuant: Xiao et al., 2023). The share is that with the le
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto
 
 from ...importers.onnx.normalise.net import Net
+from ..noise import Channels, best_factors
 from .floats import fold_factors
-from .layers import Readers, Weighted, readers_of, weighted_layers
+from .layers import Readers, Weighted, dense_readers, readers_of, row_norms, weighted_layers
+from .outliers import SUFFIX
 from .sites import NORMS
-from .statistics import HEADROOM, Channels
 
-_SHARES = (0.25, 0.4, 0.55, 0.7, 0.85)
-_WORTH_A_PASS = 4
-"""The gain in noise for which the factors may take a pass of their own."""
+_WORTH_NOTHING, _WORTH_A_STEP_OF_A_NORM, _WORTH_A_PASS = 1.1, 2, 4
+"""The gain in noise that the factors must bring, by what it costs to apply them."""
+
+
+def fold_norm_weights(net: Net) -> None:
+    """If only dense layers read a norm, they take its factors and offsets. That saves a pass."""
+    readers = readers_of(net)
+    changes = {
+        node.output[0]: norm
+        for norm in row_norms(net)
+        for node in dense_readers(net, norm, readers)
+    }
+
+    def folded(net: Net, node: NodeProto) -> str | None:
+        if not (norm := changes.get(node.output[0])):
+            return None
+        factors, *offsets = (net.constants[name] for name in norm.input[1:])
+        weights = net.constants[node.input[1]]
+        x = net.remake(norm, norm.input[0], net.constant(np.ones_like(factors)))[0]
+        y = net.remake(node, x, net.constant(weights * factors[:, None]))[0]
+        return net.make("Add", y, net.constant(offsets[0] @ weights)) if offsets else y
+
+    net.rewrite(folded)
+    fold_factors(net)
 
 
 def balance(net: Net, seen: Mapping[str, Channels], *, wide: bool) -> dict[str, NDArray]:
@@ -28,15 +50,23 @@ def balance(net: Net, seen: Mapping[str, Channels], *, wide: bool) -> dict[str, 
     layers, readers = weighted_layers(net), readers_of(net)
     sharing: dict[tuple[str, int], list[Weighted]] = defaultdict(list)
     for layer in layers.values():
-        sharing[layer.x, layer.channel_axis].append(layer)
+        is_spared = layer.node.name.endswith(SUFFIX) and net.maker(layer.x, *NORMS)
+        if not is_spared:  # It reads the norm's own 16 bits, and not their copy.
+            sharing[layer.x, layer.channel_axis].append(layer)
     made = {layer.result for layer in layers.values()}
     changes: dict[str, tuple[str, NDArray]] = {}
     means = {}
     for (x, _), some in sharing.items():
         channels = seen[some[0].node.name]
-        factors, gain = _best_factors(some, channels, wide=wide)
-        is_free = len(readers[x]) == len(some) and _takes_factors(net, x, made, readers)
-        if gain > (1.1 if is_free else _WORTH_A_PASS):
+        factors, gain = best_factors([each.weights for each in some], channels, wide=wide)
+        worth = _WORTH_A_PASS
+        if len(readers[x]) == len(some) and _takes_factors(net, x, made, readers):
+            worth = _WORTH_NOTHING
+        elif len(readers[x]) == len(some) and net.maker(x, *NORMS):
+            worth = _WORTH_NOTHING if wide else _WORTH_A_STEP_OF_A_NORM
+        elif net.maker(x, *NORMS) and not wide:  # The layers take a copy in 8 bits anyway.
+            worth = _WORTH_NOTHING
+        if gain > worth:
             later_axes = [1] * (len(net.types[x].shape) - 2) * some[0].is_conv
             inverse = net.constant((1 / factors).reshape(-1, *later_axes))
             changes |= {layer.node.output[0]: (inverse, factors) for layer in some}
@@ -60,40 +90,4 @@ def _takes_factors(net: Net, x: str, made: set[str], readers: Readers) -> bool:
     """Whether the tensor's maker has a factor for each channel already."""
     while (node := net.maker(x, "Relu", "MaxPool")) and len(readers[node.input[0]]) == 1:
         x = node.input[0]
-    return x in made or bool(net.maker(x, *NORMS))
-
-
-def _best_factors(layers: Sequence[Weighted], x: Channels, *, wide: bool) -> tuple[NDArray, float]:
-    """And how many times less noise they give."""
-    sizes = [np.abs(layer.weights).max(axis=3, keepdims=True) for layer in layers]
-    squares = [np.square(layer.weights).sum(axis=3, keepdims=True) for layer in layers]
-    variance = np.maximum(x.power - x.mean**2, x.power / 16)
-
-    def noise(factors: NDArray) -> float:
-        """In each layer's outputs, beside their own variance."""
-        low, high, total = (x.low / factors).min(), (x.high / factors).max(), 0.0
-        step = max(-low, high) * HEADROOM / 2**15 if wide else (high - low) / 255
-        for layer, size, square in zip(layers, sizes, squares, strict=True):
-            gains, spreads = (
-                layer.by_input(each.astype(np.float32)) for each in (factors, variance)
-            )
-            signal = (square * spreads).sum(axis=2)
-            of_inputs = step**2 * (square * gains**2).sum(axis=2)
-            reach = (spreads / gains**2).sum(axis=2) * layer.weights.shape[3]
-            of_weights = ((size * gains).max(axis=2) / 127) ** 2 * reach
-            total += np.mean((of_inputs + of_weights) / (signal + signal.mean() / 4 + 1e-30))
-        return float(total)
-
-    weights = np.sqrt(np.max([square.mean(axis=1).ravel() for square in squares], axis=0))
-    peaks, ones = np.maximum(-x.low, x.high), np.ones(len(weights), np.float32)
-    effects = peaks * weights
-    if not (np.isfinite(effects).all() and effects.any()):
-        return ones, 1
-    # A channel that these samples hardly woke may be as lively as any in others.
-    weights = np.maximum(weights, weights.max() * 1e-9)
-    peaks = np.maximum(
-        peaks, np.minimum(np.median(effects[effects > 0]) / 4 / weights, peaks.max())
-    )
-    options = [peaks**share / weights ** (1 - share) for share in _SHARES]
-    best = min(options, key=noise)
-    return (best / np.median(best)).astype(np.float32), noise(ones) / max(noise(best), 1e-30)
+    return x in made

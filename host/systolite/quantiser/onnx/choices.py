@@ -12,11 +12,11 @@ from onnx import NodeProto
 from ...importers.onnx.normalise.net import Net
 from ..search import Choice
 from .layers import Weighted, weighted_layers
-from .sites import PRODUCTS, Sites
-from .statistics import Channels, Codes
+from .sites import CURVES, PRODUCTS, Sites
+from .statistics import Codes
 
 _MACS_A_CYCLE = 256
-_VALUES_A_CYCLE = 4
+_ON_THE_ARRAY = (*PRODUCTS, "ReduceSum")
 _TAKE_CODES = ("Add", "Sub", "Mul", "MatMul", "Conv", "ConvTranspose", "GRU", "LSTM", "RNN")
 """The constants of others stay floats, which the compiler holds more finely than 16 bits would."""
 
@@ -30,13 +30,14 @@ class Ranged:
         inputs: list[str],
         sites: Sites,
         means: Mapping[str, NDArray],
-        residuals: Mapping[str, Channels],
+        residuals: Mapping[str, Codes],
     ) -> None:
         self.net, self.inputs, self.sites, self.means = net, inputs, sites, means
         self._residuals = residuals
         self.layers = weighted_layers(net)
         self.stored: dict[str, Choice] = {}
-        """For each tensor that has codes of its own, and each constant."""
+        """For each tensor that has codes of its own, and each constant. A layer's result that is
+        only added shares the sum's, as adding 8 bits to 16 is slower than adding 16."""
         self.operands: dict[str, Choice] = {}
         """For a tensor that is multiplied and also read otherwise, as a residual is. Its readers
         may then need 16 bits, while the array takes a copy in 8."""
@@ -47,17 +48,23 @@ class Ranged:
 
     @property
     def choices(self) -> list[Choice]:
-        return [*self.stored.values(), *self.operands.values(), *self.weights.values()]
+        return [
+            *dict.fromkeys(self.stored.values()),
+            *self.operands.values(),
+            *self.weights.values(),
+        ]
 
     @property
     def macs(self) -> int:
         return sum(self._macs(node) for node in self.net.nodes if node.op_type in PRODUCTS)
 
     def _codes(self, name: str, wide: bool) -> Codes:
-        if wide and name in self._residuals and (codes := self._residuals[name].codes()):
-            return codes
+        if wide and name in self._residuals:
+            return self._residuals[name]
         if (values := self.net.constants.get(name)) is None:
-            return self.sites.spread(name).codes(wide=wide, window=self.sites.window(name))
+            places = self.sites.size(name) // max(self.net.types[name].shape, default=1)
+            window = self.sites.window(name)
+            return self.sites.spread(name).codes(wide=wide, window=window, places=places)
         [reader, *others] = self.sites.readers[name]
         if reader.op_type == "ConvTranspose" and not others and reader.input[1] == name:
             return Codes.of_weights(values, (0, *range(2, values.ndim)), wide=wide)
@@ -95,14 +102,17 @@ class Ranged:
                 add(self.stored, name, sites.readers[name][0], "weights", sum(cycles.values()))
                 continue
             is_read_otherwise = any(
-                each not in taken or len(sites.readers[each]) > len(taken[each])
+                each not in taken or {n.op_type for n in sites.readers[each]} - {*_ON_THE_ARRAY}
                 for each in sites.uses(name)
             )
             if is_read_otherwise or len(taken) > 1:
                 for x, nodes in taken.items():
                     add(self.operands, x, nodes[0], "input", cycles.pop(x))
-            own = sites.size(name) / _VALUES_A_CYCLE + sum(cycles.values())
+            own = sites.size(name) * self._cycles_a_value(name) + sum(cycles.values())
             add(self.stored, name, self._layer_of(name), "output", own)
+        for layer in self.layers.values():
+            if layer.result in self.stored and (total := self._sum_of(layer.result)):
+                self.stored[layer.result] = self.stored[total]
         biases = {layer.result for y, layer in self.layers.items() if layer.result != y}
         for node in self.net.nodes:
             y = node.output[0]
@@ -113,6 +123,21 @@ class Ranged:
             elif y not in biases:
                 for name in self._constants_with_codes(node):
                     add(self.stored, name, node, "weights", cycles + sites.size(name) / 16)
+
+    def _cycles_a_value(self, name: str) -> float:
+        """Those that 16 bits add to making and reading a tensor, away from the array."""
+        ops = {node.op_type for node in self.sites.readers[name]}
+        if ops & {*CURVES}:  # For 8 bits, that is a table in the layer before it.
+            return 1.25
+        return 0.5 if self.sites.is_a_score(name) else 0.25
+
+    def _sum_of(self, name: str) -> str | None:
+        """The tensor with codes that this one is added into, if nothing else reads it."""
+        [node, *others] = self.sites.readers[name] or [None]
+        is_added = node and node.op_type == "Add" and not others
+        if not node or not is_added or name in self.net.outputs.values():
+            return None
+        return node.output[0] if node.output[0] in self.stored else None
 
     def _constants_with_codes(self, node: NodeProto) -> Iterator[str]:
         is_recurrent = node.op_type in _TAKE_CODES[-3:]

@@ -167,6 +167,8 @@ def _into_the_layer(net: Net, node: NodeProto) -> str | None:
             weights = weights * row.reshape(-1, *[1] * (rank - 1))
         bias = bias * row if is_factor else bias + row
         return net.remake(conv, conv.input[0], net.constant(weights), net.constant(bias))[0]
+    if is_factor and (first := net.sole(x, "Mul")) and (inner := constant_operand(net, first)):
+        return net.remake(first, inner[0], net.constant(inner[1] * value))[0]
     if not rank or (row := along(value, -1, rank)) is None:
         return None
     if is_factor and (product := net.sole(x, "MatMul")):

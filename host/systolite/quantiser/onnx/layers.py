@@ -13,6 +13,8 @@ from .floats import along, constant_operand
 
 Readers = Mapping[str, Sequence[NodeProto]]
 
+ROW_NORMS = ("LayerNormalization", "RMSNormalization")
+
 
 def readers_of(net: Net) -> Readers:
     readers = defaultdict(list)
@@ -80,3 +82,26 @@ def weighted_layers(net: Net) -> dict[str, Weighted]:
             node=node, result=result, weights=kernel, bias=bias, shape=weights.shape
         )
     return found
+
+
+def is_a_row_norm(net: Net, node: NodeProto) -> bool:
+    """Whether it is a layer norm or an RMS norm of the last axis, with constant weights."""
+    if node.op_type not in ROW_NORMS or any(node.output[1:]):
+        return False
+    shape = net.types[node.input[0]].shape
+    rows = (name in net.constants and net.shape(name) == shape[-1:] for name in node.input[1:])
+    return attributes(node).get("axis", -1) in (-1, len(shape) - 1) and all(rows)
+
+
+def row_norms(net: Net) -> list[NodeProto]:
+    return [node for node in net.nodes if is_a_row_norm(net, node)]
+
+
+def dense_readers(net: Net, node: NodeProto, readers: Readers) -> Sequence[NodeProto]:
+    """The layers that read a node's output, if all that do are dense."""
+    after = readers[node.output[0]]
+    are_dense = all(
+        each.op_type == "MatMul" and net.constants.get(each.input[1], np.zeros(())).ndim == 2
+        for each in after
+    )
+    return after if are_dense and node.output[0] not in net.outputs.values() else ()

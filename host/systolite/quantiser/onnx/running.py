@@ -1,4 +1,4 @@
-"""Runs a float model in onnxruntime a node at a time, so that each tensor can be seen or changed."""
+"""Runs a float model in onnxruntime a node at a time, to see or change any tensor."""
 
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence

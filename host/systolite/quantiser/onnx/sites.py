@@ -9,16 +9,16 @@ from onnx import NodeProto
 from ...importers.onnx.normalise.constants import MOVES
 from ...importers.onnx.normalise.net import Net, attributes, operand
 from .floats import constant_operand
-from .layers import readers_of
+from .layers import ROW_NORMS, readers_of
 from .statistics import GIANT, Spread
 
 PRODUCTS = ("Conv", "ConvTranspose", "MatMul")
-NORMS = ("LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization")
+NORMS = (*ROW_NORMS, "InstanceNormalization", "GroupNormalization")
 
 _CHOICES = (*MOVES, "MaxPool", "GlobalMaxPool")
 _LIMITS = ("Relu", "Clip")
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min")
-_CURVES = (
+ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min")
+CURVES = (
     *("Abs", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Mish"),
     *("Neg", "Reciprocal", "Selu", "Sigmoid", "Softplus", "Softsign", "Sqrt", "Swish", "Tanh"),
 )
@@ -31,13 +31,14 @@ _LEVEL_BEYOND = {
     "Swish": (-10.0, math.inf),
     "Tanh": (-6.0, 6.0),
 }
+_LONGEST_ROUNDED_SUM = 256
 _UNLIKE = 4
 """Outputs are joined as floats if one is this many times the size of another."""
 
 
 def is_a_residual(readers: Sequence[NodeProto]) -> bool:
     """Whether a tensor is only added and normalised, so that each channel may have a scale."""
-    return bool(readers) and all(node.op_type in ("Add", *NORMS[:2]) for node in readers)
+    return bool(readers) and all(node.op_type in ("Add", *ROW_NORMS) for node in readers)
 
 
 class Sites:
@@ -52,7 +53,7 @@ class Sites:
         for node in net.nodes:
             if x := self._sole_argument(node):
                 self._bases[node.output[0]] = x
-        self._into_softmax = self._leading_to(("Softmax", "ReduceMax"), _CARRY_MASKS, set())
+        self._into_softmax = self._leading_to(("Softmax", "ReduceMax", "Exp"), _CARRY_MASKS, set())
         self._last = self._leading_to((), (*MOVES, "Concat"), self._outputs)
         self.masks: set[str] = set()
         """Tensors and constants whose huge values only hide places from a softmax."""
@@ -66,13 +67,7 @@ class Sites:
 
     def spread(self, name: str) -> Spread:
         """Of the values that are used, which may be a small part of a tensor that is sliced."""
-        spread = Spread()
-        ends = [self._seen[each] for each in self.uses(name)]
-        if len(ends) == 1:
-            spread = ends[0]
-        for each in ends:
-            spread.add(np.array([each.low, each.high]))
-            spread.is_whole &= each.is_whole
+        spread = Spread.joined([self._seen[each] for each in self.uses(name)])
         node = self.makers.get(name)
         while node and node.op_type in _LIMITS:
             node = self.makers.get(node.input[0])
@@ -107,9 +102,16 @@ class Sites:
             return -GIANT, math.inf
         if (node := self.makers.get(name)) and node.op_type in ("Softmax", "Sigmoid", "Tanh"):
             return -1, 1
+        if node and node.op_type == "Exp" and self._net.maker(node.input[0], "Sub"):
+            if self._is_within_attention(self.makers[node.input[0]]):
+                return 0, 1
         if not windows or name in self._outputs:
             return -math.inf, math.inf
         return min(low for low, _ in windows), max(high for _, high in windows)
+
+    def is_a_score(self, name: str) -> bool:
+        """Whether it goes nowhere but into a softmax."""
+        return name in self._into_softmax
 
     def size(self, name: str) -> int:
         return math.prod(self._net.types[name].shape)
@@ -168,8 +170,10 @@ class Sites:
         readers = self.readers[name]
         if name in self._outputs or not readers or node.op_type == "Cast":
             return False
+        if self._is_within_attention(node):
+            return True
         base = self._bases.get(name)
-        if base and node.op_type in (*_CURVES, *_ARITHMETIC) and not self._is_a_bias(node):
+        if base and node.op_type in (*CURVES, *ARITHMETIC) and not self._is_a_bias(node):
             if all(self._bases.get(each.output[0]) == base for each in readers):
                 return True
         [reader, *others] = readers
@@ -188,13 +192,26 @@ class Sites:
             reader.op_type == "Mul" or pair[1].size == max(pair[1].shape or [1])
         )
 
+    def _is_within_attention(self, node: NodeProto) -> bool:
+        """Whether it is a step of a softmax that is written out, and so is kept exact."""
+        after = [each.op_type for each in self.readers[node.output[0]]]
+        before = [self.makers[x].op_type if x in self.makers else "" for x in node.input]
+        match node.op_type, before, after:
+            case ("ReduceMax", _, ["Sub"]) | ("Sub", [_, "ReduceMax"], ["Exp"]):
+                return True
+            case ("ReduceSum", ["Exp", *_], _) | ("Max", ["ReduceSum", _], ["Div"]):
+                return True
+            case "MatMul", ["Exp", _], ["Div"]:  # Its sums grow with the row, until it is divided.
+                return self._net.types[node.input[0]].shape[-1] > _LONGEST_ROUNDED_SUM
+        return False
+
     def _is_a_bias(self, node: NodeProto) -> bool:
         """Whether it is a factor or an offset that the layer before it applies."""
         pair = constant_operand(self._net, node)
         return pair is not None and pair[0] not in self.owners and pair[0] not in self._bases
 
     def _sole_argument(self, node: NodeProto) -> str | None:
-        if node.op_type not in (*_CURVES, *_LIMITS, *_ARITHMETIC):
+        if node.op_type not in (*CURVES, *_LIMITS, *ARITHMETIC):
             return None
         constants = self._net.constants
         given = [x for x in node.input if x and (x not in constants or constants[x].size > 1)]

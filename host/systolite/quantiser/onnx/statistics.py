@@ -1,6 +1,7 @@
 """What the samples show of a tensor's values, and the codes that follow from that."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +9,16 @@ from numpy.typing import NDArray
 from onnxruntime.quantization.calibrate import HistogramCollector
 from onnxruntime.quantization.quant_utils import compute_scale_zp
 
+from ..noise import Channels, best_range
+
 GIANT = 1e3
 """A value this far from zero, on its way into a softmax, is a mask."""
-HEADROOM = 2
-"""16 bits reach this many times as far as the samples did."""
+HEADROOM = 1.5
+"""16 bits reach at least this many times as far as the samples did."""
+_CLIPPED = 0.6
+"""8 bits clip only if they then span less than this share of the range. The largest values often
+matter most, as a class token's do, so a small gain is not worth the risk."""
 _BINS = 2048
-_DWARFS = 32
-"""Times the usual channel's peak."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,11 @@ class Codes:
 
     @classmethod
     def spanning(cls, low: float, high: float, *, wide: bool) -> "Codes":
-        """16 bits have a zero point of 0, which spares the vector unit a pass."""
+        """16 bits have a zero point of 0, and a power of two for a scale. Each spares a pass."""
+        if wide and (peak := max(-low, high)) > 0:
+            low, high = 0, (2**15 - 1) * 2.0 ** math.ceil(math.log2(peak / (2**15 - 1)))
         dtype = np.int16 if wide else np.int8
-        ends = (np.array(end, np.float32) for end in (low, high))
+        ends = np.array(low, np.float32), np.array(high, np.float32)
         limits = np.array(np.iinfo(dtype).min + wide, dtype), np.array(np.iinfo(dtype).max, dtype)
         zero_point, scale = compute_scale_zp(*ends, *limits, symmetric=wide)
         return cls(scale, zero_point)
@@ -43,6 +49,14 @@ class Codes:
         scale = (peaks / np.iinfo(dtype).max).astype(np.float32)
         return cls(scale, np.zeros(scale.shape, dtype))
 
+    @classmethod
+    def of_channels(cls, x: Channels, dwarfs: float) -> "Codes | None":
+        """16 bits with a scale for each channel, if one has that many times the usual peak."""
+        peaks = np.maximum(-x.low, x.high)
+        if not 0 < dwarfs * (usual := np.median(peaks)) < peaks.max() < math.inf:
+            return None
+        return cls.of_weights(np.maximum(peaks, 4 * usual) * 2, (), wide=True)
+
     def of(self, values: NDArray) -> NDArray[np.signedinteger]:
         return self._nearest(values).astype(self.zero_point.dtype)
 
@@ -50,42 +64,9 @@ class Codes:
         """What their codes stand for."""
         return np.asarray((self._nearest(values) - self.zero_point) * self.scale, np.float32)
 
-    def _nearest(self, values: NDArray) -> NDArray[np.floating]:
+    def _nearest(self, values: NDArray) -> NDArray:
         limits = np.iinfo(self.zero_point.dtype)
         return np.clip(np.rint(values / self.scale) + self.zero_point, limits.min, limits.max)
-
-
-class Channels:
-    """Each channel's range and moments, along one axis."""
-
-    def __init__(self, axis: int) -> None:
-        self._axis, self._count = axis, 0
-        self.low = self.high = self._sums = self._squares = np.zeros(1)
-
-    def add(self, values: NDArray) -> None:
-        rows = np.moveaxis(values, self._axis, -1).reshape(-1, values.shape[self._axis])
-        self.low = np.minimum(self.low, rows.min(axis=0))
-        self.high = np.maximum(self.high, rows.max(axis=0))
-        self._sums = self._sums + rows.sum(axis=0, dtype=float)
-        self._squares = self._squares + np.einsum("rc,rc->c", rows, rows, dtype=float)
-        self._count += len(rows)
-
-    def codes(self) -> Codes | None:
-        """16 bits with a scale for each channel, if a few dwarf the others."""
-        peaks = np.maximum(-self.low, self.high)
-        if not 0 < _DWARFS * (usual := np.median(peaks)) < peaks.max() < math.inf:
-            return None
-        reach = np.maximum(peaks, _DWARFS / 8 * usual) * HEADROOM
-        return Codes.of_weights(reach, (), wide=True)
-
-    @property
-    def mean(self) -> NDArray:
-        return self._sums / self._count
-
-    @property
-    def power(self) -> NDArray:
-        """The mean square."""
-        return self._squares / self._count
 
 
 class Spread:
@@ -95,6 +76,8 @@ class Spread:
         self.low = self.high = 0.0
         self.is_whole = True
         """Whether they are all integers, as a mask's are. Those get exact codes."""
+        self._count, self._are_limits = 0, (False, False)
+        """Whether each end was met more than once, as a pixel's or a clamp's is."""
         self._collector = HistogramCollector("distribution", False, _BINS, 0, 0, "same")
 
     @property
@@ -104,9 +87,26 @@ class Spread:
     def add(self, values: NDArray) -> None:
         if not math.isfinite(values.min(initial=0) + values.max(initial=0)):
             values = np.nan_to_num(values, nan=0, posinf=0, neginf=-GIANT)
-        self.low = min(self.low, float(values.min(initial=0)))
-        self.high = max(self.high, float(values.max(initial=0)))
+        low, high = float(values.min(initial=0)), float(values.max(initial=0))
+        self._are_limits = (
+            self._are_limits[0] if low > self.low else low == self.low,
+            self._are_limits[1] if high < self.high else high == self.high,
+        )
+        self.low, self.high = min(self.low, low), max(self.high, high)
         self.is_whole = self.is_whole and bool((values == np.rint(values)).all())
+        self._count += values.size
+
+    @classmethod
+    def joined(cls, parts: Sequence["Spread"]) -> "Spread":
+        """Only a lone part keeps its histogram."""
+        if len(parts) == 1:
+            return parts[0]
+        whole = cls()
+        for part in parts:
+            whole.add(np.array([part.low, part.high]))
+            whole.is_whole &= part.is_whole
+        whole._count = sum(part._count for part in parts)
+        return whole
 
     def count(self, values: NDArray) -> None:
         """Adds to the histogram, once the range is known."""
@@ -114,24 +114,23 @@ class Spread:
             self._collector.collect_value({"": np.array([self.low, self.high], np.float32)})
         self._collector.collect_value({"": np.nan_to_num(values).clip(self.low, self.high)})
 
-    def codes(self, *, wide: bool, window: tuple[float, float]) -> Codes:
-        """No reader tells apart the values beyond ``window``."""
+    def codes(self, *, wide: bool, window: tuple[float, float], places: int) -> Codes:
+        """No reader tells apart the values beyond ``window``.
+
+        The fewer ``places`` a channel has in a sample, the less is known of its range.
+        """
         dtype = np.int16 if wide else np.int8
         if self.is_whole and self.high - self.low <= 2 * np.iinfo(dtype).max + 1:
             least, most = np.iinfo(dtype).min - self.low, np.iinfo(dtype).max - self.high
             return Codes(np.array(1, np.float32), np.array(min(max(0, least), most), dtype))
-        reach = HEADROOM if wide else 1
-        low, high = max(self.low * reach, window[0]), min(self.high * reach, window[1])
+        if wide:
+            down = up = max(HEADROOM, 16 / math.sqrt(places + 3))
+        else:  # For normal values, this about evens the noise of clipping with that of rounding.
+            down, up = (1 + 8 * (not x) / math.sqrt(self._count + 64) for x in self._are_limits)
+        low, high = max(self.low * down, window[0]), min(self.high * up, window[1])
         if wide or not self._collector.get_histogram_dict():
             return Codes.spanning(low, high, wide=wide)
         counts, edges, *_ = self._collector.get_histogram_dict()[""]
-        seen = ((edges[1:] + edges[:-1]) / 2).clip(low, high)
-
-        def noise(ends: tuple[float, float]) -> float:
-            """Clipping a few outliers can cost less than coarse steps do for all other values."""
-            clipped = counts @ np.square(seen - seen.clip(*ends), dtype=float)
-            return clipped + counts.sum() * ((ends[1] - ends[0]) / 255) ** 2 / 12
-
-        shares = np.geomspace(1, 1 / 16, 33)
-        ends = min(((low * a, high * b) for a in shares for b in shares), key=noise)
-        return Codes.spanning(*ends, wide=False)
+        least, most = best_range(counts, edges, max(low, self.low), min(high, self.high))
+        is_worth_it = most - least < _CLIPPED * (min(high, self.high) - max(low, self.low))
+        return Codes.spanning(*((least, most) if is_worth_it else (low, high)), wide=False)
