@@ -27,7 +27,7 @@ demo: .venv/with-base
 test: simulator .venv/with-fpga .venv/with-formal
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-## test-arithmetic: a million cases for each ieee format, on the RTL and in MPFR
+## test-arithmetic: on the RTL, each GPU's measured rows, and a million cases for each ieee format
 test-arithmetic: .venv/with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m slow tests/sim/golden/test_dot_product.py
 

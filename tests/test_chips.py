@@ -1,4 +1,4 @@
-"""The other chips' workloads, on the RTL. Each example raises if it differs from its reference."""
+"""The other chips' workloads. Each example raises if it differs from its reference."""
 
 import numpy as np
 import pytest
@@ -17,9 +17,10 @@ def test_a_classical_method_agrees_with_scikit_learn(method, size):
     assert accuracy > 0.4  # Chance is 0.1.
 
 
-@sizes("width", 64, 576)
-def test_a_split_layer_s_weights_are_sent_once(width):
-    loading, *batches = dadiannao.run("rtl", width)
+@sizes("case", ("model", 64), ("rtl", 576))
+def test_a_split_layer_s_weights_are_sent_once(case):
+    backend, width = case
+    loading, *batches = dadiannao.run(backend, width)
     assert loading.bytes_sent == 4 * width * width
     assert [each.bytes_sent for each in batches] == [4 * dadiannao.BATCH * width] * 2
 
@@ -38,15 +39,10 @@ def test_a_stream_fetches_its_weights_once(count):
     assert many.memory_bytes["program"] < 2 * one.memory_bytes["program"]
 
 
-def test_spikes_cross_the_torus_as_in_numpy():
-    _, relayed, _ = truenorth.run("rtl", count=8, ticks=3)
-    assert relayed > 0
-
-
 @sizes("backend", "model", "rtl")
 def test_spiking_cores_classify_held_out_digits(backend):
-    accuracy, _, _ = truenorth.run(backend)
-    assert accuracy >= 0.85
+    accuracy, relayed, _ = truenorth.run(backend)
+    assert accuracy >= 0.85 and relayed > 0
 
 
 @sizes("updates", 1, 10)

@@ -61,10 +61,14 @@ TUTORIAL = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
 
 @pytest.mark.parametrize(
     ("line", "shown"),
-    re.findall(r"```sh\n(.*)\n```\n\n```text\n([^`]*)```", TUTORIAL),
+    [
+        pytest.param(line, shown, marks=[pytest.mark.slow] * ("own_pe" in line))
+        for line, shown in re.findall(r"```sh\n(.*)\n```\n\n```text\n([^`]*)```", TUTORIAL)
+    ],
     ids=lambda text: text.split()[1] if "\n" not in text else "",
 )
 def test_the_tutorial_shows_what_its_commands_print(line, shown):
+    """``own_pe.py`` builds a simulator of its own."""
     program, *words = shlex.split(line)
     command = [sys.executable, *["-m", program] * (program != "python"), *words]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8", check=True)

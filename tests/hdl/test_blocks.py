@@ -8,13 +8,30 @@ from systolite_hdl.errors import SystoliteError
 from systolite_sim.testbenches import runner
 from systolite_sim.testbenches.__main__ import main
 
-CASES = [(block, variant) for block in runner.BLOCKS for variant in runner.variants(block)]
+SLOW = {
+    "activation": ("2-of-2", "int8-only"),
+    "core": ("256-beats", "1024-bits"),
+    "data_setup": ("2x4", "int8-only"),
+    "inference_vector_unit": ("4-lanes",),
+    "matrix_port": ("4x4",),
+    "serial_activation": ("4-cols",),
+}
+"""Costly variants of blocks that have others."""
+CASES = [
+    pytest.param(block, variant, marks=[pytest.mark.slow] * (variant in SLOW.get(block, ())))
+    for block in runner.BLOCKS
+    for variant in runner.variants(block)
+]
 
 
 @pytest.mark.parametrize(("block", "variant"), CASES)
 def test_block(block, variant, tmp_path):
     outcome = runner.run(block, variant, folder=tmp_path, seed=1)
     assert not outcome.failures, f"see {outcome.log}"
+
+
+def test_every_block_keeps_a_variant_that_is_not_slow():
+    assert all(set(slow) < set(runner.variants(block)) for block, slow in SLOW.items())
 
 
 def test_a_mismatch_names_the_cycle_the_signal_and_both_values(tmp_path):

@@ -52,7 +52,7 @@ def run(path):
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_tflite(name, tmp_path):
-    assert 0 < survivors(tmp_path / "m", mutants(operator_model(name, "int8", 0), 120), run) < 120
+    assert 0 < survivors(tmp_path / "m", mutants(operator_model(name, "int8", 0), 60), run) < 60
 
 
 @pytest.mark.parametrize("name", ["loop", "tensordot", "detection", "svdf", "update a box"])

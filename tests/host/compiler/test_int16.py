@@ -102,4 +102,5 @@ def test_an_average_stays_on_the_core_only_if_its_reciprocal_is_exact(unsigned):
         assert verdict or count > 2**14
         verdicts.add((verdict, bool(is_right)))
     assert (False, False) in verdicts
-    assert places(check_layer(average_of(100_003, unsigned=unsigned), LARGE)) == {"host"}
+    program = compile_graph(graph_of(average_of(100_003, unsigned=unsigned)), LARGE)
+    assert {layer.where for layer in program.layers} == {"host"}

@@ -34,7 +34,7 @@ LAYERS = {
 
 
 def with_int4(config):
-    return replace(config, int4_weights=True)
+    return replace(config, int4_weights=True, adder_tree=False)
 
 
 def assert_exact(path, config, reference, backend="model"):
@@ -90,22 +90,34 @@ def test_packed_and_plain_layers_on_the_rtl(path):
     net.int4 = True
     net.dense(net.average_pool(x), 37, per_channel=False)
     path.write_bytes(net.to_bytes())
-    assert_exact(path, "16x16", MICRO, "rtl")
+    assert_exact(path, WIDE, MICRO, "rtl")
 
 
-def test_anomaly_on_the_rtl(path, command):
+@pytest.fixture
+def anomaly(path):
+    """It also saves three samples, in the folder where commands run."""
     pytest.importorskip("ai_edge_litert")
     folder = shared("models/mlperf-tiny/anomaly")
     requantised = runpy.run_path(str(ROOT / "bench/int4.py"))["with_int4_weights"]
     path.write_bytes(requantised((folder / "model.tflite").read_bytes()))
-    np.save("x", np.load(folder / "input.npy")[:3])
-    words = ("run", path, "--config", "16x16", "--input", "x.npy", "--json")
+    np.save(path.with_name("x"), np.load(folder / "input.npy")[:3])
+    return path
+
+
+def test_anomaly_on_the_rtl(anomaly):
+    assert_exact(anomaly, WIDE, MICRO, "rtl")
+    assert systolite.run(anomaly, config="16x16", backend="model").cycles[0] < 11_000
+
+
+@pytest.mark.slow
+def test_anomaly_s_cycles_on_the_rtl(anomaly, command):
+    words = ("run", anomaly, "--config", "16x16", "--input", "x.npy", "--json")
     result = json.loads(command(*words, "--check", "-o", "y.npz").out)
     assert result["backend"] == "rtl" and max(result["cycles"]) < 11_000
     assert len(np.unique(np.load("y.npz")["output_0"], axis=0)) == 3
     estimate = json.loads(command(*words, "--backend", "model").out)
     assert estimate["cycles"] == pytest.approx(result["cycles"], rel=0.02)
-    assert_exact(path, "16x16", MICRO, "rtl")
+    assert_exact(anomaly, "16x16", MICRO, "rtl")
 
 
 def test_weights_stay_packed_and_the_report_counts_them_so(dense):

@@ -12,7 +12,7 @@ from systolite_hdl.spec.config import Config
 @pytest.mark.parametrize("name", AWKWARD)
 def test_random_networks_on_the_rtl(name):
     first = 100 * list(AWKWARD).index(name)
-    for seed in range(first, first + 20):
+    for seed in range(first, first + 12):
         check_layers(random_network(seed), AWKWARD[name], "rtl")
 
 

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from support.configs import AWKWARD, LARGE, SQUARE, TINY
+from support.configs import AWKWARD, LARGE, SQUARE, TINY, WIDE
 from support.products import (
     check_product,
     graph_of,
@@ -175,7 +175,7 @@ def test_a_batch_shares_a_constant_operand(constant):
 
 def test_a_product_between_layers_of_packed_weights():
     """A packed tile is two. Its second half must not take the zero points of the next tile."""
-    random, config = np.random.default_rng(0), dataclasses.replace(TINY, int4_weights=True)
+    random = np.random.default_rng(0)
     layer = product(random, (5, 32), (32, 32))
 
     def dense(x):
@@ -186,6 +186,6 @@ def test_a_product_between_layers_of_packed_weights():
     layers = dense(layer.inputs[0]), layer, dense(layer.output)
     network = dataclasses.replace(graph_of(*layers), outputs=(layers[0].output, layers[2].output))
     inputs = [random_values(random, x) for x in network.inputs]
-    runner, found = run_graph(network, config, inputs, "rtl")
+    runner, found = run_graph(network, WIDE, inputs, "rtl")
     np.testing.assert_array_equal(found, open_golden(network)(inputs))
     assert all(job.packed for job in instructions(runner) if isinstance(job, isa.ReadWeights))

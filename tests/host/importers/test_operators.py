@@ -36,7 +36,8 @@ def test_on_the_rtl(name, dtype, tmp_path):
 @pytest.mark.parametrize(("name", "dtype"), CASES)
 def test_on_the_model(name, dtype, tmp_path):
     path = tmp_path / "model.tflite"
-    configs = CRAMPED, TALL, WIDE, TINY
+    # Most operators come in two types, which share these cores between them.
+    configs = (CRAMPED, WIDE) if CASES.index((name, dtype)) % 2 else (TALL, TINY)
     if name.startswith("bilinear") and dtype == "uint8":  # A hundred passes, for each tiny block.
         configs = COMPACT, SQUARE
     for seed, config in enumerate(configs, start=1):

@@ -56,7 +56,19 @@ def assert_same_bits(actual, wanted):
     np.testing.assert_array_equal(*(x.view(f"u{x.itemsize}") for x in (actual, wanted)))
 
 
-@pytest.mark.parametrize("config", CORES, ids=lambda config: str(config.variant))
+@pytest.mark.parametrize("config", CORES[1:], ids=lambda config: str(config.variant))
+def test_whole_cores_on_the_model(config):
+    for shape in SHAPES:
+        a, b, c = operands(config.variant, *shape)
+        run = systolite.matmul(a, b, add=c, config=config, backend="model")
+        assert_same_bits(run.value, expected(config.variant, a, b, c))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [CORES[0], *(pytest.param(each, marks=pytest.mark.slow) for each in CORES[1:])],
+    ids=lambda config: str(config.variant),
+)
 def test_whole_cores(config):
     for shape in SHAPES:
         a, b, c = operands(config.variant, *shape)

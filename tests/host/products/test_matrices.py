@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import systolite
-from support.configs import AWKWARD, TINY, TREE
+from support.configs import AWKWARD, TALL, TINY
 
 SHAPES = [
     ((1, 1), (1, 1)),
@@ -45,12 +45,12 @@ def test_the_output_stationary_array():
 
 
 def test_a_tree_answers_sooner_than_a_chain():
-    a = np.ones((4, 64), int)
-    tree = systolite.matmul(a, a.T, config="4x4", dataflow="tree")
-    chain = systolite.matmul(a, a.T, config=TREE, dataflow="weight", backend="model")
-    estimate = systolite.matmul(a, a.T, config=TREE, backend="model")
-    assert (tree.config, chain.config.adder_tree) == (TREE, False)
-    assert tree.cycles <= estimate.cycles == chain.cycles - 5
+    a = np.ones((2, 64), int)
+    chain = systolite.matmul(a, a.T, config=TALL, dataflow="weight", backend="model")
+    tree = systolite.matmul(a, a.T, config=chain.config, dataflow="tree")
+    estimate = systolite.matmul(a, a.T, config=TALL, backend="model")
+    assert (tree.config, chain.config.adder_tree) == (TALL, False)
+    assert tree.cycles <= estimate.cycles == chain.cycles - 6
 
 
 @pytest.mark.parametrize(

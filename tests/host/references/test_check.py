@@ -196,11 +196,12 @@ def test_a_runtime_that_crashes_is_an_error_and_no_more():
     assert references.open_reference(data, [1]).step(sample)[0].shape == (2, 700)
 
 
+@pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
-def test_a_damaged_file_is_checked_or_refused(dtype, saved):
+def test_a_damaged_file_is_checked_or_refused(dtype, step, saved):
     """The importer skips parts that the runtimes read, so damage can surface only in them."""
     data, checked = operator_model("relu", dtype, 0), []
-    for place in range(8, len(data)):
+    for place in range(8, len(data), step):
         damaged = bytearray(data)
         damaged[place] ^= 0x80
         with contextlib.suppress(systolite.SystoliteError):

@@ -137,6 +137,7 @@ def test_a_program_of_format_1_on_its_board_by_its_bare_size():
     np.testing.assert_array_equal(result.outputs[0], stored["output_0"][:1])
 
 
+@pytest.mark.slow
 def test_the_smallest_board_runs_the_example():
     with SimulatedBoard(dataclasses.replace(BOARDS["icebreaker"], clock_mhz=4)) as board:
         assert check_example(board).counters == {}

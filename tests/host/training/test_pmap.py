@@ -78,8 +78,9 @@ def test_collectives_on_the_model(torus, each, config, shape):
 @pytest.mark.parametrize(
     ("torus", "options"),
     [
-        ((2, 2), {}),
-        ((3, 1), {}),
+        ((2, 2), {"config": CRAMPED}),
+        ((3, 1), {"config": CRAMPED}),
+        pytest.param((2, 2), {}, marks=pytest.mark.slow),
         pytest.param((4, 4), {}, marks=pytest.mark.slow),
         pytest.param(
             (3, 2),
@@ -138,15 +139,17 @@ def test_training_on_four_cores_follows_one(backend):
     assert core.cycles > 3.2 * pod.cycles
 
 
-def test_an_all_reduce_nears_the_links_bound():
+@pytest.mark.parametrize("counted", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_an_all_reduce_nears_the_links_bound(counted):
     x = np.random.default_rng(0).integers(-99, 99, (4, 65536), np.int32)
     mapped = systolite.pmap(lambda x: lax.psum(x, "i"))
-    assert (mapped(x) == x.sum(axis=0)).all()
+    if counted:
+        assert (mapped(x) == x.sum(axis=0)).all()
     bound = 2 * 3 / 4 * x[0].nbytes / 16
-    assert bound < mapped.last_run.cycles < bound / 0.8
+    assert bound < (mapped.last_run if counted else mapped.estimate(x)).cycles < bound / 0.8
 
 
-POD = PodConfig()
+POD = PodConfig(core=CRAMPED)
 
 
 def run(machine, text):

@@ -13,6 +13,8 @@ from systolite_sim.rtl import dot_product as rtl
 
 FUSED = [each for each in VARIANTS if each.arithmetic == "ieee"]
 GPUS = [each for each in VARIANTS if each.aligned_bits]
+USUAL = [find_variant(*each) for each in (("fp16", "v100"), ("bf16", "a100"), ("e4m3", "h100"))]
+"""Each variant's RTL costs a build. The others' testbenches hold them to the golden model."""
 
 
 def measured(variant):
@@ -29,6 +31,15 @@ def measured(variant):
 def test_every_row_measured_on_a_gpu(variant):
     a, b, c, d = measured(variant)
     np.testing.assert_array_equal(golden.dot(variant, a, b, c), d)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [pytest.param(each, marks=[pytest.mark.slow] * (each not in USUAL)) for each in GPUS],
+    ids=str,
+)
+def test_those_rows_and_random_ones_on_the_rtl(variant):
+    a, b, c, d = measured(variant)
     np.testing.assert_array_equal(rtl.dot(variant, a, b, c), d)
     a, b, c = cases(np.random.default_rng(1), variant, 20_000)
     np.testing.assert_array_equal(rtl.dot(variant, a, b, c), golden.dot(variant, a, b, c))

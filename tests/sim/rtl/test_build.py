@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import systolite_hdl
-from support.configs import SQUARE, TINY
+from support.configs import COMPACT, SQUARE, TINY
 from support.rtl.random_programs import random_program
 from systolite_hdl.emit.tools import installed_version
 from systolite_hdl.errors import SystoliteError
@@ -66,15 +66,25 @@ def test_verilator_is_used_if_it_is_new_enough(tmp_path, monkeypatch, version, c
 @pytest.mark.skipif(
     installed_version("verilator") < build.OLDEST_VERILATOR, reason="Verilator 5 is not on PATH"
 )
-def test_both_simulators_agree_to_the_cycle():
+@pytest.mark.parametrize(
+    "config", [COMPACT, pytest.param(TINY, marks=pytest.mark.slow)], ids=["compact", "2x2"]
+)
+def test_both_simulators_agree_to_the_cycle(config):
     for seed in range(10):
-        image, start, end = random_program(TINY, seed)
-        pair = [RtlMachine(TINY, len(image), simulator=name) for name in build.SIMULATORS]
+        image, start, end = random_program(config, seed)
+        pair = [RtlMachine(config, len(image), simulator=name) for name in build.SIMULATORS]
         for machine in pair:
             machine.write(0, image)
             machine.start(start, end)
         assert pair[0].wait() == pair[1].wait()
         np.testing.assert_array_equal(pair[0].memory, pair[1].memory)
+
+
+def test_cxxrtl_can_clock_a_core_with_every_unit(tmp_path):
+    """Translating refuses a signal that feeds itself. Compiling the result is the slow part."""
+    (tmp_path / "core.v").write_text(build.core_design(TINY).verilog(), encoding="utf-8")
+    compilers.translate(tmp_path, waves=False)
+    assert "vector__unit" in (tmp_path / "whole.cc").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("damaged", [b"", b"who", b"wh\0le"])

@@ -37,11 +37,12 @@ def test_names(folder):
     assert all(f"`{port}`" in (folder / "my_npu.md").read_text() for port in ports)
 
 
-def test_two_exports_are_the_same_bytes(tmp_path):
-    for seed in "12":
-        command = [sys.executable, "-m", "systolite", "verilog", "--config", "2x2", "-o", seed]
-        subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
-    first, second = ({p.name: p.read_bytes() for p in (tmp_path / s).iterdir()} for s in "12")
+def test_two_exports_are_the_same_bytes(folder, tmp_path):
+    """The other process orders its sets of strings differently."""
+    command = [sys.executable, "-m", "systolite", "verilog", "--top", "my_npu", "-o", tmp_path]
+    command += ["--config", "2x4,lanes=1,bus_bytes=8"]
+    subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "random"}, check=True)
+    first, second = ({p.name: p.read_bytes() for p in at.iterdir()} for at in (folder, tmp_path))
     assert len(first) == 4
     assert first == second
 
