@@ -134,8 +134,12 @@ def compile(
     """Compile a model into a program for one configuration."""
     from ..api import prepared
     from ..files import check_outputs
+    from ..language import names_a_checkpoint
     from ..runtime.backends import CoreChoice
+    from ..runtime.firmware import NO_LANGUAGE
 
+    if emit_c and names_a_checkpoint(model):
+        raise systolite.SystoliteError(NO_LANGUAGE)
     choice = CoreChoice.parse(config)
     with showing_progress() as progress:
         files, make = prepared(

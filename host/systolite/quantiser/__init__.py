@@ -49,6 +49,8 @@ class Quantised(list[Drift]):
 class QualityLost(SystoliteError):
     """The quantised model's outputs are not near the float model's."""
 
+    result: Quantised
+
     def __init__(self, message: str, result: Quantised) -> None:
         super().__init__(message)
         self.result = result

@@ -95,7 +95,7 @@ def test_a_compiled_program_needs_no_checkpoint(command, llama, tmp_path):
     printed = command("generate", "tiny.systolite", "--prompt", "A ferry", "--json", *MODEL)
     assert json.loads(printed.out)["tokens"][:6] == generated(llama).tokens
     assert "compiled for" in command("generate", "tiny.systolite", "--context", 65, status=2).err
-    assert "generate" in command("compile", "tiny.systolite", "-o", "c", "--emit-c", status=2).err
+    assert "no tokeniser" in command("compile", llama, "-o", "c", "--emit-c", status=2).err
 
 
 def test_the_cache_follows_the_weights_and_mends_itself(cache, tmp_path, monkeypatch):

@@ -19,6 +19,10 @@ CONVERSIONS = "systolite_conversions.c"
 """Only a model that needs it gets it, as it brings in floating point."""
 _NAMED_LAYERS = 8
 
+NO_LANGUAGE = (
+    "the C driver has no tokeniser, so it cannot run a language model. Leave --emit-c out."
+)
+
 
 def c_files(program: Program, name: str) -> dict[str, str]:
     """Each file's text. The model is the constant ``NAME_model``, in ``NAME_model.c``."""
@@ -27,9 +31,7 @@ def c_files(program: Program, name: str) -> dict[str, str]:
             f"the model cannot be called {name!r} in C. Use a letter, then letters, digits and _."
         )
     if program.language:
-        raise SystoliteError(
-            "the C driver has no tokeniser, so it cannot run a language model. Leave --emit-c out."
-        )
+        raise SystoliteError(NO_LANGUAGE)
     host_steps = [step for step in program.steps if isinstance(step, HostStep)]
     if refused := [step for step in host_steps if not is_in_driver(step)]:
         raise _refusal(program, refused)
