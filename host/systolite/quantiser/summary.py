@@ -8,8 +8,8 @@ from ..names import shortened
 from . import Quantised
 
 _MOST_SHOWN = 8
-_OTHER_COLUMNS = 50
-"""About the letters that they take beside a layer's name."""
+_OTHER_COLUMNS = 36
+"""The letters that they take, beside a layer's name and its operator."""
 
 
 def show_quantised(result: Quantised) -> None:
@@ -30,9 +30,10 @@ def show_quantised(result: Quantised) -> None:
         return
     numbers = (Column(heading, justify="right") for heading in ("Error in 8 bits", "Bits"))
     table = Table(Column("Layer", overflow="fold"), "Operator", "Tensor", *numbers, box=None)
-    console = Console()
-    width = max(console.width - _OTHER_COLUMNS, 30)
-    for loss in result.losses[:_MOST_SHOWN]:
+    console, shown = Console(), result.losses[:_MOST_SHOWN]
+    longest = max(len(op) for op in ("Operator", *(loss.op for loss in shown)))
+    width = max(console.width - _OTHER_COLUMNS - longest, 20)
+    for loss in shown:
         names = (Text(shortened(name, width)) for name in (loss.layer, loss.op))
         error = f"{loss.error:.1%}" if loss.error < 1 else "over 100%"
         table.add_row(*names, loss.tensor, error, str(loss.bits))
