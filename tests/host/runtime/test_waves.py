@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import systolite
-from support.configs import TINY
+from support.configs import COMPACT, TINY
 from support.networks import Network
 from systolite_hdl.spec.operands import QUEUED_UNITS
 from systolite_sim.wave_view import GROUPS, read_header
@@ -18,17 +18,17 @@ def model(tmp_path):
     return tmp_path / "m.tflite"
 
 
-def record(model, **limits):
+def record(model, config=COMPACT, **limits):
     """The run's result, the waveform's path, and the cycles that it covers."""
     path = model.with_name("my waves.vcd")
-    result = systolite.run(model, config=TINY, waves=systolite.Waves(path, **limits))
+    result = systolite.run(model, config=config, waves=systolite.Waves(path, **limits))
     times = [int(time) for time in re.findall(r"^#(\d+)$", path.read_text(), re.M)]
     return result, path, range(times[0] // 2, times[-1] // 2)
 
 
 def test_recording_changes_nothing_and_covers_the_run(model):
     result, _, cycles = record(model)
-    plain = systolite.run(model, config=TINY)
+    plain = systolite.run(model, config=COMPACT)
     np.testing.assert_array_equal(result.outputs[0], plain.outputs[0])
     assert result.cycles == plain.cycles
     assert cycles == range(plain.cycles[0])
@@ -36,14 +36,22 @@ def test_recording_changes_nothing_and_covers_the_run(model):
 
 def test_the_view_groups_signals_and_names_opcodes(model):
     _, path, _ = record(model, cycles=range(10))
+    view = path.with_suffix(".gtkw").read_text()
+    assert all(f"-{group}\n" in view for group in ("sequencer", "matrix unit", "accumulators"))
+    assert "my waves.opcodes.txt" in view
+    assert "0a matmul\n" in path.with_suffix(".opcodes.txt").read_text()
+
+
+@pytest.mark.slow
+def test_a_core_with_every_unit_has_each_signal_of_the_view(model):
+    """Its simulator takes minutes to build."""
+    _, path, _ = record(model, TINY, cycles=range(10))
     names, _ = read_header(path)
     view = path.with_suffix(".gtkw").read_text()
     for group, patterns in GROUPS.items():
         assert f"-{group}\n" in view
         for pattern in patterns:
             assert any(re.fullmatch(pattern, name) for name in names), pattern
-    assert "my waves.opcodes.txt" in view
-    assert "0a matmul\n" in path.with_suffix(".opcodes.txt").read_text()
 
 
 def test_the_view_shows_every_unit_s_queue():
