@@ -105,9 +105,9 @@ def names_a_checkpoint(model: str | Path) -> bool:
 
 
 def _names_a_file(path: Path) -> bool:
-    """The oldest models on the Hub have no owner."""
-    is_a_name = len(path.parts) == 1 and not os.path.exists(path) and path.suffix not in _FILES  # noqa: PTH110
-    return not (is_a_name or names_a_checkpoint(path))
+    """One that is there, or a mistyped one. Anything else is a folder or a name on the Hub."""
+    is_there = os.path.exists(path) or path.suffix.lower() in _FILES  # noqa: PTH110
+    return is_there and not os.path.isdir(path)  # noqa: PTH112
 
 
 def open_checkpoint(
