@@ -149,6 +149,13 @@ def test_an_all_reduce_nears_the_links_bound(counted):
     assert bound < (mapped.last_run if counted else mapped.estimate(x)).cycles < bound / 0.8
 
 
+@pytest.mark.parametrize("torus", [(2, 1), (2, 2), (3, 2)], ids=str)
+def test_an_all_reduce_of_many_groups_stores_none_before_it_has_landed(torus):
+    x = np.random.default_rng(0).integers(-99, 99, (torus[0] * torus[1], 40_000), np.int32)
+    mapped = systolite.pmap(lambda x: lax.psum(x, "i"), torus=torus, backend="model")
+    assert (mapped(x) == x.sum(axis=0)).all()
+
+
 POD = PodConfig(core=CRAMPED)
 
 

@@ -132,14 +132,14 @@ class AllReduce(Rounds):
             self.prefetch(words, place)
         self.barrier()
 
-        def advance(number: int, step: int) -> None:
+        def advance(number: int, step: int, landed: int = 1) -> None:
             with code.scope():
                 code.store(self._group, code.emit("mov", code.scalar(), b=number))
                 code.store(self._place, code.emit("mov", code.scalar(), b=places[number]))
             if step == len(steps):
                 self._store_results()
             if step:
-                self._receive(steps[step - 1])
+                self._receive(steps[step - 1], times=landed)
             else:
                 self.fetch(groups[number], places[number])
             if step < len(steps):
@@ -166,8 +166,16 @@ class AllReduce(Rounds):
                     self._send(step, times=len(groups))
             # A store waits behind every earlier message, so the first do not wait for the last.
             turns = itertools.product(numbers, (last - 1, last) if steps else ())
+            awaited = len(groups)  # Those whose last step but one has yet to be waited for.
             for number, step in sorted(turns, key=lambda turn: (turn[0] + 2 * turn[1], turn[1])):
-                advance(number, step)
+                if step == last:
+                    # A flag only counts, and all those messages land before any of the last step.
+                    self._wait(steps[-2], times=awaited)
+                    advance(number, step)
+                    awaited = 0
+                else:
+                    advance(number, step, landed=min(awaited, 1))
+                    awaited = max(awaited - 1, 0)
         self._store_results()
         self.transfers.settle()
 
@@ -193,9 +201,12 @@ class AllReduce(Rounds):
                 code.emit("dma_out", None, far, near, length=message.words, flag=message.ring.flag)
                 self.transfers.owed[message.ring.flag ^ SENT] += times
 
-    def _receive(self, step: Sequence[_Message]) -> None:
+    def _wait(self, step: Sequence[_Message], *, times: int) -> None:
         for flag, count in Tally(message.ring.flag for message in step).items():
-            self.code.wait(flag, count)
+            self.code.wait(flag, count * times)
+
+    def _receive(self, step: Sequence[_Message], *, times: int = 1) -> None:
+        self._wait(step, times=times)
         for words in {message.words for message in step}:
             sums = tuple(
                 (
