@@ -13,6 +13,7 @@
 ==============  ================================================================
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -104,7 +105,8 @@ def _sources(scope: Scope, net: Net, outputs: list[Tensor]) -> dict[Tensor, Sour
 
 def _stand_in(scope: Scope, net: Net, key: str) -> None:
     """Puts a value in place of one that was refused, so that later nodes can be judged too."""
-    if (kind := net.types.get(key)) is None:
+    kind = net.types.get(key)
+    if kind is None or math.prod(kind.shape) > OnnxNode.format.most_values:
         return
     if kind.dtype.kind == "f" or kind.dtype.name not in list(DType):
         scope.known[key] = Leaf(Value.plain(Tensor(name=key, shape=kind.shape, scale=1 / 16)))
