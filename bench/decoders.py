@@ -16,7 +16,7 @@ from pydoc_data.topics import topics
 import numpy as np
 
 import systolite
-from systolite.language.building import BLOCK
+from systolite.language.building import block_of
 from systolite.language.decoding import Decoding
 from systolite.language.text import Tokeniser
 from systolite.runtime.backends import open_backend, silent
@@ -47,7 +47,7 @@ def on_both(program: systolite.Program, tokens: list[int]) -> tuple[float, int, 
         open_backend("rtl", program.config, None, silent) as rtl_backend,
     ):
         model, rtl = Decoding(numpy_backend, program), Decoding(rtl_backend, program)
-        model.prepare(tokens[: PROMPT - BLOCK])
+        model.prepare(tokens[: PROMPT - block_of(program.config)])
         rtl.take_cache_from(model)
         block = rtl.prepare(tokens[:PROMPT])
         model.prepare(tokens[:PROMPT])
@@ -87,7 +87,7 @@ def measure(name: str) -> list[str]:
         ", ".join(f"{value:.2f}" for value in floats),
         ", ".join(f"{a / b - 1:+.1%}" for a, b in zip(ours, floats, strict=True)),
         f"{cycles:,}",
-        f"{block // BLOCK:,}",
+        f"{block // block_of(program.config):,}",
         f"{seconds:.1f}",
         f"{start:.0f}",
         f"{peak:.1f}",

@@ -26,13 +26,18 @@ from .checkpoint import Checkpoint
 from .families import Decoder
 from .pieces import ROWS
 
-BLOCK = 16
-"""The tokens of a prompt that share one pass over the weights."""
+
+def block_of(config: Config) -> int:
+    """The tokens of a prompt that share one pass over the weights.
+
+    They keep the array busy for twice as long as a tile takes to arrive. More would gain nothing.
+    """
+    return min(max(config.rows, 4), 32)
 
 
 def build(checkpoint: Checkpoint, config: Config, context: int, progress: Progress) -> Program:
     decoder = checkpoint.decoder
-    one, block = _Stack(1), _Stack(min(BLOCK, context))
+    one, block = _Stack(1), _Stack(min(block_of(config), context))
     attentions, before = [], None
     for number, piece in enumerate(quantised_pieces(checkpoint, context, progress)):
         weights: dict[str, np.ndarray] = {}
