@@ -73,13 +73,13 @@ def compile_graphs(
             f"{config} is a tensor core, which multiplies matrices and runs no models. "
             "Leave its format out."
         )
-    plans = []
+    plans, lowered = [], {}
     for graph in graphs:
         progress(f"Running: planning entry {len(plans) + 1} of {len(graphs)}")
         graph = _verified(graph, verify_graph, "importing")
         for rewrite in GRAPH_PASSES:
             graph = _verified(rewrite(graph, config), verify_graph, rewrite.__name__)
-        plans.append(make_plan(Plan(graph=graph, config=config)))
+        plans.append(make_plan(Plan(graph=graph, config=config, lowered=lowered)))
     programs = []
     for plan in (plans := with_one_image(plans)):
         progress(f"Running: writing entry {len(programs) + 1} of {len(graphs)}")

@@ -8,7 +8,7 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 
-from ..ir.graph import Graph, HostLayer
+from ..ir.graph import Graph, HostLayer, Layer
 from ..ir.tensors import Tensor
 from ..ir.views import View
 from .image import MemoryImage
@@ -88,6 +88,8 @@ class Plan:
     config: Config
     slack_bytes: int = 0
     """Room in the buffer that the schedule leaves for gaps between residents."""
+    lowered: dict[tuple[int, Layer], list[Operation]] = field(default_factory=dict)
+    """Each layer's operations. Plans whose graphs have layers in common share it, to save time."""
 
     stages: tuple[Stage, ...] = ()
     owners: dict[Tensor, Tensor] = field(default_factory=dict)

@@ -40,10 +40,16 @@ def lower_layers(plan: Plan) -> Plan:
             _on_owners(op, owners)
             for number, layer in layers
             if not isinstance(layer, HostLayer)
-            for op in lower_layer(number, layer, plan.config)
+            for op in _lowered(number, layer, plan)
         )
         stages += [Segment(operations=operations)] if operations else []
     return dataclasses.replace(plan, stages=tuple(stages), owners=owners)
+
+
+def _lowered(number: int, layer: Layer, plan: Plan) -> list[Operation]:
+    if (number, layer) not in plan.lowered:
+        plan.lowered[number, layer] = list(lower_layer(number, layer, plan.config))
+    return plan.lowered[number, layer]
 
 
 def _on_owners(op: Operation, owners: dict[Tensor, Tensor]) -> Operation:
