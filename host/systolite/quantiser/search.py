@@ -21,7 +21,7 @@ AIM = 0.10
 """The error that any other gets 16 bits to reach. A cosine of 0.99 is 14%, so this leaves room for
 inputs that are unlike the samples."""
 AIM_IF_CHEAP = 0.04
-_CHEAP_SHARE, _CHEAP_CYCLES = 0.02, 50_000
+_CHEAP_SHARE, _CHEAP_CYCLES = 0.005, 50_000
 """Cheap is the larger of these: a share of what 16 bits would add everywhere, or so many cycles."""
 _UNSEEN = 0.003
 """A loss that any tensor may have on other inputs. Those that cost next to nothing come first."""

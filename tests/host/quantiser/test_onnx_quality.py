@@ -86,6 +86,16 @@ def test_faint_channels_stay_in_8_bits(path, curve):
     assert error(found, wanted) < 0.04 and not result.tensors[16]
 
 
+@pytest.mark.parametrize("curve", ["HardSwish", "Gelu"])
+def test_factors_after_a_curve_of_16_bits_stay_on_the_core(path, curve):
+    net, gains = FloatOnnx(), np.geomspace(300, 1, 8).reshape(8, 1, 1)
+    x = net.op("Conv", net.input("x", 1, 3, 8, 8), net.random(8, 3, 1, 1) * gains[..., None])
+    x = net.op("Mul", net.op(curve, x), 1 / gains)
+    net.save(path, net.op("Conv", x, net.random(4, 8, 1, 1)))
+    _, found, wanted = quantised(path, [np.float32(net.random(24, 3, 8, 8))], bits=16)
+    assert error(found, wanted) < 0.02
+
+
 def test_a_model_that_is_good_in_int8_runs_on_the_smallest_core(path):
     net = FloatOnnx()
     x = net.op("Relu", net.op("Conv", net.input("x", 1, 3, 6, 6), net.random(8, 3, 3, 3)))

@@ -19,7 +19,7 @@ from .layers import Readers, Weighted, dense_readers, readers_of, row_norms, wei
 from .outliers import SUFFIX
 from .sites import NORMS
 
-_WORTH_NOTHING, _WORTH_A_STEP_OF_A_NORM, _WORTH_A_PASS = 1.1, 2, 4
+_WORTH_NOTHING, _WORTH_A_STEP_OF_A_NORM, _WORTH_A_PASS = 1.1, 2, 30
 """The gain in noise that the factors must bring, by what it costs to apply them."""
 
 

@@ -11,7 +11,7 @@ from onnx import NodeProto
 
 from ...importers.onnx.normalise.net import Net
 from ..search import Choice
-from .layers import Weighted, weighted_layers
+from .layers import ROW_NORMS, Weighted, weighted_layers
 from .sites import CURVES, PRODUCTS, Sites
 from .statistics import Codes
 
@@ -129,6 +129,8 @@ class Ranged:
         ops = {node.op_type for node in self.sites.readers[name]}
         if ops & {*CURVES}:  # For 8 bits, that is a table in the layer before it.
             return 1.25
+        if "Add" in ops and ops & {*ROW_NORMS}:  # A residual is stored once, and loaded twice.
+            return 0.7
         return 0.5 if self.sites.is_a_score(name) else 0.25
 
     def _sum_of(self, name: str) -> str | None:

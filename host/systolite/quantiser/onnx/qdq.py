@@ -64,8 +64,12 @@ class _Writer:
         return self._ranged.codes(owner, self._ranged.stored[owner] in self._wide)
 
     def _keep(self, old: str, new: str) -> None:
-        has_codes = old in self._ranged.sites.owners
-        self._reals[old] = self._rounded(new, self._codes(old)) if has_codes else new
+        if old in self._ranged.sites.owners:
+            new = self._rounded(new, self._codes(old))
+        elif x := self._ranged.sites.argument_before_factors(old):
+            if self._codes(x).zero_point.dtype == np.int16:  # Broken lines are no finer than that.
+                new = self._rounded(new, self._ranged.codes(old, True))
+        self._reals[old] = new
 
     def _real(self, name: str) -> str:
         values = self._ranged.net.constants.get(name)

@@ -109,6 +109,14 @@ class Sites:
             return -math.inf, math.inf
         return min(low for low, _ in windows), max(high for _, high in windows)
 
+    def argument_before_factors(self, name: str) -> str | None:
+        """The tensor with codes that this is a curve of, if a factor for each channel follows."""
+        x, node = self._bases.get(name), self.makers.get(name)
+        if x not in self.owners or not node or node.op_type not in {*CURVES} - {"HardSwish"}:
+            return None
+        pairs = (constant_operand(self._net, each) for each in self.readers[name])
+        return x if any(pair and pair[1].size > 1 for pair in pairs) else None
+
     def is_a_score(self, name: str) -> bool:
         """Whether it goes nowhere but into a softmax."""
         return name in self._into_softmax

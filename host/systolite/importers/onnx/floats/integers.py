@@ -73,7 +73,7 @@ class Formulation:
                 and _is_a_curve_of_int16(inner)
                 and (aim := _aim_before(then, target, 2))
             ):
-                self._made[inner] = self._curve(inner, aim, np.float32).as_one_part()
+                self._made[inner] = self._before_factors(inner, aim)
             self.fixed = self._fixed(x, target)
         self.shape = tuple(x.shape[axis] for axis in self.axes)
 
@@ -160,6 +160,15 @@ class Formulation:
             return self._combined(x, target)
         # For a tensor's own codes, it follows the float32 that onnxruntime gets, even at a pole.
         return self._curve(x, target or self._bits, np.float32 if is_tabled else np.float64)
+
+    def _before_factors(self, x: Expression, aim: Target) -> Fixed:
+        """Arithmetic, as in a hard swish, takes fewer passes than the many lines that it needs."""
+        lines = self._curve(x, aim, np.float32)
+        if len(lines.parts) > 2 and not _is_curved(x):
+            with contextlib.suppress(InexactError):
+                if (plain := self._fixed(x)).error <= lines.error:
+                    return plain.as_one_part()
+        return lines.as_one_part()
 
     def _curve(self, x: Expression, aim: Target | int, dtype: type[np.floating]) -> Fixed:
         whole = self._fixed(x.base).whole()
