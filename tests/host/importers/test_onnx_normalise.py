@@ -452,13 +452,13 @@ def test_a_refusal_lists_everything():
     ("data", "message"),
     [
         (model("y = Det(x)", given="float[4,4]"), r"float activations.*\n.*'Det'.*\nQuantise it f"),
-        (model(f"{WEIGHTS} y = MatMul(x, k)"), r"quantised weights, but.*\nQuantise the float"),
+        (model(f"{WEIGHTS} y = MatMul(x, k)"), r"quantised weights, but.*\nQuantise it first"),
         (
             model(
                 """q, k, p = DynamicQuantizeLinear(x) m = MatMulInteger(q, w, p)
                 f = Cast<to=1>(m) y = Mul(f, k)"""
             ),
-            r"dynamic quantisation.*\nQuantise the float",
+            r"dynamic quantisation.*\nQuantise it first",
         ),
         (
             qdq(
