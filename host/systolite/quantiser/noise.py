@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+GIANT = 1e3
+"""A value this far from zero, on its way into a softmax, is a mask."""
 HEADROOM = 2
 """16 bits reach this many times as far as the samples did."""
 _SHARES = (0.25, 0.4, 0.55, 0.7, 0.85)

@@ -8,9 +8,10 @@ from onnx import NodeProto
 
 from ...importers.onnx.normalise.constants import MOVES
 from ...importers.onnx.normalise.net import Net, attributes, operand
+from ..noise import GIANT
 from .floats import constant_operand
 from .layers import ROW_NORMS, readers_of
-from .statistics import GIANT, Spread
+from .statistics import Spread
 
 PRODUCTS = ("Conv", "ConvTranspose", "MatMul")
 NORMS = (*ROW_NORMS, "InstanceNormalization", "GroupNormalization")

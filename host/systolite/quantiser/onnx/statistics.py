@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 from onnxruntime.quantization.calibrate import HistogramCollector
 from onnxruntime.quantization.quant_utils import compute_scale_zp
 
-from ..noise import Channels, best_range
+from ..noise import GIANT, Channels, best_range
 
-GIANT = 1e3
-"""A value this far from zero, on its way into a softmax, is a mask."""
 HEADROOM = 1.5
 """16 bits reach at least this many times as far as the samples did."""
 _CLIPPED = 0.6

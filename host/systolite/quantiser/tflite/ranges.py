@@ -4,10 +4,10 @@ import functools
 import math
 from collections.abc import Iterator, Mapping
 
-from ..noise import HEADROOM
+from ..noise import GIANT, HEADROOM
 from . import kinds
 from .net import Net, Op, Value
-from .statistics import GIANT, Codes, Spread
+from .statistics import Codes, Spread
 
 _CARRY_MASKS = (*kinds.MOVES, *kinds.JOINS, "ADD", "SUB", "MUL", "SELECT", "SELECT_V2", "MAXIMUM")
 _DEEPEST_MASK = 30 * GIANT

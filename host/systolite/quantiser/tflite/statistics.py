@@ -12,10 +12,8 @@ from ai_edge_quantizer.qtyping import QuantGranularity
 from ai_edge_quantizer.utils.histogram_utils import DynamicHistogram
 from numpy.typing import NDArray
 
-from ..noise import HEADROOM, best_range
+from ..noise import GIANT, HEADROOM, best_range
 
-GIANT = 1e3
-"""A value this far below zero, on its way into a softmax, is a mask."""
 _ENOUGH_VALUES = 4096
 """Fewer than this are likely to be passed by the next sample's, so even 8 bits leave room."""
 
