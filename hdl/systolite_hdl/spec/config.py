@@ -16,6 +16,8 @@ QUEUE_DEPTH = 16
 """Instructions that each unit's queue holds."""
 SWITCHES = ("compact", "weight_port", "adder_tree", "int4_weights")
 SWITCHES += ("int16_activations", "data_movement")
+DEPTHWISE_ROWS = (6, 9, 12, 15)
+"""Those that a core with a banked buffer can have."""
 NAMES = ("format", "arithmetic", "sums")
 """The settings that choose a tensor core's variant."""
 
@@ -31,14 +33,16 @@ class Config(Settings):
     cols: int = 8
     """Array columns: the output channels computed at once."""
     lanes: int = DERIVED
-    """Requantisers in the activation unit. Half of ``cols`` unless given; one if compact."""
+    """Requantisers in the activation unit. Unless given, ``cols`` if ``depthwise_rows`` is over 3,
+    one if compact, and otherwise half of ``cols``."""
     bus_bytes: int = DERIVED
     """Width of the AXI master. A row of weights, held within 4 to 128, unless given."""
     buffer_bytes: int = 65536
     """Size of the unified buffer."""
     accumulator_rows: int = 256
     """Vectors that can be summed at once, and so the most that share one load of a tile."""
-    result_fifo_rows: int = 256
+    result_fifo_rows: int = DERIVED
+    """Unless given, 256, or 128 if ``depthwise_rows`` is over 3."""
     weight_fifo_rows: int = 512
     burst_beats: int = 16
     """The longest AXI burst."""
@@ -63,6 +67,9 @@ class Config(Settings):
     data_movement: bool = DERIVED
     """Adds copies and transposes in the buffer, weights from it, and indexed transfers. On unless
     compact."""
+    depthwise_rows: int = DERIVED
+    """Rows of the array that a depthwise layer can use: 3, 6, 9, 12 or 15. Over 3, the buffer has
+    four banks. Unless given, 15 in an array of 16 rows or more that is not compact."""
     format: str | None = None
     """Makes a tensor core, which multiplies matrices of this format and runs no models."""
     arithmetic: str | None = None
@@ -78,8 +85,7 @@ class Config(Settings):
             for name, value in zip(NAMES, variant.names, strict=True):
                 object.__setattr__(self, name, value)
             object.__setattr__(self, "rows", max(self.rows, variant.block))
-        if self.lanes is None:
-            object.__setattr__(self, "lanes", 1 if self.compact else self.cols // 2)
+        self._derive_rates()
         if self.bus_bytes is None:
             object.__setattr__(self, "bus_bytes", min(max(self.row_bytes, 4), 128))
         self._derive_optional_units()
@@ -110,6 +116,28 @@ class Config(Settings):
                 f"buffer_bytes is {size!r}, but must be a multiple of {step} "
                 f"from {16 * step} to {2**25}."
             )
+
+    def _derive_rates(self) -> None:
+        """A banked core finishes a depthwise vector every cycle, so it requantises one too.
+
+        Results then seldom wait, and half the result FIFO pays for the rest.
+        """
+        can_bank = not (self.compact or self.format)
+        legal = [self.taps, *(n for n in DEPTHWISE_ROWS if n <= self.rows and can_bank)]
+        if self.depthwise_rows is None:
+            object.__setattr__(self, "depthwise_rows", self.taps)
+        if type(self.depthwise_rows) is not int or self.depthwise_rows not in legal:
+            raise SystoliteError(
+                f"depthwise_rows is {self.depthwise_rows!r}, but on this core must be "
+                f"{' or '.join(map(str, legal))}."
+            )
+        usual = {
+            "lanes": 1 if self.compact else self.cols if self.banked else self.cols // 2,
+            "result_fifo_rows": 128 if self.banked else 256,
+        }
+        for name, value in usual.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, value)
 
     def _derive_optional_units(self) -> None:
         can_have = not (self.compact or self.format)
@@ -147,9 +175,15 @@ class Config(Settings):
             format, arithmetic, sums = self.format, arithmetic or self.arithmetic, sums or self.sums
         usual = self.bus_bytes == dataclasses.replace(self, bus_bytes=DERIVED).bus_bytes
         bus_bytes = DERIVED if usual else self.bus_bytes
-        units = WITHOUT_OPTIONAL_UNITS if format else {}
+        units = WITHOUT_OPTIONAL_UNITS | self._unbanked() if format else {}
         names = {"format": format, "arithmetic": arithmetic, "sums": sums}
         return dataclasses.replace(self, **names, **units, bus_bytes=bus_bytes)
+
+    def _unbanked(self) -> dict[str, int]:
+        """Settings that take the banks away, and with them the usual values that follow."""
+        usual = dataclasses.replace(self, lanes=DERIVED, result_fifo_rows=DERIVED)
+        names = [n for n in ("lanes", "result_fifo_rows") if getattr(self, n) == getattr(usual, n)]
+        return dict.fromkeys(("depthwise_rows", *names), DERIVED)
 
     def __str__(self) -> str:
         name = next((name for name, preset in self.presets().items() if preset == self), None)
@@ -172,7 +206,8 @@ class Config(Settings):
 
     def _unusual(self) -> list[str]:
         given = {name: getattr(self, name) for name in (*self.SIZE, *NAMES)}
-        usual = dataclasses.asdict(Config(**given))
+        usual = dataclasses.asdict(Config(**given, depthwise_rows=self.depthwise_rows))
+        usual["depthwise_rows"] = Config(**given, compact=self.compact).depthwise_rows
         usual |= dict.fromkeys(NAMES) | (WITHOUT_OPTIONAL_UNITS if self.compact else {})
         return [f"{k}={v}".lower() for k, v in dataclasses.asdict(self).items() if v != usual[k]]
 
@@ -219,8 +254,18 @@ class Config(Settings):
 
     @property
     def taps(self) -> int:
-        """Depthwise taps that each column applies at once."""
+        """Taps that each column applies at once in a depthwise ``matmul``."""
         return 0 if self.format else min(3, self.rows)
+
+    @property
+    def banked(self) -> bool:
+        """Whether the buffer reads three neighbouring words at once, and so has ``stencil``."""
+        return self.depthwise_rows > self.taps
+
+    @property
+    def full_rate(self) -> bool:
+        """Whether a whole vector is requantised each cycle. Parameters must then load faster."""
+        return self.lanes == self.cols
 
     @property
     def product_cycles(self) -> int:

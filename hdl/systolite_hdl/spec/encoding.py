@@ -16,7 +16,7 @@ from amaranth.lib import data
 from ..errors import SystoliteError
 from .bus import Bus
 from .config import Config
-from .isa import Instruction, Matmul, Opcode, Sync, instructions_of
+from .isa import Instruction, Matmul, Opcode, Stencil, Sync, instructions_of
 from .operands import Unit
 
 WORD_BYTES = 8
@@ -135,7 +135,10 @@ def _check_together(instruction: Instruction, config: Config) -> None:
     """What a range for each operand does not rule out."""
     if isinstance(instruction, Sync) and Unit.SEQUENCER in (instruction.unit, instruction.on):
         raise IllegalInstruction("sync names the sequencer, which has no queue.")
-    if isinstance(instruction, Matmul) and instruction.depthwise:
+    if isinstance(instruction, Stencil):
+        _check(Stencil, "depthwise", instruction.depthwise, range(1, 2))
+        _check(Stencil, "depth", instruction.depth, range(1, config.depthwise_rows + 1))
+    elif isinstance(instruction, Matmul) and instruction.depthwise:
         _check(type(instruction), "depth", instruction.depth, range(1, config.taps + 1))
 
 

@@ -42,6 +42,7 @@ class Opcode(enum.Enum, shape=8):
     ACTIVATE16 = 26
     MULTIPLY = 27
     ADD_REPEATING = 28
+    STENCIL = 29
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,11 @@ CHANNEL_ROWS = 9
 CHANNEL_ROWS_16 = CHANNEL_ROWS + 2
 """The same for ``activate16``: then come the two top bytes of a bias of 48 bits."""
 TABLE_BYTES = 256
+STENCIL_TAPS = (
+    *((neighbour, age) for neighbour in range(3) for age in range(3)),
+    *((neighbour, age) for age in (3, 4) for neighbour in range(3)),
+)
+"""For each row of the array, which neighbour it takes in a ``stencil``, and of how long ago."""
 MEMORY, BUFFER = Space.MEMORY, Space.BUFFER
 
 
@@ -223,11 +228,16 @@ class Matmul(Form):
         return 1
 
     @property
+    def span(self) -> int:
+        """Turns of the innermost loop that go into each sum."""
+        return self.depth if self.depthwise else 1
+
+    @property
     def sums(self) -> int:
         """Vectors of sums that one tile yields."""
         outer, inner = (self.cols, self.rows) if self.downward else (self.rows, self.cols)
-        first, step = (self.depth - 1, 1 + self.skip) if self.depthwise else (0, 1)
-        return outer * len(range(first, inner, step)) * self.passes
+        step = 1 + self.skip if self.depthwise else 1
+        return outer * len(range(self.span - 1, inner, step)) * self.passes
 
     @property
     def vectors(self) -> int:
@@ -235,14 +245,15 @@ class Matmul(Form):
 
     def accesses(self, config: Config) -> list[Access]:
         traffic = self.vectors * (config.cols if self.depthwise else self.depth)
-        return [Access(BUFFER, self._part_of_image(config), traffic, writes=False)]
+        length = self.groups * config.cols if self.depthwise else self.depth * self.passes
+        return [Access(BUFFER, self._part_of_image(config, length), traffic, writes=False)]
 
-    def _part_of_image(self, config: Config) -> slice:
-        """The bytes that its loops reach, less the padding."""
+    def _part_of_image(self, config: Config, length: int) -> slice:
+        """The bytes that its loops reach with reads of that length, less the padding."""
         y = reach(self.y, 1, (self.kernel_rows, self.kernel_row_step), (self.rows, self.row_step))
         x = reach(
             self.x,
-            self.groups * config.cols if self.depthwise else self.depth * self.passes,
+            length,
             (self.kernel_cols, self.kernel_col_step),
             (self.chunks, self.depth * self.passes),
             (self.cols, self.col_step),
@@ -283,6 +294,45 @@ class Matmul16(Matmul):
     @property
     def vectors(self) -> int:
         return super().vectors
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stencil(Matmul):
+    """A depthwise `matmul` that reads up to three neighbouring vectors at once, for 3×3 at a time.
+
+    Neighbour `n` lies `n` vectors further along `x`. The array's rows take these in threes, from
+    the top: neighbour 0 as it is now, one turn of the innermost loop ago and two ago; the same
+    for neighbours 1 and 2; all three neighbours three turns ago; and all three four turns ago. So
+    a `depth` of 9 is a window of 3×3, and 15 is one of 3×5. `depth` is `depthwise_rows` at most,
+    and `depthwise` must be set.
+
+    Each group has an image of its own, and leaves `x` alone.
+    """
+
+    opcode = Opcode.STENCIL
+    runs_on = Unit.MATRIX
+    group_step: int = operand(kind.ADDRESS, "Added to `address` for each group.", 0)
+    half: int = operand(kind.FLAG, "Neighbours lie half a vector apart, and so overlap.", 0)
+
+    @property
+    def span(self) -> int:
+        return 1 + max(age for _, age in STENCIL_TAPS[: self.depth])
+
+    @property
+    def vectors(self) -> int:
+        return super().vectors
+
+    def read_bytes(self, config: Config) -> int:
+        """From the first neighbour's first byte to the last one's last."""
+        last = max(neighbour for neighbour, _ in STENCIL_TAPS[: self.depth])
+        return config.cols + last * (config.cols >> self.half)
+
+    def accesses(self, config: Config) -> list[Access]:
+        length = self.read_bytes(config)
+        span = self._part_of_image(config, length)
+        if span.stop:
+            span = slice(span.start, span.stop + (self.groups - 1) * self.group_step)
+        return [Access(BUFFER, span, self.vectors * length, writes=False)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -395,6 +445,11 @@ class Pairwise(Requantize):
     def repeats(self) -> tuple[int, int]:
         """For each tensor, whether one byte at a position serves all channels."""
         return 0, 0
+
+    def is_paired(self, config: Config) -> bool:
+        """Whether each read of a banked buffer serves two turns of the innermost loop."""
+        follow = self.a_inner_step == self.b_inner_step == config.cols
+        return config.banked and follow and not any(self.repeats)
 
     def accesses(self, config: Config) -> list[Access]:
         groups = -(-self.channels // config.cols)
@@ -525,6 +580,7 @@ InferenceJob = (
     | ReadParameters
     | Matmul
     | Matmul16
+    | Stencil
     | Activate
     | Activate16
     | Add
@@ -553,8 +609,9 @@ OPTIONAL: dict[type[Instruction], str] = {
     **dict.fromkeys((Matmul16, Activate16), "int16_activations"),
     **dict.fromkeys((AddRepeating, Multiply, Vector, LoadVectorTable), "vector_lanes"),
     **dict.fromkeys((ReadMatrix, *get_args(Movement)), "data_movement"),
+    Stencil: "banked",
 }
-"""The setting without which a core lacks each of these."""
+"""The setting, or the property of a configuration, without which a core lacks each of these."""
 
 
 @cache

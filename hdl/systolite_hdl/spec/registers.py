@@ -97,6 +97,7 @@ SETTING_OFFSETS = {
     "int16_activations": 0xC4,
     "vector_lanes": 0xC8,
     "data_movement": 0xCC,
+    "depthwise_rows": 0xD0,
 }
 """Where a core reports each setting. A new one takes the next offset, so that there is no gap.
 

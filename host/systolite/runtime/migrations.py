@@ -36,9 +36,16 @@ def _add_language(header: Header) -> Header:
     return header | {"language": None}
 
 
+def _name_depthwise_rows(header: Header) -> Header:
+    """Format 5 has a setting for the banked buffer, which no earlier core had."""
+    rows = min(header["config"]["rows"], 3)
+    return header | {"config": header["config"] | {"depthwise_rows": rows}}
+
+
 MIGRATIONS: dict[int, Callable[[Header], Header]] = {
     1: _add_expected,
     2: _name_optional_units,
     3: _add_language,
+    4: _name_depthwise_rows,
 }
 """By the version that each starts from."""

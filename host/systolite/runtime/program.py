@@ -32,7 +32,7 @@ from .host_kernels import KERNELS
 from .migrations import MIGRATIONS
 from .optional_units import OPTIONAL_UNITS, without
 
-VERSION = 4
+VERSION = 5
 MOST_MEMORY = 1 << 30
 DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "int64", "float32")
 MAGIC = b"PK\x03\x04"
@@ -292,6 +292,6 @@ class Program:
 def _is_bounded(job: isa.Instruction, config: Config) -> bool:
     """Whether its loops fill the core's storage at most once, as a compiled instruction's do."""
     if isinstance(job, isa.Matmul):  # It reads its image again for each tile.
-        return job.rows * job.cols <= config.taps * config.accumulator_rows
+        return job.rows * job.cols <= max(config.taps, job.span) * config.accumulator_rows
     in_buffer = (each for each in job.accesses(config) if each.space is Space.BUFFER)
     return all(each.traffic <= config.buffer_bytes for each in in_buffer)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.spec.isa import Matmul
+from systolite_hdl.spec.isa import Matmul, Stencil
 
 from .arithmetic import Integers, wrap
 
@@ -19,7 +19,9 @@ def totals(job: Matmul, vectors: NDArray[np.int8], tiles: NDArray[np.int8]) -> I
     # Sums of floats are exact while no sum needs more bits than they have, and far faster.
     largest = count * depth << 8 * vectors.itemsize - 1 << weight_bits
     real = np.float32 if largest <= 1 << 24 else np.float64
-    if job.depthwise:
+    if isinstance(job, Stencil):
+        sums = _stencil(job, vectors, tiles, real)
+    elif job.depthwise:
         sums = _depthwise(job, vectors, tiles, real)
     else:
         weights = tiles[:, :, ::-1].astype(real, order="C")
@@ -53,6 +55,22 @@ def _depthwise(
     else:
         sums = np.einsum("tdoic,tdc->oic", windows, weights)
     return sums.reshape(-1, groups, cols).swapaxes(0, 1)
+
+
+def _stencil(
+    job: Stencil, vectors: NDArray[np.int8], tiles: NDArray[np.int8], real: type[np.floating]
+) -> NDArray[np.floating]:
+    """Each row of a tile takes one neighbour's lanes, from some turns back."""
+    groups, count, depth, cols = tiles.shape
+    taps = [divmod(row, 3) if row < 9 else (row % 3, row // 3) for row in range(depth)]
+    oldest, (outer, inner) = max(age for _, age in taps), vectors.shape[2:4]
+    inputs, weights = vectors.astype(real), tiles[:, :, ::-1, None, None].astype(real)
+    sums = np.zeros((groups, count, outer, len(range(oldest, inner, 1 + job.skip)), cols), real)
+    for row, (neighbour, age) in enumerate(taps if oldest < inner else []):
+        lane = neighbour * (cols >> job.half)
+        turns = slice(oldest - age, inner - age, 1 + job.skip)
+        sums += inputs[..., turns, lane : lane + cols] * weights[:, :, row]
+    return (sums.max(axis=1) if job.maximum else sums.sum(axis=1)).reshape(groups, -1, cols)
 
 
 def join(old: Integers, new: Integers, *, maximum: bool) -> Integers:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite_hdl.spec.config import Config
-from systolite_hdl.spec.isa import MakesTensor, Matmul, Matmul16, Transfer
+from systolite_hdl.spec.isa import MakesTensor, Matmul, Matmul16, Stencil, Transfer
 
 from .arithmetic import Integers, wrap
 
@@ -72,6 +72,8 @@ def _matmul_loops(job: Matmul, config: Config) -> list[tuple[int, int, int]]:
     """Each one's count, and its steps in ``y`` and ``x``. The last is over a vector's bytes."""
     run = job.depth * (2 if isinstance(job, Matmul16) and not job.depthwise else 1)
     groups, lanes = (job.groups, config.cols) if job.depthwise else (1, run)
+    if isinstance(job, Stencil):  # Its groups are images of their own: see `_images`.
+        groups, lanes = 1, config.cols + min((job.depth - 1) // 3, 2) * (config.cols >> job.half)
     positions = [(job.rows, job.row_step, 0), (job.cols, 0, job.col_step)]
     return [
         (groups, 0, config.cols),
@@ -81,6 +83,11 @@ def _matmul_loops(job: Matmul, config: Config) -> list[tuple[int, int, int]]:
         *(positions[::-1] if job.downward else positions),
         (lanes, 0, 1),
     ]
+
+
+def _images(job: Matmul) -> Loop:
+    """The images that it walks, one after another."""
+    return (job.groups, job.group_step) if isinstance(job, Stencil) else (1, 0)
 
 
 def padding(job: Matmul, count: int) -> NDArray[np.int8]:
@@ -99,7 +106,9 @@ def matmul(job: Matmul, config: Config) -> Walk:
     y = wrap(nest(job.y, *((n, step) for n, step, _ in loops)), config.offset_bits).reshape(shape)
     x = wrap(nest(job.x, *((n, step) for n, _, step in loops)), config.offset_bits).reshape(shape)
     x = x + np.arange(lanes)
-    return Walk(job.address + y + x, (y >= 0) & (y < job.height) & (x >= 0) & (x < job.width))
+    addresses = nest(job.address, _images(job)).reshape(-1, 1, 1, 1, 1) + y + x
+    used = (y >= 0) & (y < job.height) & (x >= 0) & (x < job.width)
+    return Walk(addresses, np.broadcast_to(used, addresses.shape))
 
 
 def matmul_vectors(
@@ -125,24 +134,26 @@ def matmul_vectors(
     top, bottom = max(-(job.y // pitch), 0), min(-((job.y - job.height) // pitch), height)
     left, right = max(-job.x, 0), min(job.width - job.x, width)
     first = job.address + job.y + top * pitch + job.x + left
-    inside = (bottom - top, pitch), (right - left, 1)
+    images = _images(job)
+    inside = images, (bottom - top, pitch), (right - left, 1)
     bounds = range(first, last(first, *inside) + 1)
     if top >= bottom or left >= right or bounds.stop > len(buffer):
         return None
     if (bottom - top, right - left) == (height, width):
-        vectors = strided(buffer, first, *[(n, y + x) for n, y, x in loops])
+        vectors = strided(buffer, first, images, *[(n, y + x) for n, y, x in loops])
     elif height * width > 4 * size + len(buffer):
         return None
     elif isinstance(job, Matmul16) and any(step % 2 for _, _, step in loops[:-1]):
         return None  # A byte of padding would be low in one vector, and high in another.
     else:
-        padded = np.empty((height, width), np.uint8)
+        padded = np.empty((images[0], height, width), np.uint8)
         padded[:] = (
             padding(job, width).view(np.uint8) if isinstance(job, Matmul16) else job.pad & 0xFF
         )
-        padded[top:bottom, left:right] = strided(buffer, first, *inside)
-        vectors = strided(padded, 0, *[(n, y // pitch * width + x) for n, y, x in loops])
-    return vectors.view(np.int8).reshape(len(vectors), -1, *vectors.shape[4:]), bounds
+        padded[:, top:bottom, left:right] = strided(buffer, first, *inside)
+        steps = [(n, y // pitch * width + x) for n, y, x in loops]
+        vectors = strided(padded, 0, (images[0], height * width), *steps)
+    return vectors.view(np.int8).reshape(images[0] * loops[0][0], -1, *vectors.shape[5:]), bounds
 
 
 def tensor(

@@ -62,6 +62,7 @@ class CoreTiming:
         self.parameter_bytes = bytearray()
         """Those that a compact core has asked for, and not used yet."""
         self.matmul_spans: list[range] = []
+        self.record_taken_at = 0.0
         self.env = env = Environment()
         self.bus = bus = ReadBus(env, config, latency)
         self.code = Fetcher(
@@ -232,7 +233,7 @@ class CoreTiming:
         self.env.now += Activation.LATENCY
         for _ in range(isa.TABLE_BYTES // self.config.cols):
             yield from self.parameters.take(self.config.cols)
-            self.env.now += self.config.cols - 1
+            self.env.now += 0 if self.config.full_rate else self.config.cols - 1
         del self.parameter_bytes[: isa.TABLE_BYTES]
 
     def vector(self, job: isa.Vector | isa.LoadVectorTable) -> Process[None]:
@@ -301,7 +302,7 @@ class CoreTiming:
             yield env.timeout(max(first_at - env.now, 0))
             reads, sums = job.rows * job.cols * job.passes * self.read_cycles, job.sums
             entered_at = 0.0
-            warm_up = (job.depth - 1) * job.depthwise
+            warm_up = job.span - 1
             reuse = reads + REUSE_CYCLES - 1 if sums < REUSE_CYCLES else 0
             tiles, tile, every = job.tiles, 0, job.groups * job.tiles
             while tile < every:
@@ -396,7 +397,7 @@ class CoreTiming:
             steps = vector_steps(config, min(group, job.channels - first), job.value_bytes)
             apart = max(steps / vectors, 1)
             for _ in range(records):
-                yield from self.parameters.take(record)
+                yield from self.take_record(record)
                 left = each
                 while left:
                     while not (count := self.results.get_some(left)):
@@ -405,17 +406,26 @@ class CoreTiming:
                     self.result_room.put(count, apart=apart)
                     left -= count
 
+    def take_record(self, size: int) -> Process[None]:
+        """At full rate, its first rows have been shifting in since the last record was taken."""
+        env = self.env
+        if self.config.full_rate:
+            env.now -= min(env.now - self.record_taken_at, isa.CHANNEL_ROWS - 1)
+        yield from self.parameters.take(size)
+        self.record_taken_at = env.now
+
     def add(self, job: isa.Add | isa.Multiply) -> Process[None]:
         config = self.config
-        yield from self.parameters.take(isa.CHANNEL_ROWS * config.cols)
+        reads = 1 if job.is_paired(config) else 2
+        yield from self.take_record(isa.CHANNEL_ROWS * config.cols)
         self.env.now += ResidualAdd.LATENCY + 1
         for first in range(0, job.channels, config.cols):
             steps = vector_steps(config, min(config.cols, job.channels - first), 1)
             for left in range(job.outer * job.inner, 0, -RUN):
                 count = min(left, RUN)
-                self.buffer_reads[Unit.ACTIVATION].add(2 * count)
-                cycles = count * max(steps, 2)
-                yield from self.stream(Unit.ACTIVATION, cycles, spare=cycles - 2 * count)
+                self.buffer_reads[Unit.ACTIVATION].add(reads * count)
+                cycles = count * max(steps, reads)
+                yield from self.stream(Unit.ACTIVATION, cycles, spare=cycles - reads * count)
 
     def requantize_serially(self, job: isa.Activate | isa.Add) -> Process[None]:
         cols, positions = self.config.cols, job.outer * job.inner
