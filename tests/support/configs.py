@@ -12,7 +12,7 @@ TINY = Config(rows=2, cols=2, buffer_bytes=4096, accumulator_rows=16, result_fif
 TALL = Config(
     rows=8,
     cols=2,
-    lanes=2,
+    depthwise_rows=6,
     bus_bytes=16,
     buffer_bytes=3072,
     accumulator_rows=32,

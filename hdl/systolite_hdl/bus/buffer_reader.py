@@ -19,7 +19,10 @@ from .buffer_port import (
 
 
 class BufferReader(wiring.Component):
-    """Turns a read port into a stream that can be stalled, with a tag beside each word."""
+    """Turns a read port into a stream that can be stalled, with a tag beside each word.
+
+    Only a banked buffer has ports for more ``lanes`` than a word's.
+    """
 
     DEPTH = 16
     """Reads in flight: enough for one a cycle."""
@@ -34,9 +37,9 @@ class BufferReader(wiring.Component):
         self._word = data.StructLayout({"data": data.ArrayLayout(signed(8), lanes), "tag": tag})
         super().__init__(
             {
-                "i": In(stream.Signature(data.StructLayout(span(bus) | {"tag": tag}))),
+                "i": In(stream.Signature(data.StructLayout(span(bus, lanes) | {"tag": tag}))),
                 "o": Out(stream.Signature(self._word)),
-                "buffer": Out(buffer_read_port(bus)),
+                "buffer": Out(buffer_read_port(bus, lanes)),
             }
         )
 

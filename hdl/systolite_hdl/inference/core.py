@@ -3,6 +3,7 @@
 from amaranth import Module, Value
 from amaranth.lib.wiring import connect
 
+from ..bus.buffer_port import connect_reader
 from ..bus.dma import LoadDma, StoreDma
 from ..bus.fetcher import Fetcher
 from ..frame.frame import AddUnit, Datapath, MemoryPorts
@@ -104,7 +105,7 @@ class Core(QueuedCore):
                 Unit.LOAD: load.RUNS,
                 Unit.WEIGHTS: [isa.ReadWeights, isa.ReadMatrix],
                 Unit.PARAMETERS: [isa.ReadParameters],
-                Unit.MATRIX: [isa.Matmul, isa.Matmul16],
+                Unit.MATRIX: [isa.Matmul, isa.Matmul16, isa.Stencil],
                 Unit.ACTIVATION: activation.RUNS,
                 Unit.STORE: store.RUNS,
                 Unit.VECTOR: VectorUnit.RUNS,
@@ -115,9 +116,9 @@ class Core(QueuedCore):
         connect(m, load.memory, memory[Unit.LOAD])
         connect(m, weights.memory, memory[Unit.WEIGHTS])
         connect(m, store.memory, memory[Unit.STORE])
-        connect(m, store.buffer, reads[Unit.STORE])
-        connect(m, activation.buffer, reads[Unit.ACTIVATION])
-        connect(m, setup.buffer, reads[Unit.MATRIX])
+        connect_reader(m, store.buffer, reads[Unit.STORE])
+        connect_reader(m, activation.buffer, reads[Unit.ACTIVATION])
+        connect_reader(m, setup.buffer, reads[Unit.MATRIX])
         connect(m, activation.o, writes[Unit.ACTIVATION])
         connect(m, load.buffer, writes[Unit.LOAD])
         connect(m, sequencer.load, load.i)
@@ -132,14 +133,14 @@ class Core(QueuedCore):
         if config.vector_unit:
             vector = unit("vector_unit", VectorUnit(config))
             connect(m, sequencer.vector, vector.i)
-            connect(m, vector.buffer, reads[Unit.VECTOR])
+            connect_reader(m, vector.buffer, reads[Unit.VECTOR])
             connect(m, vector.o, writes[Unit.VECTOR])
             done.append(vector.done)
             moving[Unit.VECTOR] = vector.moving
         array: MatrixUnit | ZeroPoints = matrix
         if reader:
             connect(m, reader.fetches, weights.i)
-            connect(m, reader.buffer, reads[Unit.WEIGHTS])
+            connect_reader(m, reader.buffer, reads[Unit.WEIGHTS])
             connect(m, reader.o, weights.computed)
             done[Unit.WEIGHTS.value] = weights.done | reader.done
             array = unit("zero_points", ZeroPoints(config, latency=matrix.latency))
@@ -149,7 +150,7 @@ class Core(QueuedCore):
         connect(m, accumulators.o, activation.results)
         bad_index = []
         if isinstance(load, LoadUnit) and isinstance(store, StoreUnit):
-            connect(m, load.reads, reads[Unit.LOAD])
+            connect_reader(m, load.reads, reads[Unit.LOAD])
             bad_index = [(load.bad_index, Unit.LOAD), (store.bad_index, Unit.STORE)]
             moving[Unit.LOAD] = fires(load.reads.request)
 

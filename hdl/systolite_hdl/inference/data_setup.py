@@ -1,4 +1,4 @@
-"""Systolic data setup: turns a ``matmul`` into the vectors that enter the array."""
+"""Systolic data setup: turns a ``matmul`` and its kin into the vectors that enter the array."""
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
@@ -10,17 +10,14 @@ from ..bus.bursts import lane_mask
 from ..lib.loops import Loops, loops_for
 from ..lib.pipeline import Pipeline, buffered, fires, new_stream, registered
 from ..matrix.matrix_unit import vector
+from ..queued.queue import longest_layout
 from ..spec.config import Config
-from ..spec.encoding import layout
-from ..spec.isa import Matmul, Matmul16, Opcode
+from ..spec.isa import Opcode
+from ..spec.operands import Unit
 from .accumulators import REUSE_CYCLES, booking
+from .stencils import decoded, neighbours, read_lanes
 
 INNER, OUTER, CHUNK, KERNEL_COL, KERNEL_ROW, GROUP = range(6)
-
-
-def _form(config: Config) -> type[Matmul]:
-    """The longest instruction that data setup runs."""
-    return Matmul16 if config.int16_activations else Matmul
 
 
 def _splits(job: data.View) -> Value:
@@ -40,6 +37,8 @@ class DataSetup(wiring.Component):
         words:  l0 h0 l1 h1      vectors:  l0 l1 l2 l3
                 l2 h2 l3 h3  ->            h0 h1 h2 h3
 
+    A ``stencil`` reads a vector and its neighbours at once, and they go on together.
+
     ``done`` pulses as an instruction's last vector leaves. ``overflow`` pulses if an instruction
     needs more accumulator rows than there are.
     """
@@ -56,15 +55,15 @@ class DataSetup(wiring.Component):
     def __init__(self, config: Config) -> None:
         self._config = config
         item = {
-            "vector": vector(config.rows, config.cols, config.taps),
+            "vector": vector(config.rows, config.cols, config.tapped_rows),
             "emit": 1,
             "booking": booking(config.accumulator_rows, pairs=config.int16_activations),
         }
         super().__init__(
             {
-                "i": In(stream.Signature(layout(_form(config), config))),
+                "i": In(stream.Signature(longest_layout(Unit.MATRIX, config))),
                 "o": Out(stream.Signature(data.StructLayout(item))),
-                "buffer": Out(buffer_read_port(config.bus)),
+                "buffer": Out(buffer_read_port(config.bus, read_lanes(config))),
                 "done": Out(1),
                 "overflow": Out(1),
             }
@@ -73,11 +72,11 @@ class DataSetup(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
-        lanes = config.vector_bytes
+        lanes = read_lanes(config)
         control = data.StructLayout(
             {
                 "swap": 1,
-                "taps": range(config.taps + 1),
+                "taps": range(config.tapped_rows + 1),
                 "emit": 1,
                 "booking": booking(config.accumulator_rows, pairs=config.int16_activations),
                 "last": 1,
@@ -85,6 +84,7 @@ class DataSetup(wiring.Component):
                 "lanes": range(lanes + 1),
             }
             | ({"int16": 1, "pad_high": signed(8), "opens": 1} if config.int16_activations else {})
+            | ({"half": 1} if config.banked else {})
         )
         tag = data.StructLayout({"control": control, "inside": lanes})
         m.submodules.reader = reader = buffer_reader(config.bus, lanes=lanes, tag=tag)
@@ -100,7 +100,7 @@ class DataSetup(wiring.Component):
         p.stage(
             row=(job.address + y)[: config.offset_bits],
             row_inside=(y >= 0) & (y < job.height),
-            x=x,
+            x=self._in_group_s_image(m, points, x) if config.banked else x,
             left=-x,
             right=job.width - x,
         )
@@ -129,13 +129,13 @@ class DataSetup(wiring.Component):
         config = self._config
         # Compact loops keep no copy of a job, yet the sequencer must get on to the `activate`.
         jobs = registered(m, self.i, name="job") if config.compact else self.i
-        job = jobs.p
+        job = decoded(m, config, jobs.p) if config.banked else jobs.p
         m.submodules.loops = loops = loops_for(compact=config.compact)(
             levels=6 + config.int16_activations,
             count_bits=len(job.rows),
             tracks=2,
             shape=signed(config.offset_bits),
-            tag=layout(_form(config), config),
+            tag=job.shape(),
         )
 
         def innermost(across: Value | int, down: Value | int) -> list[Value]:
@@ -144,7 +144,8 @@ class DataSetup(wiring.Component):
         counts = [*innermost(job.cols, job.rows), job.chunks, job.kernel_cols, job.kernel_rows]
         y_steps = [*innermost(0, job.row_step), 0, 0, job.kernel_row_step, 0]
         x_steps = [*innermost(job.col_step, 0), job.depth, job.kernel_col_step, 0]
-        x_steps.append(Mux(job.depthwise, config.cols, 0))
+        moves_x = job.depthwise & (job.opcode != Opcode.STENCIL) if config.banked else job.depthwise
+        x_steps.append(Mux(moves_x, config.cols, 0))
         if config.int16_activations:  # One more loop, the innermost, runs over a position's words.
             x_steps[CHUNK] = job.depth << _splits(job)
             counts, y_steps = [1 + _splits(job), *counts], [0, *y_steps]
@@ -157,6 +158,14 @@ class DataSetup(wiring.Component):
             jobs.ready.eq(loops.i.ready),
         ]
         return loops.o
+
+    def _in_group_s_image(self, m: Module, points: stream.Interface, x: Value) -> Value:
+        """Adds a ``stencil``'s steps from group to group, which padding does not depend on."""
+        moved = Signal(self._config.offset_bits)
+        job, last = points.p.tag, points.p.last
+        with m.If(fires(points) & last[:-1].all()):
+            m.d.sync += moved.eq(Mux(last[-1], 0, moved + job.group_step))
+        return (x + moved)[: len(moved)]
 
     def _control(self, m: Module, points: stream.Interface, shape: data.StructLayout) -> data.View:
         """Says what the array and the accumulators are to do with each point of the walk."""
@@ -175,11 +184,17 @@ class DataSetup(wiring.Component):
         # A tile with few sums comes back to its rows too soon, so the next one's first must wait.
         emitted = Signal(REUSE_CYCLES)  # A bit for each of this tile's sums.
         after_short = Signal()
+        if config.banked:
+            warm_up, is_warm, lanes = job.warm_up, job.warm_up == 0, job.lanes
+            m.d.comb += control.half.eq(job.half)
+        else:
+            warm_up, is_warm = control.taps - 1, job.depth[:2] == 1
+            lanes = Mux(job.depthwise, config.cols, job.depth)
         m.d.comb += [
-            waiting.eq(Mux(first[INNER], control.taps - 1, countdown)),
+            waiting.eq(Mux(first[INNER], warm_up, countdown)),
             control.swap.eq(first[:CHUNK].all()),
             control.taps.eq(Mux(job.depthwise, job.depth, 0)),
-            control.emit.eq(~job.depthwise | Mux(first[INNER], job.depth[:2] == 1, countdown == 0)),
+            control.emit.eq(~job.depthwise | Mux(first[INNER], is_warm, countdown == 0)),
             control.booking.row.eq(row),
             control.booking.first.eq(first[CHUNK:GROUP].all() & ~job.resume),
             control.booking.last.eq(last[CHUNK:GROUP].all() & ~job.hold),
@@ -187,7 +202,7 @@ class DataSetup(wiring.Component):
             control.booking.waits.eq(after_short & ~control.booking.first),
             control.last.eq(last.all()),
             control.pad.eq(job.pad),
-            control.lanes.eq(Mux(job.depthwise, config.cols, job.depth)),
+            control.lanes.eq(lanes),
         ]
         if config.int16_activations:
             self._control_int16(m, points.p, control)
@@ -243,7 +258,13 @@ class DataSetup(wiring.Component):
             # With its top bit flipped, a low byte is a signed number that is 128 less.
             return value ^ ((control.int16 & used) << 7) if int16 and lane % 2 == 0 else value
 
-        values = (byte(lane, value) for lane, value in enumerate(words.p.data))
+        own = self._config.vector_bytes
+        values = [byte(lane, words.p.data[lane]) for lane in range(own)]
+        if self._config.banked:  # Lanes past a vector's own serve only taps, and need no zeros.
+            further = range(own, len(inside))
+            read = values + [Mux(inside[n], words.p.data[n], control.pad) for n in further]
+            side_by_side = neighbours(self._config, read, half=control.half)
+            m.d.comb += item.vector.neighbours.eq(side_by_side)
         m.d.comb += [
             padded.valid.eq(words.valid),
             words.ready.eq(padded.ready),
@@ -275,6 +296,8 @@ class DataSetup(wiring.Component):
             vectors.payload.eq(Mux(holds_first | holds_highs, held, words.payload)),
             words.ready.eq(Mux(opens, ~holds_highs | vectors.ready, ~holds_highs & vectors.ready)),
         ]
+        if self._config.banked:  # No int16 has any, so they need not be held.
+            m.d.comb += vectors.p.item.vector.neighbours.eq(words.p.item.vector.neighbours)
         with m.If(holds_first):
             m.d.comb += Value.cast(vectors.p.item.vector.data).eq(Cat(both[::2]))
         with m.If(vectors.ready):

@@ -51,7 +51,7 @@ class ZeroPoints(wiring.Component):
         if latency < exact_log2(config.rows) + 3:
             raise ValueError("The sums cannot come before their correction")
         self._config, self.latency = config, latency
-        vectors = stream.Signature(vector(config.rows, config.cols, config.taps))
+        vectors = stream.Signature(vector(config.rows, config.cols, config.tapped_rows))
         super().__init__(
             {
                 "i": In(vectors),

@@ -159,6 +159,10 @@ class Pipeline:
         for name, value in values.items():
             self._register(name, value, self.depth)
 
+    def join(self, **values: Wire) -> None:
+        """Takes in values that are already in step with the current stage."""
+        self._values |= {name: (value, self.depth) for name, value in values.items()}
+
     def __getattr__(self, name: str) -> Any:  # A value or a view, whichever was given that name.
         value, stage = self._values[name]
         for later in range(stage + 1, self.depth + 1):

@@ -6,6 +6,7 @@ from typing import Protocol
 from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from .types import Port
 
@@ -96,6 +97,35 @@ class SharedTable(wiring.Component):
         for own, address in zip(self.reads, (write.addr, self.reads[1].address), strict=True):
             read = words.read_port()
             m.d.comb += [read.en.eq(own.enable), read.addr.eq(address), own.data.eq(read.data)]
+        return m
+
+
+class RowTable(wiring.Component):
+    """A table of bytes that is written a row at a time, and read a byte at a time.
+
+    Reads are an :class:`Sram`'s. It is shallow and wide, which suits an FPGA's LUT RAM.
+    """
+
+    read: SramPort
+    write: SramPort
+
+    def __init__(self, *, entries: int, row_bytes: int) -> None:
+        self._rows = {"width": 8 * row_bytes, "depth": entries // row_bytes}
+        read, write = read_port(width=8, depth=entries), _write_port(**self._rows)
+        super().__init__({"read": In(read), "write": In(write)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.rows = rows = Sram(**self._rows)
+        wiring.connect(m, wiring.flipped(self.write), rows.write)
+        column = Signal(exact_log2(len(rows.read.data) // 8), reset_less=True)
+        with m.If(self.read.enable):
+            m.d.sync += column.eq(self.read.address)
+        m.d.comb += [
+            rows.read.enable.eq(self.read.enable),
+            rows.read.address.eq(self.read.address >> len(column)),
+            self.read.data.eq(rows.read.data.word_select(column, 8)),
+        ]
         return m
 
 

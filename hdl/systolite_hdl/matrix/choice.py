@@ -22,7 +22,7 @@ def _kind(config: Config) -> type[MatrixUnit]:
 
 def matrix_unit_for(config: Config, multiplier: type[Multiplier] = Multiplier) -> MatrixUnit:
     cell = cell_for(config, multiplier)
-    return _kind(config)(rows=config.rows, cols=config.cols, taps=config.taps, cell=cell)
+    return _kind(config)(rows=config.rows, cols=config.cols, taps=config.tapped_rows, cell=cell)
 
 
 def matrix_latency(config: Config) -> int:

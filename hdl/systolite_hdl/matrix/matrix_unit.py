@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ..lib.pipeline import delay, delay_line, fires
 from .cells import INT8_CELL, Cell
-from .taps import feed_rows_or_taps
+from .taps import feed_rows_or_taps, neighbours_for
 from .tiles import array_for
 
 
@@ -17,10 +17,15 @@ def weight_row(cols: int, cell: Cell = INT8_CELL) -> data.StructLayout:
 
 
 def vector(rows: int, cols: int, taps: int, cell: Cell = INT8_CELL) -> data.StructLayout:
-    """One input. ``swap`` takes the next tile. ``taps`` above zero asks for depthwise mode."""
+    """One input. ``swap`` takes the next tile. ``taps`` above zero asks for depthwise mode.
+
+    With more than three taps, it also has the one or two ``neighbours`` that follow ``data``.
+    """
     values = data.ArrayLayout(cell.operand, max(rows, cols) if taps else rows)
-    addend = {"addend": data.ArrayLayout(cell.sum(rows), cols)} if cell.takes_addend else {}
-    return data.StructLayout({"data": values, "swap": 1, "taps": range(taps + 1), **addend})
+    more = {"addend": data.ArrayLayout(cell.sum(rows), cols)} if cell.takes_addend else {}
+    if others := neighbours_for(taps) - 1:
+        more["neighbours"] = data.ArrayLayout(data.ArrayLayout(cell.operand, cols), others)
+    return data.StructLayout({"data": values, "swap": 1, "taps": range(taps + 1), **more})
 
 
 class MatrixUnit(wiring.Component):
@@ -37,8 +42,8 @@ class MatrixUnit(wiring.Component):
     With floats even that is not enough, as zero times infinity is NaN: load whole tiles.
 
     In depthwise mode column ``c`` is a filter over lane ``c``: row ``r`` multiplies the value
-    from ``r`` vectors ago. The history moves only with a vector, so gaps in the stream are
-    harmless.
+    from ``r`` vectors ago. Past the third, rows also take the vector's neighbours, in the order of
+    ``STENCIL_TAPS``. The history moves only with a vector, so gaps in the stream are harmless.
     """
 
     i: stream.Interface

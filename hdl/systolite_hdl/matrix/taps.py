@@ -2,7 +2,8 @@
 
 Usually a row's cells share one activation, which passes from left to right. A tap gives one cell
 in the top rows a value of its own: cell ``(r, c)`` gets lane ``c`` of the vector ``r`` back. Column
-``c`` is then a filter over lane ``c``.
+``c`` is then a filter over lane ``c``. Below the third row, taps also come from a vector's
+neighbours, in the order of ``STENCIL_TAPS``.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,8 @@ from collections.abc import Sequence
 from amaranth import Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream
 
-from ..lib.pipeline import delay, fires
+from ..lib.pipeline import delay, delay_line, fires
+from ..spec.isa import STENCIL_TAPS
 
 TAP = data.StructLayout({"value": signed(8), "use": 1})
 
@@ -27,6 +29,19 @@ def tapped(taps: data.View, row: int, col: int, from_left: Value) -> Value:
     return Mux(tap.use, tap.value, from_left.as_signed())
 
 
+def neighbours_for(taps: int) -> int:
+    """The vectors side by side that so many rows draw on."""
+    return 1 + max((neighbour for neighbour, _ in STENCIL_TAPS[:taps]), default=0)
+
+
+def remembered(m: Module, sample: Value, valid: Value, name: str) -> Signal:
+    """``sample`` as it was for the vector before."""
+    older = Signal(signed(8), name=name, reset_less=True)
+    with m.If(valid):
+        m.d.sync += older.eq(sample)
+    return older
+
+
 def feed_rows_or_taps(
     m: Module, vectors: stream.Interface, lanes: Sequence[Value], *, a: data.View, taps: data.View
 ) -> None:
@@ -40,19 +55,27 @@ def feed_rows_or_taps(
         m.d.comb += a[row].eq(Mux(depthwise, 0, lanes[row]))
 
     rows, cols = len(taps), len(taps[0])
-    valid = delay(m, fires(vectors), 1, name="valid")
+    valid = [delay(m, fires(vectors), 1, name="valid")]
     use = [delay(m, vectors.p.taps > row, 1 + row, name=f"use{row}") for row in range(rows)]
+
     for col in range(cols):
-        valid = delay(m, valid, 1, name=f"valid_col{col}")
-        sample = lanes[col]
-        for row in range(rows):
-            if row > 0:
-                older = Signal(signed(8), name=f"history{row}_col{col}", reset_less=True)
-                with m.If(valid):
-                    m.d.sync += older.eq(sample)
-                sample = older
-            use[row] = delay(m, use[row], 1, name=f"use{row}_col{col}")
-            m.d.comb += [
-                taps[row][col].value.eq(delay(m, sample, row, name=f"tap{row}_col{col}")),
-                taps[row][col].use.eq(use[row]),
-            ]
+        # A vector is at cell (row, col) if `valid[1 + row + col]`.
+        while len(valid) < 2 + col + max(rows - 3, 0):
+            valid.append(delay(m, valid[-1], 1, name=f"valid_col{len(valid) - 1}"))
+        # For each neighbour, its oldest sample so far, and the row with which that is in step.
+        oldest: dict[int, tuple[Value, int]] = {}
+        for row, (neighbour, age) in enumerate(STENCIL_TAPS[:rows]):
+            name = f"{row}_col{col}"
+            if age:
+                sample, at = oldest[neighbour]
+                sample = remembered(m, sample, valid[1 + at + col], f"history{name}")
+            elif neighbour:
+                value = vectors.p.neighbours[neighbour - 1][col]
+                sample, at = delay_line(m, value, 2 + row + col, name=f"neighbour{name}"), row
+            else:
+                sample, at = lanes[col], 0
+            use[row] = delay(m, use[row], 1, name=f"use{name}")
+            tap = delay(m, sample, row - at, name=f"tap{name}")
+            m.d.comb += [taps[row][col].value.eq(tap), taps[row][col].use.eq(use[row])]
+            # Later ages lie several rows down, so they start from the tap that has come furthest.
+            oldest[neighbour] = (sample, at) if age < 2 else (tap, row)

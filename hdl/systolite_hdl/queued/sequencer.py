@@ -11,7 +11,18 @@ from ..bus.fetcher import Fetcher
 from ..frame.control import completed_layout
 from ..spec.config import Config
 from ..spec.encoding import WORD_BITS, WORD_BYTES, layout, legal_values, view, word_count
-from ..spec.isa import Halt, Instruction, Interrupt, Matmul, Nop, Opcode, Sync, Tag, instructions_of
+from ..spec.isa import (
+    Halt,
+    Instruction,
+    Interrupt,
+    Matmul,
+    Nop,
+    Opcode,
+    Stencil,
+    Sync,
+    Tag,
+    instructions_of,
+)
 from ..spec.operands import Unit, queued_units
 from .queue import InstructionQueue, is_met, longest_layout
 
@@ -39,7 +50,10 @@ def _is_legal(form: type[Instruction], config: Config, bits: Value) -> Value:
     if form is Sync and config.vector_unit:
         sync = view(form, config, bits)
         wrong += [unit == Unit.SEQUENCER.value for unit in (sync.unit, sync.on)]
-    if issubclass(form, Matmul):
+    if form is Stencil:
+        stencil = view(form, config, bits)
+        wrong += [~stencil.depthwise, stencil.depth > config.depthwise_rows]
+    elif issubclass(form, Matmul):
         matmul = view(form, config, bits)
         wrong.append(matmul.depthwise & (matmul.depth > config.taps))
     return ~Cat(wrong).any()

@@ -16,8 +16,12 @@ QUEUE_DEPTH = 16
 """Instructions that each unit's queue holds."""
 SWITCHES = ("compact", "weight_port", "adder_tree", "int4_weights")
 SWITCHES += ("int16_activations", "data_movement")
+TAPS = 3
+"""Rows of the array that a depthwise ``matmul`` can use."""
 DEPTHWISE_ROWS = (6, 9, 12, 15)
 """Those that a core with a banked buffer can have."""
+RATES = ("lanes", "result_fifo_rows")
+"""The settings whose usual values follow from ``depthwise_rows``."""
 NAMES = ("format", "arithmetic", "sums")
 """The settings that choose a tensor core's variant."""
 
@@ -68,8 +72,8 @@ class Config(Settings):
     """Adds copies and transposes in the buffer, weights from it, and indexed transfers. On unless
     compact."""
     depthwise_rows: int = DERIVED
-    """Rows of the array that a depthwise layer can use: 3, 6, 9, 12 or 15. Over 3, the buffer has
-    four banks. Unless given, 15 in an array of 16 rows or more that is not compact."""
+    """The most rows of the array that a depthwise layer can use: 3, 6, 9, 12 or 15. Over 3, the
+    buffer has four banks. Unless given, 15 in an array of 16 rows or more that is not compact."""
     format: str | None = None
     """Makes a tensor core, which multiplies matrices of this format and runs no models."""
     arithmetic: str | None = None
@@ -123,9 +127,9 @@ class Config(Settings):
         Results then seldom wait, and half the result FIFO pays for the rest.
         """
         can_bank = not (self.compact or self.format)
-        legal = [self.taps, *(n for n in DEPTHWISE_ROWS if n <= self.rows and can_bank)]
+        legal = [TAPS, *(n for n in DEPTHWISE_ROWS if n <= self.rows and can_bank)]
         if self.depthwise_rows is None:
-            object.__setattr__(self, "depthwise_rows", self.taps)
+            object.__setattr__(self, "depthwise_rows", legal[-1] if self.rows >= 16 else TAPS)
         if type(self.depthwise_rows) is not int or self.depthwise_rows not in legal:
             raise SystoliteError(
                 f"depthwise_rows is {self.depthwise_rows!r}, but on this core must be "
@@ -175,15 +179,18 @@ class Config(Settings):
             format, arithmetic, sums = self.format, arithmetic or self.arithmetic, sums or self.sums
         usual = self.bus_bytes == dataclasses.replace(self, bus_bytes=DERIVED).bus_bytes
         bus_bytes = DERIVED if usual else self.bus_bytes
-        units = WITHOUT_OPTIONAL_UNITS | self._unbanked() if format else {}
+        units = WITHOUT_OPTIONAL_UNITS | self._rates_for(DERIVED) if format else {}
         names = {"format": format, "arithmetic": arithmetic, "sums": sums}
         return dataclasses.replace(self, **names, **units, bus_bytes=bus_bytes)
 
-    def _unbanked(self) -> dict[str, int]:
-        """Settings that take the banks away, and with them the usual values that follow."""
-        usual = dataclasses.replace(self, lanes=DERIVED, result_fifo_rows=DERIVED)
-        names = [n for n in ("lanes", "result_fifo_rows") if getattr(self, n) == getattr(usual, n)]
-        return dict.fromkeys(("depthwise_rows", *names), DERIVED)
+    def with_depthwise_rows(self, rows: int) -> "Config":
+        """Lanes and a result FIFO of the usual size follow."""
+        return dataclasses.replace(self, **self._rates_for(rows))
+
+    def _rates_for(self, depthwise_rows: int) -> dict[str, int]:
+        usual = dataclasses.replace(self, **dict.fromkeys(RATES, DERIVED))
+        following = [name for name in RATES if getattr(self, name) == getattr(usual, name)]
+        return dict.fromkeys(following, DERIVED) | {"depthwise_rows": depthwise_rows}
 
     def __str__(self) -> str:
         name = next((name for name, preset in self.presets().items() if preset == self), None)
@@ -255,12 +262,27 @@ class Config(Settings):
     @property
     def taps(self) -> int:
         """Taps that each column applies at once in a depthwise ``matmul``."""
-        return 0 if self.format else min(3, self.rows)
+        return 0 if self.format else min(TAPS, self.rows)
 
     @property
     def banked(self) -> bool:
-        """Whether the buffer reads three neighbouring words at once, and so has ``stencil``."""
-        return self.depthwise_rows > self.taps
+        """Whether the buffer reads neighbouring words at once, and so the core has ``stencil``."""
+        return self.depthwise_rows > TAPS
+
+    @property
+    def tapped_rows(self) -> int:
+        """Rows of the array whose cells have a tap."""
+        return self.depthwise_rows if self.banked else self.taps
+
+    @property
+    def neighbours(self) -> int:
+        """Vectors side by side that a depthwise layer can read at once."""
+        return min(self.depthwise_rows // TAPS, 3)
+
+    @property
+    def read_bytes(self) -> int:
+        """Bytes in the widest read of the unified buffer."""
+        return max(self.word_bytes, self.neighbours * self.cols)
 
     @property
     def full_rate(self) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from amaranth.lib import data, enum
 
 from ..errors import SystoliteError
-from .config import NAMES, SWITCHES, Config
+from .config import NAMES, SWITCHES, TAPS, Config
 from .formats import VARIANTS
 from .operands import Unit
 from .settings import Settings
@@ -103,14 +103,12 @@ SETTING_OFFSETS = {
 
 ``variant`` stands for ``format``, ``arithmetic`` and ``sums``.
 """
-_VARIANT = "A tensor core's variant, counted from 1. Otherwise 0."
+_CODED = {
+    "variant": "A tensor core's variant, counted from 1. Otherwise 0.",
+    "depthwise_rows": "The configuration's `depthwise_rows` if that is over 3. Otherwise 0.",
+}
 SETTINGS = tuple(
-    Register(
-        at,
-        f"config_{name}",
-        "r",
-        _VARIANT if name == "variant" else f"The configuration's `{name}`.",
-    )
+    Register(at, f"config_{name}", "r", _CODED.get(name, f"The configuration's `{name}`."))
     for name, at in SETTING_OFFSETS.items()
 )
 """The core describes itself, so that a driver can compile for it or check a program."""
@@ -130,7 +128,8 @@ def setting_values(config: Config) -> dict[str, int]:
     """What each register of ``SETTINGS`` reads, in their order."""
     require_offsets(config, (*SETTING_OFFSETS, *NAMES), table="spec/registers.py")
     variant = VARIANTS.index(config.variant) + 1 if config.format else 0
-    values = dataclasses.asdict(config) | {"variant": variant}
+    coded = {"variant": variant, "depthwise_rows": config.depthwise_rows * config.banked}
+    values = dataclasses.asdict(config) | coded
     return {f"config_{name}": int(values[name]) for name in SETTING_OFFSETS}
 
 
@@ -144,4 +143,5 @@ def config_from(values: dict[str, int]) -> Config:
     numbers = {name: values[f"config_{name}"] for name in SETTING_OFFSETS}
     variant = numbers.pop("variant")
     names = dict(zip(NAMES, VARIANTS[variant - 1].names, strict=True)) if variant else {}
+    numbers["depthwise_rows"] = numbers["depthwise_rows"] or TAPS
     return Config.from_dict(numbers | names | {name: bool(numbers[name]) for name in SWITCHES})

@@ -38,8 +38,7 @@ def _add_language(header: Header) -> Header:
 
 def _name_depthwise_rows(header: Header) -> Header:
     """Format 5 has a setting for the banked buffer, which no earlier core had."""
-    rows = min(header["config"]["rows"], 3)
-    return header | {"config": header["config"] | {"depthwise_rows": rows}}
+    return header | {"config": header["config"] | {"depthwise_rows": 3}}
 
 
 MIGRATIONS: dict[int, Callable[[Header], Header]] = {

@@ -1,13 +1,14 @@
 """How cores compare that differ only in the units that one may leave out.
 
 A unit adds instructions, and changes none. So code for a core runs on any that is the same but
-for more units, and on one with fewer if it does not use those.
+for more units, and on one with fewer if it does not use those. More ``depthwise_rows`` count as a
+unit, and bring their own lanes and result FIFO, on which no code depends.
 """
 
 import dataclasses
 from collections.abc import Collection
 
-from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.config import RATES, Config
 from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS
 from systolite_hdl.spec.settings import DERIVED
 
@@ -36,7 +37,9 @@ def with_units(config: Config, units: Collection[str]) -> Config:
 
 def has_all_of(config: Config, other: Config) -> bool:
     """Whether ``config`` is ``other``, or is that with more units."""
-    return without(config, lacking(other)) == other
+    own, others = (dataclasses.asdict(each) for each in (without(config, lacking(other)), other))
+    may_differ = ("depthwise_rows", *RATES) if config.depthwise_rows > other.depthwise_rows else ()
+    return all(own[name] == others[name] for name in own if name not in may_differ)
 
 
 def as_option(config: Config, *, changed_from: Config) -> str:

@@ -21,7 +21,7 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.accesses import Space
 from systolite_hdl.spec.assembly import format_instruction
-from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.config import DEPTHWISE_ROWS, TAPS, Config
 from systolite_hdl.spec.encoding import IllegalInstruction, decode, encode
 
 from ..files import read_file, replacing
@@ -186,7 +186,10 @@ class Program:
         return self.image[step.start - self.image_address : step.end - self.image_address]
 
     def least_core(self) -> Config:
-        """Its own, less each optional unit without which its code means the same."""
+        """Its own, less each optional unit without which its code means the same.
+
+        It has only the ``depthwise_rows`` that its deepest ``stencil`` needs.
+        """
         runs = [(self.instructions(step), self._code(step)) for step in self.device_steps]
 
         def is_unused(unit: str) -> bool:
@@ -196,7 +199,9 @@ class Program:
                 return False
 
         present = [unit for unit in OPTIONAL_UNITS if getattr(self.config, unit)]
-        return without(self.config, list(filter(is_unused, present)))
+        depths = [job.depth for jobs, _ in runs for job in jobs if isinstance(job, isa.Stencil)]
+        rows = next(n for n in DEPTHWISE_ROWS if n >= max(depths)) if depths else TAPS
+        return without(self.config, list(filter(is_unused, present))).with_depthwise_rows(rows)
 
     def tagged_layers(self) -> list[int]:
         """The numbers of the layers for which the core does any work."""

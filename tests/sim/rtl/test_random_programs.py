@@ -3,12 +3,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from support.configs import AWKWARD, TINY
+from support.configs import AWKWARD, LARGE, TALL, TINY
 from support.rtl import trials
 from support.rtl.random_programs import random_program, run
-from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import decode, encode
-from systolite_hdl.spec.isa import Sync, instructions_of
+from systolite_hdl.spec.isa import Pairwise, Sync, instructions_of
 from systolite_sim.golden.machine import ModelMachine
 from systolite_sim.golden.races import Race
 from systolite_sim.rtl.machine import RtlMachine
@@ -20,6 +19,11 @@ def test_rtl_and_model_leave_the_same_memory(name):
     assert tally["resets in mid-run"] > 12
 
 
+def test_so_do_they_with_every_row_of_taps():
+    for seed in range(20):
+        trials.program(LARGE, seed)
+
+
 def test_timing_does_not_depend_on_data():
     """Only an indexed transfer's does, as a row's place decides its bursts."""
     image, start, end = random_program(TINY, 1, indexed=False)
@@ -29,11 +33,13 @@ def test_timing_does_not_depend_on_data():
 
 
 def test_the_programs_use_every_instruction():
-    used = set()
+    used, paired = set(), set()
     for seed in range(30):
-        image, start, end = random_program(TINY, seed)
-        used |= set(map(type, decode(image[start:end], TINY)))
-    assert used == set(instructions_of(Config()))
+        image, start, end = random_program(TALL, seed)
+        jobs = list(decode(image[start:end], TALL))
+        used |= set(map(type, jobs))
+        paired |= {job.inner for job in jobs if isinstance(job, Pairwise) and job.is_paired(TALL)}
+    assert used == set(instructions_of(LARGE)) and {2, 3} <= paired
 
 
 def test_a_missing_token_is_a_race_or_changes_nothing():

@@ -144,6 +144,9 @@ class _Maker:
             ("b", "b_", source),
         ):
             start, outer_step, inner_step = self.loops(channels, outer, inner, size=HALF)
+            if name != "address" and self.config.banked and self.flag(0.8):  # Most are paired.
+                inner_step, length = self.config.cols, channels + (inner - 1) * self.config.cols
+                start, outer_step = self.loops(length, outer, size=HALF)
             operands[name] = base + start
             operands |= {f"{prefix}outer_step": outer_step, f"{prefix}inner_step": inner_step}
         operands |= {"channels": channels, "outer": outer, "inner": inner, **self.output()}
@@ -307,16 +310,21 @@ class _Maker:
     def matmul(self, base, groups, outer, inner, **flags):
         depthwise, downward, skip = self.flag(0.4), self.flag(0.5), self.flag()
         depth = self.pick(1, self.config.taps if depthwise else self.config.rows)
-        form = isa.Matmul
-        if self.has(isa.Matmul16) and (depthwise or inner % 2 == 0) and self.flag(0.5):
+        form, span = isa.Matmul, depth
+        width, height = self.pick(1, 90), self.pick(1, 400)
+        address, group_step = self.loops(width + height - 1, groups, size=HALF)
+        if self.has(isa.Stencil) and self.flag(0.4):
+            form, depthwise, depth = isa.Stencil, 1, self.pick(1, self.config.depthwise_rows)
+            span = form(address=0, width=1, depth=depth).span
+            flags |= {"group_step": group_step, "half": self.flag()}
+        elif self.has(isa.Matmul16) and (depthwise or inner % 2 == 0) and self.flag(0.5):
             form, flags["pad_high"] = isa.Matmul16, self.pick(-128, 127)
             if not depthwise:  # Its pairs of vectors lie in the innermost loop.
                 inner //= 2
         if depthwise:
-            inner = (inner - 1) * (1 + skip) + depth + skip * self.flag()
-        width, height = self.pick(1, 90), self.pick(1, 400)
+            inner = (inner - 1) * (1 + skip) + span + skip * self.flag()
         return form(
-            address=base + self.loops(width + height - 1, size=HALF)[0],
+            address=base + address,
             width=width,
             height=height,
             x=self.pick(-12, 12),

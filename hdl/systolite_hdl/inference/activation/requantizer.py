@@ -5,10 +5,11 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from systolite_hdl.lib.pipeline import Pipeline
-from systolite_hdl.lib.sram import Sram, SramPort
+from systolite_hdl.lib.sram import Sram, SramPort, read_port
 from systolite_hdl.spec.isa import TABLE_BYTES
 
 TABLE_WRITE = data.StructLayout({"enable": 1, "index": 8, "value": signed(8)})
+TABLE_READ = read_port(width=8, depth=TABLE_BYTES)
 
 
 def shift_right_rounding(p: Pipeline, name: str, *, ties_away: Value | int) -> None:
@@ -53,6 +54,9 @@ class Requantizer(wiring.Component):
     ReLU and ReLU6 are the clamp; sigmoid and tanh are the table. ``word`` is the scaled value
     before any of that. Both outputs follow their inputs by ``LATENCY`` cycles with ``advance``
     high. The 32×32 multiply is four 16×16 ones, which every FPGA's DSP block can do.
+
+    At ``full_rate`` it takes ``channel`` only while ``opens`` is high, and keeps it for the values
+    that follow, so that the next can shift in meanwhile. Its ``table`` then lies outside.
     """
 
     LATENCY = 17
@@ -66,23 +70,28 @@ class Requantizer(wiring.Component):
     value: Signal
     channel: data.View
     settings: data.View
+    opens: Signal
     table_write: data.View
+    table: SramPort
     byte: Signal
     word: Signal
 
-    def __init__(self) -> None:
+    def __init__(self, *, full_rate: bool = False) -> None:
+        self._full_rate = full_rate
         super().__init__(
             {
                 "advance": In(1),
                 "value": In(signed(self.SUM_BITS)),
                 "channel": In(self.CHANNEL),
                 "settings": In(self.SETTINGS),
+                **({"opens": In(1)} if full_rate else {}),
                 **self._own_ports(),
             }
         )
 
     def _own_ports(self) -> dict[str, wiring.Member]:
-        return {"table_write": In(TABLE_WRITE), "byte": Out(signed(8)), "word": Out(signed(32))}
+        table = {"table": Out(TABLE_READ)} if self._full_rate else {"table_write": In(TABLE_WRITE)}
+        return table | {"byte": Out(signed(8)), "word": Out(signed(32))}
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -90,6 +99,11 @@ class Requantizer(wiring.Component):
         channel = {name: self.channel[name] for name in self.CHANNEL.members}
         p = Pipeline(m, self.advance, value=self.value, **channel, **settings)
         p.stage()
+        if self._full_rate:
+            kept = Signal(self.CHANNEL, reset_less=True)
+            with m.If(self.advance & self.opens):
+                m.d.sync += kept.eq(self.channel)
+            p.join(**{name: kept[name] for name in channel})
         self._scale(p)
         self._offset(p)
         p.stage(offset=p.offset + p.zero_point)
@@ -106,6 +120,8 @@ class Requantizer(wiring.Component):
         return m
 
     def _table(self, m: Module) -> SramPort:
+        if "table" in self.signature.members:
+            return self.table
         m.submodules.table = table = Sram(width=8, depth=TABLE_BYTES)
         m.d.comb += [
             table.write.enable.eq(self.table_write.enable),

@@ -5,10 +5,8 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from systolite_hdl.lib.pipeline import Pipeline
-from systolite_hdl.lib.sram import SramPort, read_port
-from systolite_hdl.spec.isa import TABLE_BYTES
 
-from .requantizer import Requantizer, rounding, saturated, shift_right_rounding, shifts
+from .requantizer import TABLE_READ, Requantizer, rounding, saturated, shift_right_rounding, shifts
 
 
 class Requantizer16(Requantizer):
@@ -34,17 +32,12 @@ class Requantizer16(Requantizer):
     )
 
     late_settings: data.View
-    table: SramPort
     short: Signal
 
     def _own_ports(self) -> dict[str, wiring.Member]:
-        table = read_port(width=8, depth=TABLE_BYTES)
         results = {"byte": 8, "short": self.CLAMP_BITS, "word": 32}
-        ports = {"late_settings": In(self.SETTINGS), "table": Out(table)}
+        ports = {"late_settings": In(self.SETTINGS), "table": Out(TABLE_READ)}
         return ports | {name: Out(signed(bits)) for name, bits in results.items()}
-
-    def _table(self, m: Module) -> SramPort:
-        return self.table
 
     def _drive(self, m: Module, p: Pipeline) -> None:
         super()._drive(m, p)

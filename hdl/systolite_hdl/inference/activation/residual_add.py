@@ -14,7 +14,7 @@ from systolite_hdl.spec.encoding import layout, view
 from systolite_hdl.spec.isa import Add, AddRepeating, Multiply, Opcode
 
 from .requantizer import rounding, shift_right_rounding
-from .tensor_walk import tensor_walk
+from .tensor_walk import INNER, tensor_walk
 
 SECOND_SCALE = data.StructLayout({"zero_point": signed(8), "multiplier": 31, "shift": 5})
 PRODUCT = data.StructLayout({"wanted": 1, "zero_point": signed(8)})
@@ -23,6 +23,11 @@ PRODUCT = data.StructLayout({"wanted": 1, "zero_point": signed(8)})
 def add_layout(config: Config) -> data.StructLayout:
     """That of the longest instruction that :class:`ResidualAdd` runs."""
     return layout(AddRepeating if config.vector_unit else Add, config)
+
+
+def add_lanes(config: Config) -> int:
+    """Bytes in the widest read of an operand."""
+    return config.cols * (1 + config.banked)
 
 
 class AddLane(wiring.Component):
@@ -77,8 +82,13 @@ class AddLane(wiring.Component):
 class ResidualAdd(wiring.Component):
     """Gives an ``add``'s sums or a ``multiply``'s products, ``lanes`` at a time, in order.
 
-    The two operands take turns on one read port, so a vector takes two cycles or more. An
-    instruction must not be offered until the last sums of the one before have been taken.
+    The two operands take turns on one read port, so a vector takes two cycles or more. But if
+    the instruction ``is_paired``, each read serves two positions, and a vector comes every cycle::
+
+        reads:  a0 a1   b0 b1   a2 a3   b2 b3   a4      b4
+        sums:   .       .       0       1       2       3       4
+
+    An instruction must not be offered until the last sums of the one before have been taken.
     """
 
     LATENCY = Loops.LATENCY + BufferReader.LATENCY + 2 + AddLane.LATENCY
@@ -94,7 +104,7 @@ class ResidualAdd(wiring.Component):
             {
                 "i": In(stream.Signature(add_layout(config))),
                 "o": Out(stream.Signature(data.ArrayLayout(signed(32), config.lanes))),
-                "buffer": Out(buffer_read_port(config.bus)),
+                "buffer": Out(buffer_read_port(config.bus, add_lanes(config))),
             }
         )
 
@@ -102,8 +112,11 @@ class ResidualAdd(wiring.Component):
         m = Module()
         config = self._config
         job = self._decode(m) if config.vector_unit else self.i.p
-        tag = data.StructLayout({"second": 1, "final_slice": range(config.cols // config.lanes)})
-        m.submodules.reader = reader = BufferReader(config.bus, lanes=config.cols, tag=tag)
+        fields = {"second": 1, "final_slice": range(config.cols // config.lanes)}
+        if config.banked:
+            job, fields = self._with_pairing(m, job), fields | {"double": 1}
+        tag = data.StructLayout(fields)
+        m.submodules.reader = reader = BufferReader(config.bus, lanes=add_lanes(config), tag=tag)
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
 
         a_step = b_step = config.cols
@@ -129,6 +142,8 @@ class ResidualAdd(wiring.Component):
             m.d.sync += second.eq(~second)
 
         held = walk.o.p.tag
+        if config.banked:
+            self._read_pairs(m, walk.o, reader.i, final_channel)
         if config.vector_unit:
             with m.If(Mux(second, held.b_repeats, held.a_repeats)):
                 m.d.comb += reader.i.p.stop.eq(1)
@@ -151,14 +166,43 @@ class ResidualAdd(wiring.Component):
             ]
         return job
 
+    def _with_pairing(self, m: Module, given: data.View) -> data.View:
+        """The job, and whether it ``is_paired``."""
+        job = Signal(data.StructLayout(dict(given.shape().members) | {"is_paired": 1}))
+        steps = (given.a_inner_step, given.b_inner_step)
+        needs = [step == self._config.cols for step in steps]
+        if self._config.vector_unit:
+            needs += [~given.a_repeats, ~given.b_repeats]
+        m.d.comb += Value.cast(job).eq(Cat(given, Cat(needs).all()))
+        return job
+
+    def _read_pairs(
+        self, m: Module, points: stream.Interface, reads: stream.Interface, final_channel: Value
+    ) -> None:
+        """Reads `a` at one point of the walk and `b` at the next, each for both of those.
+
+        An odd one at the end of the innermost loop is read alone.
+        """
+        second, double = reads.p.tag.second, reads.p.tag.double
+        b = Signal.like(points.p.at[1], reset_less=True)
+        was_double = Signal(reset_less=True)
+        with m.If(second):
+            m.d.comb += [reads.p.address.eq(b), double.eq(was_double)]
+        with m.Else():
+            m.d.sync += [b.eq(points.p.at[1]), was_double.eq(double)]
+            m.d.comb += double.eq(points.p.tag.is_paired & ~points.p.last[INNER])
+        with m.If(double):
+            m.d.comb += points.ready.eq(reads.ready)
+            m.d.comb += reads.p.stop.eq(Cat(final_channel, 1) + 1)
+
     def _add(self, m: Module, words: stream.Interface, job: data.View) -> None:
         config = self._config
         advance = Signal()
         paired = Signal()
         finishing = Signal()
-        first, a, b = (
-            Signal.like(words.p.data, name=name, reset_less=True) for name in ("first", "a", "b")
-        )
+        first = Signal.like(words.p.data, name="first", reset_less=True)
+        vector = data.ArrayLayout(signed(8), config.cols)
+        a, b = (Signal(vector, name=name, reset_less=True) for name in "ab")
         index = Signal.like(words.p.tag.final_slice)
         final_slice = Signal.like(index, reset_less=True)
         m.d.comb += [
@@ -178,6 +222,17 @@ class ResidualAdd(wiring.Component):
                     m.d.sync += Value.cast(a).eq(first[0].replicate(config.cols))
                 with m.If(job.b_repeats):
                     m.d.sync += Value.cast(b).eq(words.p.data[0].replicate(config.cols))
+        if config.banked:
+            # The second position of a double read follows the first, and keeps other words out.
+            more = Signal()
+            next_b = Signal.like(b)
+            with m.If(more):
+                m.d.comb += words.ready.eq(~words.p.tag.second & finishing)
+                with m.If(finishing):
+                    m.d.sync += [a.eq(first[config.cols :]), b.eq(next_b), paired.eq(1), more.eq(0)]
+            with m.Else():
+                m.d.sync += next_b.eq(words.p.data[config.cols :])
+                m.d.sync += more.eq(fires(words) & words.p.tag.second & words.p.tag.double)
 
         for number in range(config.lanes):
             m.submodules[f"lane{number}"] = lane = AddLane(multiplies=config.vector_unit)

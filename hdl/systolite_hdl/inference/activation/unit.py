@@ -8,8 +8,8 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from systolite_hdl.bus.buffer_port import BufferReadPort, buffer_read_port, buffer_write_port
-from systolite_hdl.lib.pipeline import Pipeline, choose, fires, new_stream, registered
-from systolite_hdl.lib.sram import share_tables
+from systolite_hdl.lib.pipeline import Pipeline, choose, delay, fires, new_stream, registered
+from systolite_hdl.lib.sram import RowTable, share_tables
 from systolite_hdl.queued.queue import longest_layout
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
@@ -19,9 +19,10 @@ from systolite_hdl.spec.operands import Unit
 
 from ..accumulators import result_vector
 from .joiner import Joiner, joined
+from .record_chain import RecordChain
 from .requantizer import TABLE_WRITE, Requantizer
 from .requantizer16 import Requantizer16, lane_for
-from .residual_add import ResidualAdd, add_layout
+from .residual_add import ResidualAdd, add_lanes, add_layout
 from .slices import job_layout, part_bits, slices, wide_bytes
 
 _ADDS = (isa.Add, isa.AddRepeating, isa.Multiply)
@@ -40,7 +41,12 @@ class Activation(wiring.Component):
 
     A requantiser costs as much as a row of the array, and most layers finish a vector only every
     few cycles, so there are fewer lanes than columns. A vector passes through them in slices,
-    skipping those with no channel in use. Loading a parameter record takes a cycle a row.
+    skipping those with no channel in use. Loading a parameter record takes a cycle a row, and a
+    table a cycle a byte.
+
+    A core at ``full_rate`` has a lane for each column. Its next record shifts into a
+    :class:`RecordChain` while the lanes use the last, and a table takes a cycle a row.
+
     Only a core with int16 has the joiner, through which the sums of an ``activate16`` come.
     ``done`` pulses as an instruction's last byte is written.
     """
@@ -63,7 +69,7 @@ class Activation(wiring.Component):
                 "i": In(stream.Signature(longest_layout(Unit.ACTIVATION, config))),
                 "results": In(stream.Signature(result_vector(config.cols))),
                 "parameters": In(stream.Signature(data.ArrayLayout(8, config.cols))),
-                "buffer": Out(buffer_read_port(config.bus)),
+                "buffer": Out(buffer_read_port(config.bus, add_lanes(config))),
                 "o": Out(buffer_write_port(config.bus)),
                 "done": Out(1),
             }
@@ -78,7 +84,8 @@ class Activation(wiring.Component):
         step = steps.p
         advance = Signal()
         stepping = Signal()
-        stale = Signal(init=1)  # The next vector needs a new parameter record.
+        stale = Signal(init=1)  # The next vector needs a parameter record that is not here yet.
+        opens = Signal(init=1) if config.full_rate else stale  # It is the first of its record.
         asking = steps.valid & ~stale & advance
         sums = self._join(m, steps) if config.int16_activations else self.results
         m.d.comb += [
@@ -88,7 +95,7 @@ class Activation(wiring.Component):
             steps.ready.eq(stepping),
         ]
         with m.If(stepping):
-            m.d.sync += stale.eq(step.ends_record)
+            m.d.sync += opens.eq(step.ends_record)
 
         # An add starts once its record is here. Its sums then never wait, but for the buffer.
         started = Signal()
@@ -101,9 +108,17 @@ class Activation(wiring.Component):
         ]
         m.d.sync += started.eq((started | fires(adds)) & ~(stepping & step.last))
 
-        records = self._load_records(m, stale, steps)
-        table_write = self._load_table(m)
-        lanes = [lane_for(int16=config.int16_activations)() for _ in range(config.lanes)]
+        kind = lane_for(int16=config.int16_activations)
+        lanes = [kind(full_rate=config.full_rate) for _ in range(config.lanes)]
+        table_write = None
+        if config.full_rate:
+            m.submodules.record_chain = chain = RecordChain(cols=config.cols)
+            records = self._prefetch_records(m, chain, steps, opens=opens, stale=stale)
+            self._load_table_by_rows(m, chain.o, lanes)
+            m.d.comb += [chain.take.eq(stepping & opens), *(n.opens.eq(opens) for n in lanes)]
+        else:
+            records = self._load_records(m, stale, steps)
+            table_write = self._load_table(m)
         for number, lane in enumerate(lanes):
             m.submodules[f"lane{number}"] = lane
             columns = range(number, config.cols, config.lanes)
@@ -119,7 +134,7 @@ class Activation(wiring.Component):
                 lane.channel.eq(choose(step.index, [records[col] for col in columns])),
                 lane.settings.eq(step.settings),
             ]
-            if not config.int16_activations:
+            if table_write is not None and not config.int16_activations:
                 m.d.comb += lane.table_write.eq(table_write)
 
         carried = {name: step[name] for name in ("step", "wide", "address", "stop", "last")}
@@ -131,6 +146,7 @@ class Activation(wiring.Component):
             while p.depth < Requantizer16.LATE:
                 p.stage()
             m.d.comb += [lane.late_settings.eq(p.settings) for lane in wide]
+        if wide and table_write is not None:
             write = table_write.enable, table_write.index, table_write.value
             share_tables(
                 m, "table", [lane.table for lane in wide], depth=isa.TABLE_BYTES, write=write
@@ -230,15 +246,66 @@ class Activation(wiring.Component):
             return records
         return [Cat(r[:32], top, r[32:]) for r, top in zip(records, bias_tops, strict=True)]
 
+    def _prefetch_records(
+        self, m: Module, chain: RecordChain, steps: stream.Interface, *, opens: Value, stale: Signal
+    ) -> Sequence[Value]:
+        """Gives each column's next record as a lane takes it, and drives ``stale``.
+
+        The last two rows of a long record wait until its instruction is at hand.
+        """
+        wiring.connect(m, wiring.flipped(self.parameters), chain.i)
+        rows, is_here = list(chain.rows), chain.full
+        if self._config.int16_activations:
+            tops = [Signal.like(rows[0], name=f"bias_top{n}", reset_less=True) for n in range(2)]
+            arrived = Signal(len(tops))
+            with m.If(opens & steps.valid & steps.p.joining & chain.full & ~arrived[0]):
+                m.d.comb += self.parameters.ready.eq(1)
+                with m.If(self.parameters.valid):
+                    m.d.sync += [arrived.eq(Cat(arrived[1], 1)), tops[0].eq(tops[1])]
+                    m.d.sync += tops[1].eq(self.parameters.payload)
+            with m.If(chain.take):
+                m.d.sync += arrived.eq(0)
+            rows, is_here = rows[:4] + tops + rows[4:], Mux(steps.p.joining, arrived[0], is_here)
+        m.d.comb += stale.eq(opens & ~is_here)
+        return [Cat(row[col] for row in rows) for col in range(self._config.cols)]
+
+    def _table_is_due(self, m: Module) -> Value:
+        """Whether a ``load_table`` waits, and earlier instructions have drained."""
+        in_flight = Signal(range(2 * self.LATENCY))  # More than the pipeline and its walk can hold.
+        m.d.sync += in_flight.eq(in_flight + fires(self.i) - self.done)
+        return self.i.valid & (self.i.p.opcode == Opcode.LOAD_TABLE) & (in_flight == 0)
+
+    def _load_table_by_rows(
+        self, m: Module, rows: stream.Interface, lanes: Sequence[Requantizer]
+    ) -> None:
+        """Gives each lane a table, and writes a row of them all in each cycle."""
+        cols = self._config.cols
+        index = Signal(range(isa.TABLE_BYTES // cols))
+        filling = Signal()
+        m.d.comb += rows.ready.eq(filling)
+        with m.If(self._table_is_due(m)):
+            m.d.sync += filling.eq(1)
+        with m.If(fires(rows)):
+            m.d.comb += [self.i.ready.eq(index.all()), self.done.eq(index.all())]
+            m.d.sync += [filling.eq(~index.all()), index.eq(index + 1)]
+        writing = delay(m, fires(rows), 1, name="writing", reset=True)
+        place, row = delay(m, index, 1, name="place"), delay(m, rows.payload, 1, name="table_row")
+        for number, lane in enumerate(lanes):
+            table = RowTable(entries=isa.TABLE_BYTES, row_bytes=cols)
+            m.submodules[f"table{number}"] = table
+            wiring.connect(m, lane.table, table.read)
+            write = table.write
+            m.d.comb += [write.enable.eq(writing), write.address.eq(place), write.data.eq(row)]
+
     def _load_table(self, m: Module) -> data.View:
-        """Writes every lane's table, a byte a cycle, once earlier instructions have drained."""
+        """Writes every lane's table, a byte a cycle."""
         write = Signal(TABLE_WRITE)
         index = Signal(8)
-        in_flight = Signal(range(2 * self.LATENCY))  # More than the pipeline and its walk can hold.
         filling = Signal()
-        m.d.sync += [in_flight.eq(in_flight + fires(self.i) - self.done), write.enable.eq(0)]
+        is_due = self._table_is_due(m)
+        m.d.sync += write.enable.eq(0)
         column = index[: exact_log2(self._config.cols)]
-        with m.If(self.i.valid & (self.i.p.opcode == Opcode.LOAD_TABLE) & (in_flight == 0)):
+        with m.If(is_due):
             m.d.sync += filling.eq(1)
         with m.If(filling):
             m.d.comb += self.parameters.ready.eq(column.all())

@@ -6,10 +6,12 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from systolite_hdl.lib.pipeline import delay, fires
+from systolite_hdl.spec.isa import STENCIL_TAPS
 
 from ..cells import Cell, sum_bits
 from ..matrix_unit import MatrixUnit
 from ..multiplier import Multiplier
+from ..taps import remembered
 
 
 class TreeColumn(wiring.Component):
@@ -96,13 +98,16 @@ class TreeUnit(MatrixUnit):
                 product_cycles=self._cell.product_cycles,
                 multiplier=self._cell.multiplier,
             )
-            own, sample = [], lanes[col % len(lanes)]  # With no taps, there is a lane a row.
-            for row in range(self._taps):
-                if row > 0:
-                    older = Signal(signed(8), name=f"history{row}_col{col}", reset_less=True)
-                    with m.If(valid):
-                        m.d.sync += older.eq(sample)
-                    sample = older
+            own, samples = [], {}
+            for row, (neighbour, age) in enumerate(STENCIL_TAPS[: self._taps]):
+                if age:
+                    sample = remembered(m, samples[neighbour], valid, f"history{row}_col{col}")
+                elif neighbour:
+                    value = self.i.p.neighbours[neighbour - 1][col]
+                    sample = delay(m, value, 1, name=f"neighbour{neighbour}_col{col}")
+                else:
+                    sample = lanes[col]
+                samples[neighbour] = sample
                 chosen = Mux(taps > row, sample, Mux(taps.any(), 0, lanes[row]))
                 own.append(delay(m, chosen, 1, name=f"tap{row}_col{col}"))
             m.d.comb += [

@@ -48,8 +48,18 @@ static uint32_t writable_bytes(const struct systolite_model *model) {
   return model->image_offset + model->state_bytes;
 }
 
-/* A model has 0 for a unit that it does not use, and then the core may have that or not. */
-static bool suits(uint32_t offset, uint32_t wanted, uint32_t found) {
+static uint32_t wanted_at(const struct systolite_model *model, uint32_t offset) {
+  return model->config[(offset - SYSTOLITE_REG_CONFIG_ROWS) / 4];
+}
+
+/* A model has 0 for a unit that it does not use, and then the core may have that or not. A core
+   may also have more depthwise rows, and then lanes and a result FIFO of any size. */
+static bool suits(struct systolite *core, const struct systolite_model *model, uint32_t offset) {
+  uint32_t wanted = wanted_at(model, offset), found = get(core, offset);
+  uint32_t rows = SYSTOLITE_REG_CONFIG_DEPTHWISE_ROWS;
+  if (offset == rows || offset == SYSTOLITE_REG_CONFIG_LANES ||
+      offset == SYSTOLITE_REG_CONFIG_RESULT_FIFO_ROWS)
+    return found == wanted || get(core, rows) > wanted_at(model, rows);
   bool is_optional = offset == SYSTOLITE_REG_CONFIG_INT16_ACTIVATIONS ||
                      offset == SYSTOLITE_REG_CONFIG_VECTOR_LANES ||
                      offset == SYSTOLITE_REG_CONFIG_DATA_MOVEMENT;
@@ -61,8 +71,7 @@ enum systolite_result systolite_load(struct systolite *core, const struct systol
   core->model = NULL;
   if (get(core, SYSTOLITE_REG_IDENTITY) != SYSTOLITE_IDENTITY) return SYSTOLITE_NO_CORE;
   for (uint32_t n = 0; n < SYSTOLITE_CONFIG_COUNT; n++) {
-    uint32_t offset = SYSTOLITE_REG_CONFIG_ROWS + 4 * n;
-    if (!suits(offset, model->config[n], get(core, offset))) return SYSTOLITE_WRONG_CONFIG;
+    if (!suits(core, model, SYSTOLITE_REG_CONFIG_ROWS + 4 * n)) return SYSTOLITE_WRONG_CONFIG;
   }
 
   uint32_t skipped = (uint32_t)(0 - bus_address) & (model->alignment - 1);

@@ -11,11 +11,11 @@ from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS
 from systolite_sim.golden import arithmetic, walks
 from systolite_sim.golden.datapath import Datapath
 
-from ..kit.bench import CROSSED, CROSSED_BRIEFLY, Bench, testbench
+from ..kit.bench import CROSSED, CROSSED_BRIEFLY, Agent, Bench, testbench
 from ..kit.peers import BufferReads, BufferWrites
 from ..kit.reference import Bytes
 from ..kit.stimulus import small_config
-from ..kit.streams import Source
+from ..kit.streams import Pulse, Source
 
 DESIGN = Activation
 VARIANTS = {
@@ -23,8 +23,34 @@ VARIANTS = {
     "2-of-2": small_config(4, 2, lanes=2),
     "1-of-8": small_config(2, 8, lanes=1),
     "int8-only": small_config(2, 4, **WITHOUT_OPTIONAL_UNITS),
+    "banked": small_config(8, 2, depthwise_rows=6, **WITHOUT_OPTIONAL_UNITS),
 }
 PLAIN = {"wide": 0, "each_vector": 0, "table": 0}
+
+
+class Tables(Agent):
+    """Expects ``done`` as a table's last row is taken, or as that leaves a record chain."""
+
+    def __init__(self, bench: Bench, parameters: Source[Bytes]) -> None:
+        super().__init__(bench)
+        self._parameters = parameters
+        self.pulse: Pulse | None = None
+        self.ends: list[tuple[int, int]] = []
+        """For each: the rows up to its last, and the instructions before it."""
+        self._done = 0
+
+    def sample(self) -> None:
+        bench = self.bench
+        if self.ends and self.pulse:
+            rows, before = self.ends[0]
+            is_due = len(self._parameters.cycles) >= rows and self._done == before
+            if is_due and (bench.get("done") or not bench.config.full_rate):
+                self.pulse.now()
+                del self.ends[0]
+        self._done += bench.get("done")
+
+    def unfinished(self) -> str | None:
+        return "a table is not done" if self.ends else None
 
 
 class Jobs:
@@ -35,10 +61,11 @@ class Jobs:
         self._model = Datapath(bench.config, np.zeros(0, np.uint8))
         self._model.buffer[:] = BufferReads(bench).contents
         self._instructions = Source[bytes](bench, "i")
-        self._parameters = Source(bench, "parameters", then=self._took_row)
-        self._table_ends: list[int] = []
+        self._parameters = Source[Bytes](bench, "parameters")
+        self._tables = Tables(bench, self._parameters)
         self.results = Source[np.ndarray](bench, "results")
         self.writes = BufferWrites(bench, "o")
+        self._tables.pulse = self.writes.done
 
     def activate(self, **operands: int) -> None:
         random, cols = self._bench.random, self._config.cols
@@ -94,7 +121,8 @@ class Jobs:
     def load_table(self) -> None:
         table = self._bench.random.octets(isa.TABLE_BYTES)
         self._run(isa.LoadTable(), table.reshape(-1, self._config.cols))
-        self._table_ends.append(len(self._parameters.cycles) + len(self._parameters.items))
+        rows, jobs = (len(s.cycles) + len(s.items) for s in (self._parameters, self._instructions))
+        self._tables.ends.append((rows, jobs - 1))
 
     def _run(self, job: isa.Job, parameters: Bytes) -> None:
         # Above a short instruction, the sequencer leaves the words of an earlier one.
@@ -109,10 +137,6 @@ class Jobs:
         walk = walks.tensor(job, self._config, job.address, steps, size=size)
         addresses = (walk.addresses[walk.used][:, None] + np.arange(size)).ravel()
         self.writes.expect_instruction(addresses, self._model.buffer[addresses])
-
-    def _took_row(self, _: Bytes) -> None:
-        if len(self._parameters.cycles) in self._table_ends:
-            self.writes.done.now()
 
 
 @testbench(cycles=5000, stalls=CROSSED)
@@ -186,6 +210,27 @@ async def loses_nothing_while_its_output_is_stalled(bench: Bench) -> None:
     bench.expect(o_valid=1, results_ready=0)
     jobs.writes.pause("never")
     await bench.finish()
+
+
+@testbench(cycles=400)
+async def a_record_costs_nothing_at_full_rate(bench: Bench) -> None:
+    config, jobs = bench.config, Jobs(bench)
+    if config.full_rate:
+        for groups in (1, 2, 1):
+            jobs.activate(
+                channels=groups * config.cols, outer=1, inner=10, inner_step=2 * config.cols
+            )
+        await bench.finish()
+        jobs.writes.check_gaps(1)
+
+
+@testbench(cycles=400)
+async def a_table_takes_a_cycle_for_each_byte_or_row(bench: Bench) -> None:
+    Jobs(bench).load_table()
+    await bench.until(lambda: bench.get("done"))
+    rows = isa.TABLE_BYTES // bench.config.cols
+    expected = isa.CHANNEL_ROWS + rows if bench.config.full_rate else 1 + isa.TABLE_BYTES
+    bench.check("the cycle", bench.cycle, expected)
 
 
 @testbench(cycles=100)

@@ -8,7 +8,7 @@ from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.inference.data_setup import DataSetup
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import encode
-from systolite_hdl.spec.isa import Matmul, Matmul16
+from systolite_hdl.spec.isa import STENCIL_TAPS, Matmul, Matmul16, Stencil, instructions_of
 from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS
 from systolite_sim.golden import int16, walks
 
@@ -24,16 +24,25 @@ VARIANTS = {
     "2x4": small_config(2, 4),
     "int8-only": small_config(4, 2, **WITHOUT_OPTIONAL_UNITS),
     "compact": small_config(2, 2, **COMPACT),
+    "6-taps": small_config(8, 8, depthwise_rows=6, accumulator_rows=64, **WITHOUT_OPTIONAL_UNITS),
+    "15-taps": small_config(16, 2, depthwise_rows=15, accumulator_rows=64),
 }
 
 
 def _wanted(job: Matmul) -> range:
     inners = (job.rows if job.downward else job.cols) * job.passes
-    return range(job.depth - 1, inners, 1 + job.skip) if job.depthwise else range(inners)
+    return range(job.span - 1, inners, 1 + job.skip) if job.depthwise else range(inners)
 
 
 def _sums(job: Matmul) -> int:
     return (job.cols if job.downward else job.rows) * len(_wanted(job))
+
+
+def _side_by_side(job: Stencil, config: Config, read: np.ndarray) -> Item:
+    """The vectors that a stencil's taps draw on."""
+    used = {neighbour for neighbour, _ in STENCIL_TAPS[: job.depth]}
+    first, *others = (read[n * (config.cols >> job.half) :][: config.cols] for n in sorted(used))
+    return {"data": first, "neighbours": others}
 
 
 def items(job: Matmul, config: Config, buffer: Bytes, before: int) -> Iterator[Item]:
@@ -46,12 +55,14 @@ def items(job: Matmul, config: Config, buffer: Bytes, before: int) -> Iterator[I
     vectors[walk.used] = buffer.view(np.int8)[walk.addresses[walk.used]]
     if isinstance(job, Matmul16):
         vectors = int16.vectors(job, vectors)
-    vectors = np.pad(vectors, [(0, 0)] * 4 + [(0, config.vector_bytes - vectors.shape[-1])])
+    if not isinstance(job, Stencil):
+        vectors = np.pad(vectors, [(0, 0)] * 4 + [(0, config.vector_bytes - vectors.shape[-1])])
     _, tiles, outers, inners, _ = vectors.shape
     wanted = _wanted(job)
     for group, tile, outer, inner in np.ndindex(job.groups, tiles, outers, inners):
+        read = vectors[group if job.depthwise else 0, tile, outer, inner]
         vector = {
-            "data": vectors[group if job.depthwise else 0, tile, outer, inner],
+            **(_side_by_side(job, config, read) if isinstance(job, Stencil) else {"data": read}),
             "swap": outer == inner == 0,
             "taps": job.depth * job.depthwise,
         }
@@ -76,13 +87,16 @@ def items(job: Matmul, config: Config, buffer: Bytes, before: int) -> Iterator[I
 def random_matmul(bench: Bench) -> Matmul:
     """A small image against either end of the buffer, and a walk that leaves it on every side."""
     random, config = bench.random, bench.config
-    width, lines = random.between(3, 14), random.between(1, 4)
-    rows, cols = random.shuffled([random.between(1, 2), random.between(1, 4)])
+    forms = [form for form in instructions_of(config) if issubclass(form, Matmul)]
+    form = Stencil if config.banked and random.chance() else random.choice(forms)
+    width, lines = random.between(3, max(14, config.read_bytes + 4)), random.between(1, 4)
+    rows, cols = random.shuffled([random.between(1, 2), random.between(1, 4 + 3 * config.banked)])
+    steps = {"group_step": random.between(0, 99)} if form is Stencil else {}
     loops = ("groups", "kernel_rows", "kernel_cols", "chunks")
     return random.instruction(
-        Matmul16 if config.int16_activations and random.chance() else Matmul,
+        form,
         config,
-        address=random.choice([0, config.buffer_bytes - width * lines]),
+        address=random.choice([0, config.buffer_bytes - width * lines - sum(steps.values())]),
         width=width,
         height=width * lines,
         x=random.between(-5, 2),
@@ -93,6 +107,7 @@ def random_matmul(bench: Bench) -> Matmul:
         kernel_row_step=width,
         col_step=random.between(0, 4),
         kernel_col_step=random.between(1, 3),
+        **steps,
         **{name: 1 + random.chance(0.4) for name in loops},
     )
 

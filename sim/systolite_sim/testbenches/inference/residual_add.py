@@ -23,6 +23,8 @@ VARIANTS = {
     "2-of-4": small_config(2, 4),
     "2-of-2": small_config(4, 2, lanes=2),
     "add-only": small_config(2, 4, **WITHOUT_OPTIONAL_UNITS),
+    "banked": small_config(8, 2, depthwise_rows=6),
+    "banked-2-of-8": small_config(8, 8, depthwise_rows=6, lanes=2, **WITHOUT_OPTIONAL_UNITS),
 }
 
 
@@ -66,3 +68,19 @@ async def sums_two_tensors(bench: Bench) -> None:
     await bench.finish()
     if bench.idle == bench.backpressure == "never":
         bench.check("the latency", sink.cycles[0] - source.cycles[0], ResidualAdd.LATENCY)
+
+
+@testbench(cycles=300)
+async def takes_a_cycle_for_each_slice_or_read(bench: Bench) -> None:
+    config, source = bench.config, Source[bytes](bench, "i")
+    buffer, sink = BufferReads(bench).contents, Sink[Integers](bench, "o")
+    # The last position ends with the buffer, so no read may take in one more.
+    a, steps = (
+        len(buffer) - 9 * config.cols,
+        dict.fromkeys(("a_inner_step", "b_inner_step"), config.cols),
+    )
+    job = bench.random.requantize(Add, config, a=a, channels=config.cols, outer=1, inner=9, **steps)
+    source.items.append(encode([job], config))
+    sink.items += slices(job, config, buffer)
+    await bench.finish()
+    sink.check_gaps(1 if config.banked or not config.full_rate else 2)

@@ -28,7 +28,7 @@ class BufferReads(Sink[Fields]):
 
     def take(self) -> Fields:
         bench, span = self.bench, self.bench.fields(self.payload)
-        word = bench.random.octets(bench.config.word_bytes)
+        word = bench.random.octets(bench.codecs[self._data].width // 8)
         for lane, address in reference.lanes(span).items():
             if not 0 <= address < len(self.contents):
                 bench.fail(f"{self.payload} is {span}, expected a span inside the buffer")

@@ -80,9 +80,12 @@ class Random:
             values = field.metadata["kind"].legal(config)
             picks = [values[0], values[-1], self.choice(values), self.choice(values)]
             operands[field.name] = self.choice(picks)
+        operands |= {"depthwise": 1} if form is isa.Stencil else {}
         operands.update(fixed)
         if issubclass(form, isa.Matmul) and operands["depthwise"] and "depth" not in fixed:
-            operands["depth"] = self.between(1, config.taps)
+            operands["depth"] = self.between(
+                1, config.depthwise_rows if form is isa.Stencil else config.taps
+            )
         return form(**operands)
 
     def transfer(self, form: type[Form], config: Config, memory_bytes: int) -> Form:
@@ -117,6 +120,9 @@ class Random:
             operands |= {name: self.between(0, middle // 2) for name in "ab"}
             for name in ("a_outer_step", "a_inner_step", "b_outer_step", "b_inner_step"):
                 operands[name] = self.between(0, 20)
+            if config.banked:  # Most are paired, and some just fail to be.
+                for name in ("a_inner_step", "b_inner_step"):
+                    operands[name] = config.cols if self.chance(0.8) else operands[name]
         if issubclass(form, isa.Add):
             operands["b_shift"] = self.choice([0, 1, 2, self.between(0, 31)])
         return self.instruction(form, config, **operands | fixed)

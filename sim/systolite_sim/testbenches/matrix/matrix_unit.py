@@ -7,7 +7,9 @@ import numpy as np
 from systolite_hdl.matrix.cells import Cell
 from systolite_hdl.matrix.matrix_unit import MatrixUnit
 from systolite_hdl.matrix.multiplier import LutMultiplier
+from systolite_hdl.matrix.taps import neighbours_for
 from systolite_hdl.matrix.variants.tree_unit import TreeUnit
+from systolite_hdl.spec.isa import STENCIL_TAPS
 
 from ..kit.bench import CROSSED, Bench, testbench
 from ..kit.reference import Item
@@ -22,6 +24,8 @@ DESIGN = matrix_unit
 VARIANTS = {
     "4x2": {"rows": 4, "cols": 2, "taps": 3, "cell": Cell(product_cycles=1)},
     "2x4": {"rows": 2, "cols": 4, "taps": 2, "cell": Cell()},
+    "15x3": {"rows": 15, "cols": 3, "taps": 15, "cell": Cell(product_cycles=2)},
+    "tree-15x2": {"tree": True, "rows": 15, "cols": 2, "taps": 15, "cell": Cell()},
     "tree-5x2": {"tree": True, "rows": 5, "cols": 2, "taps": 3, "cell": Cell(product_cycles=2)},
     "tree-2x4": {
         "tree": True,
@@ -40,10 +44,20 @@ class Load(NamedTuple):
     depthwise: bool = False
 
 
+def _filtered(side_by_side: list[np.ndarray], weights: np.ndarray) -> np.ndarray | None:
+    """The depthwise sums for the latest of those vectors, if enough have come before it."""
+    taps = STENCIL_TAPS[: len(weights)]
+    if len(side_by_side) <= max(age for _, age in taps):
+        return None
+    return (np.array([side_by_side[-1 - age][n] for n, age in taps]) * weights).sum(0)
+
+
 def stream(bench: Bench, loads: list[Load]) -> tuple[Source[Item], Source[Item]]:
     """Starts the vectors and weights for some loads, and expects each product on time."""
     random, rows, cols = bench.random, bench.argument("rows"), bench.argument("cols")
     vectors, weight_rows, products = [], [], []
+    side_by_side: list[np.ndarray] = []
+    more = neighbours_for(bench.argument("taps")) - 1
     for depth, batches, depthwise in loads:
         packed = len(batches) == 2
         marks = {"packed": 1} if packed else {}
@@ -56,12 +70,12 @@ def stream(bench: Bench, loads: list[Load]) -> tuple[Source[Item], Source[Item]]
                 data = random.signed(8, max(rows, cols))
                 if not depthwise:
                     data[depth:rows] = 0
-                vectors.append({"data": data, "swap": number == 0, "taps": depth * depthwise})
-                history = np.array([each["data"][:cols] for each in vectors[: -depth - 1 : -1]])
-                if not depthwise:
-                    products.append(data[:depth] @ weights)
-                else:
-                    products.append((history * weights).sum(0) if len(history) == depth else None)
+                side_by_side.append(np.vstack([data[:cols], random.signed(8, more, cols)]))
+                vector = {"data": data, "swap": number == 0, "taps": depth * depthwise}
+                vectors.append(vector | ({"neighbours": side_by_side[-1][1:]} if more else {}))
+                products.append(
+                    _filtered(side_by_side, weights) if depthwise else data[:depth] @ weights
+                )
 
     def accepted(_: Item) -> None:
         bench.expect_at(bench.cycle + bench.latency, sums=products.pop(0))
@@ -72,7 +86,7 @@ def stream(bench: Bench, loads: list[Load]) -> tuple[Source[Item], Source[Item]]
     return inputs, weights_in
 
 
-@testbench(cycles=1500, stalls=CROSSED)
+@testbench(cycles=5000, stalls=CROSSED)
 async def mixed_tiles(bench: Bench) -> None:
     random, rows, taps = bench.random, bench.argument("rows"), bench.argument("taps")
     batches = (1, rows, rows + 1)
@@ -82,7 +96,7 @@ async def mixed_tiles(bench: Bench) -> None:
     await bench.finish()
 
 
-@testbench(cycles=1000)
+@testbench(cycles=2000)
 async def a_tile_costs_its_vectors_or_its_depth(bench: Bench) -> None:
     rows = bench.argument("rows")
     for depth in (1, rows - 1, rows):

@@ -23,10 +23,10 @@ from ..kit.stimulus import small_config
 from ..kit.streams import Recorder, Sink
 
 DESIGN = Sequencer
-VARIANTS = {"4x8": small_config(4, 8)}
+VARIANTS = {"8x8": small_config(8, 8, depthwise_rows=6)}
 START = 40
 ENDINGS = ("halted", "illegal", "overrun")
-FORMS = isa.instructions_of(VARIANTS["4x8"]["config"])
+FORMS = isa.instructions_of(VARIANTS["8x8"]["config"])
 WORK = [form for form in FORMS if form.runs_on is not Unit.SEQUENCER]
 
 
@@ -154,6 +154,10 @@ def illegal_code(bench: Bench) -> Iterator[tuple[str, bytes]]:
         if form is isa.Matmul:
             depth = fields["depth"]
             changes.append(("too many taps", depth.offset, depth.width, config.taps + 1))
+        if form is isa.Stencil:
+            depth = fields["depth"]
+            changes.append(("too many taps", depth.offset, depth.width, config.depthwise_rows + 1))
+            changes.append(("depthwise=0", fields["depthwise"].offset, 1, 0))
         for what, offset, bits, value in dict.fromkeys(changes):
             fixed = {"depthwise": what == "too many taps"} if form is isa.Matmul else {}
             legal = encode([bench.random.instruction(form, config, **fixed)], config)

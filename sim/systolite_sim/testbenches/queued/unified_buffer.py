@@ -19,12 +19,14 @@ VARIANTS = {
     "4-lanes": small_config(2, 2, buffer_bytes=128) | CLIENTS,
     "compact": small_config(2, 2, buffer_bytes=128, **COMPACT) | CLIENTS,
     "8-lanes": small_config(8, 2, buffer_bytes=304) | CLIENTS,  # Not a power of two.
+    "2-words": small_config(8, 8, buffer_bytes=272, depthwise_rows=6) | CLIENTS,  # Uneven banks.
+    "3-words": small_config(16, 16, buffer_bytes=512, depthwise_rows=9) | CLIENTS,
 }
 
 
-def random_span(bench: Bench, *, may_stray: bool) -> Fields:
+def random_span(bench: Bench, lanes: int, *, may_stray: bool) -> Fields:
     """Half are near an end, where even a legal access can have unused lanes outside."""
-    random, size, lanes = bench.random, bench.config.buffer_bytes, bench.config.word_bytes
+    random, size = bench.random, bench.config.buffer_bytes
     while True:
         near = random.choice([0, size, random.between(0, size), random.between(0, size)])
         if may_stray and random.chance(0.2):
@@ -49,10 +51,10 @@ class Access(NamedTuple):
 async def contend(bench: Bench, *, may_stray: bool) -> dict[str, Access]:
     """Lets clients ask at random for a cycle, and returns the accesses that are to be granted."""
     random, granted, ready = bench.random, {}, {}
-    for ports in (READERS, WRITERS):
+    for ports, lanes in ((READERS, bench.config.read_bytes), (WRITERS, bench.config.word_bytes)):
         taken = False
         for port in ports:
-            valid, span = random.chance(0.4), random_span(bench, may_stray=may_stray)
+            valid, span = random.chance(0.4), random_span(bench, lanes, may_stray=may_stray)
             access = Access(span, random.octets(bench.config.word_bytes))
             payload = {**span, "data": access.data} if port in WRITERS else span
             bench.set(**{f"{port}_valid": valid, f"{port}_payload": payload})
