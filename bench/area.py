@@ -21,7 +21,15 @@ from systolite_synth.fpga.area import Area, estimate_area, parts, synthesise
 from systolite_synth.ip.markdown import table
 
 RUNS = Path(__file__).with_suffix(".csv")
-SETTINGS = ("rows", "cols", "buffer_bytes", "accumulator_rows", "bus_bytes")
+SETTINGS = (
+    "rows",
+    "cols",
+    "buffer_bytes",
+    "accumulator_rows",
+    "bus_bytes",
+    "depthwise_rows",
+    "lanes",
+)
 
 
 def main() -> None:

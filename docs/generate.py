@@ -24,10 +24,14 @@ from systolite_synth.ip.markdown import table
 from systolite_synth.ip.register_files import register_map, training_differences
 
 
+def _setting(name: str) -> str:
+    return "`depthwise_rows` over 3" if name == "banked" else f"`{name}`"
+
+
 def instructions() -> str:
     parts = []
     for form in INSTRUCTIONS:
-        cores = {"Inference core": Config(), "Tensor core": Config(format="int8")}
+        cores = {"Inference core": Config(depthwise_rows=6), "Tensor core": Config(format="int8")}
         having = [name for name, config in cores.items() if form in instructions_of(config)]
         words = word_count(form, cores[having[0]])
         parts += [
@@ -35,7 +39,7 @@ def instructions() -> str:
             f"Opcode {form.opcode.value}, {form.runs_on.name.lower()} unit, "
             f"{words} word{'s' * (words > 1)} at `8x8`."
             + f" {having[0]} only." * (len(having) == 1)
-            + (f" It needs `{OPTIONAL[form]}`." if form in OPTIONAL else ""),
+            + (f" It needs {_setting(OPTIONAL[form])}." if form in OPTIONAL else ""),
             inspect.cleandoc(form.__doc__ or ""),
         ]
         rows = [

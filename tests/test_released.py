@@ -31,6 +31,8 @@ RELEASED = Path(__file__).with_name("released")
 INTERFACE = RELEASED / "interface.txt"
 USAGE = (RELEASED.parents[1] / "docs/usage.md").read_text(encoding="utf-8")
 COMMANDS = typer.main.get_command(cli.app).commands
+CHANGED = {"Config, keyword: result_fifo_rows = 256"}
+"""Each has its step in the changelog. That default is still 256, unless the core is banked."""
 
 
 def arguments(name, function):
@@ -75,6 +77,9 @@ def hardware():
         for form in isa.instructions_of(config):
             fields = fields_of(encoding.layout(form, config))
             yield f"{config} {encoding.mnemonic(form)}: {form.opcode.value}, {fields}"
+    banked = systolite.Config(rows=16, cols=16)
+    fields = fields_of(encoding.layout(isa.Stencil, banked))
+    yield f"{banked} stencil: {isa.Stencil.opcode.value}, {fields}"
     train = systolite.TrainingConfig()
     yield f"bundle: {fields_of(bundles.bundle_layout(train))}"
     for slot, forms in SLOTS.items():
@@ -95,7 +100,7 @@ def interface():
 def test_the_interface_is_as_released():
     released, now = set(INTERFACE.read_text(encoding="utf-8").splitlines()), set(interface())
     gc.collect()  # Amaranth warns when it frees the core, which must be inside this test.
-    assert not released - now, "this would break users' programs"
+    assert released - now == CHANGED, "this would break users' programs"
     assert not now - released, "to release these too, run: python tests/test_released.py"
 
 

@@ -25,6 +25,7 @@ def main() -> None:
             accumulator_rows=16 * side,
             result_fifo_rows=16 * side,
             weight_fifo_rows=4 * side,
+            depthwise_rows=3,
             lanes=128 // cores,
             bus_bytes=128 // cores,
             vector_lanes=0,  # The host takes the softmax, so that only the arrays are compared.

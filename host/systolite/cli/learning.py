@@ -67,6 +67,8 @@ def explore(
     buffer_kib: Annotated[str | None, _values("The unified buffer's size.", "16,64")] = None,
     accumulator_rows: Annotated[str | None, _values("Vectors summed at once.", "256")] = None,
     bus_bytes: Annotated[str | None, _values("The memory's bytes a cycle.", "4,8,16")] = None,
+    depthwise_rows: Annotated[str | None, _values("3, 6, 9, 12 or 15.", "the usual")] = None,
+    lanes: Annotated[str | None, _values("Requantisers.", "the usual")] = None,
     int16_activations: Annotated[str | None, _values("0 for none, or 1.", "0")] = None,
     vector_lanes: Annotated[str | None, _values("0 for no vector unit.", "0")] = None,
     data_movement: Annotated[str | None, _values("0 for none, or 1.", "0")] = None,
@@ -81,6 +83,7 @@ def explore(
 
     texts = {"rows": rows, "cols": cols, "buffer_kib": buffer_kib, "bus_bytes": bus_bytes}
     texts |= {"accumulator_rows": accumulator_rows, "vector_lanes": vector_lanes}
+    texts |= {"depthwise_rows": depthwise_rows, "lanes": lanes}
     switches = {"int16_activations": int16_activations, "data_movement": data_movement}
     sweep = dataclasses.replace(
         systolite.Sweep(),

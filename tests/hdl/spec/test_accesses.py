@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from support.configs import COMPACT, TINY, WIDE
+from support.configs import COMPACT, TALL, TINY, WIDE
 from support.rtl.random_programs import DATA_BYTES, random_program
 from systolite_hdl.cores import kind_of
 from systolite_hdl.spec import isa
@@ -103,8 +103,8 @@ def run_with_all_else_inverted(job, datapath):
 
 @pytest.mark.parametrize(
     ("config", "make"),
-    [(TINY, inference_jobs), (WIDE, inference_jobs), (TENSOR, tensor_jobs)],
-    ids=["2x2", "2x8", "tensor"],
+    [*((config, inference_jobs) for config in (TINY, WIDE, TALL)), (TENSOR, tensor_jobs)],
+    ids=["2x2", "2x8", "8x2", "tensor"],
 )
 def test_an_instruction_touches_what_it_declares_and_no_more(config, make):
     tried = set()

@@ -41,6 +41,10 @@ def test_inline_settings(text, meant):
         Config(rows=16, int4_weights=True, address_bits=20),
         Config(rows=2, format="fp16", arithmetic="a100", sums="fp16", bus_bytes=4),
         Config(format="int1", arithmetic="xor"),
+        *(Config(rows=16, depthwise_rows=rows, lanes=n) for rows in (3, 9, 15) for n in (4, 8)),
+        Config(rows=16, result_fifo_rows=256),
+        Config(rows=16, compact=True),
+        Config(rows=16, format="bf16"),
     ],
     ids=str,
 )
@@ -49,6 +53,30 @@ def test_a_core_s_inline_text_gives_it_back_and_needs_no_quotes(config):
     assert parse_any(text) == config
     assert shlex.quote(text) == text
     assert "=" in text
+
+
+@pytest.mark.parametrize(
+    ("text", "rates"),
+    [
+        ("8x8", (3, 4, 256)),
+        ("8x8,depthwise_rows=6", (6, 8, 128)),
+        ("16x16", (15, 16, 128)),
+        ("16x16,depthwise_rows=3", (3, 8, 256)),
+        ("16x16,compact=true", (3, 1, 256)),
+        ("16x16,format=bf16", (3, 8, 256)),
+        ("tpuv1", (3, 128, 4096)),
+        ("icebreaker,rows=8", (3, 1, 16)),
+    ],
+)
+def test_lanes_and_the_result_fifo_follow_depthwise_rows(text, rates):
+    config = Config.parse(text)
+    assert (config.depthwise_rows, config.lanes, config.result_fifo_rows) == rates
+
+
+@pytest.mark.parametrize("settings", ["", ",lanes=4", ",result_fifo_rows=32", ",bus_bytes=8"])
+def test_a_tensor_core_is_not_banked(settings):
+    turned = Config.parse(f"16x16{settings}").with_format("bf16", None, None)
+    assert turned == Config.parse(f"16x16{settings},format=bf16")
 
 
 def test_a_file_s_name_may_look_like_settings(tmp_path, monkeypatch):
@@ -73,6 +101,8 @@ def test_toml(tmp_path, encoding, newline):
         ("8x0", "cols is 0"),
         ("512x512", "rows is 512"),
         ("tpuv9", "no size .* no preset .*tpuv1.* no TOML file"),
+        ("8x8,depthwise_rows=9", "depthwise_rows is 9, but on this core must be 3 or 6"),
+        ("16x16,compact=true,depthwise_rows=6", "on this core must be 3."),
         ("16x16,colums=8", "unknown setting colums"),
         ("16x16,buffer_bytes=16,384", "'384' is no setting"),
         ("16x16,buffer_bytes=16k", "buffer_bytes is '16k'"),

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.configs import SQUARE, TINY
+from support.configs import LARGE, SQUARE, TINY
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.assembly import assemble, format_instruction
@@ -18,13 +18,15 @@ OTHER_FORMATS = [Config(format="fp64"), Config(int4_weights=True)]
 
 @st.composite
 def instructions(draw):
-    config = draw(st.sampled_from([TINY, SQUARE, PRESETS["tpuv1"], *OTHER_FORMATS]))
+    config = draw(st.sampled_from([TINY, SQUARE, LARGE, PRESETS["tpuv1"], *OTHER_FORMATS]))
     form = draw(st.sampled_from(isa.instructions_of(config)))
     operands = {}
     for field in dataclasses.fields(form):
         values = field.metadata["kind"].legal(config)
         operands[field.name] = values[draw(st.integers(0, len(values) - 1))]
-    if operands.get("depthwise"):
+    if form is isa.Stencil:
+        operands |= {"depthwise": 1, "depth": min(operands["depth"], config.depthwise_rows)}
+    elif operands.get("depthwise"):
         operands["depth"] = min(operands["depth"], config.taps)
     return config, form(**operands)
 

@@ -71,7 +71,13 @@ def test_released_variants_keep_their_numbers():
 
 
 @pytest.mark.parametrize(
-    "core", [*config.PRESETS.values(), config.Config(format="bf16", address_bits=40)], ids=str
+    "core",
+    [
+        *config.PRESETS.values(),
+        config.Config(rows=16),
+        config.Config(format="bf16", address_bits=40),
+    ],
+    ids=str,
 )
 def test_a_core_s_registers_give_it_back(core):
     assert registers.config_from(registers.setting_values(core)) == core

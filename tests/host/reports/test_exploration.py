@@ -35,6 +35,14 @@ def test_the_front_and_resuming_after_an_interruption(tmp_path):
     assert 1 < sum(design.on_front for design in designs) < 8
 
 
+def test_a_small_array_gets_as_many_depthwise_rows_and_lanes_as_it_can_have():
+    rest = {"cols": [8], "buffer_kib": [64], "bus_bytes": [8]}
+    sweep = systolite.Sweep(rows=[4, 8, 16], depthwise_rows=[3, 9], lanes=[2, 8, 16], **rest)
+    found = [(each.rows, each.depthwise_rows, each.lanes) for each in sweep.configs()]
+    sizes = [(4, 3), (8, 3), (8, 6), (16, 3), (16, 9)]
+    assert found == [(*size, lanes) for size in sizes for lanes in (2, 8)]
+
+
 def test_a_dask_cluster_does_the_work(tmp_path):
     with LocalCluster(n_workers=1, processes=False, dashboard_address=None) as cluster:
         [worker] = cluster.workers.values()
@@ -92,6 +100,8 @@ def test_each_design_says_how_to_get_it_and_whether_it_fits(command, visit):
     [
         (("--rows", ""), "the sweep is empty, as it has no rows"),
         (("--cols", "8,x"), "must be like 8,16,32"),
+        (("--depthwise-rows", "7"), "depthwise_rows is 7, but"),
+        (("--lanes", "48"), "lanes is 48, but must be a power of two"),
         (("--rows", "12"), "rows is 12, but must be a power of two"),
         (("--buffer-kib", " ".join(map(str, range(1, 3000)))), "the limit is 100,000"),
         (("absent.tflite",), "cannot read absent.tflite"),

@@ -198,10 +198,18 @@ def test_a_program_of_format_1_runs_on_a_core_with_more_units(tmp_path):
     np.testing.assert_array_equal(firmware.infer(stored["input_0"][0])[1], stored["output_0"][0])
 
 
-@pytest.mark.parametrize(("config", "result"), [(BARE, OK), ("8x8", WRONG_CONFIG)])
-def test_a_core_that_reads_0_for_the_units_takes_only_what_needs_none(config, result, tmp_path):
+@pytest.mark.parametrize(
+    ("config", "core", "result"),
+    [
+        (BARE, BARE, OK),
+        ("8x8", BARE, WRONG_CONFIG),
+        (BARE, "8x8,depthwise_rows=6", OK),
+        (BARE, "8x8,lanes=8", WRONG_CONFIG),
+    ],
+)
+def test_a_core_takes_only_a_model_that_needs_no_more(config, core, result, tmp_path):
     firmware = Firmware(systolite.compile(MODEL, config=config), tmp_path)
-    values, memory = description(systolite.Config.parse(BARE)), np.zeros(firmware.bytes, np.uint8)
+    values, memory = description(systolite.Config.parse(core)), np.zeros(firmware.bytes, np.uint8)
     read = CFUNCTYPE(c_uint32, c_void_p, c_uint32)(lambda _, at: values.get(at, 0))
     write = CFUNCTYPE(None, c_void_p, c_uint32, c_uint32)(lambda *_: None)
     hooks = read, write, None, None, None

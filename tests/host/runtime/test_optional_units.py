@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 
 import systolite
+from support.configs import LARGE
 from support.example import MODEL, ROOT
 from support.networks import Network
 from systolite import Config
 from systolite.runtime.backends import CoreChoice
 from systolite.runtime.optional_units import OPTIONAL_UNITS, without
-from systolite_hdl.spec import registers
+from systolite_hdl.spec import isa, registers
+from systolite_hdl.spec.encoding import encode
 
 FORMAT_1 = ROOT / "tests/released/fashion-v1.systolite"
 FIRST_RELEASE = "8x8,int16_activations=false,vector_lanes=0,data_movement=false"
@@ -66,12 +68,35 @@ def test_a_program_runs_without_a_unit_only_if_it_does_not_use_it(tmp_path):
             systolite.run(with_softmax, config=config, backend="model")
 
 
+@pytest.mark.parametrize("config", ["16x16", "rows=16,cols=16", "16x16,depthwise_rows=9,lanes=4"])
+def test_a_banked_core_runs_the_code_of_one_that_is_not(config):
+    program = systolite.compile(MODEL, config="16x16,depthwise_rows=3")
+    own, other = (systolite.run(program, config=c, backend="model") for c in (None, config))
+    assert other.config == (program.config if config == "16x16" else Config.parse(config))
+    np.testing.assert_array_equal(own.outputs[0], other.outputs[0])
+
+
+@pytest.mark.parametrize(("depth", "least"), [(0, 3), (1, 6), (6, 6), (7, 9), (9, 9), (15, 15)])
+def test_a_program_needs_the_rows_of_its_deepest_stencil(depth, least):
+    program = systolite.compile(MODEL, config="16x16,depthwise_rows=3")
+    jobs = [isa.Stencil(address=0, width=1, depthwise=1, depth=depth)] if depth else []
+    code, start = encode([*jobs, isa.Halt()], LARGE), program.image_address
+    step = dataclasses.replace(program.device_steps[0], start=start, end=start + len(code))
+    program = dataclasses.replace(program, config=LARGE, image=code, steps=(step,))
+    for rows in (3, 6, 9, 12, 15):
+        fitted = CoreChoice.parse(f"16x16,depthwise_rows={rows}").fitted(program)
+        assert bool(fitted) == (rows >= least)
+
+
 def test_a_bitstream_of_the_first_release_is_its_board_s_core():
     """It reads 0 past its last register."""
     values = registers.setting_values(Config()) | {f"config_{n}": 0 for n in OPTIONAL_UNITS}
     assert (board := registers.config_from(values)) == Config.parse("ulx3s-85f")
     assert all(CoreChoice.parse(name).allows(board) for name in ("8x8", "rows=8", "ulx3s-85f"))
     assert not CoreChoice.parse("ulx3s-85f").allows(Config())
+    earlier = without(Config.parse("16x16,depthwise_rows=3"))
+    assert registers.setting_values(earlier)["config_depthwise_rows"] == 0
+    assert CoreChoice.parse("16x16").allows(earlier)
 
 
 @pytest.mark.parametrize(("settings", "lanes"), [("format=bf16", 0), ("vector_lanes=64", 64)])

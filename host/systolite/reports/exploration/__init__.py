@@ -10,14 +10,13 @@ from pathlib import Path
 from systolite.files import write_files
 from systolite.ir.shapes import Shapes
 from systolite.runtime.backends import Progress, silent
-from systolite.runtime.optional_units import OPTIONAL_UNITS
 from systolite.workload import model_only
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.config import DEPTHWISE_ROWS, TAPS, Config
 from systolite_sim.rtl.build import MOST_CELLS
 from systolite_synth.fpga.area import Area, estimate_area
 
-from .outputs import SETTINGS, Design, as_csv, as_page
+from .outputs import Design, as_csv, as_page
 from .trials import Notebook, Trial, workers
 
 MOST_CONFIGS = 100_000
@@ -29,6 +28,8 @@ class Sweep:
     """Every combination of these values. ``bus_bytes`` is the memory's bandwidth, each cycle.
 
     The optional units are left out unless asked for, as the estimate of area does not count them.
+    ``None`` is each size's usual value. An array that is too small for some ``depthwise_rows`` or
+    ``lanes`` gets the most that it can have.
     """
 
     rows: Sequence[int] = (4, 8, 16, 32)
@@ -36,6 +37,8 @@ class Sweep:
     buffer_kib: Sequence[int] = (16, 64)
     accumulator_rows: Sequence[int] = (256,)
     bus_bytes: Sequence[int] = (4, 8, 16)
+    depthwise_rows: Sequence[int | None] = (None,)
+    lanes: Sequence[int | None] = (None,)
     int16_activations: Sequence[bool] = (False,)
     vector_lanes: Sequence[int] = (0,)
     data_movement: Sequence[bool] = (False,)
@@ -46,10 +49,20 @@ class Sweep:
             raise SystoliteError(f"the sweep is empty, as it has no {empty[0]}. Give one or more.")
         if (count := math.prod(map(len, axes.values()))) > MOST_CONFIGS:
             raise SystoliteError(f"the sweep has {count:,} cores; the limit is {MOST_CONFIGS:,}.")
-        axes["buffer_bytes"] = [1024 * kib for kib in axes.pop("buffer_kib")]
-        names = [*SETTINGS, *OPTIONAL_UNITS]
-        points = itertools.product(*(axes[name] for name in names))
-        return [Config.from_dict(dict(zip(names, point, strict=True))) for point in points]
+        axes["buffer_kib"] = [1024 * kib for kib in axes["buffer_kib"]]
+        axes = {name.replace("_kib", "_bytes"): values for name, values in axes.items()}
+        points = (dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values()))
+        return list(dict.fromkeys(Config.from_dict(_held_to_size(point)) for point in points))
+
+
+def _held_to_size(settings: dict[str, int]) -> dict[str, int]:
+    """A value that no array could have stays, to be refused."""
+    rows, lanes = settings["depthwise_rows"], settings["lanes"]
+    if rows in DEPTHWISE_ROWS:
+        rows = max((n for n in DEPTHWISE_ROWS if n <= min(rows, settings["rows"])), default=TAPS)
+    if lanes and lanes.bit_count() == 1:
+        lanes = min(lanes, settings["cols"])
+    return settings | {"depthwise_rows": rows, "lanes": lanes}
 
 
 def explore(
