@@ -28,7 +28,9 @@ from .plan import Plan
 from .schedule.aliases import alias_copies
 from .schedule.cascade import cascade
 from .schedule.copies import place_copies
+from .schedule.narrow import split_sums
 from .schedule.residents import choose_residents
+from .schedule.ribbons import gather_windows
 from .schedule.tables import fuse_tables
 from .schedule.tiles import tile
 from .tokens import synchronise
@@ -36,7 +38,7 @@ from .verify import verify_plan
 
 GRAPH_PASSES: tuple[Callable[[Graph, Config], Graph], ...] = (
     fuse_padding,  # Convolutions do the padding that a layer before them would.
-    compose_formulas,  # Softmax and other arithmetic become formulas, for the vector unit.
+    compose_formulas,  # Arg max and integer arithmetic become formulas, for the vector unit.
     sum_before_scattering,  # A scatter that adds becomes a gather, a formula and a plain one.
     transpose_operands,  # A product takes a transpose first, if the core cannot do that for it.
     place_layers,  # Layers that this core has no lowering for become steps on the host.
@@ -44,7 +46,9 @@ GRAPH_PASSES: tuple[Callable[[Graph, Config], Graph], ...] = (
 PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     lower_layers,  # Layers become filters, products, elementwise operations, chains and copies.
     fuse_tables,  # A filter looks its results up as it makes them.
+    split_sums,  # A dense layer with few outputs fills its columns with parts of its sums.
     alias_copies,  # Slices and concatenations become views, where strides can reach.
+    gather_windows,  # An image with few channels is copied, so that its windows fill vectors.
     cascade,  # A large tensor is made and used in strips.
     choose_residents,  # Tensors stay in the unified buffer, or pass through it in blocks.
     place_copies,  # Copies read residents in place, and get staging if they gain by it.

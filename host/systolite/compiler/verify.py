@@ -56,7 +56,10 @@ def _faults(op: Operation) -> Iterator[str]:
             yield "an indexed copy has not one row for each index."
         return
     for view in (*op.sources, op.target):
-        if as_image(view) != view:
+        swapped = (
+            view.transposed((1, 0, 2)) if view is op.target and isinstance(op, Filter) else view
+        )
+        if as_image(view) != view and as_image(swapped) != swapped:
             yield f"the core's loops cannot walk {view.strides} of {view.tensor.name!r}."
     if isinstance(op, Chain):
         if any(view.tensor.dtype is DType.FLOAT32 for view in op.views):

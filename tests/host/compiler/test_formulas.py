@@ -9,13 +9,16 @@ from support.configs import LARGE, SQUARE, TINY, WIDE
 from support.formulas import formula_graph, random_formula, run_graph, value_of
 from systolite.compiler import compile_graph
 from systolite.compiler.lower.fusion import fuse
+from systolite.compiler.lower.softmax import _reciprocal as softmax_reciprocal
 from systolite.ir import graph as ir
+from systolite.ir.fixed_point import reciprocal_of_one_plus
 from systolite.ir.formula import Rounding, Term
 from systolite.ir.tensors import DType, Tensor
 from systolite.references.golden import open_golden
 from systolite.runtime.program import DeviceStep
 
 CRAMPED = dataclasses.replace(TINY, buffer_bytes=1024, count_bits=6)
+NO_INT16 = dataclasses.replace(SQUARE, int16_activations=False, data_movement=False)
 
 
 def check(result, values, config, *, dtype="int32", batch=1, backend="model"):
@@ -93,6 +96,34 @@ def softmax(shape, step):
 def test_softmax(shape, step):
     graph = softmax(shape, step)
     same_as_host(graph, [noise(graph.inputs[0])])
+
+
+@pytest.mark.parametrize("step", [1e-4, 0.01, 0.045, 0.055, 0.3])
+@pytest.mark.parametrize("config", [LARGE, CRAMPED, NO_INT16], ids=str)
+def test_a_softmax_of_two_classes_for_every_difference(step, config):
+    pairs = [(a, b) for a in (-128, 127) for b in range(-128, 128)]
+    values = np.array(pairs + [pair[::-1] for pair in pairs], np.int8)
+    for some in (values, values[::37]):
+        same_as_host(softmax(some.shape, step), [some], config)
+
+
+def test_a_softmax_has_the_reciprocal_of_the_reference_in_every_bit():
+    random = np.random.default_rng(0)
+    edges = np.arange(4096)
+    divisors = np.r_[2**30 + edges, 2**31 - 1 - edges, random.integers(2**30, 2**31, 200_000)]
+    x = tensor(divisors.shape, "int32")
+    found = value_of(softmax_reciprocal(Term.of(x)), {x: -divisors.astype(np.int32)})
+    np.testing.assert_array_equal(found, reciprocal_of_one_plus(2 * divisors - 2**31))
+
+
+@pytest.mark.parametrize(
+    ("shape", "step", "most"),
+    [((1, 2), 0.01, 300), ((1, 2), 0.2, 300), ((1, 10), 0.1, 680), ((1000, 2), 0.2, 800)],
+)
+def test_a_classifiers_softmax_is_short(shape, step, most):
+    graph = softmax(shape, step)
+    assert same_as_host(graph, [noise(graph.inputs[0])], LARGE) <= most
+    same_as_host(graph, [noise(graph.inputs[0])], TINY, backend="rtl")
 
 
 def test_a_softmax_of_64_rows_of_64_takes_under_3000_cycles():

@@ -36,7 +36,7 @@ def test_importers_leave_the_choice_to_the_pass_and_declare_what_they_make():
 
 def test_a_layer_goes_to_the_host_only_on_a_core_that_lacks_its_unit():
     graph, small = read("softmax", "uint8"), Config(vector_lanes=0)
-    assert [type(layer) for layer in placed(graph)] == [ir.Formula] * 3
+    assert [type(layer) for layer in placed(graph)] == [ir.Formula, ir.Softmax, ir.Formula]
     assert [type(layer) for layer in placed(graph, small)] == [ir.HostLayer] * 3
     assert place.places(READERS["SOFTMAX"].makes, SQUARE) == {"core"}
     assert place.places(READERS["SOFTMAX"].makes, small) == {"host"}

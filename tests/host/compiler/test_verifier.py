@@ -60,7 +60,7 @@ def moved_out(op):
     ("fault", "message"),
     [
         (lambda s: {"operations": s.operations[::-1]}, "is read before it is made"),
-        (lambda s: {"operations": (moved_out(s.operations[0]),)}, "leaves 'stem'"),
+        (lambda s: {"operations": (moved_out(s.operations[0]),)}, "leaves '"),
         (lambda s: {"staging_bytes": 32_000}, "overflow the buffer"),
         (lambda s: {"tilings": {}}, "has no tiling"),
         (lambda s: {"addresses": dict.fromkeys(s.addresses, 0)}, "share bytes of the buffer"),

@@ -28,6 +28,11 @@ def lower_formula(number: int, layer: Formula, config: Config) -> Iterator[Opera
     yield from lowering.operations
 
 
+def lower_term(number: int, result: Term, output: Tensor, config: Config) -> Iterator[Operation]:
+    """For a formula that is a step in another layer's lowering, and so covers a whole batch."""
+    return lower_formula(number, Formula.of(result, name=output.name, op="", output=output), config)
+
+
 def _result_of(layer: Formula) -> Term:
     """With the same number of axes in every term, of which the first is for a batch's samples."""
     rank = max(1, *(len(step.strides.shape) for step in layer.steps if step.strides))

@@ -42,7 +42,7 @@ def _cover(result: Term, kept: set[Term]) -> list[Fused]:
     passes, wanted = [], {result}
     for term in reversed(list(in_order(result))):
         if term in wanted:
-            passes.append(_Walk(term, kept).fused)
+            passes.append(_Walk(term, kept | wanted).fused)
             wanted.update(each for each in passes[-1].sources.values() if each.operands)
     return passes[::-1]
 

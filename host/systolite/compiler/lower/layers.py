@@ -26,6 +26,7 @@ from .formulas import lower_formula
 from .movement import lower_gather, lower_scatter, lower_transpose
 from .pools import lower_pool, lower_reduction
 from .products import lower_matrix_product
+from .softmax import lower_softmax
 from .windows import crop
 
 
@@ -75,6 +76,8 @@ def lower_layer(number: int, layer: graph.Layer, config: Config) -> Iterator[Ope
             yield table_lookup(number, layer.inputs[0], layer.output, layer.table)
         case graph.Formula():
             yield from lower_formula(number, layer, config)
+        case graph.Softmax():
+            yield from lower_softmax(number, layer, config)
         case graph.Rearrange():
             yield from copies(number, layer.inputs, layer.output, layer.pieces)
         case graph.Transpose():

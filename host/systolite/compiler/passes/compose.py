@@ -5,18 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from systolite.ir import fixed_point
 from systolite.ir import graph as ir
-from systolite.ir.formula import Rounding, Term, fixed, select
+from systolite.ir.formula import Term, fixed
 from systolite.ir.formula.division import divided
 from systolite.ir.graph import Function
 from systolite.ir.tensors import DType, Tensor, one_sample, stacked
 from systolite_hdl.spec.config import Config
 
-COMPOSED = (ir.Softmax, ir.Arithmetic, ir.Cast, ir.FlipSign, ir.ArgExtreme)
+COMPOSED = (ir.Arithmetic, ir.Cast, ir.FlipSign, ir.ArgExtreme)
 """With a vector unit, these become formulas, unless they work on floats or need 64 bits."""
-_SUM_BITS = 12
-"""Bits before the point in a softmax's sum of exponentials."""
 
 
 def compose_formulas(graph: ir.Graph, config: Config) -> ir.Graph:
@@ -77,8 +74,6 @@ def _formula(layer: ir.Layer, *inputs: Tensor) -> Term | None:
             return 1 - Term.of(x).equal(0) if y.dtype is DType.BOOL else Term.of(x)
         case ir.FlipSign():
             return Term.of(x) ^ min(x.dtype.limits[0], y.dtype.limits[0])
-        case ir.Softmax() if x.dtype is DType.INT8:
-            return _softmax(Term.of(x), layer.scale)
         case ir.ArgExtreme():
             rows = Term.of(x, lambda values: np.moveaxis(values, layer.axis, -1))
             return _place_of_largest(rows if layer.largest else ~rows)
@@ -89,24 +84,6 @@ def _formula(layer: ir.Layer, *inputs: Tensor) -> Term | None:
             return result.clip(*(int(np.clip(each, *y.dtype.limits)) for each in layer.bounds))
         case _:
             return None
-
-
-def _softmax(x: Term, scale: ir.Scale) -> Term:
-    """Three passes over the values. Their exponentials are a table, by distance from the top."""
-    multiplier, exponent, bits = int(scale.multiplier), int(scale.exponent), ir.Softmax.INPUT_BITS
-    below = np.arange(-255, 1)
-    in_range = below >= -fixed_point.input_radius(bits, exponent)
-    scaled = fixed_point.rescale(below * in_range, multiplier, exponent)
-    terms = (x - x.max()).lookup(fixed_point.exp_of_negative(scaled, bits) * in_range, below[0])
-
-    total = terms.shifted(_SUM_BITS).sum()
-    if x.shape[-1] >= 1 << _SUM_BITS:  # The sum could wrap. From 512 on, every share rounds to 0.
-        total = select((terms >> 24).sum().less(1024 << 7), total, 1 << 30)
-    spare = total.leading_zeros() - 1
-    in_256ths = terms.scaled(
-        fixed.reciprocal(total << spare), 22 + _SUM_BITS - spare, Rounding.TIES_AWAY, first=31
-    )
-    return (in_256ths + DType.INT8.limits[0]).clip(*DType.INT8.limits)
 
 
 def _place_of_largest(x: Term) -> Term:

@@ -39,6 +39,7 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
     }
     if config.vector_unit:
         types[ir.Formula] = formulas
+        types[ir.Softmax] = eight_bits
     if config.data_movement:
         types.update(dict.fromkeys((ir.Transpose, ir.Gather, ir.Scatter), any_type))
     return types

@@ -1,0 +1,92 @@
+"""Filters that the compiler computes in another form give the reference's bits, and sooner."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import systolite
+from support.configs import LARGE, SQUARE, TALL, WIDE
+from support.networks import Network, random_inputs
+from support.oracles.layers import check_layers
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.config import Config
+
+BOARD = Config.parse("ulx3s-85f-16x16")
+DEEP = Config(rows=32, cols=4, lanes=4, bus_bytes=8, buffer_bytes=16384, count_bits=6)
+
+
+def code_of(net, config, folder):
+    (folder / "m").write_bytes(net.to_bytes())
+    program = systolite.compile(folder / "m", config=config)
+    return [job for step in program.device_steps for job in program.instructions(step)]
+
+
+def vectors_of(net, config, folder):
+    return sum(job.vectors for job in code_of(net, config, folder) if isinstance(job, isa.Matmul))
+
+
+def first_layer(seed):
+    random = np.random.default_rng(seed)
+    tall, wide = int(random.integers(3, 11)), int(random.integers(1, 6))
+    net = Network(seed, dtype="int16" if seed % 5 == 0 else "int8")
+    size = (tall + int(random.integers(8, 20)), wide + int(random.integers(0, 12)))
+    x = net.input((1 + (seed % 7 == 0), *size, int(random.choice([1, 1, 2, 3]))))
+    if seed % 3 == 0:  # The image is then in the buffer, and not in memory.
+        x = net.max_pool(x, kernel=1)
+    stride = tuple(random.integers(1, 4, 2).tolist())
+    padding = "VALID" if seed % 4 == 0 else "SAME"
+    net.conv(x, int(random.choice([6, 8, 24, 40])), (tall, wide), stride=stride, padding=padding)
+    return net, tall
+
+
+@pytest.mark.parametrize("config", [LARGE, BOARD, DEEP, TALL], ids=str)
+def test_windows_from_ribbons(config, tmp_path):
+    rewritten = 0
+    for seed in range(24):
+        net, tall = first_layer(seed)
+        check_layers(net.to_bytes(), config, "model")
+        dense = [j for j in code_of(net, config, tmp_path) if isinstance(j, isa.Matmul)]
+        rewritten += any(job.kernel_rows < tall for job in dense[-1:])
+    assert rewritten >= 6
+
+
+@pytest.mark.parametrize(("config", "tiles"), [(SQUARE, 5 * 8), (LARGE, 3 * 4), (BOARD, 3 * 4)])
+def test_a_window_of_40_values_fills_its_vectors(config, tiles, tmp_path):
+    net = Network(1)
+    net.conv(net.input((1, 49, 10, 1), zero_point=83), 64, (10, 4), stride=2)
+    assert vectors_of(net, config, tmp_path) == tiles * 125
+    check_layers(net.to_bytes(), config, "rtl" if config is SQUARE else "model")
+
+
+def test_a_window_that_covers_several_ribbons(tmp_path):
+    net = Network(1)
+    net.conv(net.input((1, 40, 41, 1), zero_point=-9), 16, (8, 3), stride=(4, 1))
+    assert vectors_of(net, LARGE, tmp_path) <= 3 * 10 * 41
+    check_layers(net.to_bytes(), LARGE, "model")
+
+
+def test_ribbons_are_left_out_where_they_would_not_fit(tmp_path):
+    net = Network(1)
+    net.conv(net.input((1, 49, 10, 1)), 16, (10, 4), stride=2)
+    assert vectors_of(net, dataclasses.replace(LARGE, buffer_bytes=4096), tmp_path) <= 4 * 125
+    assert vectors_of(net, dataclasses.replace(LARGE, buffer_bytes=2048), tmp_path) == 10 * 125
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_long_sums_in_parts(seed, tmp_path):
+    net, config = Network(seed), [SQUARE, LARGE, WIDE][seed % 3]
+    rows, depth, channels = 1 + (seed % 4 == 1), 840 + 60 * seed, 1 + seed // 3
+    options = {"per_channel": seed % 2 == 0, "activation": "RELU6" if seed % 5 == 0 else "NONE"}
+    if seed % 4 == 2:
+        y = net.conv(net.input((1, rows, 1, depth)), channels, **options)
+    else:
+        y = net.dense(net.input((rows, depth)), channels, **options)
+    if seed % 6 == 0:
+        net.logistic(y)
+    for sample in range(3):
+        inputs = random_inputs(net.to_bytes(), sample)
+        backend = "rtl" if (seed, sample) == (3, 0) else "model"
+        check_layers(net.to_bytes(), config, backend, inputs=inputs)
+    fetches = (job for job in code_of(net, config, tmp_path) if isinstance(job, isa.ReadWeights))
+    assert config is WIDE or sum(job.length for job in fetches) < 0.6 * depth * config.cols
