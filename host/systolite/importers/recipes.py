@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from ..ir import graph
 from ..ir.graph import Layer
 from ..ir.tensors import DType, Tensor
-from ..ir.views import Piece
+from ..ir.views import Piece, Strides
 
 QUANTISED = (DType.INT8, DType.INT16)
 """The types that the importers give to quantised activations."""
+_LONG_RUN = 8
+"""Bytes. Shorter runs are slow to copy, so a row of them is widened once, and then repeated."""
 
 
 class Fields(TypedDict):
@@ -133,6 +135,10 @@ def pad(fields: Fields, widths: Sequence[Sequence[int]], value: ArrayLike) -> La
 def take(fields: Fields, indices: dict[int, NDArray[np.intp]]) -> Iterator[graph.Rearrange]:
     """Picks ``indices`` along each axis in turn, as a nearest-neighbour resize does."""
     source = fields["inputs"][0]
+    pixel_bytes = math.prod(source.shape[max(indices) + 1 :]) * source.dtype.nbytes
+    if pixel_bytes >= _LONG_RUN and (piece := _repeating(source, indices)):
+        yield graph.Rearrange(pieces=(piece,), **fields)
+        return
     for turn, (axis, wanted) in enumerate(indices.items(), start=1):
         shape = (*source.shape[:axis], len(wanted), *source.shape[axis + 1 :])
         target = fields["output"]
@@ -152,8 +158,27 @@ def take(fields: Fields, indices: dict[int, NDArray[np.intp]]) -> Iterator[graph
             )
             for phase, first in enumerate(wanted[:period].tolist())
         )
+        if piece := _repeating(source, {axis: wanted}):
+            pieces = (piece,)
         yield graph.Rearrange(pieces=pieces, **_step(fields, target, source))
         source = target
+
+
+def repeats_each(indices: NDArray[np.intp], length: int) -> bool:
+    """Whether they pick each place of an axis in turn, and each as often as the others."""
+    return np.array_equal(indices, np.arange(length).repeat(len(indices) // length))
+
+
+def _repeating(source: Tensor, indices: dict[int, NDArray[np.intp]]) -> Piece | None:
+    """One copy, if the indices only repeat each place."""
+    lengths, times = source.shape, [1] * len(source.shape)
+    for axis, wanted in indices.items():
+        if not repeats_each(wanted, lengths[axis]):
+            return None
+        times[axis] = len(wanted) // lengths[axis]
+    shape = tuple(itertools.chain(*zip(lengths, times, strict=True)))
+    steps = tuple(itertools.chain(*((step, 0) for step in Strides.dense(lengths).steps)))
+    return Piece(source=0, taken=Strides(shape, steps), put=Strides.dense(shape))
 
 
 def transposed_conv(
@@ -189,19 +214,34 @@ def transposed_conv(
         ),
     )
 
-    def piece(y: int, x: int) -> Piece:
-        (top, row), (left, col) = divmod(y + crop[0], down), divmod(x + crop[1], across)
-        rows, cols = len(range(y, target.shape[1], down)), len(range(x, target.shape[2], across))
-        first = (row * across + col) * channels
+    def piece(rows: _Phases, cols: _Phases) -> Piece:
+        def take(made: NDArray) -> NDArray:
+            by_phase = made.reshape(*made.shape[:3], down, across, channels).swapaxes(2, 3)
+            return by_phase[:, rows.inputs, rows.phases, cols.inputs, cols.phases]
+
+        shape = take(np.empty(phases.shape, np.byte)).shape
         return Piece.between(
-            phases,
-            target,
-            lambda made: made[:, top : top + rows, left : left + cols, first : first + channels],
-            lambda image: image[:, y::down, x::across],
+            phases, target, take, lambda image: image[:, rows.outputs, cols.outputs].reshape(shape)
         )
 
-    places = itertools.product(
-        range(min(down, target.shape[1])), range(min(across, target.shape[2]))
-    )
-    pieces = tuple(itertools.starmap(piece, places))
+    parts = (_phases(crop[n], target.shape[1 + n], stride[n]) for n in range(2))
+    pieces = tuple(itertools.starmap(piece, itertools.product(*parts)))
     yield graph.Rearrange(pieces=pieces, **_step(fields, target, phases))
+
+
+class _Phases(NamedTuple):
+    """Outputs along one axis that are the same phases of some inputs."""
+
+    inputs: slice
+    phases: slice
+    outputs: slice
+
+
+def _phases(crop: int, length: int, stride: int) -> Iterator[_Phases]:
+    """Inputs at the ends may lose some of their phases."""
+    start, stop = crop, crop + length
+    cuts = {start, min(start + -start % stride, stop), max(stop - stop % stride, start), stop}
+    for low, high in itertools.pairwise(sorted(cuts)):
+        inputs = slice(low // stride, (high - 1) // stride + 1)
+        phases = slice(low % stride, (high - 1) % stride + 1)
+        yield _Phases(inputs, phases, slice(low - crop, high - crop))

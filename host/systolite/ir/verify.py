@@ -168,6 +168,15 @@ def _keeps_channels(layer: ir.Layer) -> bool:
     return _are_images(layer) and layer.inputs[0].shape[-1] == layer.output.shape[-1]
 
 
+@_rule(ir.Upsample, types=lambda x, y: list(x) == [DType.INT8] and y in _QUANTISED)
+def _is_enlarged(layer: ir.Upsample) -> bool:
+    [x], y = layer.inputs, layer.output
+    if not _keeps_channels(layer) or layer.bits > layer.MOST_BITS:
+        return False
+    sizes = zip(x.shape[-3:-1], y.shape[-3:-1], layer.factors, strict=True)
+    return all(factor.bit_count() == 1 and new <= old * factor for old, new, factor in sizes)
+
+
 @_rule(ir.Add, ir.Multiply, inputs=2, types=_rescaled, clamps=True)
 def _inputs_broadcast(layer: ir.Layer) -> bool:
     return all(_broadcasts(tensor.shape, layer.output.shape) for tensor in layer.inputs)

@@ -27,6 +27,7 @@ from .movement import lower_gather, lower_scatter, lower_transpose
 from .pools import lower_pool, lower_reduction
 from .products import lower_matrix_product
 from .softmax import lower_softmax
+from .upsample import lower_upsample
 from .windows import crop
 
 
@@ -64,6 +65,9 @@ def lower_layer(number: int, layer: graph.Layer, config: Config) -> Iterator[Ope
         case graph.MaxPool() | graph.AveragePool():
             for source, target in _images(layer.inputs[0], layer.output):
                 yield from lower_pool(number, layer, source, target)
+        case graph.Upsample():
+            for source, target in _images(layer.inputs[0], layer.output):
+                yield from lower_upsample(number, layer, source, target, config)
         case graph.Add():
             yield from lower_add(number, layer, config)
         case graph.Multiply():

@@ -42,6 +42,7 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
         types[ir.Softmax] = eight_bits
     if config.data_movement:
         types.update(dict.fromkeys((ir.Transpose, ir.Gather, ir.Scatter), any_type))
+        types[ir.Upsample] = {(DType.INT8, dtype) for dtype in codes}
     return types
 
 

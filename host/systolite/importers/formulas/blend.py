@@ -7,6 +7,7 @@ picked once for the run and broadcast along it, so only the last passes have the
     output   0   1   2   3   4   5      runs      0 1   2 3   4 5
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ from systolite.ir import graph
 from systolite.ir.fixed_point import Integers
 from systolite.ir.formula import Rounding, Term
 from systolite.ir.formula.terms import narrowest
-from systolite.ir.tensors import Tensor
+from systolite.ir.graph.sums import blend_taps
+from systolite.ir.tensors import DType, Tensor
 from systolite.ir.views import Piece
 
 from ..node import Node
@@ -46,6 +48,16 @@ class Taps:
         while bits and not (weight & 1).any():
             weight, bits = weight >> 1, bits - 1
         return cls(low.astype(np.intp), weight, bits)
+
+    def enlargement(self, length: int) -> tuple[int, bool] | None:
+        """The power of two by which these enlarge an axis, and whether its pixels are centred."""
+        places = self.low + self.weight / (1 << self.bits)
+        for bits, centred in itertools.product(range(graph.Upsample.MOST_BITS), (False, True)):
+            lows, weights = blend_taps(1 << bits, len(places), centred=centred)
+            wanted = (lows + weights[:, 1] / weights.sum(axis=1)).clip(0, length - 1)
+            if len(places) <= length << bits and np.array_equal(places, wanted):
+                return 1 << bits, centred
+        return None
 
 
 @dataclass(frozen=True)
@@ -83,6 +95,24 @@ class _Runs:
         return cls(np.append(low, high), slice(runs), slice(runs, None), weights, taps.bits, wanted)
 
 
+def rounded_blend(node: Node, x: Tensor, rows: Taps, cols: Taps, y: Tensor, ties: Rounding) -> None:
+    """The same as :func:`blend`, for an output that keeps the scale. Ties go up or away."""
+    if layer := _upsample(node, x, rows, cols, y):
+        node.emit(dataclasses.replace(layer, ties_up=ties is Rounding.TIES_UP))
+    else:
+        blend(node, x, rows, cols, y, lambda total, bits: total.shifted(bits, ties))
+
+
+def _upsample(node: Node, x: Tensor, rows: Taps, cols: Taps, y: Tensor) -> graph.Upsample | None:
+    """The layer for the array, if these are the taps of one."""
+    down, across = rows.enlargement(x.shape[_ROWS]), cols.enlargement(x.shape[_COLS])
+    if not (down and across and x.dtype is DType.INT8 and rows.bits + cols.bits):
+        return None
+    factors, centred = zip(down, across, strict=True)
+    layer = graph.Upsample(factors=factors, centred=centred, **node.fields(y, x))
+    return layer if layer.bits <= layer.MOST_BITS else None
+
+
 def blend(node: Node, x: Tensor, rows: Taps, cols: Taps, y: Tensor, finish: Finish) -> Tensor:
     """Emits the layers that resize the NHWC image ``x`` to ``y``. Weights have 14 bits at most.
 
@@ -92,6 +122,9 @@ def blend(node: Node, x: Tensor, rows: Taps, cols: Taps, y: Tensor, finish: Fini
     if not rows.bits and not cols.bits:
         nearest = picked(node, x, rows.low, cols.low)
         return node.emit(graph.Formula.of(finish(Term.of(nearest), 0), **node.fields(y)))
+    if layer := _upsample(node, x, rows, cols, node.tensor(y.shape, dtype=DType.INT16)):
+        result = finish(Term.of(node.prepare(layer)), layer.bits)
+        return node.emit(graph.Formula.of(result, **node.fields(y)))
     down, across = _Runs.of(rows, x.shape[_ROWS]), _Runs.of(cols, x.shape[_COLS])
     corners = picked(node, x, down.picked, across.picked)
 

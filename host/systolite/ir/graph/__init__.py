@@ -49,6 +49,7 @@ from .sums import (
     MaxPool,
     Reduction,
     Sum,
+    Upsample,
     Weighted,
 )
 
@@ -100,6 +101,7 @@ __all__ = [
     "Sum",
     "Suppression",
     "Transpose",
+    "Upsample",
     "Weighted",
     "Window",
 ]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,6 +96,40 @@ class AveragePool(Layer):
     """If given, the mean of the input less its zero point is scaled by this, and then offset."""
     counts_padding: bool = False
     """With ``gain``: the divisor is the whole window."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Upsample(Layer):
+    """Enlarges an int8 image by powers of two. Each pixel is a blend of the four around its place.
+
+    It blends the stored values, and an edge is repeated beyond the image. An int8 output is
+    rounded, and an int16 one is the exact blend with ``bits`` after the point. Its shape says how
+    many pixels are made.
+    """
+
+    MOST_BITS: ClassVar[int] = 8
+
+    factors: tuple[int, int]
+    centred: tuple[bool, bool]
+    """Along each axis, a pixel lies at its centre, and not at its top left corner."""
+    ties_up: bool = False
+    """If not, they go away from zero."""
+
+    @property
+    def bits(self) -> int:
+        return sum(factor.bit_length() - 1 for factor in self.factors) + sum(self.centred)
+
+    def taps(self, axis: int, count: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+        return blend_taps(self.factors[axis], count, centred=self.centred[axis])
+
+
+def blend_taps(
+    factor: int, count: int, *, centred: bool
+) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """For each output along an axis, the input before it, and the weights of that and the next."""
+    one = factor << centred
+    lows, past = np.divmod((np.arange(count) << centred) + centred * (1 - factor), one)
+    return lows, np.stack([one - past, past], axis=1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

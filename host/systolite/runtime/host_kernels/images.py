@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite.ir.fixed_point import round_half_away
+from systolite.ir.fixed_point import round_half_away, shift_right
+from systolite.ir.graph.sums import blend_taps
 from systolite.ir.tensors import UNSIGNED_OFFSET, DType
 
 PLACE_BITS = 10
@@ -61,4 +62,22 @@ def _fixed_neighbours(old: int, new: int, align_corners: bool, half_pixel: bool)
     return [(np.minimum(low, old - 1), _ONE - fraction), (high, fraction)]
 
 
-KERNELS = (resize_bilinear,)
+def upsample(
+    x: NDArray,
+    *,
+    size: list[int],
+    factors: list[int],
+    centred: list[bool],
+    bits: int,
+    ties_up: bool,
+) -> NDArray:
+    """The blends lose so many ``bits``."""
+    total = x.astype(np.int64)
+    for axis, count, factor, is_centred in zip((-3, -2), size, factors, centred, strict=True):
+        lows, weights = blend_taps(factor, count, centred=is_centred)
+        lines = np.moveaxis(total, axis, -1).take(lows[:, None] + np.arange(2), -1, mode="clip")
+        total = np.moveaxis((lines * weights).sum(axis=-1), -1, axis)
+    return total + (1 << bits >> 1) >> bits if ties_up else shift_right(total, bits)
+
+
+KERNELS = (resize_bilinear, upsample)

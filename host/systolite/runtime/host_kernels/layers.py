@@ -87,6 +87,14 @@ def _in_any_type(layer: ir.Layer) -> _Call | None:
                 "half_pixel": layer.half_pixel,
                 "kind": x.model_dtype.value,
             }
+        case ir.Upsample():
+            return "upsample", {
+                "size": _plain(y.shape[-3:-1]),
+                **{
+                    name: _plain(getattr(layer, name)) for name in ("factors", "centred", "ties_up")
+                },
+                "bits": layer.bits * (y.dtype is DType.INT8),
+            }
         case ir.LocalResponse():
             names = ("before", "after", "bias", "alpha", "beta")
             return "local_response", {name: getattr(layer, name) for name in names}

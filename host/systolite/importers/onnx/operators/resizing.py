@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from systolite.importers.formulas.blend import Taps, blend
+from systolite.importers.recipes import repeats_each, take
 from systolite.ir import graph
 from systolite.ir.formula import Term
 from systolite.ir.tensors import DType
@@ -122,10 +123,19 @@ def _resize(node: OnnxNode) -> Operand:
 
 
 def _nearest(node: OnnxNode, x: Value, axes: list[_Axis], rounding: str) -> Value:
+    picks: dict[int, NDArray[np.intp]] = {}
     for axis in sorted(axes, key=lambda each: -x.axes.index(each.number)):
         ties = np.floor(axis.places) + 0.5  # The scale is rounded, so a near tie is taken for one.
         places = _ROUNDINGS[rounding](np.where(abs(axis.places - ties) <= 1e-6, ties, axis.places))
-        x = picked(node, x, axis.number, places.clip(0, axis.old - 1).astype(np.intp))
+        picks[axis.number] = places.clip(0, axis.old - 1).astype(np.intp)
+    if len(picks) > 1 and all(repeats_each(picks[n], x.shape[n]) for n in picks):
+        x = node.unflattened(x)
+        stored = {x.axes.index(n): indices for n, indices in picks.items()}
+        shape = (len(stored[n]) if n in stored else old for n, old in enumerate(x.tensor.shape))
+        fields = node.fields(node.tensor(shape, x.tensor), x.tensor)
+        return Value(node.emit(*take(fields, stored)), x.axes)
+    for number, indices in picks.items():
+        x = picked(node, x, number, indices)
     return x
 
 

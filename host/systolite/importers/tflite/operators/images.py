@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from systolite.importers import recipes
-from systolite.importers.formulas.blend import Taps, blend, picked
+from systolite.importers.formulas.blend import Taps, picked, rounded_blend
 from systolite.ir import graph
 from systolite.ir.fixed_point import round_half_away
 from systolite.ir.formula import Rounding, Term
@@ -54,7 +54,7 @@ def _resize_nearest(node: TfliteNode) -> Iterator[graph.Layer]:
     "RESIZE_BILINEAR",
     inputs=2,
     options="ResizeBilinearOptions",
-    makes=(graph.Rearrange, graph.Formula, graph.ResizeBilinear),
+    makes=(graph.Rearrange, graph.Upsample, graph.Formula, graph.ResizeBilinear),
 )
 def _resize_bilinear(node: TfliteNode) -> Iterator[graph.Layer]:
     """The host takes float32. uint8 is slow unless its weights are fractions such as 3/16."""
@@ -75,7 +75,7 @@ def _resize_bilinear(node: TfliteNode) -> Iterator[graph.Layer]:
             _blend_in_float32(node, x, *(float_neighbours(*axis) for axis in axes))
         else:
             rows, cols = (Taps.at(fixed_places(*axis), PLACE_BITS, axis[0]) for axis in axes)
-            blend(node, x, rows, cols, y, lambda total, bits: total.shifted(bits))
+            rounded_blend(node, x, rows, cols, y, Rounding.TIES_AWAY)
 
 
 def _blend_in_float32(node: TfliteNode, x: Tensor, rows: Neighbours, cols: Neighbours) -> None:
@@ -88,7 +88,7 @@ def _blend_in_float32(node: TfliteNode, x: Tensor, rows: Neighbours, cols: Neigh
                 (rows, cols), bits, x.shape[1:3], strict=True
             )
         )
-        blend(node, x, down, across, node.output, lambda t, bits: t.shifted(bits, Rounding.TIES_UP))
+        rounded_blend(node, x, down, across, node.output, Rounding.TIES_UP)
         return
     corners = picked(node, x, *(np.concatenate([at for at, _ in axis]) for axis in (rows, cols)))
     items, height, width, channels = node.output.shape
