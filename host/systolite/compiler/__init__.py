@@ -26,11 +26,12 @@ from .passes.products import transpose_operands
 from .passes.scatter_sums import sum_before_scattering
 from .plan import Plan
 from .schedule.aliases import alias_copies
-from .schedule.cascade import cascade
+from .schedule.cascades import form_cascades
 from .schedule.copies import place_copies
 from .schedule.narrow import split_sums
 from .schedule.residents import choose_residents
 from .schedule.ribbons import gather_windows
+from .schedule.stencils import lay_out_planes
 from .schedule.tables import fuse_tables
 from .schedule.tiles import tile
 from .tokens import synchronise
@@ -49,11 +50,12 @@ PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     split_sums,  # A dense layer with few outputs fills its columns with parts of its sums.
     alias_copies,  # Slices and concatenations become views, where strides can reach.
     gather_windows,  # An image with few channels is copied, so that its windows fill vectors.
-    cascade,  # A large tensor is made and used in strips.
+    lay_out_planes,  # A depthwise filter's input is laid out for the stencil.
+    form_cascades,  # Large tensors are made and used in strips.
     choose_residents,  # Tensors stay in the unified buffer, or pass through it in blocks.
     place_copies,  # Copies read residents in place, and get staging if they gain by it.
-    tile,  # Each operation gets its mapping onto the array, and its size of block.
     allocate_tensors,  # Tensors get addresses, in the buffer and in memory.
+    tile,  # Each operation gets its mapping onto the array, and its size of block.
 )
 
 CODE_PASSES: tuple[Callable[[Plan], Plan], ...] = (

@@ -10,6 +10,7 @@ from ..ir.graph import HostLayer
 from ..ir.tensors import Tensor
 from .image import MemoryImage, end_of
 from .plan import Plan, Segment, lives
+from .schedule.residents import ceilings, leaves_room
 
 _TRIES = 12
 
@@ -47,11 +48,16 @@ def with_one_image(plans: Sequence[Plan]) -> list[Plan]:
 
 
 def _in_buffer(segment: Segment, config: Config) -> Segment:
-    room = config.buffer_bytes - 2 * segment.staging_bytes
-    addresses = pack(segment.resident_lives(), room=room)
-    if (excess := end_of(addresses) - room) > 0:
+    """Staging is best at the top, where it stays put. But it can also use gaps lower down."""
+    lives, tops = segment.resident_lives(), ceilings(segment, config)
+    addresses = pack(lives, ceilings=tops)
+    excess = _excess(addresses, tops)
+    if end_of(addresses) > config.buffer_bytes:
+        addresses = pack(lives, ceilings=dict.fromkeys(lives, config.buffer_bytes))
+    placed = dataclasses.replace(segment, addresses=addresses)
+    if excess > 0 and (end_of(addresses) > config.buffer_bytes or not leaves_room(placed, config)):
         raise Fragmented(excess)
-    return dataclasses.replace(segment, addresses=addresses)
+    return placed
 
 
 def memory_lives(plan: Plan) -> dict[Tensor, range]:
@@ -84,20 +90,27 @@ def _moments(plan: Plan) -> Iterator[list[Tensor]]:
     yield [plan.owner(tensor) for tensor in (*plan.graph.inputs, *plan.graph.outputs)]
 
 
+def _excess(addresses: Mapping[Tensor, int], tops: Mapping[Tensor, int]) -> int:
+    return max((addresses[tensor] + tensor.nbytes - top for tensor, top in tops.items()), default=0)
+
+
 def pack(
-    lives: Mapping[Tensor, range], *, alignment: int = 1, room: int | None = None
+    lives: Mapping[Tensor, range],
+    *,
+    alignment: int = 1,
+    ceilings: Mapping[Tensor, int] | None = None,
 ) -> dict[Tensor, int]:
     """An address for each tensor, at which it meets no other during its life.
 
-    The largest are placed first. While some end beyond ``room``, it tries again with those first.
+    The largest are placed first. While some pass their ceilings, it tries again with those first.
     """
     order, tries = sorted(lives, key=lambda tensor: -tensor.nbytes), []
     for _ in range(_TRIES):
         tries.append(addresses := _first_fit(order, lives, alignment))
-        if room is None or end_of(addresses) <= room:
+        if not ceilings or _excess(addresses, ceilings) <= 0:
             break
-        order.sort(key=lambda tensor: addresses[tensor] + tensor.nbytes <= room)
-    return min(tries, key=end_of)
+        order.sort(key=lambda tensor: addresses[tensor] + tensor.nbytes <= ceilings[tensor])
+    return min(tries, key=lambda each: _excess(each, ceilings or {}))
 
 
 def _first_fit(

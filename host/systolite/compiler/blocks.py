@@ -15,6 +15,11 @@ def split(whole: range, size: int) -> list[range]:
     return [whole[start : start + size] for start in range(0, len(whole), size)]
 
 
+def even_share(whole: range, most: int) -> int:
+    """The size, of ``most`` or less, that cuts it in as few parts and leaves no tiny last one."""
+    return ceil_div(len(whole), ceil_div(len(whole), most))
+
+
 def blocks(whole: Box, rows: int, cols: int, channels: int) -> Iterator[Box]:
     """Boxes of at most that size which cover ``whole``, with channels fastest."""
     return itertools.product(

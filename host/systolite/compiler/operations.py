@@ -157,13 +157,22 @@ class Filter(Arithmetic):
     pad: int = 0
     depthwise: bool = False
     maximum: bool = False
+    stencil: bool = False
+    """Whether it runs as that instruction, which its source's layout must allow."""
+    fold: int = 1
+    """Neighbouring pixels of a depthwise source that stand as one pixel of the target."""
 
     @property
     def is_plain(self) -> bool:
         """Whether it makes all of its target, has one bias a channel, and walks no gaps."""
-        is_dense = all(view.strides.is_dense for view in self.views)
+        is_dense = all(type(view) is View and view.strides.is_dense for view in self.views)
+        return is_dense and self.is_uniform
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether it makes all of its target, and has one bias a channel."""
         makes_all = (len(self.rows), len(self.cols)) == self.target.shape[:2]
-        return is_dense and makes_all and np.ndim(self.bias) < 2
+        return makes_all and np.ndim(self.bias) < 2
 
     @property
     def reads_int16(self) -> bool:

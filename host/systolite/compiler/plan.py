@@ -1,8 +1,10 @@
 """What the compiler has decided so far about a graph, from lowering to the last instruction."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
@@ -48,6 +50,13 @@ class ProductTiling(Tiling):
     """The length of the part of each sum that is made at a time."""
 
 
+class Staging(NamedTuple):
+    """Two areas of the buffer, which an operation's blocks use in turn."""
+
+    addresses: tuple[int, int]
+    nbytes: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Segment:
     """What the core does in one run, between two steps on the host."""
@@ -57,11 +66,22 @@ class Segment:
     residents: frozenset[Tensor] | None = None
     """The tensors that stay whole in the unified buffer. The others stay in memory."""
     staging_bytes: int = 0
-    """The size of each of two areas at the buffer's top, which those others pass through."""
-    tilings: dict[Operation, Tiling] | None = None
+    """The usual size of each of two areas, which those others pass through."""
     addresses: dict[Tensor, int] | None = None
     """Of the residents."""
+    staging: dict[Operation, Staging] = field(default_factory=dict)
+    """Each one's own, in the gaps between the residents."""
+    tilings: dict[Operation, Tiling] | None = None
     instructions: tuple[isa.Instruction, ...] = ()
+
+    @classmethod
+    def holding(cls, op: Operation) -> "Segment":
+        """One operation with all its tensors in the buffer, for pricing."""
+        return cls(operations=(op,), residents=frozenset(view.tensor for view in op.views))
+
+    def staging_in(self, areas: Staging) -> "Segment":
+        """As one operation sees it."""
+        return replace(self, staging_bytes=areas.nbytes)
 
     def is_staged(self, view: View) -> bool:
         assert self.residents is not None
@@ -112,6 +132,15 @@ class Plan:
             if isinstance(stage, HostLayer):
                 tensors += [*stage.inputs, stage.output]
         return set(map(self.owner, tensors))
+
+    def outlasting(self) -> set[Tensor]:
+        """Those, and the others that matter outside one run of the core."""
+        runs = Counter(
+            tensor
+            for segment in self.segments
+            for tensor in {view.tensor for op in segment.operations for view in op.views}
+        )
+        return self.seen_by_host() | {t for t, count in runs.items() if count > 1 or t.is_state}
 
     def with_segments(self, change: Callable[[Segment], Segment]) -> "Plan":
         stages = (change(each) if isinstance(each, Segment) else each for each in self.stages)

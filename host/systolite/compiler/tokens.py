@@ -39,6 +39,9 @@ def add_tokens(
     dealt: Counter[Unit] = Counter()
     awaited = {unit: Counter[Unit]() for unit in Unit}
     for instruction in instructions:
+        if isinstance(instruction, isa.Sync):  # One that is there for speed.
+            yield instruction
+            continue
         unit = instruction.runs_on
         touched = instruction.accesses(config)
         needs: Counter[Unit] = Counter()

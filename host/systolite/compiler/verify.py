@@ -4,14 +4,18 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from systolite_hdl.spec.config import Config
+
 from ..ir.graph import HostLayer
 from ..ir.tensors import DType, Tensor
 from ..ir.verify import InvalidIR
+from ..ir.views import View
 from .allocate import memory_lives
+from .cascades import Cascade
 from .chains import Chain
 from .operations import BufferProduct, Copy, Filter, IndexedCopy, Operation, as_image
 from .plan import Plan, Segment
-from .schedule.residents import peak_bytes
+from .schedule.residents import reserved_bytes, used_bytes
 
 
 def verify_plan(plan: Plan) -> None:
@@ -28,7 +32,7 @@ def verify_plan(plan: Plan) -> None:
                 if fault := next(_faults(op), None):
                     raise InvalidIR(fault)
             made.add(op.target.tensor)
-        _verify_schedule(stage, plan.config.buffer_bytes)
+        _verify_schedule(stage, plan.config)
     _require_made([plan.owner(tensor) for tensor in plan.graph.outputs], made)
     if plan.memory:
         lives = {t: life for t, life in memory_lives(plan).items() if not t.is_constant}
@@ -45,6 +49,9 @@ def _faults(op: Operation) -> Iterator[str]:
     for view in op.views:
         if not 0 <= view.strides.span.start < view.strides.span.stop <= view.tensor.size:
             yield f"{view.strides} leaves {view.tensor.name!r}, of shape {view.tensor.shape}."
+    if isinstance(op, Cascade):
+        yield from (fault for stage in op.stages for fault in _faults(stage))
+        return
     if isinstance(op, Copy):
         if len({(view.shape, view.tensor.dtype) for view in op.views}) > 1:
             yield "a copy changes the shape or the type of its values."
@@ -59,7 +66,7 @@ def _faults(op: Operation) -> Iterator[str]:
         swapped = (
             view.transposed((1, 0, 2)) if view is op.target and isinstance(op, Filter) else view
         )
-        if as_image(view) != view and as_image(swapped) != swapped:
+        if type(view) is View and as_image(view) != view and as_image(swapped) != swapped:
             yield f"the core's loops cannot walk {view.strides} of {view.tensor.name!r}."
     if isinstance(op, Chain):
         if any(view.tensor.dtype is DType.FLOAT32 for view in op.views):
@@ -72,18 +79,18 @@ def _faults(op: Operation) -> Iterator[str]:
             yield f"the core has no arithmetic for {view.tensor.name!r}, of {view.tensor.dtype}."
 
 
-def _verify_schedule(segment: Segment, buffer_bytes: int) -> None:
+def _verify_schedule(segment: Segment, config: Config) -> None:
     if segment.residents is None:
         return
     lives = segment.resident_lives()
-    room = buffer_bytes - 2 * segment.staging_bytes
-    if peak_bytes(lives) > room:
+    reserved = [reserved_bytes(op, segment) for op in segment.operations]
+    if (used_bytes(lives, segment) + reserved).max(initial=0) > config.buffer_bytes:
         raise InvalidIR("the residents and the staging areas overflow the buffer.")
     if segment.tilings is not None:
         if any(op not in segment.tilings for op in segment.operations if not isinstance(op, Copy)):
             raise InvalidIR("an operation has no tiling.")
     if segment.addresses is not None:
-        _require_apart(segment.addresses, lives, room, "the buffer")
+        _require_apart(segment.addresses, lives, config.buffer_bytes, "the buffer")
 
 
 def _require_apart(

@@ -105,15 +105,16 @@ def test_packing_tries_again_to_close_a_gap():
     def top(**options):
         return max(at + t.nbytes for t, at in allocate.pack(lives, **options).items())
 
-    assert (top(), top(room=8)) == (11, 8)
+    assert (top(), top(ceilings=dict.fromkeys(lives, 8))) == (11, 8)
 
 
 def test_a_schedule_that_cannot_be_packed_is_made_again_with_slack(tmp_path, monkeypatch):
     pack, rooms = allocate.pack, []
 
-    def with_a_gap(lives, *, room=None, **options):
-        rooms.append(room)
-        return {t: at + 300 * bool(room) for t, at in pack(lives, room=room, **options).items()}
+    def with_a_gap(lives, *, ceilings=None, **options):
+        rooms.append(ceilings)
+        packed = pack(lives, ceilings=ceilings, **options)
+        return {tensor: at + 300 * bool(ceilings) for tensor, at in packed.items()}
 
     monkeypatch.setattr(allocate, "pack", with_a_gap)
     net = Network(0)

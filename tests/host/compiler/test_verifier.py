@@ -61,7 +61,13 @@ def moved_out(op):
     [
         (lambda s: {"operations": s.operations[::-1]}, "is read before it is made"),
         (lambda s: {"operations": (moved_out(s.operations[0]),)}, "leaves '"),
-        (lambda s: {"staging_bytes": 32_000}, "overflow the buffer"),
+        (
+            lambda s: {
+                "staging_bytes": 32_000,
+                "residents": s.residents - {s.operations[0].target.tensor},
+            },
+            "overflow the buffer",
+        ),
         (lambda s: {"tilings": {}}, "has no tiling"),
         (lambda s: {"addresses": dict.fromkeys(s.addresses, 0)}, "share bytes of the buffer"),
         (lambda s: {"addresses": dict.fromkeys(s.addresses, 65_535)}, "no place in the buffer"),

@@ -5,10 +5,12 @@ import itertools
 
 from systolite_hdl.spec import isa
 
+from ..cascades import Cascade, CascadeTiling
 from ..chains import Chain
 from ..operations import BufferProduct, Copy, Elementwise, Filter, IndexedCopy, Operation, Product
 from ..plan import FilterTiling, Plan, ProductTiling, Segment, Tiling
 from .buffer_products import emit_buffer_product
+from .cascades import emit_cascade
 from .chains import emit_chain
 from .copies import emit_copy
 from .elementwise import emit_elementwise
@@ -28,10 +30,11 @@ def _emitted(segment: Segment, plan: Plan) -> Segment:
     # A resident that memory needs too is stored once it is whole, and state whenever it changes.
     last_writers = {op.target.tensor: op for op in segment.operations}
     for layer, run in itertools.groupby(segment.operations, lambda op: op.layer):
-        emitter.emit(isa.Tag(value=layer))
         operations = list(run)
         writers_here = {op.target.tensor: op for op in operations}
         for op in operations:
+            emitter.tag(layer)
+            emitter.stage_in(segment.staging[op])
             with plan.blaming(op):
                 _emit_operation(op, segment.tilings.get(op), emitter)
             tensor = op.target.tensor
@@ -44,6 +47,8 @@ def _emit_operation(op: Operation, tiling: Tiling | None, emitter: Emitter) -> N
     match op, tiling:
         case Filter() as op, FilterTiling() as tiling:
             emit_filter(op, tiling, emitter)
+        case Cascade() as op, CascadeTiling() as tiling:
+            emit_cascade(op, tiling, emitter)
         case Product() as op, Tiling() as tiling:
             emit_product(op, tiling, emitter)
         case BufferProduct() as op, ProductTiling() as tiling:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 
-from ..blocks import Box, blocks, box_of, ceil_div, split
+from ..blocks import Box, blocks, box_of, ceil_div, even_share, split
 from ..operations import Filter
 from ..plan import FilterTiling
+from ..planes import Footprint
 from ..schedule.wide_weights import int8_parts, leftover_parts
 from .emitter import Emitter, Placed
 
@@ -29,19 +30,28 @@ class _Axis:
     taps: int
     dilation: int
 
-    def needs(self, size: int) -> range:
+    def needs(self, size: int, fold: int = 1) -> range:
         """The part of an image that is read, or one pixel of it if all is padding."""
         last = self.start + (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation
+        last += fold - 1
         first = min(max(self.start, 0), size - 1)
         return range(first, max(min(last, size - 1), first) + 1)
 
 
 def emit_filter(op: Filter, tiling: FilterTiling, emitter: Emitter) -> None:
     emitter.load_table(op)
-    _Blocks(op, tiling, emitter).emit()
+    FilterBlocks(op, tiling, emitter).emit()
 
 
-class _Blocks:
+def needed_box(op: Filter, block: Box, part: Box | None = None) -> Box:
+    """What a block reads of the source, for a part of the kernel or all of it."""
+    height, width, depth = op.sources[0].shape
+    down, across, channels = _reach(op, block, part or box_of(op.weights.shape[:3]))
+    channels = range(depth) if op.fold > 1 else channels
+    return down.needs(height), across.needs(width, op.fold), channels
+
+
+class FilterBlocks:
     """A block is what passes through the buffer at once, and a piece what one ``activate`` makes.
 
     Both are boxes of the output. A part is a box of the kernel.
@@ -56,27 +66,45 @@ class _Blocks:
         self._parts = list(blocks(kernel, tiling.kernel_rows, tiling.kernel_cols, tiling.depth))
         # Every block of pixels takes the same tiles, so they are found and laid out only once.
         self._fetches: dict[tuple[object, ...], list[isa.ReadWeights]] = {}
+        self._records: dict[tuple[object, ...], isa.ReadParameters] = {}
+        self._is_one_block = False
         self._turns = functools.cache(self._find_turns)
 
     def emit(self) -> None:
         op, emitter, tiling = self._op, self._emitter, self._tiling
         *earlier, final = self._parts
         whole = op.rows, op.cols, range(op.weights.shape[3])
+        self._is_one_block = (tiling.rows, tiling.cols, tiling.channels) == tuple(map(len, whole))
         for block in blocks(whole, tiling.rows, tiling.cols, tiling.channels):
             for part in earlier:
                 self._multiply(self._read(block, part), block, part)
             source = self._read(block, final)
             with emitter.write(op.target, block) as target:
-                for piece in [block] if earlier else self._pieces(block):
-                    self._multiply(source, piece, final)
-                    _records(op, self._bias, emitter, piece)
-                    emitter.activate(op, piece, target, downward=tiling.downward, join=op.join)
+                self._finish(source, target, [block] if earlier else self._pieces(block))
+
+    def make(self, box: Box, source: Placed, target: Placed) -> None:
+        """One box of the target, between places that the caller has found in the buffer."""
+        tiling = self._tiling
+        rows, cols = even_share(box[0], tiling.rows), even_share(box[1], tiling.cols)
+        for block in blocks(box, rows, cols, tiling.channels):
+            for part in self._parts[:-1]:
+                self._multiply(source, block, part)
+            self._finish(source, target, [block] if self._parts[1:] else self._pieces(block))
+
+    def _finish(self, source: Placed, target: Placed, pieces: Iterable[Box]) -> None:
+        op, emitter = self._op, self._emitter
+        for piece in pieces:
+            self._multiply(source, piece, self._parts[-1])
+            key = piece[0] if self._bias.ndim == 2 else None, piece[2]
+            if key in self._records:
+                emitter.emit(self._records[key])
+            else:
+                self._records[key] = _records(op, self._bias, emitter, piece)
+            emitter.activate(op, piece, target, downward=self._tiling.downward, join=op.join)
 
     def _read(self, block: Box, part: Box) -> Placed:
-        source, (down, across, channels) = self._op.sources[0], _reach(self._op, block, part)
         self._emitter.begin_block()
-        box = (down.needs(source.shape[0]), across.needs(source.shape[1]), channels)
-        return self._emitter.read(source, box)
+        return self._emitter.read(self._op.sources[0], needed_box(self._op, block, part))
 
     def _pieces(self, block: Box) -> Iterator[Box]:
         """Each phase of a dilation is a piece, and so is each group that needs more passes."""
@@ -87,6 +115,9 @@ class _Blocks:
         ):
             members = list(some)
             runs += [range(members[0].start, members[-1].stop)] if plain else members
+        if self._op.stencil and len(runs) == 1 < len(groups) and self._is_one_block:
+            # The last plane may still be on its way.
+            runs = [range(groups[0].start, groups[-1].start), groups[-1]]
         for phase, channels in itertools.product(range(min(phases, len(block[axis]))), runs):
             line = block[axis][phase::phases]
             yield (line, block[1], channels) if axis == 0 else (block[0], line, channels)
@@ -96,6 +127,9 @@ class _Blocks:
         turns, chunk = [(0, part)], self._emitter.config.rows
         for turn, left in enumerate(self._passes[1:], start=1):
             within = _cut(left, (*part, channels))
+            if self._op.stencil:  # One tile covers several lines of the kernel.
+                turns += [(turn, part)] * bool(within.any())
+                continue
             for box in leftover_parts(within, chunk=chunk, downward=self._tiling.downward):
                 rows, cols, depth = (_moved(r, p.start) for r, p in zip(box, part, strict=True))
                 turns.append((turn, (rows, cols, depth)))
@@ -104,6 +138,7 @@ class _Blocks:
     def _multiply(self, source: Placed, piece: Box, part: Box) -> None:
         emitter, turns = self._emitter, self._turns(part, piece[2])
         form = isa.Matmul16 if self._op.reads_int16 else isa.Matmul
+        form = isa.Stencil if self._op.stencil else form
         for number, (turn, box) in enumerate(turns):
             matmul = form(
                 **_walk(self._op, self._tiling, emitter.config, source, piece, box),
@@ -202,7 +237,7 @@ def _walk(
     operands = {
         "address": view.address,
         "width": view.row_bytes,
-        "height": view.nbytes,
+        "height": view.last_row + 1,
         "x": x + channel,
         "y": y,
         "pad": (op.pad + 128) % 256 - 128,
@@ -217,7 +252,16 @@ def _walk(
     # Each loop is a count and a step in pixels.
     kernel = [(axis.taps, axis.dilation) for axis in axes]
     sweep = [(axis.outputs, axis.stride) for axis in axes]
-    if op.depthwise:
+    if op.stencil:
+        tall, wide = shape = Footprint.best(op.window.kernel, config)
+        kernel = [(ceil_div(axes[0].taps, tall), tall), (ceil_div(axes[1].taps, wide), wide)]
+        sweep[0] = ((axes[0].outputs - 1) * tiling.hop + tall, 1)
+        operands |= {"depth": shape.depth, "skip": tiling.hop == 2}
+        operands["half"] = view.steps[1] < config.cols
+        if view.group:
+            operands |= {"address": view.address + channel, "x": x}
+            operands["group_step"] = view.plane_step * (operands["groups"] > 1)
+    elif op.depthwise:
         inner = 0 if tiling.downward else 1
         axis = axes[inner]
         passes = ceil_div(axis.taps, config.taps if tiling.hop else 1)
@@ -251,7 +295,13 @@ def _tiles(weights: NDArray[np.int8], job: isa.Matmul, cols: int) -> NDArray[np.
     if job.depthwise and isinstance(job, isa.Matmul16):  # A column for each of a channel's bytes.
         weights = weights.repeat(2, axis=3)
     weights = padded(weights, 3, job.groups * cols)
-    if not job.depthwise:
+    if isinstance(job, isa.Stencil):
+        neighbours, ages = np.array(isa.STENCIL_TAPS[: job.depth][::-1]).T
+        tall, wide = job.span, neighbours.max() + 1
+        taps = padded(padded(weights, 0, job.kernel_rows * tall), 1, job.kernel_cols * wide)
+        taps = taps.reshape(job.kernel_rows, tall, job.kernel_cols, wide, -1).swapaxes(1, 2)
+        tiles = taps[:, :, tall - 1 - ages, neighbours]
+    elif not job.depthwise:
         runs = weights.reshape(job.kernel_rows, job.kernel_cols, -1, job.groups * cols)
         tiles = padded(runs, 2, job.chunks * job.depth).reshape(job.tiles, job.depth, -1)[:, ::-1]
     elif job.downward:
@@ -270,10 +320,12 @@ def _bias(op: Filter) -> NDArray[np.int64]:
     return bias + 128 * (1 if op.maximum else op.weights.sum(axis=(0, 1, 2), dtype=np.int64))
 
 
-def _records(op: Filter, bias: NDArray[np.int64], emitter: Emitter, block: Box) -> None:
+def _records(
+    op: Filter, bias: NDArray[np.int64], emitter: Emitter, block: Box
+) -> isa.ReadParameters:
     rows, _, channels = block
     bias = bias[rows.start : rows.stop] if bias.ndim == 2 else bias
-    emitter.records(
+    return emitter.records(
         *(
             np.broadcast_to(values, (*np.shape(values)[:-1], op.weights.shape[3]))[
                 ..., channels.start : channels.stop

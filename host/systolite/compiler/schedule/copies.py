@@ -2,15 +2,13 @@
 
 import dataclasses
 
-import numpy as np
-
 from systolite_hdl.spec.config import Config
 
 from ..nests import Nest
 from ..operations import Copy, IndexedCopy, Operation
 from ..plan import Plan, Segment, Tiling
 from . import routes
-from .residents import peak_bytes, with_residents
+from .residents import used_bytes, with_residents
 
 STAGING_SHARE = 8
 """An area that only copies need is at most this fraction of the buffer."""
@@ -62,7 +60,8 @@ def _placed(segment: Segment, plan: Plan) -> Segment:
     wanted = config.buffer_bytes // STAGING_SHARE
     if all(a > WORTH_STAGING * b for a, b in zip(cycles(wanted), cycles(0), strict=True)):
         return placed
-    spare = config.buffer_bytes - plan.slack_bytes - peak_bytes(placed.resident_lives())
+    peak = int(used_bytes(placed.resident_lives(), placed).max())
+    spare = config.buffer_bytes - plan.slack_bytes - peak
     if (room := min(wanted, spare // 2)) >= wanted // 4:
         return dataclasses.replace(placed, staging_bytes=room)
     return _from_residents(with_residents(segment, plan, staged=True), plan)
@@ -72,9 +71,7 @@ def _from_residents(segment: Segment, plan: Plan) -> Segment:
     """A copy reads a resident in the buffer if there is room to keep it until then."""
     lives = segment.resident_lives()
     room = plan.config.buffer_bytes - plan.slack_bytes - 2 * segment.staging_bytes
-    used = np.zeros(len(segment.operations), np.int64)
-    for tensor, life in lives.items():
-        used[life.start : life.stop] += tensor.nbytes
+    used = used_bytes(lives, segment)
 
     operations: list[Operation] = list(segment.operations)
     for time, op in enumerate(operations):

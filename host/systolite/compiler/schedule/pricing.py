@@ -13,6 +13,7 @@ from systolite_hdl.spec.isa import CHANNEL_ROWS, CHANNEL_ROWS_16
 from ..blocks import ceil_div
 from ..operations import Filter
 from ..plan import FilterTiling, Segment
+from ..planes import Footprint, Planes
 from .wide_weights import int8_parts, leftover_share
 
 BLOCK_CYCLES = 30
@@ -54,12 +55,14 @@ def cheapest_tiling(op: Filter, segment: Segment, config: Config) -> FilterTilin
         _halvings(tall, 1, wanted=reads or tall > most),
         _halvings(wide, 1, wanted=reads or wide > most),
         _halvings(depth, config.rows, wanted=reads or wide * depth > most),
-        [0, 1] if op.depthwise else [0],
+        _directions(op),
     ]
     grid = np.meshgrid(
         *(np.array(each, np.float64) for each in options), indexing="ij", sparse=True
     )
-    cycles = _price(op, _Choices(*grid), segment, config)
+    choices = _Choices(*grid)
+    blocks = np.ceil(len(op.rows) / choices.rows) * np.ceil(len(op.cols) / choices.cols)
+    cycles = blocks * np.ceil(channels / choices.channels) * _price(op, choices, segment, config)
     place = np.unravel_index(cycles.argmin(), cycles.shape)
     best = _Choices(
         *(np.array(each[n], np.float64) for each, n in zip(options, place, strict=True))
@@ -77,6 +80,26 @@ def cheapest_tiling(op: Filter, segment: Segment, config: Config) -> FilterTilin
         hop=int(hop),
         cycles=float(cycles[place]),
     )
+
+
+def box_cycles(op: Filter, rows: Numbers, cols: Numbers, config: Config) -> Numbers:
+    """Rough cycles for one box of the target of each such size, between places in the buffer."""
+    most = min(config.accumulator_rows // op.passes, config.most_turns)
+    *kernel, channels = (np.array(size, np.float64) for size in op.weights.shape)
+    options = []
+    for downward in _directions(op):
+        along, other = (rows, cols) if downward else (cols, rows)
+        along = along / (sweeps := np.ceil(along / most))
+        other = other / (turns := np.ceil(other / np.floor(most / along)))
+        block = (along, other) if downward else (other, along)
+        choice = _Choices(*block, channels, *kernel, np.array(downward, np.float64))
+        options.append(sweeps * turns * _price(op, choice, Segment.holding(op), config))
+    return np.minimum.reduce(options)
+
+
+def _directions(op: Filter) -> list[int]:
+    """The choices for ``downward``. A stencil's neighbours lie across, so it sweeps down."""
+    return [1] if op.stencil else [0, 1] if op.depthwise else [0]
 
 
 def _sliding(op: Filter, *, axis: int, is_cut: NDArray[np.bool_]) -> tuple[Numbers, Numbers]:
@@ -109,34 +132,43 @@ def _halvings(whole: int, unit: int, *, wanted: bool) -> list[int]:
 
 
 def _price(op: Filter, choice: _Choices, segment: Segment, config: Config) -> Numbers:
-    """Rough cycles for each choice: those of the busiest unit, or infinity if it cannot fit."""
+    """Rough cycles for a block of each choice: the busiest unit's, or infinity if it cannot fit."""
     parts, pixels = choice.parts(op), choice.rows * choice.cols
     group, sums = op.group(config), pixels * op.passes
     groups = np.ceil(choice.channels / group)
     record = CHANNEL_ROWS if op.join is None else CHANNEL_ROWS_16
-    passes = 1 + leftover_share(int8_parts(op.weights), rows=config.rows, cols=group)
+    passes = 1 + leftover_share(int8_parts(op.weights), config.rows, group, whole=op.stencil)
     weights = groups * choice.kernel_rows * choice.kernel_cols * choice.depth
-    weights = weights * (0.5 if op.is_packed_on(config) else 1)
+    packing = 0.5 if op.is_packed_on(config) else 1
+    weights = weights * packing
     wait = np.where(sums < REUSE_CYCLES, REUSE_CYCLES - 1, 0)
 
     # Cycles for one part of the kernel in the array and on the bus, and for a block's activation.
-    if op.depthwise:
+    if op.stencil:
+        tall, wide = shape = Footprint.best(op.window.kernel, config)
+        tiles = groups * np.ceil(choice.kernel_rows / tall) * np.ceil(choice.kernel_cols / wide)
+        turns = (choice.rows - 1) * op.window.stride[0] + tall
+        weights = tiles * shape.depth * packing
+        array = passes * np.maximum(tiles * (turns * choice.cols + wait), weights)
+    elif op.depthwise:
         array, turns = _depthwise_sweeps(op, choice, wait, config)
         array = passes * (groups * array)
     else:
         tiles, turns = _dense_tiles(op, choice, segment, config)
         array = passes * np.maximum(groups * tiles * (sums + wait), weights)
     bus = (passes * weights + groups * record / parts) * config.cols / config.bus_bytes
-    activation = pixels * np.ceil(choice.channels / config.lanes) + groups * record
+    activation = pixels * np.ceil(choice.channels / config.lanes)
+    loading = groups * record
+    activation = np.maximum(activation, loading) if config.full_rate else activation + loading
 
     staged = store = np.zeros(1)
     if segment.is_staged(op.sources[0]):
         staged, runs = _loads(op, choice)
         bus = bus + staged / config.bus_bytes + RUN_CYCLES * runs
     if segment.is_staged(op.target):
-        written = pixels * choice.channels * op.target.value_bytes
+        written = staged_bytes(op.target, choice.rows, choice.cols, choice.channels)
         staged = staged + written
-        runs = _runs(op.target, choice.rows, choice.cols, choice.channels)
+        runs = runs_of(op.target, choice.rows, choice.cols, choice.channels)
         store = written / config.bus_bytes + RUN_CYCLES * runs
         array = array + written / config.bus_bytes / parts
         # A store takes data setup's port, and the result FIFO lasts only so long.
@@ -151,9 +183,7 @@ def _price(op: Filter, choice: _Choices, segment: Segment, config: Config) -> Nu
     block = block + parts * BLOCK_CYCLES
     # Where the array is the limit anyway, less traffic and whole rows are still worth a little.
     block = block + 0.05 * (parts * bus + store) + 0.1 * choice.rows * (choice.cols < len(op.cols))
-    blocks = np.ceil(len(op.rows) / choice.rows) * np.ceil(len(op.cols) / choice.cols)
-    blocks = blocks * np.ceil(op.weights.shape[3] / choice.channels)
-    return np.where(fits, blocks * block, np.inf)
+    return np.where(fits, block, np.inf)
 
 
 def _depthwise_sweeps(
@@ -188,21 +218,29 @@ def _dense_tiles(
 
 def _loads(op: Filter, choice: _Choices) -> tuple[Numbers, Numbers]:
     """The bytes that a block reads for one part of the kernel, and how many runs they are in."""
-    [source], window = op.sources, op.window
-    tall, wide = (
-        np.minimum(
-            (outputs - 1) * window.stride[axis] + (taps - 1) * window.dilation[axis] + 1,
-            source.shape[axis],
-        )
-        for axis, (outputs, taps) in enumerate(
-            ((choice.rows, choice.kernel_rows), (choice.cols, choice.kernel_cols))
-        )
-    )
+    [source] = op.sources
+    tall = extent(op, 0, choice.rows, choice.kernel_rows)
+    wide = extent(op, 1, choice.cols, choice.kernel_cols)
     channels = choice.channels if op.depthwise else choice.depth
-    return tall * wide * channels * source.value_bytes, _runs(source, tall, wide, channels)
+    box = tall, wide, np.array(source.shape[2], np.float64) if op.fold > 1 else channels
+    return staged_bytes(source, *box), runs_of(source, *box)
 
 
-def _runs(image: View, rows: Numbers, cols: Numbers, channels: Numbers) -> Numbers:
+def extent(op: Filter, axis: int, outputs: Numbers, taps: Numbers | int) -> Numbers:
+    """The most pixels of the source that so many outputs and taps reach along an axis."""
+    reach = (outputs - 1) * op.window.stride[axis] + (taps - 1) * op.window.dilation[axis]
+    return np.minimum(reach + (op.fold if axis else 1), op.sources[0].shape[axis])
+
+
+def staged_bytes(image: View, rows: Numbers, cols: Numbers, channels: Numbers) -> Numbers:
+    if isinstance(image, Planes):
+        channels = np.ceil(channels / image.group) * image.group
+    return rows * cols * channels * image.value_bytes
+
+
+def runs_of(image: View, rows: Numbers, cols: Numbers, channels: Numbers) -> Numbers:
     """The separate runs of bytes in a block: one a pixel if they have gaps, or else one a row."""
+    if isinstance(image, Planes):
+        return np.ceil(channels / image.group) * np.where(cols < image.shape[1], rows, 1)
     pitch = image.strides.steps[1 if image.shape[1] > 1 else 0]
     return np.where(channels < pitch, rows * cols, rows * (image.shape[1] > 1))

@@ -8,13 +8,16 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 
 from ..blocks import ceil_div
+from ..cascades import Cascade
 from ..chains import Chain, axes_of, extents
 from ..operations import BufferProduct, Copy, Elementwise, Filter, IndexedCopy, Operation, Product
-from ..plan import FilterTiling, Plan, Segment, Tiling
+from ..plan import FilterTiling, Plan, Segment, Staging, Tiling
 from .copies import tile_indexed_copy
+from .gaps import gaps_of, staging_in
 from .mappings import mappings
 from .pricing import cheapest_tiling
 from .products import tile_buffer_product
+from .strips import tile_cascade
 
 _PASS_CYCLES = 40
 """Roughly what the vector unit takes to start a pass."""
@@ -25,18 +28,22 @@ _NARROWEST = 64
 def tile(plan: Plan) -> Plan:
     def tiled(segment: Segment) -> Segment:
         chosen: list[tuple[Operation, Tiling | None]] = []
-        for op in segment.operations:
+        staging: dict[Operation, Staging] = {}
+        for op, gaps in zip(segment.operations, gaps_of(segment, plan.config), strict=True):
+            areas = staging_in(gaps, segment.staging_bytes)
             with plan.blaming(op):
-                chosen += _choose(op, segment, plan.config)
+                some = _choose(op, gaps, segment.staging_in(areas), plan.config)
+            chosen += some
+            staging |= {each: areas for each, _ in some}
         operations = tuple(op for op, _ in chosen)
         tilings = {op: tiling for op, tiling in chosen if tiling}
-        return dataclasses.replace(segment, operations=operations, tilings=tilings)
+        return dataclasses.replace(segment, operations=operations, tilings=tilings, staging=staging)
 
     return plan.with_segments(tiled)
 
 
 def _choose(
-    op: Operation, segment: Segment, config: Config
+    op: Operation, gaps: list[range], segment: Segment, config: Config
 ) -> list[tuple[Operation, Tiling | None]]:
     match op:
         case Filter():
@@ -46,6 +53,8 @@ def _choose(
                     "even its smallest block overflows the buffer. Raise buffer_bytes."
                 )
             return list(best)
+        case Cascade():
+            return [(op, tile_cascade(op, segment, gaps, config))]
         case Product():
             return [(op, _tile_product(op, segment, config))]
         case BufferProduct():
@@ -70,6 +79,11 @@ def cheapest_mapping(
         for mapping in mappings(op, config)
     ]
     return min(options, key=lambda option: sum(tiling.cycles for _, tiling in option))
+
+
+def resident_cycles(op: Filter, config: Config) -> float:
+    """Roughly those that it takes if its tensors are in the buffer."""
+    return sum(tiling.cycles for _, tiling in cheapest_mapping(op, Segment.holding(op), config))
 
 
 def _tile_product(op: Product, segment: Segment, config: Config) -> Tiling:

@@ -39,11 +39,14 @@ def leftover_parts(left: NDArray[np.int8], *, chunk: int, downward: bool) -> Ite
             start = stop
 
 
-def leftover_share(passes: list[NDArray[np.int8]], *, rows: int, cols: int) -> float:
-    """Roughly the work of the later passes, as a share of the first's."""
+def leftover_share(passes: list[NDArray[np.int8]], rows: int, cols: int, *, whole: bool) -> float:
+    """Roughly the work of the later passes, as a share of the first's.
+
+    With ``whole``, one outlier costs a pass over all the kernel.
+    """
     share = 0.0
     for left in passes[1:]:
-        used = left.any(axis=1)
+        used = left.any(axis=(0, 1))[None] if whole else left.any(axis=1)
         for axis, size in ((1, rows), (2, cols)):
             used = np.logical_or.reduceat(used, range(0, used.shape[axis], size), axis)
         share += float(used.mean())

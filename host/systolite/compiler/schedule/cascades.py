@@ -1,0 +1,181 @@
+"""Keeps large tensors out of memory, by joining the operations around them into cascades."""
+
+import dataclasses
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from systolite.ir.tensors import Tensor
+from systolite.ir.views import Strides, View
+from systolite_hdl.spec.config import Config
+
+from ..cascades import Cascade, Stage, rolls
+from ..operations import Elementwise, Filter, Operation
+from ..plan import Plan, Segment
+from ..planes import Planes
+from .residents import spill_cycles, that_fit
+from .strips import elementwise_cycles, ways_of
+from .tiles import resident_cycles
+
+LONGEST = 6
+"""Stages in a cascade. More would leave each too few rows."""
+Size = tuple[int, int]
+
+
+class _Cut(NamedTuple):
+    place: int
+    """The operations of a run that come before it."""
+    stays: bool
+    first_stays: bool
+
+
+def form_cascades(plan: Plan) -> Plan:
+    """A store takes the buffer's read port from the array, and a load the bus from the weights."""
+    uses = Counter(view.tensor for s in plan.segments for op in s.operations for view in op.views)
+    passing = {tensor for tensor, count in uses.items() if count == 2} - plan.outlasting()
+
+    def joined(segment: Segment) -> Segment:
+        kept, result = that_fit(segment, plan), []
+        for run in _runs(segment.operations, passing):
+            own = segment.operations[run.start : run.stop]
+            if all(op.target.tensor in kept for op in own[:-1]):
+                result += own
+            else:
+                others = {t for t, life in kept.items() if run[0] in life and run[-1] in life}
+                result += _cheapest_cuts(own, others, plan)
+        return dataclasses.replace(segment, operations=tuple(result))
+
+    return plan.with_segments(joined)
+
+
+def _runs(operations: Sequence[Operation], passing: set[Tensor]) -> Iterator[range]:
+    """Stretches in which each operation alone reads what the one before it makes."""
+    start = 0
+    for number, (first, second) in enumerate(itertools.pairwise([*operations, None]), start=1):
+        tensor = first.target.tensor
+        is_link = second and tensor in passing and tensor in (v.tensor for v in second.sources)
+        if not (is_link and _can_be_stage(first) and _can_be_stage(second)):
+            yield range(start, number)
+            start = number
+
+
+def _can_be_stage(op: Operation | None) -> bool:
+    return isinstance(op, Elementwise) or (isinstance(op, Filter) and op.is_uniform)
+
+
+def _cheapest_cuts(run: Sequence[Operation], others: set[Tensor], plan: Plan) -> list[Operation]:
+    """Dynamic programming over the cuts, and whether the tensor at each stays in the buffer.
+
+    The ``others`` stay throughout. So does the first tensor, if at all, until an add has read it.
+    """
+    config, images = plan.config, _as_images(run)
+    room = config.buffer_bytes - plan.slack_bytes
+    ends = [run[0].sources[0].tensor, *(op.target.tensor for op in run)]
+    last_read = max(n for n, op in enumerate(run) if ends[0] in (v.tensor for v in op.sources))
+    best: dict[_Cut, tuple[float, list[Operation]]] = {
+        _Cut(0, stays, stays): (0 if stays else spill_cycles(ends[0], config), [])
+        for stays in (False, True)
+    }
+    for start, stop in itertools.combinations(range(len(run) + 1), 2):
+        op = run[start] if stop - start == 1 else _cascade(images[start:stop], room, config)
+        if not op:
+            continue
+        alone = _cycles_alone(op, config)
+        for old, stays in itertools.product([c for c in best if c.place == start], (False, True)):
+            staying = (ends[0], old.first_stays), (ends[start], old.stays), (ends[stop], stays)
+            residents = (others - {*ends}) | {tensor for tensor, does in staying if does}
+            cycles, before = best[old]
+            cycles += alone + _cycles_beside(op, residents, room, config)
+            cycles += 0 if stays else spill_cycles(ends[stop], config)
+            new = _Cut(stop, stays, old.first_stays and stop <= last_read)
+            if new not in best or cycles < best[new][0]:
+                best[new] = cycles, [*before, op]
+    cycles, cut = min((best[c] for c in best if c.place == len(run)), key=lambda each: each[0])
+    return cut if math.isfinite(cycles) else list(run)
+
+
+def _cycles_alone(op: Operation, config: Config) -> float:
+    if isinstance(op, Filter):
+        return resident_cycles(op, config)
+    return elementwise_cycles(op.target.strides.size, config) if isinstance(op, Elementwise) else 0
+
+
+def _cycles_beside(op: Operation, residents: set[Tensor], room: int, config: Config) -> float:
+    """What depends on the residents: a cascade's cycles, and whether any other has room."""
+    left = room - sum(tensor.nbytes for tensor in residents)
+    if isinstance(op, Cascade):
+        return float(op.ways.price(lambda view: view.tensor not in residents, left).min())
+    stages = any(view.tensor not in residents for view in op.views)
+    return 0 if left >= stages * config.buffer_bytes // 2 or not residents else math.inf
+
+
+def _cascade(images: Sequence[Stage | None], room: int, config: Config) -> Cascade | None:
+    stages = tuple(stage for stage in images if stage)
+    if not len(stages) == len(images) <= LONGEST or not all(map(_meet, stages, stages[1:])):
+        return None
+    ways = ways_of(stages, config)
+    if math.isinf(ways.price(lambda _: True, room).min()):
+        return None
+    links = {stage.target.tensor for stage in stages[:-1]}
+    sources = tuple(view for stage in stages for view in stage.sources if view.tensor not in links)
+    return Cascade(
+        layer=stages[0].layer, sources=sources, target=stages[-1].target, stages=stages, ways=ways
+    )
+
+
+def _meet(maker: Stage, reader: Stage) -> bool:
+    """Whether both see the tensor between them as the same image. Only a filter can turn it."""
+    is_whole = isinstance(maker.target, Planes) or maker.target.is_whole
+    return (
+        maker.target in reader.sources
+        and is_whole
+        and (isinstance(maker, Filter) or not rolls(reader))
+    )
+
+
+def _as_images(run: Sequence[Operation]) -> list[Stage | None]:
+    """An operation that works pixel by pixel takes the height and width of its neighbours."""
+    stages = [op for op in run if isinstance(op, Stage)]
+    windowed = next((op for op in stages if rolls(op)), None)
+    filtered = next((op for op in stages if isinstance(op, Filter)), stages[0])
+    height, width, _ = windowed.sources[0].shape if windowed else filtered.target.shape
+    images: list[Stage | None] = []
+    for op in stages:
+        if rolls(op):
+            height, width, _ = op.target.shape
+        images.append(op if rolls(op) else _resized(op, (height, width)))
+    return images
+
+
+def _resized(op: Stage, size: Size) -> Stage | None:
+    channels, left = divmod(op.target.strides.size, math.prod(size))
+    if isinstance(op, Filter):
+        views = [_with_size(view, size, view.shape[2]) for view in op.views]
+        op = dataclasses.replace(op, rows=range(size[0]), cols=range(size[1]))
+        left = left or op.sources[0].shape[:2] != op.target.shape[:2]
+    else:
+        shared = {(1, 1, 1), (1, 1, channels)} if channels == op.target.shape[2] else {(1, 1, 1)}
+        views = [
+            view if view.shape in shared - {op.target.shape} else _with_size(view, size, channels)
+            for view in op.views
+        ]
+    found = [view for view in views if view]
+    if left or len(found) < len(views):
+        return None
+    return dataclasses.replace(op, sources=tuple(found[:-1]), target=found[-1])
+
+
+def _with_size(view: View, size: Size, channels: int) -> View | None:
+    """The same values as an image of that height and width, if its pixels are evenly spaced."""
+    (*own, depth), (*steps, _), shape = view.shape, view.strides.steps, (*size, channels)
+    if view.strides.size != math.prod(shape):
+        return None
+    if view.shape == shape:
+        return view
+    if type(view) is View and view.strides.is_dense:
+        return view.reshaped(shape)
+    [(_, step), *more] = Strides(tuple(own), tuple(steps)).loops()
+    strides = Strides(shape, (size[1] * step, step, 1), view.strides.offset)
+    return None if more or depth != channels else dataclasses.replace(view, strides=strides)
