@@ -29,6 +29,7 @@ from .schedule.aliases import alias_copies
 from .schedule.cascades import form_cascades
 from .schedule.copies import place_copies
 from .schedule.narrow import split_sums
+from .schedule.order import fill_waits
 from .schedule.residents import choose_residents
 from .schedule.ribbons import gather_windows
 from .schedule.stencils import lay_out_planes
@@ -51,6 +52,7 @@ PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     alias_copies,  # Slices and concatenations become views, where strides can reach.
     gather_windows,  # An image with few channels is copied, so that its windows fill vectors.
     lay_out_planes,  # A depthwise filter's input is laid out for the stencil.
+    fill_waits,  # Independent work goes between a filter and its reader.
     form_cascades,  # Large tensors are made and used in strips.
     choose_residents,  # Tensors stay in the unified buffer, or pass through it in blocks.
     place_copies,  # Copies read residents in place, and get staging if they gain by it.

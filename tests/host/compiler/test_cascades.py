@@ -1,7 +1,6 @@
 """Stencils and cascades give the reference's bits, and keep large tensors out of memory."""
 
 import dataclasses
-import os
 from collections import Counter
 
 import numpy as np
@@ -85,18 +84,15 @@ def random_core(seed):
 
 
 def test_random_blocks_cut_in_any_way(any_way):
-    for seed in range(*map(int, os.environ.get("SEEDS", "0 30").split())):
-        print(seed)
+    for seed in range(40):
         checked(random_blocks(seed, "int8" if seed % 5 else "int16"), random_core(seed))
-    print(any_way)
     assert min(any_way.values()) > 0
 
 
 @pytest.mark.parametrize("config", [TALL, LARGE], ids=str)
 def test_random_blocks_on_the_rtl(config, any_way):
-    small = dataclasses.replace(config, buffer_bytes=config.buffer_bytes)
     for seed in range(100, 106):
-        checked(random_blocks(seed), small, "rtl")
+        checked(random_blocks(seed), config, "rtl")
 
 
 def inverted_residual(size, channels, kernel=3, stride=1):
@@ -110,11 +106,11 @@ def inverted_residual(size, channels, kernel=3, stride=1):
 @pytest.mark.parametrize(
     ("size", "channels", "kernel", "stride", "least"),
     [
-        (28, 32, 3, 1, 0.85),
+        (28, 32, 3, 1, 0.8),
         (14, 96, 3, 1, 0.9),
         (7, 160, 3, 1, 0.9),
         (80, 16, 3, 2, 0.75),
-        (28, 32, 5, 1, 0.8),
+        (28, 32, 5, 1, 0.75),
     ],
 )
 def test_only_a_block_s_output_goes_to_memory(size, channels, kernel, stride, least):

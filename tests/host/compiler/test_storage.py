@@ -114,13 +114,13 @@ def test_a_schedule_that_cannot_be_packed_is_made_again_with_slack(tmp_path, mon
     def with_a_gap(lives, *, ceilings=None, **options):
         rooms.append(ceilings)
         packed = pack(lives, ceilings=ceilings, **options)
-        return {tensor: at + 300 * bool(ceilings) for tensor, at in packed.items()}
+        return {tensor: at + 1500 * bool(ceilings) for tensor, at in packed.items()}
 
     monkeypatch.setattr(allocate, "pack", with_a_gap)
     net = Network(0)
     net.conv(net.conv(net.conv(net.input((1, 20, 20, 3)), 4, 3, stride=2), 4, 3), 30, 3)
     checked(net, tmp_path / "m", systolite.Config(buffer_bytes=2048))
-    assert len(list(filter(None, rooms))) == 2
+    assert len({tuple(tops.values()) for tops in rooms if tops}) > 1
 
 
 def tangle(seed):

@@ -16,7 +16,7 @@ from ..operations import Elementwise, Filter, Operation
 from ..plan import Plan, Segment
 from ..planes import Planes
 from .residents import spill_cycles, that_fit
-from .strips import elementwise_cycles, ways_of
+from .strips import LOAD_SHARE, elementwise_cycles, ways_of
 from .tiles import resident_cycles
 
 LONGEST = 6
@@ -55,10 +55,16 @@ def _runs(operations: Sequence[Operation], passing: set[Tensor]) -> Iterator[ran
     start = 0
     for number, (first, second) in enumerate(itertools.pairwise([*operations, None]), start=1):
         tensor = first.target.tensor
-        is_link = second and tensor in passing and tensor in (v.tensor for v in second.sources)
+        is_link = second and tensor in passing and tensor in _main_inputs(second)
         if not (is_link and _can_be_stage(first) and _can_be_stage(second)):
             yield range(start, number)
             start = number
+
+
+def _main_inputs(op: Operation) -> list[Tensor]:
+    """Those that are not merely repeated over the pixels of another."""
+    most = max((view.strides.size for view in op.sources), default=0)
+    return [view.tensor for view in op.sources if view.strides.size == most]
 
 
 def _can_be_stage(op: Operation | None) -> bool:
@@ -72,7 +78,7 @@ def _cheapest_cuts(run: Sequence[Operation], others: set[Tensor], plan: Plan) ->
     """
     config, images = plan.config, _as_images(run)
     room = config.buffer_bytes - plan.slack_bytes
-    ends = [run[0].sources[0].tensor, *(op.target.tensor for op in run)]
+    ends = [_main_inputs(run[0])[0], *(op.target.tensor for op in run)]
     last_read = max(n for n, op in enumerate(run) if ends[0] in (v.tensor for v in op.sources))
     best: dict[_Cut, tuple[float, list[Operation]]] = {
         _Cut(0, stays, stays): (0 if stays else spill_cycles(ends[0], config), [])
@@ -103,12 +109,16 @@ def _cycles_alone(op: Operation, config: Config) -> float:
 
 
 def _cycles_beside(op: Operation, residents: set[Tensor], room: int, config: Config) -> float:
-    """What depends on the residents: a cascade's cycles, and whether any other has room."""
+    """What depends on the residents: a cascade's cycles, or another's loads and room."""
     left = room - sum(tensor.nbytes for tensor in residents)
     if isinstance(op, Cascade):
         return float(op.ways.price(lambda view: view.tensor not in residents, left).min())
-    stages = any(view.tensor not in residents for view in op.views)
-    return 0 if left >= stages * config.buffer_bytes // 2 or not residents else math.inf
+    staged = [view for view in op.views if view.tensor not in residents]
+    if residents and left < bool(staged) * config.buffer_bytes // 2:
+        return math.inf
+    # An elementwise operation wants the write port all the time, and so waits for every load.
+    loaded = sum(view.strides.size * view.value_bytes for view in staged if view is not op.target)
+    return loaded / config.bus_bytes * (LOAD_SHARE if isinstance(op, Filter) else 1)
 
 
 def _cascade(images: Sequence[Stage | None], room: int, config: Config) -> Cascade | None:
@@ -136,16 +146,21 @@ def _meet(maker: Stage, reader: Stage) -> bool:
 
 
 def _as_images(run: Sequence[Operation]) -> list[Stage | None]:
-    """An operation that works pixel by pixel takes the height and width of its neighbours."""
+    """Operations that work pixel by pixel take the height and width of a window beside them."""
     stages = [op for op in run if isinstance(op, Stage)]
-    windowed = next((op for op in stages if rolls(op)), None)
-    filtered = next((op for op in stages if isinstance(op, Filter)), stages[0])
-    height, width, _ = windowed.sources[0].shape if windowed else filtered.target.shape
     images: list[Stage | None] = []
-    for op in stages:
-        if rolls(op):
-            height, width, _ = op.target.shape
-        images.append(op if rolls(op) else _resized(op, (height, width)))
+    for has_windows, some in itertools.groupby(stages, rolls):
+        group, start = list(some), len(images)
+        if has_windows:
+            images += group
+            continue
+        beside = [op.sources[0] for op in stages[start + len(group) :][:1]]
+        beside += [op.target for op in stages[:start][-1:]]
+        own = [op.target for op in group if isinstance(op, Filter)][-1:]
+        pixels = {math.prod(view.shape[:2]) for view in own}
+        alike = (view for view in beside if pixels <= {math.prod(view.shape[:2])})
+        height, width, _ = [*alike, *own, group[0].target][0].shape
+        images += [_resized(op, (height, width)) for op in group]
     return images
 
 
