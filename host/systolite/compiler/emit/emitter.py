@@ -20,6 +20,8 @@ from ..operations import Arithmetic, Join
 from ..plan import Segment, Staging
 from ..planes import Planes
 
+_MANY_BURSTS = 8
+
 
 @dataclass(frozen=True)
 class Placed:
@@ -155,7 +157,8 @@ class Emitter:
         if not image.strides.is_dense:  # Other views will want the gaps.
             need = min(ceil_div(need, image.byte_steps[0]) * image.byte_steps[0], tensor.nbytes)
         if need > have:
-            if have and self._few_weights and not self.config.compact:
+            is_long = tensor.nbytes - have > _MANY_BURSTS * self.config.burst_bytes
+            if have and is_long and self._few_weights and not self.config.compact:
                 # Loads go first on the bus, and would keep the array from its weights.
                 self.emit(isa.Sync(unit=Unit.LOAD, on=Unit.WEIGHTS, count=self._weight_reads))
             memory = self.memory.address(tensor) + have
