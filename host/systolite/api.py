@@ -24,6 +24,7 @@ def compile(
     batch: int = 1,
     shape: Shapes | None = None,
     context: int | None = None,
+    keep_dead_channels: bool = False,
 ) -> Program:
     """Compiles a quantised ``.tflite`` or ``.onnx`` file, to run ``batch`` samples at a time.
 
@@ -33,8 +34,11 @@ def compile(
     one for each input, or a dict by the names of inputs or of axes.
 
     A folder, or a name on the Hugging Face Hub, is a language model. It holds ``context`` tokens.
+
+    Channels that cannot change the outputs are not computed, unless ``keep_dead_channels``.
     """
-    return prepared(model, CoreChoice.parse(config), batch, shape, context, silent)[1]()
+    choice, keep = CoreChoice.parse(config), keep_dead_channels
+    return prepared(model, choice, batch, shape, context, silent, keep_dead_channels=keep)[1]()
 
 
 def prepared(
@@ -44,13 +48,17 @@ def prepared(
     shape: Shapes | None,
     context: int | None,
     progress: Progress,
+    *,
+    keep_dead_channels: bool,
 ) -> tuple[list[Path], Callable[[], Program]]:
     """Opens a model of any kind. Gives the files that it is read from, and what compiles it."""
     if not names_a_checkpoint(model):
         if context is not None:
             raise SystoliteError(f"a context is for a language model, and {model} is none.")
         source = model_only(model, shape)
-        return source.files, lambda: compile_model(source, choice, batch)
+        return source.files, lambda: compile_model(
+            source, choice, batch, keep_dead_channels=keep_dead_channels
+        )
     if batch != 1 or shape:
         raise SystoliteError("a language model takes no batch and no shape, but a context.")
     language = open_checkpoint(model, choice, context, progress)
@@ -70,6 +78,7 @@ def run(
     reset_every: int | None = None,
     scaling: PixelScaling | None = None,
     any_range: bool = False,
+    keep_dead_channels: bool = False,
     waves: Waves | None = None,
     progress: Progress = silent,
 ) -> Result:
@@ -93,6 +102,7 @@ def run(
             reset_every=reset_every,
             scaling=scaling,
             any_range=any_range,
+            keep_dead_channels=keep_dead_channels,
             waves=waves,
         ).run()
 

@@ -52,9 +52,12 @@ def model_only(
     return model
 
 
-def compile_model(model: Model, choice: CoreChoice, batch: int = 1) -> Program:
+def compile_model(
+    model: Model, choice: CoreChoice, batch: int = 1, *, keep_dead_channels: bool = False
+) -> Program:
     graph, name = batched(model.graph, batch), model.name
-    program = compile_graph(graph, choice.core(int4_weights=graph.has_int4_weights))
+    core = choice.core(int4_weights=graph.has_int4_weights)
+    program = compile_graph(graph, core, keep_dead_channels=keep_dead_channels)
     if graph.has_int4_weights and not program.config.int4_weights:
         logging.getLogger(__name__).warning(
             f"The int4 weights of {name} are widened to int8, as {program.config} lacks "
@@ -87,11 +90,22 @@ def _with_needs(program: Program, graph: Graph) -> Program:
 
 
 def program_for(
-    source: Model | Program, choice: CoreChoice, batch: int | None = None, name: str = "the program"
+    source: Model | Program,
+    choice: CoreChoice,
+    batch: int | None = None,
+    name: str = "the program",
+    *,
+    keep_dead_channels: bool = False,
 ) -> Program:
     """A program as it is, or a model compiled. A program brings its own configuration and batch."""
     if isinstance(source, Model):
-        return compile_model(source, choice, 1 if batch is None else batch)
+        batch = 1 if batch is None else batch
+        return compile_model(source, choice, batch, keep_dead_channels=keep_dead_channels)
+    if keep_dead_channels:
+        raise SystoliteError(
+            f"{name} is compiled already, so it is too late to keep its dead channels. "
+            "Give --keep-dead-channels to compile, or run the model itself."
+        )
     fitted = choice.fitted(source)
     if fitted and batch in (None, source.batch):
         return fitted
@@ -119,6 +133,7 @@ class Workload:
         reset_every: int | None = None,
         scaling: PixelScaling | None = None,
         any_range: bool = False,
+        keep_dead_channels: bool = False,
         waves: Waves | None = None,
     ) -> None:
         if waves and backend.name != "rtl":
@@ -128,7 +143,10 @@ class Workload:
         self._backend, self._reset_every, self._waves = backend, reset_every, waves
         inputs, name = rereadable(inputs), "the program" if isinstance(model, Program) else model
         self._source = source = open_model(model, shape, inputs)
-        self.program = program = program_for(source, backend.choice, batch, str(name))
+        self._keep = keep_dead_channels
+        self.program = program = program_for(
+            source, backend.choice, batch, str(name), keep_dead_channels=keep_dead_channels
+        )
         tensors = program.for_one_sample(program.inputs)
         self.samples: Samples = read_samples(
             inputs, tensors, program.expected, scaling=scaling, any_range=any_range
@@ -153,7 +171,7 @@ class Workload:
                 "--check needs a model, and this is already a program. "
                 "Give the model that it came from."
             )
-        return check_model(self._backend, self._source, self.samples)
+        return check_model(self._backend, self._source, self.samples, keep_dead_channels=self._keep)
 
     def run(self) -> Result:
         record = self._waves.record if self._waves else None
@@ -163,7 +181,12 @@ class Workload:
 
 
 def check_model(
-    backend: Backend, model: Model, inputs: Source | None, scaling: PixelScaling | None = None
+    backend: Backend,
+    model: Model,
+    inputs: Source | None,
+    scaling: PixelScaling | None = None,
+    *,
+    keep_dead_channels: bool = False,
 ) -> Check:
     """The comparison asks for a program that keeps every layer, and runs it a sample at a time."""
     graph = model.graph
@@ -173,7 +196,8 @@ def check_model(
         backend.progress(f"Running: the check, {text}")
 
     def prepare(watched: Graph) -> Callable[[Sequence[NDArray]], list[NDArray]]:
-        return backend.load(compile_graph(watched, core), running).run
+        program = compile_graph(watched, core, keep_dead_channels=keep_dead_channels)
+        return backend.load(program, running).run
 
     tensors = [TensorInfo.of(tensor, 0) for tensor in graph.inputs]
     expected = [graph.expected[tensor] for tensor in graph.inputs]

@@ -12,7 +12,7 @@ from typer.models import OptionInfo
 import systolite
 from systolite_hdl.errors import SystoliteError
 
-from .options import DataflowOption, ShapeOption
+from .options import DataflowOption, KeepOption, ShapeOption
 from .progress import showing_progress
 
 commands = typer.Typer()
@@ -73,6 +73,7 @@ def explore(
     vector_lanes: Annotated[str | None, _values("0 for no vector unit.", "0")] = None,
     data_movement: Annotated[str | None, _values("0 for none, or 1.", "0")] = None,
     shape: ShapeOption = None,
+    keep_dead_channels: KeepOption = False,
     verify: Annotated[bool, Option("--verify", help="Run the best three on the RTL.")] = False,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="A Dask cluster, in place of this machine.")
@@ -96,6 +97,7 @@ def explore(
             output,
             shape=shape,
             sweep=sweep,
+            keep_dead_channels=keep_dead_channels,
             verify=verify,
             scheduler=scheduler,
             progress=progress,

@@ -14,6 +14,7 @@ from .options import (
     ConfigOption,
     ContextOption,
     JsonOption,
+    KeepOption,
     ManyFiles,
     MeanOption,
     OptionalConfig,
@@ -124,6 +125,7 @@ def compile(
     shape: ShapeOption = None,
     batch: BatchOption = None,
     context: ContextOption = None,
+    keep_dead_channels: KeepOption = False,
     emit_c: Annotated[
         bool, Option("--emit-c", help="Write C source, with a driver for firmware.")
     ] = False,
@@ -143,7 +145,13 @@ def compile(
     choice = CoreChoice.parse(config)
     with showing_progress() as progress:
         files, make = prepared(
-            model, choice, 1 if batch is None else batch, shape, context, progress
+            model,
+            choice,
+            1 if batch is None else batch,
+            shape,
+            context,
+            progress,
+            keep_dead_channels=keep_dead_channels,
         )
         if not emit_c:
             check_outputs([output], [model, config, *files])

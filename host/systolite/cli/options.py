@@ -78,6 +78,10 @@ JsonOption = Annotated[bool, Option("--json", help="Print one JSON object, and n
 BatchOption = Annotated[
     int | None, Option("--batch", metavar="N", help="Run N samples together, to share weights.")
 ]
+KeepOption = Annotated[
+    bool,
+    Option("--keep-dead-channels", help="Also compute channels that cannot change the outputs."),
+]
 ShapeOption = Annotated[
     list[str] | None,
     Option(

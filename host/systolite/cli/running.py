@@ -16,6 +16,7 @@ from .options import (
     BackendOption,
     BatchOption,
     JsonOption,
+    KeepOption,
     ManyFiles,
     MeanOption,
     OptionalConfig,
@@ -73,6 +74,7 @@ def run(
     ] = False,
     shape: ShapeOption = None,
     batch: BatchOption = None,
+    keep_dead_channels: KeepOption = False,
     reset_every: Annotated[
         int | None, Option(metavar="N", help="Reset the model's state after each N samples.")
     ] = None,
@@ -121,6 +123,7 @@ def run(
             reset_every=reset_every,
             scaling=scaling,
             any_range=any_range,
+            keep_dead_channels=keep_dead_channels,
             waves=recording,
         )
         workload.check_outputs([output, page, trace], also_read=[labels, class_names, energy])

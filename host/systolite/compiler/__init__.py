@@ -19,11 +19,14 @@ from .allocate import Fragmented, allocate_tensors, with_one_image
 from .emit import emit_instructions
 from .link import link_program
 from .lower import lower_layers
+from .passes.channels.dead import remove_dead_channels
+from .passes.channels.shuffles import fold_shuffles
 from .passes.compose import compose_formulas
 from .passes.fuse import fuse_padding
 from .passes.place import place_layers
 from .passes.products import transpose_operands
 from .passes.scatter_sums import sum_before_scattering
+from .passes.tables import merge_tables
 from .plan import Plan
 from .schedule.aliases import alias_copies
 from .schedule.cascades import form_cascades
@@ -39,7 +42,10 @@ from .tokens import synchronise
 from .verify import verify_plan
 
 GRAPH_PASSES: tuple[Callable[[Graph, Config], Graph], ...] = (
+    merge_tables,  # Layers that are together a function of one 8-bit value become one table.
     fuse_padding,  # Convolutions do the padding that a layer before them would.
+    remove_dead_channels,  # Channels that are constant, or that nothing reads, are left out.
+    fold_shuffles,  # Later weights are reordered, in place of a shuffle of channels.
     compose_formulas,  # Arg max and integer arithmetic become formulas, for the vector unit.
     sum_before_scattering,  # A scatter that adds becomes a gather, a formula and a plain one.
     transpose_operands,  # A product takes a transpose first, if the core cannot do that for it.
@@ -47,7 +53,7 @@ GRAPH_PASSES: tuple[Callable[[Graph, Config], Graph], ...] = (
 )
 PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     lower_layers,  # Layers become filters, products, elementwise operations, chains and copies.
-    fuse_tables,  # A filter looks its results up as it makes them.
+    fuse_tables,  # An operation looks its results up as it makes them.
     split_sums,  # A dense layer with few outputs fills its columns with parts of its sums.
     alias_copies,  # Slices and concatenations become views, where strides can reach.
     gather_windows,  # An image with few channels is copied, so that its windows fill vectors.
@@ -68,24 +74,32 @@ CODE_PASSES: tuple[Callable[[Plan], Plan], ...] = (
 Form = TypeVar("Form", Graph, Plan)
 
 
-def compile_graph(graph: Graph, config: Config) -> Program:
-    return compile_graphs([graph], config)[0]
+def compile_graph(graph: Graph, config: Config, *, keep_dead_channels: bool = False) -> Program:
+    return compile_graphs([graph], config, keep_dead_channels=keep_dead_channels)[0]
 
 
 def compile_graphs(
-    graphs: Sequence[Graph], config: Config, progress: Progress = silent
+    graphs: Sequence[Graph],
+    config: Config,
+    progress: Progress = silent,
+    *,
+    keep_dead_channels: bool = True,
 ) -> list[Program]:
-    """Programs with one image, so that they share their weights and their state."""
+    """Programs with one image, so that they share their weights and their state.
+
+    They keep dead channels by default, as weights that lost different ones could not be shared.
+    """
     if config.format:
         raise SystoliteError(
             f"{config} is a tensor core, which multiplies matrices and runs no models. "
             "Leave its format out."
         )
+    rewrites = [p for p in GRAPH_PASSES if p is not remove_dead_channels or not keep_dead_channels]
     plans, lowered = [], {}
     for graph in graphs:
         progress(f"Running: planning entry {len(plans) + 1} of {len(graphs)}")
         graph = _verified(graph, verify_graph, "importing")
-        for rewrite in GRAPH_PASSES:
+        for rewrite in rewrites:
             graph = _verified(rewrite(graph, config), verify_graph, rewrite.__name__)
         plans.append(make_plan(Plan(graph=graph, config=config, lowered=lowered)))
     programs = []

@@ -131,7 +131,9 @@ class Arithmetic(Operation):
 
     @property
     def limits(self) -> tuple[int, int]:
-        return self.clamp or self.target.tensor.dtype.limits
+        """Those before the table, if there is one."""
+        dtype = self.target.tensor.dtype if self.table is None else DType.INT8
+        return self.clamp or dtype.limits
 
     def per_channel(self, channels: range) -> tuple[NDArray, NDArray, NDArray]:
         """The bias, multiplier and exponent of each, if the bias is the same for all rows."""
@@ -267,12 +269,13 @@ def copies(
 
 
 def table_lookup(layer: int, source: Tensor, target: Tensor, table: NDArray) -> Elementwise:
-    flat = (1, 1, target.size)
+    """The core takes every byte as signed, and so meets an unsigned source's upper half first."""
+    flat, table = (1, 1, target.size), np.roll(table, 128 + source.dtype.limits[0])
     return Elementwise(
         layer=layer,
         sources=(View.of(source, flat),),
         target=View.of(target, flat),
         bias=0,
         scale=replace(UNITY, exponent=-ADD_SHIFT),
-        table=table.astype(target.dtype),
+        table=table.astype(np.int8),
     )

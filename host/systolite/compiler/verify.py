@@ -13,7 +13,7 @@ from ..ir.views import View
 from .allocate import memory_lives
 from .cascades import Cascade
 from .chains import Chain
-from .operations import BufferProduct, Copy, Filter, IndexedCopy, Operation, as_image
+from .operations import Arithmetic, BufferProduct, Copy, Filter, IndexedCopy, Operation, as_image
 from .plan import Plan, Segment
 from .schedule.residents import reserved_bytes, used_bytes
 
@@ -73,6 +73,8 @@ def _faults(op: Operation) -> Iterator[str]:
             yield "the vector unit has no floats."
         return
     codes = (DType.INT8, DType.INT16) if isinstance(op, Filter | BufferProduct) else (DType.INT8,)
+    if isinstance(op, Arithmetic) and op.table is not None:  # A table takes and gives any bytes.
+        codes = (*codes, DType.UINT8)
     results = (*codes, DType.INT32) if isinstance(op, Filter | BufferProduct) else codes
     for view, types in [(op.target, results), *((v, codes) for v in op.views[:-1])]:
         if view.tensor.dtype not in types:

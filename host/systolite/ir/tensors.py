@@ -37,6 +37,7 @@ class DType(enum.StrEnum):
         return np.arange(self.limits[0], self.limits[1] + 1)
 
 
+BYTES = (DType.INT8, DType.UINT8)
 SIGNED = {DType.UINT8: DType.INT8, DType.UINT16: DType.INT16}
 """The type in which a model's unsigned values are held, less half of their range."""
 

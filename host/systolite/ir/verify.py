@@ -15,7 +15,7 @@ from systolite_hdl.errors import SystoliteError
 
 from . import graph as ir
 from .formula import Primitive
-from .tensors import SIGNED, DType, Tensor
+from .tensors import BYTES, SIGNED, DType, Tensor
 
 Kind = TypeVar("Kind", bound=ir.Layer)
 Types = Callable[[Sequence[DType], DType], bool]
@@ -221,7 +221,7 @@ def _keeps_size(layer: ir.Layer) -> bool:
     return layer.inputs[0].size == layer.output.size
 
 
-@_rule(ir.Lookup, types=_rescaled)
+@_rule(ir.Lookup, types=lambda xs, y: _rescaled(xs, y) or {*xs, y} <= set(BYTES))
 def _lookup(layer: ir.Lookup) -> bool:
     return _keeps_size(layer) and layer.table.shape == layer.inputs[0].dtype.codes().shape
 

@@ -16,6 +16,7 @@ FIRST_PIECES = 4
 
 
 def emit_buffer_product(op: BufferProduct, tiling: ProductTiling, emitter: Emitter) -> None:
+    emitter.load_table(op)
     _Blocks(op, emitter).emit(tiling)
 
 

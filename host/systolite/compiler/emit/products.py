@@ -22,6 +22,7 @@ def emit_product(op: Product, tiling: Tiling, emitter: Emitter) -> None:
     pads, constants = ([int(part) for part in int8_parts(-z) if part] for z in op.zero_points)
     weights = emitter.memory.address(tiles.tensor) + tiles.byte_offset
 
+    emitter.load_table(op)
     for block in blocks(box_of(op.target.shape), tiling.rows, tiling.cols, tiling.channels):
         emitter.begin_block()
         rows, _, part = block

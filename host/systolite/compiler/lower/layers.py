@@ -26,6 +26,7 @@ from .formulas import lower_formula
 from .movement import lower_gather, lower_scatter, lower_transpose
 from .pools import lower_pool, lower_reduction
 from .products import lower_matrix_product
+from .slopes import lower_sides
 from .softmax import lower_softmax
 from .upsample import lower_upsample
 from .windows import crop
@@ -78,6 +79,8 @@ def lower_layer(number: int, layer: graph.Layer, config: Config) -> Iterator[Ope
             yield lower_reduction(number, layer)
         case graph.Lookup():
             yield table_lookup(number, layer.inputs[0], layer.output, layer.table)
+        case graph.Formula(sides=graph.Sides() as sides) if config.banked:
+            yield from lower_sides(number, layer, sides, config)
         case graph.Formula():
             yield from lower_formula(number, layer, config)
         case graph.Softmax():

@@ -21,7 +21,7 @@ def compose_formulas(graph: ir.Graph, config: Config) -> ir.Graph:
     for layer in graph.layers:
         if isinstance(layer, ir.Lookup) and layer.inputs[0].dtype is DType.INT16:
             layers += _gathered(layer, graph.batch)
-        elif isinstance(layer, ir.Lookup) and layer.output.dtype is not DType.INT8:
+        elif isinstance(layer, ir.Lookup) and layer.output.dtype.nbytes > 1:
             layers.append(_composed(layer, graph.batch))
         elif isinstance(layer, COMPOSED) and config.vector_unit:
             layers.append(_composed(layer, graph.batch))

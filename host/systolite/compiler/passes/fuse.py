@@ -3,9 +3,11 @@
 import dataclasses
 from collections import defaultdict
 
-from systolite.ir.graph import Conv, Depthwise, Folded, Graph, Layer, Pad
+from systolite.ir.graph import Conv, Depthwise, Graph, Layer, Pad
 from systolite.ir.tensors import Tensor
 from systolite_hdl.spec.config import Config
+
+from .values import folded
 
 
 def fuse_padding(graph: Graph, config: Config) -> Graph:
@@ -23,7 +25,7 @@ def fuse_padding(graph: Graph, config: Config) -> Graph:
             and all(isinstance(reader, Conv | Depthwise) for reader in readers[layer.output])
         ):
             fused[layer.output] = layer
-            layer = Folded(name=layer.name, op=layer.op, inputs=(), output=layer.output)
+            layer = folded(layer)
         elif isinstance(layer, Conv | Depthwise) and (pad := fused.get(layer.inputs[0])):
             top, left = layer.window.padding
             padding = top + pad.padding[0], left + pad.padding[1]

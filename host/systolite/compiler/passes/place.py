@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from systolite.ir import graph as ir
-from systolite.ir.tensors import DType
+from systolite.ir.tensors import BYTES, DType
 from systolite.runtime.host_kernels.layers import host_layer
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
@@ -32,7 +32,7 @@ def core_types(config: Config) -> dict[type[ir.Layer], set[tuple[DType, DType]]]
         ir.Add: eight_bits,
         ir.Multiply: eight_bits,
         ir.MatrixProduct: eight_bits,
-        ir.Lookup: eight_bits,
+        ir.Lookup: {(source, target) for source in BYTES for target in BYTES},
         ir.Reshape: {(dtype, dtype) for dtype in DType},
         ir.Rearrange: any_type,
         ir.Pad: any_type,

@@ -36,6 +36,7 @@ from .nonlinear import (
     FloatSoftmax,
     Formula,
     LocalResponse,
+    Sides,
     Softmax,
 )
 from .sums import (
@@ -96,6 +97,7 @@ __all__ = [
     "ResizeBilinear",
     "Scale",
     "Scatter",
+    "Sides",
     "Softmax",
     "Source",
     "Sum",

@@ -3,9 +3,24 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..formula import Step, Term, flattened
 from ..tensors import Tensor
 from .layer import PerSample, Scale
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sides:
+    """A PReLU of int8, as a table above the input's zero point and a product below it."""
+
+    rising: NDArray[np.int8] = field(repr=False)
+    """The output for each code, and its zero point for those on the other side."""
+    slopes: Tensor
+    """An int8 constant, which broadcasts."""
+    scale: Scale
+    """From the product of the input and a slope, each less its zero point, to the output."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -13,6 +28,8 @@ class Formula(PerSample):
     """The values of its last step, in order, cut or widened to the output's type as C does it."""
 
     steps: tuple[Step, ...] = field(repr=False)
+    sides: Sides | None = None
+    """Another way to the same values, from its one input that is not a constant."""
 
     @classmethod
     def of(cls, result: Term, *, name: str, op: str, output: Tensor, **_: object) -> "Formula":

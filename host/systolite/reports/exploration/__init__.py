@@ -1,6 +1,7 @@
 """Which core to build: estimates cycles and area over many configurations."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -71,6 +72,7 @@ def explore(
     *,
     shape: Shapes | None = None,
     sweep: Sweep | None = None,
+    keep_dead_channels: bool = False,
     verify: bool = False,
     scheduler: str | None = None,
     progress: Progress = silent,
@@ -92,13 +94,14 @@ def explore(
     if any(graph.has_int4_weights for graph in graphs):
         configs = [dataclasses.replace(config, int4_weights=True) for config in configs]
     notebook = Notebook(Path(folder) / "trials")
+    trial = functools.partial(Trial, keep_dead_channels=keep_dead_channels)
 
     with workers(scheduler) as pool:
-        trials = [Trial(data, config) for config in configs for data in files.values()]
+        trials = [trial(data, config) for config in configs for data in files.values()]
         found = notebook.run(trials, pool, progress)
     designs = []
     for config in configs:
-        outcomes = {name: found[Trial(data, config)] for name, data in files.items()}
+        outcomes = {name: found[trial(data, config)] for name, data in files.items()}
         problems = [f"{name}: {o}" for name, o in outcomes.items() if isinstance(o, str)]
         ran = {name: o for name, o in outcomes.items() if not isinstance(o, str)}
         cycles, on_host = (
@@ -114,7 +117,7 @@ def explore(
     if verify:
         able = [d for d in designs if d.on_front and d.config.rows * d.config.cols <= MOST_CELLS]
         for design in sorted(able, key=lambda d: d.total * d.area.share)[:VERIFIED]:
-            counted = (notebook.verify(Trial(f, design.config), progress) for f in files.values())
+            counted = (notebook.verify(trial(f, design.config), progress) for f in files.values())
             designs[designs.index(design)] = dataclasses.replace(design, rtl_cycles=sum(counted))
     texts = {"designs.csv": as_csv(designs, list(files)), "pareto.html": as_page(designs, names)}
     write_files(Path(folder), texts)

@@ -42,9 +42,11 @@ def _ran(program: Program, cycles: int) -> Ran:
 class Trial(NamedTuple):
     model: bytes
     config: Config
+    keep_dead_channels: bool = False
 
     def compile(self) -> Program:
-        return compile_model(Model(self.model, "the model"), CoreChoice.parse(self.config))
+        model, choice = Model(self.model, "the model"), CoreChoice.parse(self.config)
+        return compile_model(model, choice, keep_dead_channels=self.keep_dead_channels)
 
     def estimate(self) -> Outcome:
         try:
@@ -114,7 +116,7 @@ class Notebook:
 
     def _name(self, trial: Trial, kind: str) -> str:
         digest = self._sources.copy()
-        digest.update(repr((self._model_digest(trial.model), trial.config)).encode())
+        digest.update(repr((self._model_digest(trial.model), *trial[1:])).encode())
         return f"{digest.hexdigest()[:24]}.{kind}"
 
     def _recall(self, trial: Trial, kind: str) -> Outcome | None:

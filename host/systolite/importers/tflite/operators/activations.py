@@ -1,5 +1,6 @@
 """Activation functions. In 8 bits, each is computed here for every code, and becomes a table."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 
@@ -66,7 +67,14 @@ def _parametric_relu(node: TfliteNode) -> graph.Layer:
         return (scaled(falling, below) + rising).clip(*y.dtype.limits)
 
     # LiteRT reads int16 slopes as if they were int8.
-    return computed(node, function, x, alpha, disputed=alpha.dtype == DType.INT16)
+    layer = computed(node, function, x, alpha, disputed=alpha.dtype == DType.INT16)
+    y = node.output
+    is_narrow = x.dtype == alpha.dtype == y.dtype == DType.INT8 and x.shape == y.shape
+    if isinstance(layer, graph.Formula) and is_narrow and alpha.is_constant and not x.is_constant:
+        rising = as_output(node, scaled(Term.constant(every_step(x).clip(0)), above)).values
+        sides = graph.Sides(rising=rising.astype(np.int8), slopes=alpha, scale=below)
+        return dataclasses.replace(layer, sides=sides)
+    return layer
 
 
 @reads("HARD_SWISH", inputs=1, makes=TABLE_OR_FORMULA)
