@@ -15,7 +15,7 @@ QUICK := $(TOOLS)/newest-quick
 export PATH := $(TOOLS)/bin:$(PATH)
 
 .PHONY: demo test test-arithmetic lint sim waves bench bench-tiny bench-sim bench-scale bench-build bench-fpga \
-	bench-zoo bench-pytorch bench-transformers bench-keras bench-tutorial bench-area bench-scalesim bench-formats \
+	bench-zoo bench-networks bench-pytorch bench-transformers bench-keras bench-tutorial bench-area bench-scalesim bench-formats \
 	bench-train bench-pod bench-model synth-train test-slow test-newest test-newest-quick \
 	soak planted-faults coverage synth formal docs simulator clean
 
@@ -111,6 +111,10 @@ bench-fpga: .venv/with-fpga .venv/with-bench .venv/with-test
 ## bench-zoo: every model of a folder, on the numpy model and on the RTL, beside Vela
 bench-zoo: .venv/with-bench .venv/with-test
 	$(BIN)/python bench/zoo.py "$(ZOO)"
+
+## bench-networks: networks shaped as YOLOv8n and MobileNetV3-small, on the RTL; ARGS="--size 640"
+bench-networks: .venv/with-bench .venv/with-test
+	PYTHONPATH=examples $(BIN)/python bench/networks.py build/networks $(ARGS)
 
 ## bench-pytorch: timm's ResNet-18, exported, quantised on PICTURES and run on the RTL
 IMAGENET := --pixel-mean 123.675,116.28,103.53 --pixel-std 58.395,57.12,57.375

@@ -1,6 +1,7 @@
-"""Vela's estimate for an Arm Ethos-U55, on the part of a model that Systolite's core runs."""
+"""Vela's estimates for Arm's Ethos-U, on the part of a model that Systolite's core runs."""
 
 import csv
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -15,10 +16,22 @@ from systolite.ir.graph import HostLayer
 from systolite_hdl.emit.tools import run_tool
 
 
+class Peer(NamedTuple):
+    name: str
+    system: str
+    """Its quickest setting in Vela's own ``vela.ini``."""
+
+
+U85 = Peer("Ethos-U85", "Ethos_U85_SYS_Flash_Low")
+U55 = Peer("Ethos-U55", "Ethos_U55_High_End_Embedded")
+
+
 class Estimate(NamedTuple):
     cycles: int
     sram_kib: float
     """What Vela gives to tensors, beside the weights."""
+    left_out: int
+    """Operators that it leaves to the processor, and does not count."""
 
 
 def without_host_operators(data: bytes) -> bytes:
@@ -33,7 +46,7 @@ def without_host_operators(data: bytes) -> bytes:
     }
     model = flatbuffer_utils.convert_bytearray_to_object(bytearray(data))
     subgraph, model.signatureDefs = model.subgraphs[0], None
-    kept = [op for op in subgraph.operators if op.outputs[0] not in on_host]
+    kept = [op for op in subgraph.operators if on_host.isdisjoint(op.outputs)]
     made = {int(n) for op in kept for n in op.outputs}
     read = {int(n) for op in kept for n in op.inputs}
     wanted = [n for op in subgraph.operators if op not in kept for n in op.inputs]
@@ -43,14 +56,16 @@ def without_host_operators(data: bytes) -> bytes:
     return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
-def estimate(data: bytes, macs: int) -> Estimate:
+def estimate(data: bytes, peer: Peer, macs: int = 256) -> Estimate:
     """With everything in SRAM, of which there is as much as Vela wants."""
     command = [sys.executable, "-m", "ethosu.vela", "model.tflite", "--output-dir", "."]
-    command += ["--accelerator-config", f"ethos-u55-{macs}", "--config", "Arm/vela.ini"]
-    command += ["--system-config", "Ethos_U55_High_End_Embedded", "--memory-mode", "Sram_Only"]
+    command += ["--accelerator-config", f"{peer.name.lower()}-{macs}", "--config", "Arm/vela.ini"]
+    command += ["--system-config", peer.system, "--memory-mode", "Sram_Only"]
     with tempfile.TemporaryDirectory() as name:
-        (Path(name) / "model.tflite").write_bytes(data)
-        run_tool("vela", [*command, "--optimise", "Performance"], folder=Path(name))
+        (Path(name) / "model.tflite").write_bytes(without_host_operators(data))
+        printed = run_tool("vela", [*command, "--optimise", "Performance"], folder=Path(name))
         with next(Path(name).glob("*summary*.csv")).open(newline="") as summary:
             row = next(csv.DictReader(summary))
-    return Estimate(round(float(row["cycles_total"])), float(row["sram_memory_used"]))
+    [left_out] = re.findall(r"CPU operators = (\d+)", printed)
+    cycles, sram_kib = round(float(row["cycles_total"])), float(row["sram_memory_used"])
+    return Estimate(cycles, sram_kib, int(left_out))

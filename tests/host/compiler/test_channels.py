@@ -85,7 +85,9 @@ def test_every_value_lies_within_its_bounds(seed):
 
 def two_layers(bias, scale, kernel=1):
     """Channel 0 of the first has that bias, and a weight of 1."""
-    x, between, y = (Tensor(name=name, shape=(1, 16, 16, n)) for name, n in (("x", 1), ("b", 2), ("y", 1)))
+    x, between, y = (
+        Tensor(name=name, shape=(1, 16, 16, n)) for name, n in (("x", 1), ("b", 2), ("y", 1))
+    )
     layers = (
         ir.Conv(
             name="first",

@@ -31,7 +31,7 @@ def remove_dead_channels(graph: ir.Graph, config: Config) -> ir.Graph:
     for tensor in kept.tensors:
         kept.add(tensor, needed[tensor] | (tensor in fixed))
     for layer in layers:
-        if isinstance(layer, ir.Depthwise) and config.banked:
+        if isinstance(layer, ir.Depthwise):
             kept.fill(layer.output, _whole_vectors(int(kept.of(layer.output).sum()), config))
     for tensor in kept.tensors:
         kept.fill(tensor, 1)
@@ -89,7 +89,7 @@ def _without_inputs(layer: ir.Weighted, unused: Mask, bounds: Bounds) -> ir.Weig
 
 
 def _whole_vectors(channels: int, config: Config) -> int:
-    """A stencil wants its channels to fill vectors, or exactly half of one."""
+    """A part of a vector costs as much as all of it. Exactly half lets two pixels share one."""
     half = config.cols // 2
     return half if channels <= half else channels + -channels % config.cols
 

@@ -57,7 +57,7 @@ def links(layer: ir.Layer) -> list[Link]:
     match layer:
         case ir.Depthwise() | ir.MaxPool() | ir.AveragePool():
             return alike
-        case ir.Add() | ir.Multiply() if is_eight_bits(layer):
+        case ir.Add() | ir.Multiply() | ir.Upsample() if is_eight_bits(layer):
             return alike
         case ir.Reduction() if layer.inner % width == 0:
             return alike
