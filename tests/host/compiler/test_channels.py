@@ -146,9 +146,9 @@ def test_fewer_channels_never_cost_more():
 
 
 def test_they_can_be_kept(tmp_path):
-    (path := tmp_path / "m.tflite").write_bytes(block(12))
+    (path := tmp_path / "m.tflite").write_bytes(block(16))
     kept = systolite.compile(path, keep_dead_channels=True)
-    assert 4 * macs(systolite.compile(path)) == macs(kept)
+    assert 3 * macs(systolite.compile(path)) == macs(kept)
     assert systolite.run(path, backend="model", keep_dead_channels=True).program.image == kept.image
     with pytest.raises(systolite.SystoliteError, match="too late to keep"):
         systolite.run(kept, backend="model", keep_dead_channels=True)

@@ -1,7 +1,7 @@
 """Lets an operation look its results up as it makes them, so that a table takes no pass."""
 
 import dataclasses
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import TypeGuard
 
 import numpy as np
@@ -17,18 +17,8 @@ _CODES = np.arange(-128, 128)
 
 def fuse_tables(plan: Plan) -> Plan:
     """It is done where only tables read a tensor, and one's results tell those of the others."""
-    pinned = pinned_tensors(plan)
+    pinned = plan.outlasting()
     return plan.with_segments(lambda segment: _fused(segment, pinned))
-
-
-def pinned_tensors(plan: Plan) -> set[Tensor]:
-    """Those that must stay as they are: the host sees them, or two runs of the core share them."""
-    uses = Counter(
-        tensor
-        for segment in plan.segments
-        for tensor in {view.tensor for op in segment.operations for view in op.views}
-    )
-    return plan.seen_by_host() | {t for t, count in uses.items() if count > 1 or t.is_state}
 
 
 def _fused(segment: Segment, pinned: set[Tensor]) -> Segment:
