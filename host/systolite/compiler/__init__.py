@@ -17,6 +17,7 @@ from ..runtime.backends import Progress, silent
 from ..runtime.program import Program
 from .allocate import Fragmented, allocate_tensors, with_one_image
 from .emit import emit_instructions
+from .emit.pacing import pace_loads
 from .link import link_program
 from .lower import lower_layers
 from .passes.channels.dead import remove_dead_channels
@@ -30,6 +31,7 @@ from .passes.tables import merge_tables
 from .plan import Plan
 from .schedule.aliases import alias_copies
 from .schedule.cascades import form_cascades
+from .schedule.channels_first import interleave_inputs
 from .schedule.copies import place_copies
 from .schedule.narrow import split_sums
 from .schedule.order import fill_waits
@@ -56,6 +58,7 @@ PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     fuse_tables,  # An operation looks its results up as it makes them.
     split_sums,  # A dense layer with few outputs fills its columns with parts of its sums.
     alias_copies,  # Slices and concatenations become views, where strides can reach.
+    interleave_inputs,  # A first convolution loads an image whose channels come first.
     gather_windows,  # An image with few channels is copied, so that its windows fill vectors.
     lay_out_planes,  # A depthwise filter's input is laid out for the stencil.
     fill_waits,  # Independent work goes between a filter and its reader.
@@ -68,6 +71,7 @@ PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
 
 CODE_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     emit_instructions,  # Blocks become instructions, as if each ran alone.
+    pace_loads,  # Many short loads are spread out, so that they hold up no other unit.
     synchronise,  # Tokens keep the units in order where they share bytes.
 )
 

@@ -8,12 +8,15 @@ import pytest
 import systolite
 from support.configs import LARGE, SQUARE, TALL, WIDE
 from support.networks import Network, random_inputs
+from support.operators import ints
 from support.oracles.layers import check_layers
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.movement import ReadTransposed
 
 BOARD = Config.parse("ulx3s-85f-16x16")
 DEEP = Config(rows=32, cols=4, lanes=4, bus_bytes=8, buffer_bytes=16384, count_bits=6)
+CRAMPED = dataclasses.replace(LARGE, buffer_bytes=4096)
 
 
 def code_of(net, config, folder):
@@ -90,3 +93,38 @@ def test_long_sums_in_parts(seed, tmp_path):
         check_layers(net.to_bytes(), config, backend, inputs=inputs)
     fetches = (job for job in code_of(net, config, tmp_path) if isinstance(job, isa.ReadWeights))
     assert config is WIDE or sum(job.length for job in fetches) < 0.6 * depth * config.cols
+
+
+def channels_first(net, shape):
+    x = net.input(shape)
+    values = net._values[x].transpose(0, 1, 3, 4, 2)
+    return net._layer("TRANSPOSE", [x, ints([0, 2, 3, 1])], values, (x.scale, x.zero_point))
+
+
+@pytest.mark.parametrize("config", [LARGE, SQUARE, DEEP, CRAMPED], ids=str)
+def test_an_input_whose_channels_come_first(config, tmp_path):
+    interleaved = 0
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        net = Network(seed, dtype="int16" if seed % 6 == 5 else "int8")
+        stride, kernel = int(random.choice([1, 2, 2, 4])), int(random.choice([1, 3, 4, 7]))
+        size = int(random.integers(9, 30)), int(random.choice([21, 40, 76]))
+        x = channels_first(net, (1 + (seed % 4 == 1), int(random.integers(2, 5)), *size))
+        y = net.conv(x, 16, kernel, stride=stride, padding=["SAME", "VALID"][seed % 2])
+        if seed % 3:
+            net.conv(net.depthwise(y), 8)
+        check_layers(net.to_bytes(), config, "model")
+        code = code_of(net, config, tmp_path)
+        interleaved += any(isinstance(j, ReadTransposed) and j.rows == x.shape[3] for j in code)
+    assert interleaved >= 4
+
+
+def test_interleaving_hides_behind_the_array(tmp_path):
+    cycles = []
+    for is_turned in (True, False):
+        net = Network(0)
+        x = channels_first(net, (1, 3, 160, 160)) if is_turned else net.input((1, 160, 160, 3))
+        net.conv(net.depthwise(net.conv(x, 32, 3, stride=2)), 16)
+        (tmp_path / "m").write_bytes(net.to_bytes())
+        cycles += systolite.run(tmp_path / "m", config=LARGE, backend="model").cycles
+    assert cycles[0] < 1.06 * cycles[1]

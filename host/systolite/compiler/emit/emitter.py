@@ -16,6 +16,7 @@ from systolite_hdl.spec.operands import Unit
 
 from ..blocks import Box, box_of, ceil_div, split
 from ..image import MemoryImage
+from ..interleaved import Interleaved
 from ..operations import Arithmetic, Join
 from ..plan import Segment, Staging
 from ..planes import Planes
@@ -162,7 +163,8 @@ class Emitter:
                 # Loads go first on the bus, and would keep the array from its weights.
                 self.emit(isa.Sync(unit=Unit.LOAD, on=Unit.WEIGHTS, count=self._weight_reads))
             memory = self.memory.address(tensor) + have
-            self.emit(isa.ReadHostMemory(memory=memory, buffer=address + have, length=need - have))
+            load = isa.ReadHostMemory(memory=memory, buffer=address + have, length=need - have)
+            self._transfer(load, image)
             self._loaded[tensor] = need
         return Placed.whole(image, address)
 
@@ -298,4 +300,10 @@ class Emitter:
                     memory_step=memory_step,
                     buffer_step=buffer_step,
                 )
-                self.emit(transfer)
+                self._transfer(transfer, image)
+
+    def _transfer(self, job: isa.Transfer, image: View) -> None:
+        if isinstance(image, Interleaved):
+            self.instructions += image.loads(job, self.memory.address(image.tensor), self.config)
+        else:
+            self.emit(job)
