@@ -27,6 +27,7 @@ from systolite_hdl.matrix.multiplier import Multiplier
 from systolite_hdl.spec.config import Config
 
 from . import compilers
+from .rewrites import for_verilator
 
 SIMULATORS = ("cxxrtl", "verilator")
 OLDEST_VERILATOR = (5, 0)
@@ -103,7 +104,7 @@ def fingerprint(design: Design) -> str:
     package = Path(systolite_hdl.__file__).parent
     gateware = sorted(set(package.rglob("*.py")) - {package / name for name in _NO_GATEWARE})
     gateware = [path for path in gateware if path.parent.name not in design.unused]
-    harness = [_HERE / name for name in ("compilers.py", "cxxrtl_split.py")]
+    harness = [_HERE / name for name in ("compilers.py", "cxxrtl_split.py", "rewrites.py")]
     harness += [_HARNESS / design.harness, *sorted(_HARNESS.glob("*.h"))]
     for source in [*gateware, *harness, Path(__file__)]:
         digest.update(source.read_bytes())
@@ -163,6 +164,7 @@ def _build(design: Design, folder: Path, flavour: str, announce: Announce) -> No
         yowasp("yosys")
     step("writing Verilog")
     verilog = without_initial_values(design.verilog()) if verilated else design.verilog()
+    verilog = for_verilator(verilog) if flavour == "verilator" else verilog
     (folder / "core.v").write_text(verilog, encoding="utf-8")
     (folder / "pin_list.h").write_text(_pin_list(verilog), encoding="utf-8")
     shutil.copy(_HARNESS / design.harness, folder / "harness.cc")

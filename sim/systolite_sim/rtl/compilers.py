@@ -61,9 +61,12 @@ def verilate(folder: Path, compiler: list[str], cache: Path, *, coverage: bool) 
     """Verilator's own runtime takes longer to compile than a small design, so it is kept."""
     options = ["--cc", "--exe", "--Mdir", ".", "--top-module", TOP, "-o", LIBRARY]
     options += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "-O3", "--x-initial", "unique"]
+    options += ["--output-split-cfuncs", "1500"]  # Short functions compile far sooner.
     options += ["--coverage-line"] * coverage
     options += ["-CFLAGS", "-fPIC -DVERILATED", "-LDFLAGS", "-shared"]
     run_tool("verilator", ["verilator", *options, "core.v", "harness.cc"], folder=folder)
+    with (folder / f"V{TOP}___024root.h").open("a", encoding="utf-8") as header:
+        header.write('#include "signs.verilator.h"\n')
 
     tools = (["verilator"], compiler)
     versions = [run_tool(tool[0], [*tool, "--version"], folder=folder) for tool in tools]
