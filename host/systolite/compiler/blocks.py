@@ -3,6 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.float64]
+"""A value for each choice of block, in an array that broadcasts over the grid of them."""
 Box = tuple[range, range, range]
 """Rows, columns and channels of an image."""
 

@@ -1,36 +1,31 @@
 """Several operations that work through an image together, so that no tensor between them is whole.
 
 The image is cut into bands, side by side, and each band into strips of a few rows. Each stage
-makes just the rows that the next one needs for a strip, and leaves them in a link::
+makes just the rows that the next one needs for a strip, and leaves them in a relay::
 
-    source ─► expand ─► rolling link ─► depthwise ─► link ─► project ─► link ─► add ─► target
+    source ─► expand ─► rolling relay ─► depthwise ─► relay ─► project ─► relay ─► add ─► target
 
-A window needs some rows again for the next strip, so its link rolls. That takes no ring and no
-copy. The link lies turned, with each column's rows as neighbours, and its columns only as far
-apart as the window is tall. A new row then falls on one that the next column has finished with::
-
-    bytes:     0    1    2    3    4    5    6
-    strip 0:  a0   a1   a2 │ b0   b1   b2              a and b are columns, 0 to 3 rows
-    strip 1:       a1   a2   a3 │ b1   b2   b3
+A window needs some rows again for the next strip, so its relay rolls: it lies turned, with its
+columns only as far apart as the rows in use. ``docs/architecture.md`` draws that.
 
 Neighbouring bands each make the columns that they share. Where even a few rows of all channels
-are too many, the first link holds a slice of its channels, and does not roll.
+are too many, the first relay holds a slice of its channels, and does not roll.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..ir.graph import Window
 from ..ir.views import Strides, View
+from .blocks import Numbers
 from .operations import Elementwise, Filter, Operation
 from .plan import FilterTiling, Tiling
+from .planes import Planes
 
 Stage = Filter | Elementwise
-Numbers = NDArray[np.float64]
 IsStaged = Callable[[View], bool]
 
 
@@ -39,9 +34,9 @@ class Room(NamedTuple):
 
     stage: int
     view: View
-    """One of that stage's. The target of any but the last is a link, and any other is staged."""
+    """One of that stage's. The target of any but the last is a relay, and any other is staged."""
     turn: int = 0
-    """Staging has two areas that take turns, and so has a link of slices."""
+    """Staging has two areas that take turns, and so has a relay of slices."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,20 +46,20 @@ class Ways:
     rows: Numbers
     cols: Numbers
     channels: Numbers
-    """Of a slice of the first link, or 0 if that holds them all."""
+    """Of a slice of the first relay, or 0 if that holds them all."""
     cycles: Numbers
     bus_cycles: Numbers
     """Those that its weights and records take."""
     held_rows: list[Numbers]
-    """The most that each link holds at once."""
-    links: dict[Room, Numbers]
+    """The most that each relay holds at once."""
+    relays: dict[Room, Numbers]
     """Their bytes."""
     staging: dict[Room, Numbers]
     transfers: dict[Room, tuple[Numbers, Numbers]]
     """For a view that is staged, the cycles that it adds, and its cycles on the bus."""
 
     def rooms(self, is_staged: IsStaged) -> dict[Room, Numbers]:
-        return self.links | {room: n for room, n in self.staging.items() if is_staged(room.view)}
+        return self.relays | {room: n for room, n in self.staging.items() if is_staged(room.view)}
 
     def nbytes(self, is_staged: IsStaged) -> Numbers:
         return np.sum(list(self.rooms(is_staged).values()), axis=0)
@@ -95,31 +90,26 @@ class CascadeTiling(Tiling):
     held_rows: tuple[int, ...]
     addresses: dict[Room, int]
     filters: dict[int, tuple[Filter, FilterTiling]]
-    """For each stage that is one, the filter as it runs, which is turned if its link is."""
+    """For each stage that is one, the filter as it runs, which is turned if its relay is."""
 
 
 def rolls(reader: Stage) -> bool:
-    """Whether the link before this stage does, and so lies turned."""
+    """Whether the relay before this stage does, and so lies turned."""
     return isinstance(reader, Filter) and reader.window != Window()
 
 
 def turned(op: Filter) -> Filter:
     """The same filter with rows for columns, from a source that has no gaps that way round."""
-    [source], window = op.sources, op.window
+    [source] = op.sources
     height, width, channels = source.shape
-    pitch = getattr(source, "group", channels)
+    pitch = source.group if isinstance(source, Planes) else channels
     strides = Strides((width, height, channels), (height * pitch, pitch, 1))
     return replace(
         op,
         sources=(replace(source, strides=strides),),
         target=replace(op.target, strides=op.target.transposed((1, 0, 2)).strides),
         weights=op.weights.swapaxes(0, 1),
-        window=Window(
-            kernel=window.kernel[::-1],
-            stride=window.stride[::-1],
-            dilation=window.dilation[::-1],
-            padding=window.padding[::-1],
-        ),
+        window=Window(**{name: pair[::-1] for name, pair in asdict(op.window).items()}),
         rows=op.cols,
         cols=op.rows,
     )

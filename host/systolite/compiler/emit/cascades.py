@@ -22,7 +22,7 @@ Strip = list[Box]
 def emit_cascade(op: Cascade, tiling: CascadeTiling, emitter: Emitter) -> None:
     """Each stage is a strip behind the one before it, and the last goes first.
 
-    A link is then emptied just before it is filled again, and another stage's work hides the time
+    A relay is then emptied just before it is filled again, and another stage's work hides the time
     that results take to come through the array. A load follows the last use of its area.
     """
     stages = _Stages(op, tiling, emitter)
@@ -89,9 +89,11 @@ class _Stages:
         first, second = self.strips[strip][:2]
         if not second[0]:
             return
-        link, sources = self._stages[0].target, self._sources(0, strip)
+        relay, sources = self._stages[0].target, self._sources(0, strip)
         slices = [
-            self._turned(0, link, (*first[:2], channels), turn=number % 2, first_row=first[0].start)
+            self._turned(
+                0, relay, (*first[:2], channels), turn=number % 2, first_row=first[0].start
+            )
             for number, channels in enumerate(split(first[2], self._tiling.channels))
         ]
         with self._target(1, strip) as target:
@@ -120,7 +122,7 @@ class _Stages:
         """Where a stage finds one input of a strip. That is loaded when it is first asked for."""
         stage, box = self._stages[number], self.strips[strip][number]
         if number and view == self._stages[number - 1].target:
-            return self._link(number - 1, self._needs(number, box))
+            return self._relay(number - 1, self._needs(number, box))
         if (key := (number, view, strip)) not in self._loaded:
             part = needed_box(stage, box) if isinstance(stage, Filter) else source_box(view, box)
             self._loaded[key] = self._emitter.read(view, part, at=self._area(number, view, strip))
@@ -136,10 +138,10 @@ class _Stages:
     def _target(self, number: int, strip: int) -> AbstractContextManager[Placed]:
         view, box = self._stages[number].target, self.strips[strip][number]
         if number < len(self._stages) - 1:
-            return nullcontext(self._link(number, box))
+            return nullcontext(self._relay(number, box))
         return self._emitter.write(view, box, at=self._area(number, view, strip))
 
-    def _link(self, number: int, box: Box) -> Placed:
+    def _relay(self, number: int, box: Box) -> Placed:
         """Where a box of a stage's target lies."""
         view = self._stages[number].target
         if rolls(self._stages[number + 1]):

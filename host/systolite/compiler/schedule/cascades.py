@@ -16,7 +16,7 @@ from ..operations import Elementwise, Filter, Operation
 from ..plan import Plan, Segment
 from ..planes import Planes
 from .residents import spill_cycles, that_fit
-from .strips import LOAD_SHARE, elementwise_cycles, ways_of
+from .strips import LOAD_SHARE, START_CYCLES, elementwise_rate, ways_of
 from .tiles import resident_cycles
 
 LONGEST = 6
@@ -53,12 +53,13 @@ def form_cascades(plan: Plan) -> Plan:
 def _runs(operations: Sequence[Operation], passing: set[Tensor]) -> Iterator[range]:
     """Stretches in which each operation alone reads what the one before it makes."""
     start = 0
-    for number, (first, second) in enumerate(itertools.pairwise([*operations, None]), start=1):
+    for number, (first, second) in enumerate(itertools.pairwise(operations), start=1):
         tensor = first.target.tensor
-        is_link = second and tensor in passing and tensor in _main_inputs(second)
-        if not (is_link and _can_be_stage(first) and _can_be_stage(second)):
+        is_relay = tensor in passing and tensor in _main_inputs(second)
+        if not (is_relay and _can_be_stage(first) and _can_be_stage(second)):
             yield range(start, number)
             start = number
+    yield range(start, len(operations))
 
 
 def _main_inputs(op: Operation) -> list[Tensor]:
@@ -67,7 +68,7 @@ def _main_inputs(op: Operation) -> list[Tensor]:
     return [view.tensor for view in op.sources if view.strides.size == most]
 
 
-def _can_be_stage(op: Operation | None) -> bool:
+def _can_be_stage(op: Operation) -> bool:
     return isinstance(op, Elementwise) or (isinstance(op, Filter) and op.is_uniform)
 
 
@@ -105,7 +106,9 @@ def _cheapest_cuts(run: Sequence[Operation], others: set[Tensor], plan: Plan) ->
 def _cycles_alone(op: Operation, config: Config) -> float:
     if isinstance(op, Filter):
         return resident_cycles(op, config)
-    return elementwise_cycles(op.target.strides.size, config) if isinstance(op, Elementwise) else 0
+    if isinstance(op, Elementwise):
+        return START_CYCLES + op.target.strides.size / elementwise_rate(config)
+    return 0
 
 
 def _cycles_beside(op: Operation, residents: set[Tensor], room: int, config: Config) -> float:
@@ -128,8 +131,8 @@ def _cascade(images: Sequence[Stage | None], room: int, config: Config) -> Casca
     ways = ways_of(stages, config)
     if math.isinf(ways.price(lambda _: True, room).min()):
         return None
-    links = {stage.target.tensor for stage in stages[:-1]}
-    sources = tuple(view for stage in stages for view in stage.sources if view.tensor not in links)
+    relays = {stage.target.tensor for stage in stages[:-1]}
+    sources = tuple(view for stage in stages for view in stage.sources if view.tensor not in relays)
     return Cascade(
         layer=stages[0].layer, sources=sources, target=stages[-1].target, stages=stages, ways=ways
     )

@@ -10,7 +10,7 @@ from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.isa import CHANNEL_ROWS, CHANNEL_ROWS_16
 
-from ..blocks import ceil_div
+from ..blocks import Numbers, ceil_div
 from ..operations import Filter
 from ..plan import FilterTiling, Segment
 from ..planes import Footprint, Planes
@@ -20,10 +20,6 @@ BLOCK_CYCLES = 30
 """Roughly what a block's instructions cost to fetch and deal out."""
 RUN_CYCLES = 5
 """Roughly what each separate run of bytes adds to a transfer."""
-
-
-Numbers = NDArray[np.float64]
-"""A value for each choice, in an array that broadcasts over the grid of them."""
 
 
 class _Choices(NamedTuple):
@@ -92,7 +88,7 @@ def box_cycles(op: Filter, rows: Numbers, cols: Numbers, config: Config) -> Numb
         along = along / (sweeps := np.ceil(along / most))
         other = other / (turns := np.ceil(other / np.floor(most / along)))
         block = (along, other) if downward else (other, along)
-        choice = _Choices(*block, channels, *kernel, np.array(downward, np.float64))
+        choice = _Choices._make([*block, channels, *kernel, np.array(downward, np.float64)])
         options.append(sweeps * turns * _price(op, choice, Segment.holding(op), config))
     return np.minimum.reduce(options)
 
@@ -222,7 +218,7 @@ def _loads(op: Filter, choice: _Choices) -> tuple[Numbers, Numbers]:
     tall = extent(op, 0, choice.rows, choice.kernel_rows)
     wide = extent(op, 1, choice.cols, choice.kernel_cols)
     channels = choice.channels if op.depthwise else choice.depth
-    box = tall, wide, np.array(source.shape[2], np.float64) if op.fold > 1 else channels
+    box = tall, wide, source.shape[2] if op.fold > 1 else channels
     return staged_bytes(source, *box), runs_of(source, *box)
 
 
@@ -232,13 +228,13 @@ def extent(op: Filter, axis: int, outputs: Numbers, taps: Numbers | int) -> Numb
     return np.minimum(reach + (op.fold if axis else 1), op.sources[0].shape[axis])
 
 
-def staged_bytes(image: View, rows: Numbers, cols: Numbers, channels: Numbers) -> Numbers:
+def staged_bytes(image: View, rows: Numbers, cols: Numbers, channels: Numbers | int) -> Numbers:
     if isinstance(image, Planes):
         channels = np.ceil(channels / image.group) * image.group
     return rows * cols * channels * image.value_bytes
 
 
-def runs_of(image: View, rows: Numbers, cols: Numbers, channels: Numbers) -> Numbers:
+def runs_of(image: View, rows: Numbers, cols: Numbers, channels: Numbers | int) -> Numbers:
     """The separate runs of bytes in a block: one a pixel if they have gaps, or else one a row."""
     if isinstance(image, Planes):
         return np.ceil(channels / image.group) * np.where(cols < image.shape[1], rows, 1)

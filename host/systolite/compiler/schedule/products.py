@@ -8,10 +8,10 @@ from systolite_hdl.inference.matrix_reader import reads_for_tile
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.isa import CHANNEL_ROWS
 
-from ..blocks import ceil_div
+from ..blocks import Numbers, ceil_div
 from ..operations import BufferProduct
 from ..plan import ProductTiling, Segment
-from .pricing import BLOCK_CYCLES, RUN_CYCLES, Numbers
+from .pricing import BLOCK_CYCLES, RUN_CYCLES
 
 START_CYCLES = 25
 """Roughly from the end of one `read_matrix` to the first weights of the next."""

@@ -96,7 +96,7 @@ class _Choice:
         if left[more > 0].min() < 0:
             return False
         is_tight = self._is_cascade | (left < self._config.buffer_bytes // 2)
-        kept, lost = ChainMap(dict.fromkeys(tensors), self.kept), 0.0
+        kept, lost = ChainMap({each: self._lives[each] for each in tensors}, self.kept), 0.0
         for time in np.flatnonzero(is_tight & (more > 0)):
             if isinstance(op := self._operations[time], Cascade):
                 lost += _cycles(op, kept, left[time])

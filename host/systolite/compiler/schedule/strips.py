@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.isa import CHANNEL_ROWS, TABLE_BYTES
 
-from ..blocks import ceil_div
-from ..cascades import Cascade, CascadeTiling, Numbers, Room, Stage, Ways, rolls, turned
+from ..blocks import Numbers, ceil_div
+from ..cascades import Cascade, CascadeTiling, Room, Stage, Ways, rolls, turned
 from ..operations import Filter
 from ..plan import FilterTiling, Segment
 from ..planes import Planes
@@ -44,8 +44,9 @@ class _Part(NamedTuple):
         return np.maximum(self.rows, self.first_rows)
 
 
-def elementwise_cycles(values: float | Numbers, config: Config) -> float | Numbers:
-    return START_CYCLES + values / min(config.lanes, config.cols // (1 if config.banked else 2))
+def elementwise_rate(config: Config) -> int:
+    """Values a cycle."""
+    return min(config.lanes, config.cols // (1 if config.banked else 2))
 
 
 def ways_of(stages: Sequence[Stage], config: Config) -> Ways:
@@ -82,7 +83,7 @@ def ways_of(stages: Sequence[Stage], config: Config) -> Ways:
         cycles=np.where(fits, cycles * count, np.inf),
         bus_cycles=count * sum(_constant_bytes(each, config) for each in stages) / config.bus_bytes,
         held_rows=held,
-        links=dict(_links(stages, parts, held, channels)),
+        relays=dict(_relays(stages, parts, held, channels)),
         staging=staging,
         transfers=transfers,
     )
@@ -91,7 +92,7 @@ def ways_of(stages: Sequence[Stage], config: Config) -> Ways:
 def _parts(
     stages: Sequence[Stage], last: _Part, *, is_sliced: NDArray[np.bool_]
 ) -> tuple[list[_Part], list[Numbers]]:
-    """What each stage makes at a time, and the most rows that each link holds."""
+    """What each stage makes at a time, and the most rows that each relay holds."""
     parts, held = [last], []
     for reader in reversed(stages[1:]):
         needed, kept = _needs(reader, parts[0])
@@ -126,18 +127,18 @@ def _needs(stage: Stage, part: _Part) -> tuple[_Part, Numbers]:
     return _Part(np.minimum(part.rows * stride, height), first, cols), held
 
 
-def _links(
+def _relays(
     stages: Sequence[Stage], parts: Sequence[_Part], held: Sequence[Numbers], sliced: Numbers
 ) -> Iterator[tuple[Room, Numbers]]:
     for number, (stage, reader) in enumerate(itertools.pairwise(stages)):
-        link, room = stage.target, Room(number, stage.target)
-        height, _, channels = link.shape
-        size = pricing.staged_bytes(link, held[number], parts[number].cols, channels)
+        relay, room = stage.target, Room(number, stage.target)
+        height, _, channels = relay.shape
+        size = pricing.staged_bytes(relay, held[number], parts[number].cols, channels)
         if rolls(reader):  # Each strip moves all of it on by its rows.
-            pixel = link.group if isinstance(link, Planes) else channels * link.value_bytes
+            pixel = relay.group if isinstance(relay, Planes) else channels * relay.value_bytes
             size = size + (height - held[number]) * pixel
         if number == 0:
-            one = pricing.staged_bytes(link, held[0], parts[0].cols, sliced)
+            one = pricing.staged_bytes(relay, held[0], parts[0].cols, sliced)
             size = np.where(sliced > 0, one, size)
             yield room._replace(turn=1), one
         yield room, size
@@ -146,11 +147,11 @@ def _links(
 def _outer_boxes(
     stages: Sequence[Stage], parts: Sequence[_Part]
 ) -> Iterator[tuple[Room, tuple[Numbers, Numbers, int]]]:
-    """Each view that is no link, with the largest box of it that a strip takes."""
-    links = {stage.target.tensor for stage in stages[:-1]}
+    """Each view that is no relay, with the largest box of it that a strip takes."""
+    relays = {stage.target.tensor for stage in stages[:-1]}
     for number, (stage, part) in enumerate(zip(stages, parts, strict=True)):
         needed, rows = _needs(stage, part)
-        for view in (view for view in stage.sources if view.tensor not in links):
+        for view in (view for view in stage.sources if view.tensor not in relays):
             height, width, channels = view.shape
             yield Room(number, view), (rows.clip(1, height), needed.cols.clip(1, width), channels)
     last = stages[-1].target
@@ -158,7 +159,7 @@ def _outer_boxes(
 
 
 def _as_run(stage: Filter, number: int, config: Config) -> Filter:
-    """Turned if it reads a link that rolls, and a stencil wherever it can be."""
+    """Turned if it reads a relay that rolls, and a stencil wherever it can be."""
     op = turned(stage) if number and rolls(stage) else stage
     is_close = suits_stencil(op, config) and has_close_pixels(op.sources[0], config)
     return dataclasses.replace(op, stencil=op.stencil or is_close)
@@ -169,7 +170,7 @@ def _stage_cycles(
 ) -> Numbers:
     channels = stage.target.shape[2]
     if not isinstance(stage, Filter):
-        return np.asarray(elementwise_cycles(rows * cols * channels, config))
+        return START_CYCLES + rows * cols * channels / elementwise_rate(config)
     if (op := _as_run(stage, number, config)).stencil and op.window.stride[0] > 2:
         return np.full_like(rows, np.inf)
     rows, cols = (cols, rows) if number and rolls(stage) else (rows, cols)
@@ -188,7 +189,7 @@ def _table_cycles(stages: Sequence[Stage], slices: Numbers, config: Config) -> N
     if len({stage.table.tobytes() for stage in stages if stage.table is not None}) < 2:
         return np.zeros_like(slices)
     loads = [np.maximum(slices * (n < 2), 1) * (s.table is not None) for n, s in enumerate(stages)]
-    return sum(loads) * (START_CYCLES + (0 if config.full_rate else TABLE_BYTES))
+    return np.sum(loads, axis=0) * (START_CYCLES + (0 if config.full_rate else TABLE_BYTES))
 
 
 def tile_cascade(

@@ -46,7 +46,7 @@ def leftover_share(passes: list[NDArray[np.int8]], rows: int, cols: int, *, whol
     """
     share = 0.0
     for left in passes[1:]:
-        used = left.any(axis=(0, 1))[None] if whole else left.any(axis=1)
+        used = np.count_nonzero(left, axis=(0, 1) if whole else 1, keepdims=True)[:, 0] > 0
         for axis, size in ((1, rows), (2, cols)):
             used = np.logical_or.reduceat(used, range(0, used.shape[axis], size), axis)
         share += float(used.mean())
