@@ -1,6 +1,7 @@
 """Formulas on the vector unit, against their meaning in numpy."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from support.configs import LARGE, SQUARE, TINY, WIDE
 from support.formulas import formula_graph, random_formula, run_graph, value_of
 from systolite.compiler import compile_graph
 from systolite.compiler.lower.fusion import fuse
-from systolite.compiler.lower.softmax import _reciprocal as softmax_reciprocal
+from systolite.compiler.lower.softmax import _half_reciprocal
 from systolite.ir import graph as ir
 from systolite.ir.fixed_point import reciprocal_of_one_plus
 from systolite.ir.formula import Rounding, Term
@@ -112,8 +113,18 @@ def test_a_softmax_has_the_reciprocal_of_the_reference_in_every_bit():
     edges = np.arange(4096)
     divisors = np.r_[2**30 + edges, 2**31 - 1 - edges, random.integers(2**30, 2**31, 200_000)]
     x = tensor(divisors.shape, "int32")
-    found = value_of(softmax_reciprocal(Term.of(x)), {x: -divisors.astype(np.int32)})
-    np.testing.assert_array_equal(found, reciprocal_of_one_plus(2 * divisors - 2**31))
+    found = 2 * value_of(_half_reciprocal(Term.of(x)), {x: -divisors.astype(np.int32)})
+    assert found.max() == 2**31 and set(divisors[found == 2**31]) == {2**30, 2**30 + 1}
+    expected = reciprocal_of_one_plus(2 * divisors - 2**31)
+    np.testing.assert_array_equal(found.clip(0, 2**31 - 1), expected)
+
+
+def test_a_softmax_whose_sum_is_a_power_of_two():
+    for step, length in itertools.product((1e-4, 0.05, 0.7), (4, 8, 64)):
+        values = np.full((4, length), -128, np.int8)
+        for row, count in enumerate((1, 2, 4, length)):
+            values[row, :count] = 127
+        same_as_host(softmax(values.shape, step), [values])
 
 
 @pytest.mark.parametrize(

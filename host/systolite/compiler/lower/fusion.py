@@ -13,6 +13,8 @@ from systolite_hdl.spec.operands import Alu, Reduce, Rounding, Table
 _IN_ALU = {Primitive[each.name]: each for each in Alu}
 _ORDERED = (Alu.SUBTRACT, Alu.SHIFT_LEFT, Alu.LESS, Alu.LEADING_ZEROS)
 _TABLES = {Primitive.LOOKUP: Table.LOOKUP, Primitive.INTERPOLATE: Table.INTERPOLATE}
+_FEW_VALUES = 32
+"""A pass over no more than these takes about as long as one over a single value."""
 
 
 @dataclass
@@ -60,10 +62,11 @@ class _Walk:
         self.fused.sources["a"] = term
 
     def _is_open(self, term: Term) -> bool:
-        """Whether this pass may compute it. A smaller term is cheaper to read."""
+        """Whether this pass may compute it. A smaller term is cheaper to read, in a long pass."""
         if term is self.fused.result:
             return bool(term.operands)
-        is_whole = np.prod(term.shape) == np.prod(self.fused.shape)
+        values = np.prod(self.fused.shape)
+        is_whole = np.prod(term.shape) == values or values <= _FEW_VALUES
         is_free = bool(term.operands) and term not in self._kept
         return is_free and is_whole and not term.step.primitive.reduces
 

@@ -45,7 +45,7 @@ def lower_softmax(number: int, layer: graph.Softmax, config: Config) -> Iterator
         terms = dataclasses.replace(Term.of(fetched), bounds=(0, int(table.max())))
     else:
         terms = (x - x.max()).lookup(exponentials, -_REACH)
-    yield from lower_term(number, _shares(terms), layer.output, config)
+    yield from lower_term(number, _shares(terms, exponentials), layer.output, config)
 
 
 def _exponentials(scale: Scale) -> Integers:
@@ -57,24 +57,26 @@ def _exponentials(scale: Scale) -> Integers:
     return fixed_point.exp_of_negative(scaled, bits) * in_range
 
 
-def _shares(terms: Term) -> Term:
+def _shares(terms: Term, exponentials: Integers) -> Term:
     """Each term's share of its row's sum, as the output has it."""
     total, length = terms.shifted(_SUM_BITS).sum(), terms.shape[-1]
     if length >= 1 << _SUM_BITS:  # The sum could wrap. From 512 on, every share rounds to 0.
         total = select((terms >> 24).sum().less(1024 << 7), total, 1 << 30)
-    if terms.shape[0] <= _FEW_ROWS and length < 1 << _SUM_BITS - 3:
+    # The reference's reciprocal of a power of two saturates, which takes one from a large term.
+    can_tie = (exponentials[exponentials > 1 << 30] % (1 << 22) == 0).any()
+    if terms.shape[0] <= _FEW_ROWS and length < 1 << _SUM_BITS - 3 and not can_tie:
         # With three bits to spare, the shift that ends the division also normalises the sum.
         shift = total.leading_zeros() * -1 + (23 + _SUM_BITS)
-        inverse = _reciprocal((total << 3).scaled(INT32_MIN, shift))
+        inverse, bits = _half_reciprocal((total << 3).scaled(INT32_MIN, shift)), 30
     else:
         spare = total.leading_zeros() - 1
-        shift, inverse = 22 + _SUM_BITS - spare, fixed.reciprocal(total << spare)
-    in_256ths = terms.scaled(inverse, shift, Rounding.TIES_AWAY, first=31)
+        shift, inverse, bits = 22 + _SUM_BITS - spare, fixed.reciprocal(total << spare), 31
+    in_256ths = terms.scaled(inverse, shift, Rounding.TIES_AWAY, first=bits)
     return (in_256ths + DType.INT8.limits[0]).clip(*DType.INT8.limits)
 
 
-def _reciprocal(negated: Term) -> Term:
-    """The bits of ``fixed.reciprocal(-negated)``, in two passes for each of its steps.
+def _half_reciprocal(negated: Term) -> Term:
+    """Half of ``fixed.reciprocal(-negated)`` before that saturates, in two passes a step.
 
     An estimate is never stored: a pass makes it from the first, and the sum of the corrections.
     """
@@ -84,7 +86,7 @@ def _reciprocal(negated: Term) -> Term:
         error = estimate.scaled(negated, 31, Rounding.TIES_AWAY) + in_fixed_point(1, 2)
         corrections = fixed.multiply(estimate, error) + corrections
         estimate = (corrections << 2) + first
-    return estimate * 2
+    return estimate
 
 
 def _of_pairs(
@@ -94,7 +96,7 @@ def _of_pairs(
     [x], y = layer.inputs, layer.output
     leads = np.arange(-_REACH - 1, _REACH + 2).clip(-_REACH, _REACH)
     pairs = exponentials[_REACH - np.stack([-leads, leads], axis=1).clip(0)]
-    shares = _shares(Term.constant(pairs)).values
+    shares = _shares(Term.constant(pairs), exponentials).values
     knots, middle = shares[:, 0], slice(_REACH + 1 - 128, _REACH + 1 + 128)
     if config.data_movement and x.size <= 2 * FEW_ENTRIES:
         a, b = (Term.of(x, lambda values, n=n: values.reshape(-1, 2)[:, n, None]) for n in range(2))
