@@ -10,13 +10,10 @@ from collections.abc import Iterable, Iterator
 
 from systolite_hdl.spec import isa, movement
 from systolite_hdl.spec.accesses import Access
-from systolite_hdl.spec.config import QUEUE_DEPTH, Config
+from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Unit
 
 from ..plan import Plan, Segment
-
-LEAD = QUEUE_DEPTH * 3 // 4
-"""Loads that go ahead at once. The rest of the queue is for their tokens."""
 
 
 def pace_loads(plan: Plan) -> Plan:
@@ -28,24 +25,19 @@ def pace_loads(plan: Plan) -> Plan:
 
 
 def _paced(instructions: Iterable[isa.Instruction], config: Config) -> Iterator[isa.Instruction]:
-    """After each ``matmul`` come the loads that take about as long."""
+    """After each ``matmul`` come as many as its results leave the buffer's write port time for."""
     held: deque[movement.ReadTransposed] = deque()
-    ahead = 0
     for job in instructions:
         if isinstance(job, movement.ReadTransposed) and job.rows << job.size < config.word_bytes:
-            if held or (ahead := ahead + 1) > LEAD:
-                held.append(job)
-            else:
-                yield job
+            held.append(job)
             continue
         while held and _must_follow(job, held, config):
             yield held.popleft()
         yield job
-        spare = job.vectors
+        spare = job.vectors - job.groups * job.sums if isinstance(job, isa.Matmul) else 0
         while held and spare > 0:
             spare -= held[0].length >> held[0].size
             yield held.popleft()
-        ahead *= not job.vectors
 
 
 def _must_follow(job: isa.Instruction, loads: Iterable[isa.Instruction], config: Config) -> bool:
