@@ -49,7 +49,7 @@ def quantised_pieces(checkpoint: Checkpoint, context: int, progress: Progress) -
 def _quantised(data: bytes, passages: list[Passage], name: str) -> onnx.ModelProto:
     model = Model(data, name, shape={ROWS: len(passages[0]["tokens"])})
     samples = [[passage[each.name] for each in model.inputs] for passage in passages]
-    calibrated = float_model(model).calibrated(samples, silent, wide=True)
+    calibrated = float_model(model).calibrated(samples, silent, bits=16)
     wide = {each for each in calibrated.choices if (each.op, each.tensor) != ("MatMul", "weights")}
     return onnx.load_model_from_string(calibrated.written(wide))
 

@@ -89,7 +89,7 @@ def quantize(
     progress(f"Calibrating on {len(kept):,} sample{'s' * (len(kept) > 1)}")
     with _converting(source.name):
         judge = judge_for(floats, source.name, kept, held_out, progress)
-        calibrated = floats.calibrated(kept, progress, wide=bits == 16)
+        calibrated = floats.calibrated(kept, progress, bits=bits)
         trials = Trials(calibrated, judge, held_out, progress)
         wide, losses = _choose(calibrated, bits, trials)
         data = calibrated.written(wide)

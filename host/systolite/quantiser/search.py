@@ -49,8 +49,8 @@ class FloatModel(Protocol):
         """In int8, with made-up ranges: its layers are right, but not their scales."""
         ...
 
-    def calibrated(self, samples: Samples, progress: Progress, *, wide: bool) -> "Calibrated":
-        """With ``wide``, every tensor that is computed will have 16 bits."""
+    def calibrated(self, samples: Samples, progress: Progress, *, bits: int | None) -> "Calibrated":
+        """``bits`` are those that every computed tensor will have, if that is known."""
         ...
 
 

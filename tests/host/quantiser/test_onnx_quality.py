@@ -9,6 +9,7 @@ import systolite
 from support.configs import LARGE
 from support.float_onnx import MASKS, FloatOnnx, in_onnxruntime, picture_encoder, text_encoder
 from support.shared import shared
+from systolite_hdl.spec import isa
 
 
 @pytest.fixture
@@ -84,6 +85,19 @@ def test_faint_channels_stay_in_8_bits(path, curve):
     net.save(path, net.op("Conv", x, net.random(4, 8, 1, 1) / gains))
     result, found, wanted = quantised(path, [np.float32(net.random(32, 3, 8, 8))])
     assert error(found, wanted) < 0.04 and not result.tensors[16]
+
+
+@pytest.mark.parametrize("curve", ["HardSwish", "swish"])
+def test_with_8_bits_given_a_curve_stays_a_table(path, curve):
+    net, gains = FloatOnnx(), np.geomspace(30, 0.01, 8).reshape(8, 1, 1)
+    x = net.op("Conv", net.input("x", 1, 3, 8, 8), net.random(8, 3, 1, 1) * gains[..., None])
+    x = net.op("Mul", x, net.op("Sigmoid", x)) if curve == "swish" else net.op(curve, x)
+    net.save(path, net.op("Conv", x, net.random(4, 8, 1, 1) / gains))
+    with pytest.raises(systolite.SystoliteError, match="loses its quality"):
+        quantised(path, [np.float32(net.random(24, 3, 8, 8))], bits=8)
+    program = systolite.compile(path.with_name("made.onnx"), config=LARGE)
+    forms = {type(job) for job in program.instructions(*program.device_steps)}
+    assert isa.LoadTable in forms and not forms & {isa.Vector, isa.Multiply}
 
 
 @pytest.mark.parametrize("curve", ["HardSwish", "Gelu"])

@@ -129,7 +129,7 @@ def test_faint_channels_are_raised_by_the_layer_that_makes_them(path):
     net.save(path, net.dense(x, 16, 4, into=1 / gains))
     samples = [np.float32(net.random(40, 8))]
     made = rewritten(
-        path, samples, lambda net, x: balance(net, inputs_of_layers(net, x, samples), wide=False)
+        path, samples, lambda net, x: balance(net, inputs_of_layers(net, x, samples), bits=None)
     )
     _, hidden = inputs_of_layers(made, ["x"], samples).values()
     assert hidden.high.max() < 10 * hidden.high.min() and not count(made)["Mul"]

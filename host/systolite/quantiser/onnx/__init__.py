@@ -86,9 +86,8 @@ class FloatModel:
             Ranged(self._net, self._inputs, sites, {}, {}), set()
         ).SerializeToString()
 
-    def calibrated(self, samples: Samples, progress: Progress, *, wide: bool) -> "Calibrated":
-        """With ``wide``, every tensor that is computed will have 16 bits."""
-        net, layers = self._net, weighted_layers(self._net).values()
+    def calibrated(self, samples: Samples, progress: Progress, *, bits: int | None) -> "Calibrated":
+        net, layers, wide = self._net, weighted_layers(self._net).values(), bits == 16
         channels = {(each.x, each.channel_axis): Channels(each.channel_axis) for each in layers}
         by_input = defaultdict(list)
         for (name, _), each in channels.items():
@@ -102,7 +101,7 @@ class FloatModel:
         for sample in _counting(samples, "each channel's range", progress):
             stepper.run(sample, see_channels)
         seen = {each.node.name: channels[each.x, each.channel_axis] for each in layers}
-        means = balance(net, seen if wide else set_outliers_apart(net, seen), wide=wide)
+        means = balance(net, seen if wide else set_outliers_apart(net, seen), bits=bits)
         name_apart(net.nodes)
 
         spreads, stepper = defaultdict[str, Spread](Spread), Stepper(net, self._inputs)

@@ -5,6 +5,7 @@ none. Dividing a channel by a factor, and multiplying its weights by that, moves
 into the weights (SmoothQuant: Xiao et al., 2023). The share is that with the least rounding noise.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -21,6 +22,7 @@ from .sites import NORMS
 
 _WORTH_NOTHING, _WORTH_A_STEP_OF_A_NORM, _WORTH_A_PASS = 1.1, 2, 30
 """The gain in noise that the factors must bring, by what it costs to apply them."""
+_CURVES = ("Elu", "Gelu", "HardSwish", "Mish", "Swish")
 
 
 def fold_norm_weights(net: Net) -> None:
@@ -45,9 +47,9 @@ def fold_norm_weights(net: Net) -> None:
     fold_factors(net)
 
 
-def balance(net: Net, seen: Mapping[str, Channels], *, wide: bool) -> dict[str, NDArray]:
+def balance(net: Net, seen: Mapping[str, Channels], *, bits: int | None) -> dict[str, NDArray]:
     """``seen`` has each layer's input. Gives the channels' new means, by the layer's name."""
-    layers, readers = weighted_layers(net), readers_of(net)
+    layers, readers, wide = weighted_layers(net), readers_of(net), bits == 16
     sharing: dict[tuple[str, int], list[Weighted]] = defaultdict(list)
     for layer in layers.values():
         is_spared = layer.node.name.endswith(SUFFIX) and net.maker(layer.x, *NORMS)
@@ -59,7 +61,9 @@ def balance(net: Net, seen: Mapping[str, Channels], *, wide: bool) -> dict[str, 
     for (x, _), some in sharing.items():
         channels = seen[some[0].node.name]
         factors, gain = best_factors([each.weights for each in some], channels, wide=wide)
-        worth = _WORTH_A_PASS
+        # A curve of 8-bit values is a table behind its layer, and no factor makes those finer.
+        curve = net.maker(x, *_CURVES)
+        worth = math.inf if bits == 8 and curve and curve.input[0] in made else _WORTH_A_PASS
         if len(readers[x]) == len(some) and _takes_factors(net, x, made, readers):
             worth = _WORTH_NOTHING
         elif len(readers[x]) == len(some) and net.maker(x, *NORMS):

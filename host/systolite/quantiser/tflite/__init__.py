@@ -85,8 +85,8 @@ class FloatModel:
         rounded = {layer.op: Rounded.of(layer) for layer in _layers(self._net)}
         return as_bytes(in_integers(self._net, ranges, rounded, set()))
 
-    def calibrated(self, samples: Samples, progress: Progress, *, wide: bool) -> "Calibrated":
-        """With ``wide``, every tensor that is computed will have 16 bits."""
+    def calibrated(self, samples: Samples, progress: Progress, *, bits: int | None) -> "Calibrated":
+        wide = bits == 16
         tame_masks(net := self._net)
         leaders = self._even_out(samples, progress, wide=wide)
         masked, floats = scores(net), (x for x in (*net.inputs, *net.makers()) if x.is_float)
