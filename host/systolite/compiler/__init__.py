@@ -29,16 +29,17 @@ from .passes.products import transpose_operands
 from .passes.scatter_sums import sum_before_scattering
 from .passes.tables import merge_tables
 from .plan import Plan
-from .schedule.aliases import alias_copies
 from .schedule.cascades import form_cascades
 from .schedule.channels_first import interleave_inputs
 from .schedule.copies import place_copies
+from .schedule.joins.aliases import alias_copies
+from .schedule.joins.splits import split_filters
+from .schedule.joins.tables import fuse_tables
 from .schedule.narrow import split_sums
 from .schedule.order import fill_waits
 from .schedule.residents import choose_residents
 from .schedule.ribbons import gather_windows
 from .schedule.stencils import lay_out_planes
-from .schedule.tables import fuse_tables
 from .schedule.tiles import tile
 from .tokens import synchronise
 from .verify import verify_plan
@@ -56,6 +57,8 @@ GRAPH_PASSES: tuple[Callable[[Graph, Config], Graph], ...] = (
 PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     lower_layers,  # Layers become filters, products, elementwise operations, chains and copies.
     fuse_tables,  # An operation looks its results up as it makes them.
+    split_filters,  # A filter makes the slices of its channels itself.
+    fuse_tables,  # Those slices may have tables of their own.
     split_sums,  # A dense layer with few outputs fills its columns with parts of its sums.
     alias_copies,  # Slices and concatenations become views, where strides can reach.
     interleave_inputs,  # A first convolution loads an image whose channels come first.

@@ -192,6 +192,13 @@ class Filter(Arithmetic):
             return Join(vectors=not self.depthwise, columns=self.depthwise)
         return Join() if self.target.tensor.dtype is DType.INT16 else None
 
+    def making(self, channels: range) -> Self:
+        """With the weights and records of only those channels, and still with the same views."""
+        bias, multiplier, exponent = self.per_channel(channels)
+        scale = replace(self.scale, multiplier=multiplier, exponent=exponent)
+        weights = self.weights[..., channels.start : channels.stop]
+        return replace(self, weights=weights, bias=bias, scale=scale)
+
     def group(self, config: Config) -> int:
         """The output channels that fill the array's columns."""
         return config.cols // 2 if self.reads_int16 and self.depthwise else config.cols

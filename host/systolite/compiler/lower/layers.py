@@ -104,18 +104,10 @@ def _groups(whole: Filter) -> Iterator[Filter]:
     [source], (depth, channels) = whole.sources, whole.weights.shape[2:]
     inputs = split(range(source.shape[2]), depth)
     for taken, made in zip(inputs, split(range(channels), channels // len(inputs)), strict=True):
-        part = slice(made.start, made.stop)
-        bias, multiplier, exponent = (
-            np.broadcast_to(values, channels)[part]
-            for values in (whole.bias, whole.scale.multiplier, whole.scale.exponent)
-        )
         yield dataclasses.replace(
-            whole,
+            whole.making(made),
             sources=(as_image(source.sliced(2, taken)),),
             target=as_image(whole.target.sliced(2, made)),
-            weights=whole.weights[..., part],
-            bias=bias,
-            scale=dataclasses.replace(whole.scale, multiplier=multiplier, exponent=exponent),
         )
 
 

@@ -16,6 +16,9 @@ from systolite.ir.views import View
 from ..operations import UNITY, Filter, Operation, table_lookup
 from .windows import crop, real_taps
 
+_START_CYCLES = 100
+"""Roughly what one more filter costs to start."""
+
 
 class _Arithmetic(TypedDict):
     """The fields in which one pool's filter differs from another's."""
@@ -62,6 +65,9 @@ def lower_pool(
     number: int, layer: graph.MaxPool | graph.AveragePool, source: View, target: View
 ) -> Iterator[Operation]:
     """An ONNX average that keeps its scale has many exact ties, so it rounds those to even."""
+    if isinstance(layer, graph.MaxPool) and _is_quicker_in_two(layer.window, source, target):
+        yield from _down_then_across(number, layer, source, target)
+        return
     if not isinstance(layer, graph.AveragePool) or not _plain(layer):
         yield from _pool(number, layer, source, target)
         return
@@ -81,6 +87,26 @@ def lower_pool(
         window=Window(kernel=(2, 1)),
     )
     yield from _pool(number, larger, View.of(both, (2, 1, size)), target.reshaped((1, 1, size)))
+
+
+def _is_quicker_in_two(window: Window, source: View, target: View) -> bool:
+    """A maximum takes a pass for each tap. The image between the two must be worth its room."""
+    (tall, wide), (height, width, _) = window.kernel, target.shape
+    saved = height * (width * (tall * wide - wide) - source.shape[1] * tall)
+    return saved > 2 * height * source.shape[1] + _START_CYCLES and min(height, width) > 1
+
+
+def _down_then_across(
+    number: int, layer: graph.MaxPool, source: View, target: View
+) -> Iterator[Filter]:
+    """The largest in a window is the largest of those of its columns."""
+    shape = (target.shape[0], *source.shape[1:])
+    columns = View.of(Tensor(name=layer.name, shape=shape, dtype=layer.output.dtype))
+    fields, plain = dataclasses.asdict(layer.window), dataclasses.asdict(Window())
+    down = Window(**{name: (fields[name][0], plain[name][1]) for name in fields})
+    across = Window(**{name: (plain[name][0], fields[name][1]) for name in fields})
+    yield from _pool(number, dataclasses.replace(layer, window=down), source, columns)
+    yield from _pool(number, dataclasses.replace(layer, window=across), columns, target)
 
 
 def _down_to_even(

@@ -1,0 +1,9 @@
+"""Passes that remove operations, by giving their work to those beside them.
+
+===========  =====================================================================
+``tables``   an operation looks its results up as it makes them
+``splits``   a filter makes each slice of its channels as a tensor of its own
+``aliases``  a tensor lies inside the one that it is copied from or to
+``costs``    the rough prices by which the last two decide
+===========  =====================================================================
+"""
