@@ -11,7 +11,7 @@ from ...operations import Copy, Elementwise, Filter, Operation
 from ...plan import Segment
 from ..copies import cycles_from_memory
 from ..pricing import RUN_CYCLES
-from ..strips import elementwise_cycles
+from ..strips import elementwise_rate
 from ..tiles import cheapest_mapping
 
 
@@ -46,7 +46,7 @@ def _cycles(op: Operation, config: Config) -> float:
             if not all(view.strides.is_dense for view in op.views):  # Each pixel is read alone.
                 values *= (channels + -channels % config.cols) / channels * (1 + config.banked)
             transfers = sum(_transfer(view, config) for view in staged)
-            return max(float(elementwise_cycles(values, config)), transfers)
+            return max(values / elementwise_rate(config), transfers)
         case _:
             return 0
 
