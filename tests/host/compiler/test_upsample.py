@@ -7,7 +7,9 @@ import pytest
 
 import systolite
 from support.configs import LARGE, SQUARE, TALL, TINY, WIDE
-from support.operators import Maker, conv, moving, samples_for
+from support.networks import Network
+from support.operators import Maker, conv, ints, moving, samples_for
+from support.oracles.layers import check_layers
 from systolite.importers import read_model
 from systolite.ir import graph as ir
 from systolite_hdl.spec.config import Config
@@ -46,6 +48,19 @@ def test_bilinear_by_powers_of_two(seed, tmp_path):
     checked(data, config, tmp_path, batch=1 + (seed % 11 == 0))
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_between_other_layers(seed):
+    net, channels = Network(seed), [16, 3, 40, 24, 130][seed // 2]
+    x = net.conv(net.input((1, 7 + seed, 12, 4)), channels)
+    values = net._values[x].repeat(2, axis=2).repeat(2, axis=3)
+    options = {"HalfPixelCenters": seed % 3 > 0}
+    operands = [x, ints(*values.shape[2:4])]
+    y = net._layer("RESIZE_BILINEAR", operands, values, (x.scale, x.zero_point), options)
+    net.conv(net.depthwise(y), 8)
+    for config in (LARGE, CRAMPED, SQUARE):
+        check_layers(net.to_bytes(), config, "model")
+
+
 def test_weights_of_eight_bits(tmp_path):
     build = resize("RESIZE_BILINEAR", (1, 3, 4, 21), (33, 49), AlignCorners=True)
     checked(build(Maker(0)), LARGE, tmp_path)
@@ -54,7 +69,7 @@ def test_weights_of_eight_bits(tmp_path):
 @pytest.mark.parametrize(
     ("build", "cycles_a_word"),
     [
-        (resize("RESIZE_BILINEAR", (1, 16, 16, 64), (32, 32), HalfPixelCenters=True), 4),
+        (resize("RESIZE_BILINEAR", (1, 16, 16, 64), (32, 32), HalfPixelCenters=True), 3.3),
         (resize("RESIZE_BILINEAR", (1, 16, 16, 2), (128, 128), HalfPixelCenters=True), 5),
         (resize("RESIZE_NEAREST_NEIGHBOR", (1, 20, 20, 64), (40, 40)), 1.5),
         (

@@ -54,6 +54,6 @@ def _lowered(number: int, layer: Layer, plan: Plan) -> list[Operation]:
 
 def _on_owners(op: Operation, owners: dict[Tensor, Tensor]) -> Operation:
     def owned(views: tuple[View, ...]) -> tuple[View, ...]:
-        return tuple(View(owners.get(view.tensor, view.tensor), view.strides) for view in views)
+        return tuple(dataclasses.replace(v, tensor=owners.get(v.tensor, v.tensor)) for v in views)
 
     return dataclasses.replace(op, sources=owned(op.sources), fetched=owned(op.fetched))
