@@ -302,7 +302,7 @@ class Emitter:
                 )
                 self._transfer(transfer, image)
 
-    def _transfer(self, job: isa.Transfer, image: View) -> None:
+    def _transfer(self, job: isa.ReadHostMemory | isa.WriteHostMemory, image: View) -> None:
         if isinstance(image, Interleaved):
             self.instructions += image.loads(job, self.memory.address(image.tensor), self.config)
         else:

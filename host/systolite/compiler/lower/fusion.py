@@ -1,6 +1,7 @@
 """Covers a formula with as few passes of the vector unit as a greedy walk finds."""
 
 import enum
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -65,8 +66,8 @@ class _Walk:
         """Whether this pass may compute it. A smaller term is cheaper to read, in a long pass."""
         if term is self.fused.result:
             return bool(term.operands)
-        values = np.prod(self.fused.shape)
-        is_whole = np.prod(term.shape) == values or values <= _FEW_VALUES
+        values = math.prod(self.fused.shape)
+        is_whole = math.prod(term.shape) == values or values <= _FEW_VALUES
         is_free = bool(term.operands) and term not in self._kept
         return is_free and is_whole and not term.step.primitive.reduces
 

@@ -108,7 +108,7 @@ def _upsample(node: Node, x: Tensor, rows: Taps, cols: Taps, y: Tensor) -> graph
     down, across = rows.enlargement(x.shape[_ROWS]), cols.enlargement(x.shape[_COLS])
     if not (down and across and x.dtype is DType.INT8 and rows.bits + cols.bits):
         return None
-    factors, centred = zip(down, across, strict=True)
+    factors, centred = (down[0], across[0]), (down[1], across[1])
     layer = graph.Upsample(factors=factors, centred=centred, **node.fields(y, x))
     return layer if layer.bits <= layer.MOST_BITS else None
 
