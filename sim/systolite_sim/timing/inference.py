@@ -41,6 +41,8 @@ LONG_RUN = 128
 """Those that do so before a tile's last run."""
 AHEAD = 256
 """Cycles that a reader of the buffer runs ahead of loads, which may start a rival for its port."""
+WAITING_WRITES = 2
+"""Those that the vector unit can leave at the buffer's port, and still go on."""
 OPEN_WRITES = 5
 """Bursts that the memory port lets wait for their replies. A compact core is slower than that."""
 COUNT_CYCLES = 2
@@ -62,7 +64,7 @@ class CoreTiming:
         self.parameter_bytes = bytearray()
         """Those that a compact core has asked for, and not used yet."""
         self.matmul_spans: list[range] = []
-        self.record_taken_at = 0.0
+        self.record_used_at = 0.0
         self.env = env = Environment()
         self.bus = bus = ReadBus(env, config, latency)
         self.code = Fetcher(
@@ -240,16 +242,31 @@ class CoreTiming:
         """The unit is free only once an instruction is done."""
         cost = vector_cost(job, self.config)
         runs = -(-cost.cycles // (2 * RUN))
-        counted_to = self.env.now
-        for _ in range(runs):
+        waiting = 0.0
+        for left in reversed(range(runs)):
+            began = self.env.now
             self.buffer_reads[Unit.VECTOR].add(cost.reads / runs)
             spare = (cost.cycles - cost.reads) / runs
             yield from self.stream(Unit.VECTOR, cost.cycles / runs, spare=spare)
-            # Loads go first at the write port.
-            wanted = self.bus.loads.between(counted_to, self.env.now) + cost.writes / runs
-            free, counted_to = self.env.now - counted_to, self.env.now
-            self.env.now += max(wanted - free, 0)
+            waiting += cost.writes / runs
+            waiting = yield from self.write_last(waiting, began, most=WAITING_WRITES * (left > 0))
         self.env.now += cost.drain + 1
+
+    def write_last(self, writes: float, since: float, *, most: int) -> Process[float]:
+        """The vector unit's writes, in the cycles that others have left free ``since`` then.
+
+        It lasts until no more than ``most`` are still waiting, and says how many are.
+        """
+        env, port, stalled = self.env, self.bus.write_port, False
+        while True:
+            if env.now > env.horizon:
+                yield env.timeout(0)
+            writes -= port.free(since, env.now)
+            if writes < most + 0.01:
+                env.now += min(writes, 0) * stalled
+                return max(writes, 0)
+            since, stalled = env.now, True
+            env.now += max(writes, RUN)
 
     def transfer(self, job: isa.Transfer) -> Process[float]:
         wanted = bursts(self.config.bus, job.memory, job.length, job.rows, job.memory_step)
@@ -396,35 +413,39 @@ class CoreTiming:
         for first in range(0, job.channels, group):
             steps = vector_steps(config, min(group, job.channels - first), job.value_bytes)
             apart = max(steps / vectors, 1)
+            writes = (steps if job.value_bytes > 1 else 1) / vectors
             for _ in range(records):
                 yield from self.take_record(record)
                 left = each
                 while left:
                     while not (count := self.results.get_some(left)):
                         yield self.results.wait()
+                    if left == each:
+                        self.record_used_at = self.env.now
+                    self.bus.write_port.activations.add(count * writes, apart / writes)
                     self.env.now += count * apart
                     self.result_room.put(count, apart=apart)
                     left -= count
 
     def take_record(self, size: int) -> Process[None]:
-        """At full rate, its first rows have been shifting in since the last record was taken."""
+        """At full rate, its first rows have been shifting in since the last record was first used."""
         env = self.env
         if self.config.full_rate:
-            env.now -= min(env.now - self.record_taken_at, isa.CHANNEL_ROWS - 1)
+            env.now -= min(max(env.now - self.record_used_at - 1, 0), isa.CHANNEL_ROWS)
         yield from self.parameters.take(size)
-        self.record_taken_at = env.now
 
     def add(self, job: isa.Add | isa.Multiply) -> Process[None]:
         config = self.config
         reads = 1 if job.is_paired(config) else 2
         yield from self.take_record(isa.CHANNEL_ROWS * config.cols)
-        self.env.now += ResidualAdd.LATENCY + 1
+        self.env.now = self.record_used_at = self.env.now + ResidualAdd.LATENCY + 1
         for first in range(0, job.channels, config.cols):
             steps = vector_steps(config, min(config.cols, job.channels - first), 1)
             for left in range(job.outer * job.inner, 0, -RUN):
                 count = min(left, RUN)
                 self.buffer_reads[Unit.ACTIVATION].add(reads * count)
                 cycles = count * max(steps, reads)
+                self.bus.write_port.activations.add(count, cycles / count)
                 yield from self.stream(Unit.ACTIVATION, cycles, spare=cycles - reads * count)
 
     def requantize_serially(self, job: isa.Activate | isa.Add) -> Process[None]:

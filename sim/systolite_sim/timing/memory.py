@@ -16,6 +16,7 @@ from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Unit
 
 from .processes import Environment, Level, Process
+from .write_port import WritePort
 
 Burst = tuple[int, int]
 """Its bytes and its beats."""
@@ -63,15 +64,14 @@ class ReadBus:
         """The rank of a reader with no FIFO to wait for, while it goes on asking."""
         self._outranked: list[tuple[Process[object], float]] = []
         """Those that wait for it to leave a place free, and since when."""
-        self.loads = BufferReads(env)
-        """The load unit's beats, each of which takes the buffer's write port."""
+        self.write_port = WritePort(env)
 
     def read(
         self, unit: Unit, wanted: Iterable[Burst], fifo: "Fetcher | None" = None
     ) -> Process[float]:
         """Asks for each burst in turn, and returns the cycles from then until the last has come."""
         env, places, ends, rank = self._env, self._places, self._ends, self._order.index(unit)
-        request_cycles, end = self._request_cycles, env.now
+        request_cycles, end, port = self._request_cycles, env.now, self.write_port
         if not fifo:
             self._holder = rank
         for size, beats in wanted:
@@ -87,6 +87,8 @@ class ReadBus:
                 if self._holder < rank:
                     self._outranked.append((env.active, now))
                     yield True
+            if port.loading:  # A load's beat that waits for the buffer holds up all behind it.
+                ends[-1] += port.hold_up(now, ends[-1])
             start = ends[0] - request_cycles  # A chosen burst waits for a place in the list.
             start = (start if start > now else now) + self._latency
             if start < ends[-1]:
@@ -100,7 +102,7 @@ class ReadBus:
             if fifo:  # Rows leave no faster than they arrive, so the first beat is as good as all.
                 fifo.held.put(size, start - env.now + fifo.latency)
                 continue
-            self.loads.add(beats)
+            port.load(beats, start)
             if self._outranked and places[0] < env.now:
                 self._give_way()
         if not fifo:
@@ -140,7 +142,7 @@ class Fetcher:
 
 
 class BufferReads:
-    """When one unit used one of the buffer's ports, which a less urgent one then could not."""
+    """When one unit used the buffer's read port, which a less urgent one then could not."""
 
     def __init__(self, env: Environment) -> None:
         self._env = env

@@ -1,12 +1,16 @@
-"""The estimator on the first TPU's roofline, and on a compact core's exponents."""
+"""The estimator on the first TPU's roofline, a compact core's exponents and the write port."""
 
 import pytest
 
 import systolite
-from support.configs import COMPACT
+from support.configs import COMPACT, LARGE
 from support.networks import Network
+from support.rtl.random_programs import run
 from systolite_hdl.spec import isa
+from systolite_hdl.spec.assembly import assemble
 from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.encoding import decode
+from systolite_sim.rtl.machine import RtlMachine
 from systolite_sim.timing import estimate
 
 
@@ -30,3 +34,17 @@ def test_a_compact_core_s_exponents_are_counted(tmp_path, int4, depth):
     (path := tmp_path / "model.tflite").write_bytes(net.to_bytes())
     counted, estimated = (systolite.run(path, config=COMPACT, backend=b) for b in ("rtl", "model"))
     assert estimated.cycles == pytest.approx(counted.cycles, rel=0.025)
+
+
+LOAD = "read_host_memory memory=0 buffer=32768 length=24000"
+VECTOR = "vector address=16384 stored=int8 length=12000 a_stored=int8"
+ADD = """read_parameters memory=0 length=144
+add address=8192 channels=16 inner=500 inner_step=16 a=0 a_inner_step=16 b=0 b_inner_step=16"""
+
+
+@pytest.mark.parametrize("rivals", [(VECTOR, LOAD), (ADD, ADD, LOAD)], ids=["vector", "add"])
+def test_units_take_turns_at_the_buffer_s_write_port(rivals):
+    code = assemble("\n".join([*rivals, "halt"]), LARGE)
+    counted = run(RtlMachine(LARGE, 1 << 15), code, 0, len(code)).cycles
+    assert counted > 2400
+    assert estimate(list(decode(code, LARGE)), LARGE).cycles == pytest.approx(counted, rel=0.03)
