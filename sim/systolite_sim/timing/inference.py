@@ -428,7 +428,7 @@ class CoreTiming:
                     left -= count
 
     def take_record(self, size: int) -> Process[None]:
-        """At full rate, its first rows have been shifting in since the last record was first used."""
+        """At full rate, its rows have been shifting in since the last record was first used."""
         env = self.env
         if self.config.full_rate:
             env.now -= min(max(env.now - self.record_used_at - 1, 0), isa.CHANNEL_ROWS)
