@@ -33,6 +33,7 @@ from .schedule.cascades import form_cascades
 from .schedule.channels_first import interleave_inputs
 from .schedule.copies import place_copies
 from .schedule.joins.aliases import alias_copies
+from .schedule.joins.pixels import assemble_pixels
 from .schedule.joins.splits import split_filters
 from .schedule.joins.tables import fuse_tables
 from .schedule.narrow import split_sums
@@ -61,6 +62,7 @@ PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     fuse_tables,  # Those slices may have tables of their own.
     split_sums,  # A dense layer with few outputs fills its columns with parts of its sums.
     alias_copies,  # Slices and concatenations become views, where strides can reach.
+    assemble_pixels,  # Copies of a few channels each are joined, and done in the buffer.
     interleave_inputs,  # A first convolution loads an image whose channels come first.
     gather_windows,  # An image with few channels is copied, so that its windows fill vectors.
     lay_out_planes,  # A depthwise filter's input is laid out for the stencil.

@@ -96,6 +96,25 @@ class Copy(Operation):
         return view.within(home)
 
 
+class Run(NamedTuple):
+    """Neighbouring channels that an assembly takes from one of its sources."""
+
+    source: int
+    taken_at: int
+    put_at: int
+    length: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Assembly(Operation):
+    """Makes each pixel of a column from runs of its sources' pixels, within the buffer.
+
+    A source with only one pixel serves them all.
+    """
+
+    runs: tuple[Run, ...]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class IndexedCopy(Operation):
     """Copies rows from or to a table in memory, at the places that its first source lists.

@@ -7,9 +7,14 @@ import pytest
 
 import systolite
 from support.configs import LARGE, SQUARE, TALL, WIDE
+from support.formulas import run_graph
 from support.networks import Network, random_inputs
 from support.operators import ints
 from support.oracles.layers import check_layers
+from systolite.importers.recipes import along
+from systolite.ir import graph as ir
+from systolite.ir.tensors import Tensor
+from systolite.ir.views import Piece
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.movement import ReadTransposed
@@ -128,3 +133,39 @@ def test_interleaving_hides_behind_the_array(tmp_path):
         (tmp_path / "m").write_bytes(net.to_bytes())
         cycles += systolite.run(tmp_path / "m", config=LARGE, backend="model").cycles
     assert cycles[0] < 1.06 * cycles[1]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_mean_in_two_sums(seed, tmp_path):
+    size, channels = [(32, 32), (24, 30), (17, 31), (48, 48)][seed % 4], [16, 3, 24, 8][seed // 2]
+    net = Network(seed)
+    net.average_pool(net.input((1, *size, channels)), kernel=size)
+    extremes = [np.full((1, *size, channels), value, np.int8) for value in (-128, 127)]
+    for config, inputs in ((LARGE, None), (CRAMPED, None), (SQUARE, extremes[seed % 2 :][:1])):
+        check_layers(net.to_bytes(), config, "model", inputs=inputs)
+    assert any(isinstance(job, isa.Matmul16) for job in code_of(net, LARGE, tmp_path))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_copies_of_few_channels_go_through_memory_together(seed):
+    """A concatenation of slices, and of padding."""
+    random, pixels = np.random.default_rng(seed), 500 + seed
+    inputs = [
+        Tensor(name="x", shape=(pixels, int(n))) for n in random.integers(5, 14, 1 + seed % 2)
+    ]
+    line = np.full((pixels, 13), -7, np.int8)
+    sources = (*inputs, Tensor(name="padding", shape=line.shape, data=line))
+    numbers, lengths = random.integers(0, len(sources), 5), random.integers(1, 5, 5)
+    y = Tensor(name="y", shape=(pixels, int(lengths.sum())))
+    pieces = []
+    for number, length, stop in zip(numbers, lengths, lengths.cumsum(), strict=True):
+        first = random.integers(0, sources[number].shape[1] - length + 1)
+        take, put = along(1, slice(first, first + length)), along(1, slice(stop - length, stop))
+        pieces.append(Piece.between(sources[number], y, take, put, number=int(number)))
+    layer = ir.Rearrange(name="y", op="OP", inputs=sources, output=y, pieces=tuple(pieces))
+    graph = ir.Graph(inputs=tuple(inputs), outputs=(y,), layers=(layer,))
+    values = [random.integers(-128, 128, x.shape, np.int8) for x in inputs]
+    for config in (TALL, CRAMPED):
+        [found], cycles = run_graph(graph, values, config)
+        np.testing.assert_array_equal(found.reshape(y.shape), layer.apply(*values, line))
+    assert cycles < 10 * pixels

@@ -7,7 +7,16 @@ from systolite_hdl.spec import isa
 
 from ..cascades import Cascade, CascadeTiling
 from ..chains import Chain
-from ..operations import BufferProduct, Copy, Elementwise, Filter, IndexedCopy, Operation, Product
+from ..operations import (
+    Assembly,
+    BufferProduct,
+    Copy,
+    Elementwise,
+    Filter,
+    IndexedCopy,
+    Operation,
+    Product,
+)
 from ..plan import FilterTiling, Plan, ProductTiling, Segment, Tiling
 from .buffer_products import emit_buffer_product
 from .cascades import emit_cascade
@@ -16,7 +25,7 @@ from .copies import emit_copy
 from .elementwise import emit_elementwise
 from .emitter import Emitter
 from .filters import emit_filter
-from .movement import emit_indexed_copy, emit_moves
+from .movement import emit_assembly, emit_indexed_copy, emit_moves
 from .products import emit_product
 
 
@@ -59,6 +68,8 @@ def _emit_operation(op: Operation, tiling: Tiling | None, emitter: Emitter) -> N
             emit_chain(op, tiling, emitter)
         case Copy() as op, None:
             (emit_moves if emitter.config.data_movement else emit_copy)(op, emitter)
+        case Assembly() as op, Tiling() as tiling:
+            emit_assembly(op, tiling, emitter)
         case IndexedCopy() as op, Tiling() as tiling:
             emit_indexed_copy(op, tiling, emitter)
         case _:

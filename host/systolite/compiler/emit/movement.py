@@ -8,9 +8,9 @@ from systolite.ir.views import View
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import movement
 
-from ..blocks import box_of, split
-from ..nests import Nest
-from ..operations import Copy, IndexedCopy
+from ..blocks import blocks, box_of, split
+from ..nests import Loop, Nest, move
+from ..operations import Assembly, Copy, IndexedCopy
 from ..plan import Tiling
 from ..schedule.copies import legs_of
 from .copies import MOST_TRANSFERS
@@ -40,6 +40,22 @@ def emit_moves(op: Copy, emitter: Emitter) -> None:
                         f"it copies over {MOST_TRANSFERS:,} separate runs of bytes."
                     )
                 emitter.instructions += walk.instructions()
+
+
+def emit_assembly(op: Assembly, tiling: Tiling, emitter: Emitter) -> None:
+    for block in blocks(box_of(op.target.shape), tiling.rows, tiling.cols, tiling.channels):
+        emitter.begin_block()
+        starts = []
+        for view in op.sources:
+            box = (block[0] if view.shape[0] > 1 else range(1), *box_of(view.shape)[1:])
+            placed = emitter.read(view, box)
+            starts.append((placed.corner(box), placed.steps[0] * (view.shape[0] > 1)))
+        with emitter.write(op.target, block) as target:
+            for run in op.runs:
+                (start, step), put = starts[run.source], target.corner(block) + run.put_at
+                pixels = Loop(len(block[0]), step, target.steps[0])
+                nest = Nest.of(start + run.taken_at, put, run.length, [pixels])
+                emitter.instructions += move(nest, emitter.config).instructions()
 
 
 def emit_indexed_copy(op: IndexedCopy, tiling: Tiling, emitter: Emitter) -> None:

@@ -7,10 +7,14 @@ the array waits anyway. The vector unit adds up the sums in which a part met its
                  weights of part 0   of part 1
     input part 0        wanted           -
     input part 1          -            wanted
+
+A mean of an image with few channels has too few sums to keep the accumulators busy. It is cut into
+parts too, which stand side by side as channels, and a second filter adds those up.
 """
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Iterator
 
@@ -29,11 +33,16 @@ from ..blocks import ceil_div
 from ..lower.formulas import lower_term
 from ..operations import UNITY, Filter, Operation, table_lookup
 from ..plan import Plan, Segment
+from .tiles import resident_cycles
 
 _PASS_CYCLES = 35
 """Roughly what a short pass of the vector unit takes."""
 _LEAST_GAIN = 60
 """Cycles. Less could be lost again on loading the multipliers."""
+_FILTER_CYCLES = 120
+"""Roughly what it costs to wait for one more filter's results."""
+_MOST_SUMMED = 256
+"""Values of int8 whose sum fits an int16."""
 _TABLE_CYCLES = 250
 """Roughly what a table costs, once it needs a pass of its own."""
 
@@ -44,6 +53,8 @@ def split_sums(plan: Plan) -> Plan:
         for op in segment.operations:
             if isinstance(op, Filter) and (parts := _best_parts(op, plan.config)) > 1:
                 operations += _in_parts(op, parts, plan.config)
+            elif isinstance(op, Filter) and _sums_an_image(op, plan.config):
+                operations += _quickest_pool(op, plan.config)
             else:
                 operations.append(op)
         return dataclasses.replace(segment, operations=tuple(operations))
@@ -114,3 +125,47 @@ def _best_parts(op: Filter, config: Config) -> int:
 
     most = min(config.cols, config.accumulator_rows // rows)
     return min((n for n in range(1, most + 1) if depth % n == 0), key=cycles, default=1)
+
+
+def _sums_an_image(op: Filter, config: Config) -> bool:
+    return (
+        config.int16_activations
+        and op.depthwise
+        and op.target.shape[:2] == (1, 1)
+        and op.window.kernel == op.sources[0].shape[:2]
+        and (op.window.dilation, op.window.padding) == ((1, 1), (0, 0))
+        and op.is_plain
+        and not op.maximum
+        and op.table is None
+        and all(view.tensor.dtype is DType.INT8 for view in op.views)
+        and bool(np.max(op.scale.exponent) <= 0 and (op.weights == 1).all())
+    )
+
+
+def _quickest_pool(op: Filter, config: Config) -> list[Filter]:
+    pixels, channels = math.prod(op.window.kernel), op.target.shape[2]
+    if channels % config.cols == 0 and channels >= REUSE_CYCLES * config.cols:
+        return [op]
+    fewest = max(ceil_div(pixels, _MOST_SUMMED), 2)
+    counts = [n for n in range(fewest, fewest + 2 * config.cols) if pixels % n == 0]
+    return min(
+        [[op], *(_in_two_sums(op, parts) for parts in counts)],
+        key=lambda form: sum(resident_cycles(each, config) + _FILTER_CYCLES for each in form),
+    )
+
+
+def _in_two_sums(op: Filter, parts: int) -> list[Filter]:
+    def summing(source: View, target: View) -> Filter:
+        count, _, channels = source.shape
+        weights, window = np.ones((count, 1, 1, channels), np.int8), Window(kernel=(count, 1))
+        return dataclasses.replace(
+            op, sources=(source,), target=target, weights=weights, window=window
+        )
+
+    pixels, channels = math.prod(op.window.kernel), op.target.shape[2]
+    sums = Tensor(name=op.target.tensor.name, shape=(1, 1, parts * channels), dtype=DType.INT16)
+    first = summing(op.sources[0].reshaped((pixels // parts, 1, sums.size)), View.of(sums))
+    return [
+        dataclasses.replace(first, bias=0, scale=UNITY, zero_point=0, clamp=None),
+        summing(View.of(sums, (parts, 1, channels)), op.target),
+    ]

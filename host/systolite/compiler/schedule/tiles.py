@@ -10,10 +10,20 @@ from systolite_hdl.spec.config import Config
 from ..blocks import ceil_div
 from ..cascades import Cascade
 from ..chains import Chain, axes_of, extents
-from ..operations import BufferProduct, Copy, Elementwise, Filter, IndexedCopy, Operation, Product
+from ..operations import (
+    Assembly,
+    BufferProduct,
+    Copy,
+    Elementwise,
+    Filter,
+    IndexedCopy,
+    Operation,
+    Product,
+)
 from ..plan import FilterTiling, Plan, Segment, Staging, Tiling
 from .copies import tile_indexed_copy
 from .gaps import gaps_of, staging_in
+from .joins.pixels import tile_assembly
 from .mappings import mappings
 from .pricing import cheapest_tiling
 from .products import tile_buffer_product
@@ -63,6 +73,8 @@ def _choose(
             return [(op, _tile_elementwise(op, segment, config))]
         case Chain():
             return [(op, _tile_chain(op, segment, config))]
+        case Assembly():
+            return [(op, tile_assembly(op, segment, config))]
         case IndexedCopy():
             return [(op, tile_indexed_copy(op, segment, config))]
         case Copy():

@@ -5,5 +5,6 @@
 ``splits``   a filter makes each slice of its channels as a tensor of its own
 ``aliases``  a tensor lies inside the one that it is copied from or to
 ``costs``    the rough prices by which the last two decide
+``pixels``   copies of a few channels each become one operation in the buffer
 ===========  =====================================================================
 """
