@@ -5,16 +5,14 @@ import re
 from amaranth.back import rtlil
 
 from support.configs import LARGE, TINY
+from systolite_hdl.emit.storage import storage_bytes
 from systolite_hdl.inference.core import Core
 
 
 def test_the_16x16_core_keeps_the_measuring_rules():
     """Little storage, and no hidden multipliers."""
     design = rtlil.convert(Core(LARGE), emit_src=False)
-    memories = re.findall(r"memory width (\d+) size (\d+)", design)
-    registers = re.findall(r"cell \$dff .*\n\s*parameter \\WIDTH (\d+)", design)
-    bits = sum(int(width) * int(size) for width, size in memories) + sum(map(int, registers))
-    assert LARGE.buffer_bytes < bits // 8 <= 128 * 1024
+    assert LARGE.buffer_bytes < storage_bytes(design) <= 128 * 1024
 
     # Selecting a word multiplies its index by a constant width, which is only wiring.
     multiplier = re.compile(

@@ -31,7 +31,7 @@ def remove_dead_channels(graph: ir.Graph, config: Config) -> ir.Graph:
     for tensor in kept.tensors:
         kept.add(tensor, needed[tensor] | (tensor in fixed))
     for layer in layers:
-        if isinstance(layer, ir.Depthwise):
+        if linked[layer] and not isinstance(layer, ir.Reshape | ir.Lookup | ir.Rearrange):
             kept.fill(layer.output, _whole_vectors(int(kept.of(layer.output).sum()), config))
     for tensor in kept.tensors:
         kept.fill(tensor, 1)
