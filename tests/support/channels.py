@@ -65,10 +65,12 @@ class Net(Network):
         values = np.pad(self._values[x], [(0, 0), (0, 0), *widths])
         return self.moved("PAD", [x, _integers([(0, 0), *widths])], values)
 
+    def sliced(self, x, index):
+        ends = map(_integers, zip(*map(slice.indices, index, x.shape), strict=True))
+        return self.moved("STRIDED_SLICE", [x, *ends], self._values[x][:, *index], {"BeginMask": 0})
+
     def channels(self, x, start, stop):
-        ends = map(_integers, ([0, 0, 0, start], [*x.shape[:3], stop], [1] * 4))
-        values = self._values[x][..., start:stop]
-        return self.moved("STRIDED_SLICE", [x, *ends], values, {"BeginMask": 0})
+        return self.sliced(x, np.s_[:, :, :, start:stop])
 
     def concatenated(self, first, *others, axis=3):
         parts = [first, *(self.requantised(x, like=first) for x in others)]

@@ -34,6 +34,7 @@ from .schedule.channels_first import interleave_inputs
 from .schedule.copies import place_copies
 from .schedule.joins.aliases import alias_copies
 from .schedule.joins.pixels import assemble_pixels
+from .schedule.joins.repeats import merge_copies
 from .schedule.joins.splits import split_filters
 from .schedule.joins.tables import fuse_tables
 from .schedule.narrow import split_sums
@@ -63,6 +64,7 @@ PLAN_PASSES: tuple[Callable[[Plan], Plan], ...] = (
     split_sums,  # A dense layer with few outputs fills its columns with parts of its sums.
     alias_copies,  # Slices and concatenations become views, where strides can reach.
     assemble_pixels,  # Copies of a few channels each are joined, and done in the buffer.
+    merge_copies,  # Copies that interleave become one, which writes long runs.
     interleave_inputs,  # A first convolution loads an image whose channels come first.
     gather_windows,  # An image with few channels is copied, so that its windows fill vectors.
     lay_out_planes,  # A depthwise filter's input is laid out for the stencil.

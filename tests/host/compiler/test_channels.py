@@ -154,6 +154,13 @@ def test_they_can_be_kept(tmp_path):
         systolite.run(kept, backend="model", keep_dead_channels=True)
 
 
+def test_a_convolution_makes_its_channels_in_the_order_of_a_shuffle():
+    net = Net(0)
+    x = net.input((1, 6, 6, 12))
+    net.add(x, net.shuffled(net.conv(x, 12), 3))
+    assert cycles_of(checked(net.to_bytes(), SQUARE), "TRANSPOSE") == 0
+
+
 def test_shuffles_between_convolutions_move_nothing():
     net = Net(0)
     x = net.shuffled(net.conv(net.input((1, 6, 6, 8)), 32))

@@ -47,6 +47,16 @@ def test_a_table_after_padding_looks_the_padding_up_too():
     assert cycles_of(checked(net.to_bytes(), SQUARE), "TANH") == 0
 
 
+def test_interleaved_slices_are_one_copy():
+    net = Net(0)
+    x = net.input((1, 64, 64, 3))
+    parts = [net.sliced(x, np.s_[:, y::2, z::2, :]) for z in range(2) for y in range(2)]
+    net.moved(
+        "CONCATENATION", parts, np.concatenate([net._values[x] for x in parts], 4), {"Axis": 3}
+    )
+    assert checked(net.to_bytes(), SMALL[1]).cycles[0] < 64 * 64 * 3
+
+
 def shared(seed):
     """Each step reads any earlier tensors, so most have several readers."""
     net = Net(seed)

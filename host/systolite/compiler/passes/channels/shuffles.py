@@ -1,11 +1,13 @@
 """Leaves shuffled channels where they lie, and has later layers take them in that order.
 
-A convolution can read its channels in any order, with its weights in the same one. Slices and
-concatenations on the way to it then copy runs of channels, where a shuffle moves single bytes.
+A convolution can read its channels in any order, with its weights in the same one, and can make
+them in any. Slices and concatenations on the way to it then copy runs of channels, where a shuffle
+moves single bytes. Those runs may be many and short, so that case is priced.
 """
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +17,14 @@ from systolite.ir import graph as ir
 from systolite.ir.tensors import Tensor
 from systolite_hdl.spec.config import Config
 
+from ...nests import BURST_CYCLES
 from ..values import folded
 from .layout import channels_of, with_channels
 from .links import CODES, Channels, count, links, mixes
 
 Readers = dict[Tensor, list[ir.Layer]]
+_TURNING_CYCLES = 3.4
+"""Roughly those that a shuffle takes for each vector."""
 
 
 class _Shuffle(NamedTuple):
@@ -29,55 +34,91 @@ class _Shuffle(NamedTuple):
     taken: Channels
     """For each channel of the last one's output, that of the first one's input."""
 
+    @property
+    def output(self) -> Tensor:
+        return self.layers[-1].output
+
 
 def fold_shuffles(graph: ir.Graph, config: Config) -> ir.Graph:
+    """Shuffles of one shape lead into each other, so they pass copies together or not at all."""
+    _, shuffles = _folded(graph, lambda shuffle: True, copies=True)
+    for shape in dict.fromkeys(shuffle.output.shape for shuffle in shuffles):
+        new, gone = _folded(graph, lambda each, s=shape: each.output.shape == s, copies=True)
+        saved = sum(_TURNING_CYCLES * each.output.nbytes / config.cols for each in gone)
+        if (
+            sum(_more_cycles(*pair, config) for pair in zip(graph.layers, new.layers, strict=True))
+            < saved
+        ):
+            graph = new
+    return _folded(graph, lambda shuffle: True, copies=False)[0] if shuffles else graph
+
+
+def _more_cycles(old: ir.Layer, new: ir.Layer, config: Config) -> float:
+    """Roughly those of a copy that now has more pieces, and so can no longer be a view."""
+    if not isinstance(old, ir.Rearrange) or not isinstance(new, ir.Rearrange):
+        return 0
+    runs = sum(piece.put.size // piece.put.shape[-1] for piece in new.pieces if piece.put.size)
+    is_staged = any(2 * x.nbytes > config.buffer_bytes for x in (*new.inputs, new.output))
+    return runs * (BURST_CYCLES if is_staged else 1) * (len(new.pieces) > len(old.pieces))
+
+
+def _folded(
+    graph: ir.Graph, is_wanted: Callable[[_Shuffle], bool], *, copies: bool
+) -> tuple[ir.Graph, list[_Shuffle]]:
+    """Also the shuffles that are gone. With ``copies``, an order may pass through those."""
     readers: Readers = defaultdict(list)
     for layer in graph.layers:
         for tensor in layer.inputs:
             readers[tensor].append(layer)
     fixed = {*graph.outputs, *(layer.output for layer in graph.layers if layer.output.is_state)}
-    shuffles = _foldable(graph, readers, fixed)
-    if not shuffles:
-        return graph
+    found = {layer: _shuffle_from(layer, readers, fixed) for layer in graph.layers}
+    shuffles = {layer: each for layer, each in found.items() if each and is_wanted(each)}
+    takers = _taking_any_order(graph, shuffles, readers, fixed, copies=copies)
+    free = {layer.output for layer in graph.layers if mixes(layer)} - fixed
 
     held: dict[Tensor, Channels] = {}
     changed: dict[ir.Layer, ir.Layer] = {}
+    gone: list[_Shuffle] = []
     for layer in graph.layers:
         if layer in changed:
             continue
         if shuffle := shuffles.get(layer):
             x, (*steps, last) = layer.inputs[0], shuffle.layers
-            held[last.output] = np.argsort(shuffle.taken)[channels_of(x, held)]
+            if x in free and readers[x] == [layer]:
+                held[x] = shuffle.taken
+            elif layer in takers:
+                held[last.output] = np.argsort(shuffle.taken)[channels_of(x, held)]
+            else:
+                continue
+            gone.append(shuffle)
             changed |= {step: folded(step) for step in steps}
             changed[last] = ir.Reshape(name=last.name, op=last.op, inputs=(x,), output=last.output)
         elif any(x in held for x in layer.inputs) and not mixes(layer):
             held[layer.output] = _as_they_come(layer, held)
     layers = tuple(changed.get(layer, layer) for layer in graph.layers)
-    return with_channels(dataclasses.replace(graph, layers=layers), held)
+    return with_channels(dataclasses.replace(graph, layers=layers), held), gone
 
 
-def _foldable(graph: ir.Graph, readers: Readers, fixed: set[Tensor]) -> dict[ir.Layer, _Shuffle]:
-    """By their first layers, the shuffles whose results may lie in any order."""
-    found: dict[ir.Layer, _Shuffle] = {}
-    takes_any: set[ir.Layer] = set()
-
-    def is_free(tensor: Tensor) -> bool:
-        return tensor not in fixed and takes_any.issuperset(readers[tensor])
-
+def _taking_any_order(
+    graph: ir.Graph,
+    shuffles: dict[ir.Layer, _Shuffle],
+    readers: Readers,
+    fixed: set[Tensor],
+    *,
+    copies: bool,
+) -> set[ir.Layer]:
+    """The layers that mix, and those that can pass an order on to such layers alone."""
+    found: set[ir.Layer] = set()
     for layer in reversed(graph.layers):
-        shuffle = _shuffle_from(layer, readers, fixed)
-        if shuffle and is_free(shuffle.layers[-1].output):
-            found[layer] = shuffle
-        if layer in found or mixes(layer) or (is_free(layer.output) and _passes_on(layer)):
-            takes_any.add(layer)
+        y = shuffles[layer].output if layer in shuffles else layer.output
+        if isinstance(layer, ir.Rearrange):
+            is_alike = copies
+        else:
+            is_alike = [count(x) for x in layer.inputs] == [count(y)]
+        passes_on = layer in shuffles or (is_alike and links(layer))
+        if mixes(layer) or (passes_on and y not in fixed and found.issuperset(readers[y])):
+            found.add(layer)
     return found
-
-
-def _passes_on(layer: ir.Layer) -> bool:
-    """Whether its output can have the order that its input gives it."""
-    if isinstance(layer, ir.Rearrange):
-        return bool(links(layer))
-    return [count(x) for x in layer.inputs] == [count(layer.output)] and bool(links(layer))
 
 
 def _as_they_come(layer: ir.Layer, held: dict[Tensor, Channels]) -> Channels:
