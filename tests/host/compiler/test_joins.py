@@ -5,7 +5,7 @@ import pytest
 
 import systolite
 from support.channels import FAST, Net, checked, cycles_of
-from support.configs import SQUARE, TALL
+from support.configs import SQUARE, TALL, WIDE
 from support.formulas import run_graph
 from systolite.ir import graph as ir
 from systolite.ir.tensors import Tensor
@@ -31,6 +31,14 @@ def test_a_block_of_slices_and_a_concatenation_copies_nothing(config):
     net = Net(0)
     c2f(net, net.input((1, 12, 12, 16)), 16)
     assert cycles_of(checked(net.to_bytes(), config), "STRIDED_SLICE", "CONCATENATION") == 0
+
+
+def test_a_filter_never_writes_into_the_tensor_that_it_reads():
+    """With a short result FIFO, its ``activate`` and its ``matmul`` would wait for each other."""
+    net = Net(0)
+    x = net.conv(net.input((1, 4, 5, 3)), 8)
+    net.conv(net.concatenated(x, net.conv(x, 8, kernel=3)), 8)
+    checked(net.to_bytes(), WIDE)
 
 
 def test_a_table_after_a_concatenation_goes_behind_its_makers():

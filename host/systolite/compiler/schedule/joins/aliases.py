@@ -90,13 +90,14 @@ def _may_share(guest: View, copy: Copy, others: Collection[Operation], config: C
 
 
 def _moved(op: Operation, guest: View, home: View, config: Config) -> Operation | None:
-    """None also if it would then read and write one tensor in memory.
+    """None also if it would then read and write one tensor, unless it is an add in the buffer.
 
-    Tokens see only the ends of a transfer, so each of its loads would wait for the store before.
+    Tokens see only the ends of an access. So an ``activate`` would wait for the ``matmul`` that
+    waits for it, and each load for the store before.
     """
     new = op.moved(guest.tensor, home) or _in_runs(op, home).moved(guest.tensor, home)
     if new and any(view.tensor is new.target.tensor for view in new.views[:-1]):
-        return None if isinstance(op, Copy) or is_large(home.tensor, config) else new
+        return new if isinstance(op, Elementwise) and not is_large(home.tensor, config) else None
     return new
 
 
