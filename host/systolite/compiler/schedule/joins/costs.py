@@ -28,7 +28,7 @@ def _cycles(op: Operation, config: Config) -> float:
     staged = [view for view in op.views if is_large(view.tensor, config)]
     match op:
         case Copy():
-            run = min(map(_run, op.views))
+            run = min(map(run_of, op.views))
             by_runs = op.target.strides.size * (
                 op.target.value_bytes / config.bus_bytes + RUN_CYCLES / run
             )
@@ -51,12 +51,12 @@ def _cycles(op: Operation, config: Config) -> float:
             return 0
 
 
-def _run(view: View) -> int:
+def run_of(view: View) -> int:
     """The values that lie side by side."""
     count, step = view.strides.loops()[0]
     return count if step == 1 else 1
 
 
 def _transfer(view: View, config: Config) -> float:
-    run = _run(view)
+    run = run_of(view)
     return view.strides.size / run * max(run * view.value_bytes / config.bus_bytes, BURST_CYCLES)

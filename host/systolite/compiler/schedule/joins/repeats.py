@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from systolite.ir.views import Strides, View
 from systolite_hdl.spec.config import Config
 
+from ...nests import BURST_CYCLES
 from ...operations import Copy, Operation
 from ...plan import Plan, Segment
-from .costs import is_large, rough_cycles
+from .costs import is_large, rough_cycles, run_of
 
 
 def merge_copies(plan: Plan) -> Plan:
@@ -34,10 +35,15 @@ def _merged(operations: Sequence[Operation], config: Config) -> Iterator[Operati
         while gaps and stop < len(operations) and _gaps(*operations[stop - 1 : stop + 1]) == gaps:
             stop += 1
         some, start = operations[start:stop], stop
-        if gaps and isinstance(first, Copy) and is_large(first.target.tensor, config):
+        if gaps and isinstance(first, Copy) and _stores_short_runs(first, config):
             whole = _repeated(first, len(some), gaps)
             some = min([whole], some, key=lambda each: round(rough_cycles(each, config)))
         yield from some
+
+
+def _stores_short_runs(op: Copy, config: Config) -> bool:
+    run_bytes = run_of(op.target) * op.target.value_bytes
+    return is_large(op.target.tensor, config) and run_bytes < BURST_CYCLES * config.bus_bytes
 
 
 def _gaps(first: Operation, second: Operation) -> tuple[int, ...] | None:
