@@ -56,8 +56,9 @@ def gather_windows(plan: Plan) -> Plan:
 
 
 def _leaves_rows_idle(op: Filter, config: Config) -> bool:
+    """A compact core waits for its activation unit instead, and its copies hide behind nothing."""
     tall, wide, depth, _ = op.weights.shape
-    if op.depthwise or not op.is_plain or op.window.dilation != (1, 1):
+    if config.compact or op.depthwise or not op.is_plain or op.window.dilation != (1, 1):
         return False
     whole, by_rows = ceil_div(tall * wide * depth, config.rows), ceil_div(wide * depth, config.rows)
     return whole <= WORTH_COPYING * tall * by_rows
