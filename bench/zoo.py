@@ -27,7 +27,7 @@ from systolite_synth.ip.markdown import table
 RUNS = (("8x8", "model"), ("16x16", "model"), ("16x16", "rtl"))
 U55_BYTES = 48 * 1024
 LIKE_THE_U55 = (
-    "16x16,bus_bytes=8,lanes=8,depthwise_rows=9,vector_lanes=4,buffer_bytes=16896,"
+    "16x16,bus_bytes=8,lanes=8,depthwise_rows=9,vector_lanes=4,buffer_bytes=16384,"
     "accumulator_rows=64,result_fifo_rows=64,weight_fifo_rows=64"
 )
 """The quickest that was found with its bus and its storage, and with every optional unit."""

@@ -35,6 +35,10 @@ def _cycles(op: Operation, config: Config) -> float:
             if not config.data_movement:
                 return by_runs
             store = _transfer(op.target, config) if op.target in staged else 0
+            if op.source.strides.is_dense and len(op.target.strides.loops()) == 2:
+                # One of a concatenation's, whose pixels are assembled in the buffer.
+                words = op.target.strides.size / min(run, config.cols)
+                by_runs = min(by_runs, words + 2 * _transfer(op.source, config))
             return min(by_runs, cycles_from_memory(op, config) + store)
         case Filter():
             residents = frozenset(view.tensor for view in op.views if view not in staged)
