@@ -1,15 +1,18 @@
 """Dead channels are removed, and shuffled ones stay where they are."""
 
 import dataclasses
+import json
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import systolite
 from support.channels import FAST, Net, checked, cycles_of
 from support.configs import SQUARE, WIDE
 from support.formulas import run_graph
 from support.networks import random_inputs
+from systolite.cli import app
 from systolite.compiler.passes.channels.bounds import find_bounds
 from systolite.compiler.passes.channels.dead import remove_dead_channels
 from systolite.importers.tflite import read_tflite
@@ -152,6 +155,31 @@ def test_they_can_be_kept(tmp_path):
     assert systolite.run(path, backend="model", keep_dead_channels=True).program.image == kept.image
     with pytest.raises(systolite.SystoliteError, match="too late to keep"):
         systolite.run(kept, backend="model", keep_dead_channels=True)
+
+
+def test_the_commands_keep_them(tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(block(16))
+    kept = systolite.run(path, backend="model", keep_dead_channels=True)
+    assert kept.cycles > systolite.run(path, backend="model").cycles
+
+    def command(name, *options):
+        result = CliRunner().invoke(app, [name, str(path), "--keep-dead-channels", *options])
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    command("compile", "-o", str(tmp_path / "p"))
+    assert systolite.Program.load(tmp_path / "p").image == kept.program.image
+    assert json.loads(command("run", "--backend", "model", "--json"))["cycles"] == kept.cycles
+
+
+def test_a_sweep_remembers_both_ways_apart(tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(block(16))
+    sweep = systolite.Sweep(rows=[8], cols=[8], buffer_kib=[16], bus_bytes=[8])
+    without, kept = (
+        systolite.explore(path, tmp_path / "out", sweep=sweep, keep_dead_channels=keep)[0].total
+        for keep in (False, True)
+    )
+    assert kept > 2 * without
 
 
 def test_a_convolution_makes_its_channels_in_the_order_of_a_shuffle():

@@ -32,7 +32,7 @@ class _Function(NamedTuple):
 
 def merge_tables(graph: ir.Graph, config: Config) -> ir.Graph:
     """A core with no vector unit leaves unsigned ends to the host, and so they stay layers."""
-    types = set(BYTES) if config.vector_unit else {DType.INT8}
+    types: set[DType] = set(BYTES) if config.vector_unit else {DType.INT8}
     functions = _functions(graph, types)
 
     def is_table(layer: ir.Layer) -> bool:

@@ -72,7 +72,7 @@ def _needed(
             [x], (low, high) = layer.inputs, bounds(layer.inputs[0])
             # Padding has the zero point, so any other constant differs at the image's edges.
             is_level = (low == high) & (paddings(layer).all() | (low == x.zero_point))
-            used[layer] = by_tap(layer).any(axis=0)[:, wanted].any(axis=1) & ~is_level
+            used[layer] = by_tap(layer)[..., wanted].any(axis=(0, 2)) & ~is_level
             needed[x] |= used[layer]
     return needed, used
 

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +12,6 @@ from systolite.ir.tensors import Tensor
 from systolite.ir.views import Piece, Strides
 
 from .links import Channels, by_tap, count, mixes, piece_link
-
-Values = TypeVar("Values", NDArray, NDArray | int)
 
 
 def with_channels(graph: ir.Graph, held: Mapping[Tensor, Channels]) -> ir.Graph:
@@ -47,8 +44,8 @@ def _reordered(layer: ir.Layer, held: Mapping[Tensor, Channels]) -> ir.Layer:
     """With all that it has for each channel changed, and still on the old tensors."""
     made = channels_of(layer.output, held)
 
-    def picked(values: Values) -> Values:
-        return np.take(values, made) if np.size(values) > 1 else values
+    def picked(values: NDArray | int) -> NDArray:
+        return np.take(values, made) if np.size(values) > 1 else np.asarray(values)
 
     if isinstance(layer, ir.Weighted | ir.Multiply | ir.Sum):
         old = layer.scale
