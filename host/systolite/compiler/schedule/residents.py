@@ -118,8 +118,11 @@ def _stages(op: Operation, kept: Container[Tensor]) -> bool:
 
 
 def spill_cycles(tensor: Tensor, config: Config) -> float:
-    """Roughly those that the array loses if it goes to memory and back."""
-    return 1.3 * tensor.nbytes / config.bus_bytes
+    """Roughly those that the array loses if it goes to memory and back.
+
+    A compact core hides no transfer, and waits for each short burst.
+    """
+    return (6 if config.compact else 1.3) * tensor.nbytes / config.bus_bytes
 
 
 def reserved_bytes(op: Operation, segment: Segment) -> int:
