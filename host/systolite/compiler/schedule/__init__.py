@@ -1,4 +1,5 @@
 """Decides what stays in the unified buffer, and how each operation is cut up.
 
-The schedule counts bytes and gives no addresses. Nothing after it makes a choice that costs cycles.
+``joins`` and ``layouts`` rewrite the operations first. The choice of residents counts bytes, and
+gives no addresses. Once the allocator has given those, each operation is tiled for the gaps.
 """

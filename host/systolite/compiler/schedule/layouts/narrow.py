@@ -29,11 +29,11 @@ from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.isa import CHANNEL_ROWS
 
-from ..blocks import ceil_div
-from ..lower.formulas import lower_term
-from ..operations import UNITY, Filter, Operation, table_lookup
-from ..plan import Plan, Segment
-from .tiles import resident_cycles
+from ...blocks import ceil_div
+from ...lower.formulas import lower_term
+from ...operations import UNITY, Filter, Operation, table_lookup
+from ...plan import Plan, Segment
+from ..tiles import resident_cycles
 
 _PASS_CYCLES = 35
 """Roughly what a short pass of the vector unit takes."""

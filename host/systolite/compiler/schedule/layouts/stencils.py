@@ -11,12 +11,12 @@ from systolite.ir.tensors import DType, Tensor
 from systolite.ir.views import Strides, View
 from systolite_hdl.spec.config import Config
 
-from ..blocks import ceil_div
-from ..operations import UNITY, Filter, Operation
-from ..plan import Plan, Segment
-from ..planes import Planes
-from .mappings import has_close_pixels, suits_stencil
-from .tiles import resident_cycles
+from ...blocks import ceil_div
+from ...operations import UNITY, Filter, Operation
+from ...plan import Plan, Segment
+from ...planes import Planes
+from ..mappings import has_close_pixels, suits_stencil
+from ..tiles import resident_cycles
 
 
 def lay_out_planes(plan: Plan) -> Plan:

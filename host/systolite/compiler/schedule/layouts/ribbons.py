@@ -22,14 +22,14 @@ from systolite.ir.tensors import Tensor
 from systolite.ir.views import Strides, View
 from systolite_hdl.spec.config import Config
 
-from ..blocks import ceil_div
-from ..nests import BURST_CYCLES, Nest
-from ..operations import Copy, Filter, Operation, as_image
-from ..plan import Plan, Segment
-from . import routes
-from .mappings import mappings
-from .residents import that_fit
-from .tiles import cheapest_mapping
+from ...blocks import ceil_div
+from ...nests import BURST_CYCLES, Nest
+from ...operations import Copy, Filter, Operation, as_image
+from ...plan import Plan, Segment
+from .. import routes
+from ..mappings import mappings
+from ..residents import that_fit
+from ..tiles import cheapest_mapping
 
 WORTH_COPYING = 0.95
 """Of a filter's cycles without ribbons."""

@@ -13,12 +13,12 @@ from systolite.ir.tensors import Tensor
 from systolite.ir.views import Strides, View
 from systolite_hdl.spec.config import Config
 
-from ..interleaved import Interleaved
-from ..nests import Loop, Nest
-from ..operations import Copy, Filter, Operation
-from ..plan import Plan, Segment
-from .copies import cycles_from_memory
-from .tiles import resident_cycles
+from ...interleaved import Interleaved
+from ...nests import Loop, Nest
+from ...operations import Copy, Filter, Operation
+from ...plan import Plan, Segment
+from ..copies import cycles_from_memory
+from ..tiles import resident_cycles
 
 EXPOSED = 0.25
 """Of the load's cycles, roughly those in which it holds the array up."""

@@ -1,0 +1,1 @@
+"""Passes that lay a filter's input or its weights out anew, so that more of the array is busy."""
