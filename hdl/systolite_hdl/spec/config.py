@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 from ..errors import SystoliteError
 from .bus import Bus
@@ -190,7 +191,8 @@ class Config(Settings):
     def _rates_for(self, depthwise_rows: int) -> dict[str, int]:
         usual = dataclasses.replace(self, **dict.fromkeys(RATES, DERIVED))
         following = [name for name in RATES if getattr(self, name) == getattr(usual, name)]
-        return dict.fromkeys(following, DERIVED) | {"depthwise_rows": depthwise_rows}
+        derived: dict[str, Any] = dict.fromkeys(following)
+        return derived | {"depthwise_rows": depthwise_rows}
 
     def __str__(self) -> str:
         name = next((name for name, preset in self.presets().items() if preset == self), None)

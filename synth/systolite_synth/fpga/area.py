@@ -17,6 +17,7 @@ from systolite_hdl.emit.tools import run_tool
 from systolite_hdl.emit.verilog import emit
 from systolite_hdl.queued.sequencer import piece_bytes
 from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.isa import TABLE_BYTES
 
 from .families import check_ecp5_multipliers, ecp5_synthesis
 from .fit import LANE_DSPS
@@ -30,6 +31,10 @@ LUTS_EACH = {
     "buffer_byte": 33,
     "bus_byte": 94,
     "int4_cell": 22,
+    "lane": 1000,
+    "lut_table": 400,
+    "tap": 10,
+    "banked_byte": 10,
 }
 """Fitted by bench/area.py, with other settings than those of a sweep left as usual."""
 _CELLS = {
@@ -55,7 +60,10 @@ class Area(NamedTuple):
 
 
 def parts(config: Config) -> dict[str, float]:
-    """How many there are of each thing in ``LUTS_EACH``. A word's rotators have log₂ levels."""
+    """How many there are of each thing in ``LUTS_EACH``. A word's rotators have log₂ levels.
+
+    A column counts half a lane and three taps, so only the difference from those is counted apart.
+    """
     return {
         "core": 1,
         "cell": config.rows * config.cols,
@@ -63,7 +71,15 @@ def parts(config: Config) -> dict[str, float]:
         "buffer_byte": config.word_bytes * math.log2(config.word_bytes),
         "bus_byte": config.bus_bytes,
         "int4_cell": config.rows * config.cols * config.int4_weights,
+        "lane": config.lanes - config.cols / 2,
+        "lut_table": config.lanes * _has_tables_in_luts(config),
+        "tap": (config.tapped_rows - config.taps) * config.cols,
+        "banked_byte": config.banked * config.read_bytes * math.log2(config.word_bytes),
     }
+
+
+def _has_tables_in_luts(config: Config) -> bool:
+    return config.full_rate and TABLE_BYTES // config.cols <= _DEEPEST_IN_LUTS
 
 
 def _block_rams(depth: int, width: int, shapes: tuple[tuple[int, int], ...] = _RAM_SHAPES) -> int:
@@ -71,11 +87,12 @@ def _block_rams(depth: int, width: int, shapes: tuple[tuple[int, int], ...] = _R
 
 
 def estimate_area(config: Config) -> Area:
-    words = config.buffer_bytes // (2 * config.word_bytes)
-    brams = 2 * _block_rams(words, 9 * config.word_bytes, _RAM_SHAPES[:3])
+    banks = 4 if config.banked else 2
+    words = math.ceil(config.buffer_bytes / (banks * config.word_bytes))
+    brams = banks * _block_rams(words, 9 * config.word_bytes, _RAM_SHAPES[:3])
     brams += _block_rams(config.accumulator_rows, 32 * config.cols)
     brams += _block_rams(config.result_fifo_rows, 32 * config.cols)
-    brams += config.lanes
+    brams += 0 if _has_tables_in_luts(config) else config.lanes
     for row_bytes, rows in (
         (config.cols, config.weight_fifo_rows),
         (config.cols, config.prefetch_rows),  # Parameters

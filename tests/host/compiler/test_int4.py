@@ -17,6 +17,7 @@ from support.shared import shared
 from systolite.importers.tflite import read_tflite
 from systolite.reports.profile.energy import read_prices
 from systolite.reports.profile.page import page_data
+from systolite.runtime.optional_units import without
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
 from systolite_synth.fpga.area import estimate_area
@@ -163,7 +164,7 @@ def test_any_other_configuration_is_taken_literally(dense, tmp_path, caplog):
 def test_a_sweep_s_cores_take_the_weights_packed(dense, tmp_path, caplog):
     sweep = systolite.Sweep(rows=[16], cols=[16], buffer_kib=[64], bus_bytes=[16])
     [design] = systolite.explore(dense, tmp_path, sweep=sweep)
-    assert design.config == systolite.Config.parse("ulx3s-85f-16x16,int4_weights=true")
+    assert design.config == without(with_int4(LARGE))
     assert [design.total] == systolite.run(dense, config="16x16", backend="model").cycles
     assert design.area.luts > estimate_area(LARGE).luts
     assert not caplog.records

@@ -254,7 +254,7 @@ class Activation(wiring.Component):
         The last two rows of a long record wait until its instruction is at hand.
         """
         wiring.connect(m, wiring.flipped(self.parameters), chain.i)
-        rows, is_here = list(chain.rows), chain.full
+        rows, is_here = [chain.rows[n] for n in range(CHANNEL_ROWS)], chain.full
         if self._config.int16_activations:
             tops = [Signal.like(rows[0], name=f"bias_top{n}", reset_less=True) for n in range(2)]
             arrived = Signal(len(tops))
