@@ -25,16 +25,15 @@ from .reports import read_cells, read_report
 from .toolchain import find_tool
 
 LUTS_EACH = {
-    "core": 8485,
+    "core": 8482,
     "cell": 98,
     "column": 746,
     "buffer_byte": 33,
-    "bus_byte": 94,
+    "bus_byte": 93,
     "int4_cell": 22,
-    "lane": 1000,
-    "lut_table": 400,
-    "tap": 10,
-    "banked_byte": 10,
+    "lane": 871,
+    "lut_table": 257,
+    "stencil_byte": 106,
 }
 """Fitted by bench/area.py, with other settings than those of a sweep left as usual."""
 _CELLS = {
@@ -62,7 +61,7 @@ class Area(NamedTuple):
 def parts(config: Config) -> dict[str, float]:
     """How many there are of each thing in ``LUTS_EACH``. A word's rotators have log₂ levels.
 
-    A column counts half a lane and three taps, so only the difference from those is counted apart.
+    A column counts half a lane, so only the lanes over or under that are counted apart.
     """
     return {
         "core": 1,
@@ -73,8 +72,7 @@ def parts(config: Config) -> dict[str, float]:
         "int4_cell": config.rows * config.cols * config.int4_weights,
         "lane": config.lanes - config.cols / 2,
         "lut_table": config.lanes * _has_tables_in_luts(config),
-        "tap": (config.tapped_rows - config.taps) * config.cols,
-        "banked_byte": config.banked * config.read_bytes * math.log2(config.word_bytes),
+        "stencil_byte": config.banked * config.neighbours * config.cols,
     }
 
 
