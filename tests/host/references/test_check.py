@@ -16,7 +16,7 @@ from support.operators import CASES, Maker, model, operator_model, samples_for
 from support.shared import shared
 from systolite import references
 from systolite.compiler import lower
-from systolite.compiler.schedule import cascade
+from systolite.compiler.schedule import strips
 from systolite.references.runtimes import LITERT, MICRO, RUNTIMES
 from tflite_writer import Operator, constant, write_tflite
 
@@ -71,12 +71,12 @@ def test_where_litert_departs_the_golden_model_decides(name, op, hide, saved):
 def test_a_fault_in_layers_that_are_joined_fails(monkeypatch):
     """A program that keeps every layer has no strips."""
 
-    def faulty(*arguments, right=cascade._strips):
-        return [dataclasses.replace(op, weights=op.weights // 2) for op in right(*arguments)]
+    def faulty(op, *arguments, right=strips._as_run):
+        return right(dataclasses.replace(op, weights=op.weights // 2), *arguments)
 
     options = {"config": "8x8,buffer_bytes=2048", "backend": "model"}
     assert systolite.check(MODEL, **options).first_difference is None
-    monkeypatch.setattr(cascade, "_strips", faulty)
+    monkeypatch.setattr(strips, "_as_run", faulty)
     assert systolite.check(MODEL, **options).first_difference.name == "probabilities"
 
 
