@@ -14,6 +14,7 @@ SLOW = {
     "data_setup": ("2x4", "int8-only"),
     "inference_vector_unit": ("4-lanes",),
     "matrix_port": ("4x4",),
+    "matrix_unit": ("15x3",),
     "serial_activation": ("4-cols",),
 }
 """Costly variants of blocks that have others."""

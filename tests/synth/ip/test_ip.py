@@ -8,8 +8,9 @@ import sys
 import pytest
 
 import systolite
-from support.configs import NARROW
+from support.configs import NARROW, TALL
 from support.tools import needs, yosys
+from systolite.runtime.optional_units import without
 from systolite_hdl.emit.tools import python_script, run_tool
 from systolite_hdl.spec.config import Config
 from systolite_synth.ip import ip_files
@@ -87,7 +88,7 @@ def test_verilator_s_lint_through_fusesoc(folder, tmp_path):
 
 
 @needs("verilator")
-@pytest.mark.parametrize("config", [Config(rows=2, cols=2, format="e5m2"), NARROW])
+@pytest.mark.parametrize("config", [Config(rows=2, cols=2, format="e5m2"), NARROW, without(TALL)])
 def test_verilator_s_lint_on_the_other_cores(config, tmp_path):
     verilog = systolite.export_verilog(tmp_path, config=config)[0]
     log = run_tool("verilator", ["verilator", "--lint-only", "-Wall", verilog], folder=tmp_path)

@@ -20,8 +20,8 @@ from ..kit.streams import Pulse, Recorder, Sink, Source
 
 DESIGN = DataSetup
 VARIANTS = {
-    "4x2": small_config(4, 2),
-    "2x4": small_config(2, 4),
+    "4x2": small_config(4, 2, accumulator_rows=32),
+    "2x4": small_config(2, 4, accumulator_rows=32),
     "int8-only": small_config(4, 2, **WITHOUT_OPTIONAL_UNITS),
     "compact": small_config(2, 2, **COMPACT),
     "6-taps": small_config(8, 8, depthwise_rows=6, accumulator_rows=64, **WITHOUT_OPTIONAL_UNITS),
