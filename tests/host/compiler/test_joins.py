@@ -62,7 +62,7 @@ def test_interleaved_slices_are_one_copy():
     net.moved(
         "CONCATENATION", parts, np.concatenate([net._values[x] for x in parts], 4), {"Axis": 3}
     )
-    assert checked(net.to_bytes(), SMALL[1]).cycles[0] < 64 * 64 * 3
+    assert checked(net.to_bytes(), SMALL[1]).cycles[0] < 12_600
 
 
 def shared(seed):

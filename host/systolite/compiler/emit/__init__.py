@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+from systolite.ir.tensors import Tensor
 from systolite_hdl.spec import isa
 
 from ..cascades import Cascade, CascadeTiling
@@ -38,16 +39,22 @@ def _emitted(segment: Segment, plan: Plan) -> Segment:
     emitter = Emitter(plan.config, plan.memory, segment)
     # A resident that memory needs too is stored once it is whole, and state whenever it changes.
     last_writers = {op.target.tensor: op for op in segment.operations}
+    unstored: set[Tensor] = set()
     for layer, run in itertools.groupby(segment.operations, lambda op: op.layer):
         operations = list(run)
         writers_here = {op.target.tensor: op for op in operations}
         for op in operations:
             emitter.tag(layer)
             emitter.stage_in(segment.staging[op])
+            for view in op.fetched:  # A part that is ready may be fetched before the rest is.
+                if view.tensor in unstored:
+                    unstored.remove(view.tensor)
+                    emitter.store(view.tensor)
             with plan.blaming(op):
                 _emit_operation(op, segment.tilings.get(op), emitter)
-            tensor = op.target.tensor
+            unstored.add(tensor := op.target.tensor)
             if op is (writers_here if tensor.is_state else last_writers)[tensor]:
+                unstored.remove(tensor)
                 emitter.store(tensor)
     return dataclasses.replace(segment, instructions=(*emitter.instructions, isa.Halt()))
 
