@@ -1,6 +1,7 @@
 """Keeps large tensors out of memory, by joining the operations around them into cascades."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections import Counter
@@ -17,7 +18,7 @@ from ..plan import Plan, Segment
 from ..planes import Planes
 from .residents import spill_cycles, that_fit
 from .strips import LOAD_SHARE, START_CYCLES, elementwise_rate, ways_of
-from .tiles import resident_cycles
+from .tiles import cheapest_mapping
 
 LONGEST = 6
 """Stages in a cascade. More would leave each too few rows."""
@@ -89,13 +90,12 @@ def _cheapest_cuts(run: Sequence[Operation], others: set[Tensor], plan: Plan) ->
         op = run[start] if stop - start == 1 else _cascade(images[start:stop], room, config)
         if not op:
             continue
-        alone = _cycles_alone(op, config)
+        price = functools.cache(functools.partial(_cycles, op, room=room, config=config))
         for old, stays in itertools.product([c for c in best if c.place == start], (False, True)):
             staying = (ends[0], old.first_stays), (ends[start], old.stays), (ends[stop], stays)
             residents = (others - {*ends}) | {tensor for tensor, does in staying if does}
             cycles, before = best[old]
-            cycles += alone + _cycles_beside(op, residents, room, config)
-            cycles += 0 if stays else spill_cycles(ends[stop], config)
+            cycles += price(frozenset(residents))
             new = _Cut(stop, stays, old.first_stays and stop <= last_read)
             if new not in best or cycles < best[new][0]:
                 best[new] = cycles, [*before, op]
@@ -103,25 +103,23 @@ def _cheapest_cuts(run: Sequence[Operation], others: set[Tensor], plan: Plan) ->
     return cut if math.isfinite(cycles) else list(run)
 
 
-def _cycles_alone(op: Operation, config: Config) -> float:
-    if isinstance(op, Filter):
-        return resident_cycles(op, config)
-    if isinstance(op, Elementwise):
-        return START_CYCLES + op.target.strides.size / elementwise_rate(config)
-    return 0
-
-
-def _cycles_beside(op: Operation, residents: set[Tensor], room: int, config: Config) -> float:
-    """What depends on the residents: a cascade's cycles, or another's loads and room."""
+def _cycles(op: Operation, residents: frozenset[Tensor], room: int, config: Config) -> float:
+    """Roughly, with those tensors in the buffer, or infinity if they leave it too little room."""
     left = room - sum(tensor.nbytes for tensor in residents)
-    if isinstance(op, Cascade):
-        return float(op.ways.price(lambda view: view.tensor not in residents, left).min())
     staged = [view for view in op.views if view.tensor not in residents]
+    stored = spill_cycles(op.target.tensor, config) * (op.target in staged)
+    if isinstance(op, Cascade):
+        return stored + float(op.ways.price(lambda view: view in staged, left).min())
     if residents and left < bool(staged) * config.buffer_bytes // 2:
         return math.inf
-    # An elementwise operation wants the write port all the time, and so waits for every load.
     loaded = sum(view.strides.size * view.value_bytes for view in staged if view is not op.target)
-    return loaded / config.bus_bytes * (LOAD_SHARE if isinstance(op, Filter) else 1)
+    loaded /= config.bus_bytes
+    if not isinstance(op, Filter):  # It wants the write port all the time, so every load costs.
+        return START_CYCLES + op.target.strides.size / elementwise_rate(config) + loaded + stored
+    segment = Segment(operations=(op,), residents=residents, staging_bytes=max(left, 0) // 2)
+    priced = sum(tiling.cycles for _, tiling in cheapest_mapping(op, segment, config))
+    in_the_price = op.target.tensor.nbytes / config.bus_bytes * bool(stored)
+    return priced + LOAD_SHARE * loaded + stored - in_the_price
 
 
 def _cascade(images: Sequence[Stage | None], room: int, config: Config) -> Cascade | None:
