@@ -341,7 +341,7 @@ def _tensor_loops(
     return (job.outer, outer_step), (job.inner, inner_step), (size * job.channels, 1)
 
 
-@functools.lru_cache(8)  # A layer's blocks share their records.
+@functools.lru_cache(256)  # A layer's blocks share their records, and a cascade's take turns.
 def _records_by_channel(rows: bytes, shape: tuple[int, ...], channels: int) -> arithmetic.Channels:
     fields = np.frombuffer(rows, np.uint8).reshape(*shape, isa.CHANNEL_ROWS, -1)
     return arithmetic.Channels(*(_by_channel(x, channels) for x in arithmetic.read_records(fields)))
