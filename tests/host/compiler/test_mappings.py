@@ -43,7 +43,7 @@ def test_a_large_tensor_is_made_and_used_in_strips(stride, tmp_path):
 
     check_layers(net.to_bytes(), CRAMPED, "model")
     (tmp_path / "m").write_bytes(net.to_bytes())
-    program = systolite.compile(tmp_path / "m", config=CRAMPED)
+    program = systolite.compile(tmp_path / "m", config="4x8,buffer_bytes=1536")
     stores = [i for i in program.instructions(*program.steps) if isinstance(i, isa.WriteHostMemory)]
     assert sum(store.rows * store.length for store in stores) == program.outputs[0].nbytes
 
