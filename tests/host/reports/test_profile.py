@@ -41,8 +41,9 @@ def test_the_layers_split_the_rtl_s_counters_exactly():
     beats = sum(np.count_nonzero(moving >> unit & 1) for unit in (0, 1, 2, 5, 6))
     code = result.program.instructions(result.program.steps[0])
     control = sum(8 for job in code if isinstance(job, isa.Tag | isa.Sync | isa.Halt))
-    padding = 6  # The ten scores end within a beat.
-    assert data["work"]["memory_byte"] + control + padding == 8 * beats
+    padding = 28 * 4 + 10 * 4 + 6  # The input's rows, ten exponentials and the scores fill no beat.
+    indices = 10  # The load unit also moves when it reads one.
+    assert data["work"]["memory_byte"] + control + padding == 8 * (beats - indices)
 
 
 @pytest.mark.parametrize(
