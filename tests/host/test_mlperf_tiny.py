@@ -9,17 +9,18 @@ from support.reports.rows import assert_each_row_is_possible
 from support.shared import shared
 
 MOST_CYCLES = {
-    LARGE: {"kws": 23_000, "vww": 66_500, "resnet8": 57_500, "anomaly": 18_000},
-    SQUARE: {"kws": 59_000, "vww": 168_000, "resnet8": 212_000, "anomaly": 36_000},
+    LARGE: {"kws": 13_900, "vww": 24_400, "resnet8": 53_500, "anomaly": 18_000},
+    SQUARE: {"kws": 55_000, "vww": 103_500, "resnet8": 211_000, "anomaly": 36_000},
 }
 each_model = pytest.mark.parametrize("name", MOST_CYCLES[LARGE])
 each_config = pytest.mark.parametrize("config", MOST_CYCLES, ids=str)
 
 
-def run_exactly(name, config, backend, samples):
+def run_exactly(name, config, backend, samples, **options):
     folder = shared(f"models/mlperf-tiny/{name}")
     inputs = np.load(folder / "input.npy")[samples]
-    result = systolite.run(folder / "model.tflite", inputs, config=config, backend=backend)
+    program = systolite.compile(folder / "model.tflite", config=config, **options)
+    result = systolite.run(program, inputs, backend=backend)
     expected = np.load(folder / "expected.npz")["output_0"][samples]
     np.testing.assert_array_equal(result.outputs[0], expected, strict=True)
     return result
@@ -41,4 +42,9 @@ def test_on_the_rtl(name, config):
 
     estimate = run_exactly(name, config, "model", slice(8))
     assert estimate.cycles[0] == pytest.approx(result.cycles[0], rel=0.02)
-    assert by_layer(estimate) == pytest.approx(by_layer(result), rel=0.12, abs=40)
+    assert by_layer(estimate) == pytest.approx(by_layer(result), rel=0.12, abs=48)
+
+
+def test_vww_with_its_dead_channels():
+    result = run_exactly("vww", LARGE, "rtl", [0], keep_dead_channels=True)
+    assert MOST_CYCLES[LARGE]["vww"] < result.cycles[0] <= 42_200

@@ -14,18 +14,18 @@ LARGER = ["mcunet_detection", "mobilenet_v1_96", "mobilenet_v1_uint8", "mobilene
 LARGER += ["person_detect", "ssd_slim"]
 ARITHMETIC = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MEAN", "MUL", "SUB"}
 MOST_CYCLES = {  # At 16x16: about 2% above the RTL's count.
-    "dtln": 27_300,
+    "dtln": 26_900,
     "hello_world": 355,
-    "mcunet_detection": 188_500,
-    "micro_speech": 8_100,
-    "mnist_resnet": 5_800,
-    "mobilenet_v1_96": 83_900,
-    "mobilenet_v1_uint8": 173_400,
-    "mobilenet_v2_160": 371_000,
-    "okay_nabu": 4_300,
-    "on_off_1d": 59_300,
-    "person_detect": 65_600,
-    "ssd_slim": 210_200,
+    "mcunet_detection": 102_600,
+    "micro_speech": 4_600,
+    "mnist_resnet": 5_100,
+    "mobilenet_v1_96": 59_400,
+    "mobilenet_v1_uint8": 111_500,
+    "mobilenet_v2_160": 188_800,
+    "okay_nabu": 3_600,
+    "on_off_1d": 52_900,
+    "person_detect": 41_800,
+    "ssd_slim": 119_000,
 }
 
 
@@ -71,7 +71,7 @@ def test_16x8_models_are_whole_on_the_rtl(name, most):
 
 def test_mobilenet_v2_passes_through_the_buffer_in_pieces():
     result = run_exactly("zoo/mobilenet_v2_224", slice(1), config="16x16", backend="model")
-    assert result.cycles[0] < 2_240_000
+    assert result.cycles[0] < 1_520_000
 
 
 def test_state_can_be_reset():
