@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 
 from systolite_hdl.board.boards import BOARDS, find_board
-from systolite_hdl.board.links.protocol import HEADER, PAGE_BYTES
+from systolite_hdl.board.links.protocol import HEADER
 from systolite_hdl.cores import AnyConfig, parse_any
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.settings import DERIVED
 from systolite_synth import ip
 from systolite_synth.fpga import bitstream
 from systolite_synth.fpga.bitstream import Bitstream
@@ -102,15 +103,21 @@ def build(
         raise SystoliteError(f"a board's core runs models, so it cannot have format {core.format}.")
     if core.weight_port:
         raise SystoliteError("a board has one memory port, so its core cannot have weight_port.")
+    if usual.memory.dram:
+        core = dataclasses.replace(core, dram=usual.memory.dram, bus_bytes=DERIVED)
+    elif core.dram:
+        raise SystoliteError(f"the {usual.name} has no DRAM, so its core cannot have dram.")
     for listed in (usual, *BOARDS.values()):  # A bare size stands for the listed core of that size.
-        size = without(Config(rows=listed.config.rows, cols=listed.config.cols))
+        size = without(Config(rows=listed.config.rows, cols=listed.config.cols, dram=core.dram))
         meant = core == listed.config or (core == size and not choice.is_literal)
-        if listed.platform == usual.platform and meant:
+        if (listed.platform, listed.memory.dram) == (usual.platform, usual.memory.dram) and meant:
             usual, core = dataclasses.replace(listed, name=usual.name), listed.config
             break
-    most_kib = min(1 << core.memory_bits, PAGE_BYTES << HEADER["page"].width) >> 10
+    most_kib = min(1 << core.memory_bits, 1 << HEADER["address"].width) >> 10
     if memory_kib is None:
         memory_kib = min(usual.memory_bytes >> 10, most_kib)
+    elif usual.memory.dram:
+        raise SystoliteError(f"the {usual.name} uses its DRAM, so its memory has no other size.")
     if not 1 <= memory_kib <= most_kib:
         raise SystoliteError(f"the memory is {memory_kib} KiB, but must be from 1 to {most_kib}.")
     if seed is not None and not 0 <= seed < 2**31:

@@ -92,6 +92,10 @@ class Machine(ABC):
         # The last bus word must exist whole, even if a program uses only part of it.
         self.memory = np.zeros(memory_bytes + -memory_bytes % bus.bus_bytes, np.uint8)
 
+    def load(self, address: int, image: bytes, state_bytes: int = 0) -> None:
+        """Writes a program's image. Runs change only its first ``state_bytes``."""
+        self.write(address, image)
+
     def write(self, address: int, data: bytes) -> None:
         self.memory[address : address + len(data)] = np.frombuffer(data, np.uint8)
 

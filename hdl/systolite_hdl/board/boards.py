@@ -4,8 +4,11 @@ from dataclasses import dataclass, field
 
 from ..errors import SystoliteError
 from ..spec.config import PRESETS, Config
+from ..spec.drams import DRAMS
 from ..spec.presets import KIB
 from .links.uart import Uart
+from .links.usb import FullSpeedUsb, HighSpeedUsb
+from .memories.dram import OFF_CHIP
 from .memories.on_chip import OnChip
 from .parts import Link, Memory
 
@@ -26,7 +29,7 @@ class Board:
     holds: dict[str, int]
     """Its chip, from the list above."""
     clock_mhz: float
-    """What its PLL makes on an ECP5, and the oscillator's frequency on other chips."""
+    """What its PLL makes. An iCE40 runs from its oscillator."""
     config: Config
     """The preset of the same name, in ``spec/presets.py``."""
     memory: Memory
@@ -57,6 +60,26 @@ class Board:
 
 _BOARDS = (
     Board(
+        name="ecpix5-85f",
+        platform="ecpix5:ECPIX585Platform",
+        holds=LFE5U_85F,
+        clock_mhz=DRAMS["ddr3"].clock_mhz,
+        config=PRESETS["ecpix5-85f"],
+        memory=OFF_CHIP["ddr3"],
+        link=HighSpeedUsb(),
+        lut_ram_bits=2048,
+    ),
+    Board(
+        name="ulx3s-85f-sdram",
+        platform="ulx3s:ULX3S_85F_Platform",
+        holds=LFE5U_85F,
+        clock_mhz=DRAMS["sdram"].clock_mhz,
+        config=PRESETS["ulx3s-85f-sdram"],
+        memory=OFF_CHIP["sdram"],
+        link=FullSpeedUsb(),
+        lut_ram_bits=2048,
+    ),
+    Board(
         name="ulx3s-85f",
         platform="ulx3s:ULX3S_85F_Platform",
         holds=LFE5U_85F,
@@ -79,7 +102,7 @@ _BOARDS = (
         name="ulx3s-45f",
         platform="ulx3s:ULX3S_45F_Platform",
         holds=LFE5U_45F,
-        clock_mhz=62.5,
+        clock_mhz=90,
         config=PRESETS["ulx3s-45f"],
         memory=OnChip(112 * KIB),
     ),
@@ -87,7 +110,7 @@ _BOARDS = (
         name="ulx3s-25f",
         platform="ulx3s:ULX3S_25F_Platform",
         holds=LFE5U_25F,
-        clock_mhz=50,
+        clock_mhz=100,
         config=PRESETS["ulx3s-25f"],
         memory=OnChip(40 * KIB),
     ),
@@ -95,7 +118,7 @@ _BOARDS = (
         name="ulx3s-12f",
         platform="ulx3s:ULX3S_12F_Platform",
         holds=LFE5U_12F,
-        clock_mhz=62.5,
+        clock_mhz=100,
         config=PRESETS["ulx3s-12f"],
         memory=OnChip(40 * KIB),
     ),
@@ -103,7 +126,7 @@ _BOARDS = (
         name="tang-primer-20k",
         platform="tang_primer_20k:TangPrimer20kDockPlatform",
         holds=GW2A_18,
-        clock_mhz=27,
+        clock_mhz=48,
         config=PRESETS["tang-primer-20k"],
         memory=OnChip(40 * KIB),
     ),
@@ -111,7 +134,7 @@ _BOARDS = (
         name="tang-primer-20k-8x8",
         platform="tang_primer_20k:TangPrimer20kDockPlatform",
         holds=GW2A_18,
-        clock_mhz=27,
+        clock_mhz=48,
         config=PRESETS["tang-primer-20k-8x8"],
         memory=OnChip(40 * KIB),
     ),

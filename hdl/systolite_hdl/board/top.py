@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -10,9 +10,10 @@ from ..bus.axi import Axi4Lite
 from ..cores import AnyConfig, core_for
 from ..lib.pipeline import choose
 from ..matrix.multiplier import Multiplier
+from ..spec.drams import DRAMS
 from .boards import Board
 from .links.bridge import Bridge
-from .links.protocol import FACTS, FACTS_PAGE
+from .links.protocol import FACTS, FACTS_AT, MEMORY_AT
 from .parts import ByteBus, Link, Memory, Part
 
 
@@ -59,13 +60,16 @@ class BoardTop(wiring.Component):
         m = Module()
         m.submodules.bridge = bridge = Bridge(self._link, clock_hz=self._clock_hz)
         m.submodules.core = core = core_for(self._config, multiplier=self._multiplier)
-        m.submodules.memory = memory = self._memory.build(self._config.bus)
+        m.submodules.memory = memory = self._memory.build(self._config.bus, clock_hz=self._clock_hz)
         wiring.connect(m, core.m_axi, memory.axi)
 
         bus, host = bridge.bus, memory.host
-        register, answered = self._access_register(m, bus, core.s_axi, bridge.registers)
-        facts = FACTS.const({"memory_bytes": self._memory.size, "clock_hz": self._clock_hz})
-        fact = choose(bus.address, facts.as_bits().to_bytes(FACTS.size // 8, "little"))
+        of_facts, of_memory = ((bus.address & at).any() for at in (FACTS_AT, MEMORY_AT))
+        of_core, answered = self._access_register(
+            m, bus, core.s_axi, bridge.registers, may_write=~of_facts & ~of_memory
+        )
+        fact = choose(bus.address, self._facts(bridge.over_usb))
+        register = Mux(of_memory, memory.status, Mux(of_facts, fact, of_core))
         self._bring_out(m, self._link, bridge)
         self._bring_out(m, self._memory, memory)
         m.d.comb += [
@@ -74,10 +78,23 @@ class BoardTop(wiring.Component):
             host.write.eq(bus.write),
             host.address.eq(bus.address),
             host.written.eq(bus.written),
+            host.last.eq(bus.last),
+            memory.command.eq(bus.written),
+            memory.commanded.eq(answered & bus.write & of_memory),
             bus.done.eq(host.done | answered),
-            bus.read.eq(Mux(bridge.registers, Mux(bus.address[8], fact, register), host.read)),
+            bus.read.eq(Mux(bridge.registers, register, host.read)),
         ]
         return m
+
+    def _facts(self, over_usb: Value) -> list[Value]:
+        """Their bytes."""
+        known: dict[int | str, int] = {
+            "memory_bytes": self._memory.size,
+            "clock_hz": self._clock_hz,
+        }
+        known["dram"] = [None, *DRAMS].index(self._memory.dram)
+        bits = Cat(FACTS.const(known).as_value()[: FACTS["over_usb"].offset], over_usb)
+        return [bits[low : low + 8] for low in range(0, FACTS.size, 8)]
 
     def _bring_out(self, m: Module, part: Part, block: wiring.Component) -> None:
         for name, pin in part.pins().items():
@@ -86,11 +103,11 @@ class BoardTop(wiring.Component):
 
     @staticmethod
     def _access_register(
-        m: Module, bus: ByteBus, axi: Axi4Lite, selected: Signal
+        m: Module, bus: ByteBus, axi: Axi4Lite, selected: Signal, *, may_write: Value
     ) -> tuple[Value, Value]:
         """Makes each byte an AXI4-Lite transfer. The core takes address and data together."""
         asking = bus.valid & selected & ~axi.bvalid & ~axi.rvalid
-        writing = bus.write & (bus.address[8] != FACTS_PAGE)
+        writing = bus.write & may_write
         m.d.comb += [
             axi.awvalid.eq(asking & writing),
             axi.awaddr.eq(bus.address),

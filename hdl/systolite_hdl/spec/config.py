@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import SystoliteError
 from .bus import Bus
+from .drams import DRAMS
 from .formats import VARIANTS, Variant, find_variant
 from .presets import NAMED_CORES, WITHOUT_OPTIONAL_UNITS
 from .settings import DERIVED, Settings
@@ -41,7 +42,8 @@ class Config(Settings):
     """Requantisers in the activation unit. Unless given, ``cols`` if ``depthwise_rows`` is over 3,
     one if compact, and otherwise half of ``cols``."""
     bus_bytes: int = DERIVED
-    """Width of the AXI master. A row of weights, held within 4 to 128, unless given."""
+    """Width of the AXI master. Unless given, a word of the ``dram``, or else a row of weights held
+    within 4 to 128."""
     buffer_bytes: int = 65536
     """Size of the unified buffer."""
     accumulator_rows: int = 256
@@ -75,6 +77,9 @@ class Config(Settings):
     depthwise_rows: int = DERIVED
     """The most rows of the array that a depthwise layer can use: 3, 6, 9, 12 or 15. Over 3, the
     buffer has four banks. Unless given, 15 in an array of 16 rows or more that is not compact."""
+    dram: str | None = None
+    """The memory behind the bus: ``sdram`` or ``ddr3``. It changes no gateware in the core, but the
+    compiler plans for it and the simulators have it. Otherwise the memory gives a word a cycle."""
     format: str | None = None
     """Makes a tensor core, which multiplies matrices of this format and runs no models."""
     arithmetic: str | None = None
@@ -91,6 +96,7 @@ class Config(Settings):
                 object.__setattr__(self, name, value)
             object.__setattr__(self, "rows", max(self.rows, variant.block))
         self._derive_rates()
+        self._fit_the_dram()
         if self.bus_bytes is None:
             object.__setattr__(self, "bus_bytes", min(max(self.row_bytes, 4), 128))
         self._derive_optional_units()
@@ -143,6 +149,21 @@ class Config(Settings):
         for name, value in usual.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, value)
+
+    def _fit_the_dram(self) -> None:
+        if self.dram is None:
+            return
+        if not isinstance(self.dram, str) or self.dram not in DRAMS:
+            raise SystoliteError(f"dram is {self.dram!r}, but must be {' or '.join(DRAMS)}.")
+        if self.format or self.weight_port:
+            kind = f"a core for {self.format}" if self.format else "a core with weight_port"
+            raise SystoliteError(f"{kind} cannot have dram. Leave that setting out.")
+        word_bytes = DRAMS[self.dram].word_bytes
+        if self.bus_bytes not in (None, word_bytes):
+            raise SystoliteError(
+                f"bus_bytes is {self.bus_bytes!r}, but with {self.dram} must be {word_bytes}."
+            )
+        object.__setattr__(self, "bus_bytes", word_bytes)
 
     def _derive_optional_units(self) -> None:
         can_have = not (self.compact or self.format)
@@ -217,6 +238,7 @@ class Config(Settings):
         given = {name: getattr(self, name) for name in (*self.SIZE, *NAMES)}
         usual = dataclasses.asdict(Config(**given, depthwise_rows=self.depthwise_rows))
         usual["depthwise_rows"] = Config(**given, compact=self.compact).depthwise_rows
+        usual["bus_bytes"] = self.bus_bytes if self.dram else usual["bus_bytes"]
         usual |= dict.fromkeys(NAMES) | (WITHOUT_OPTIONAL_UNITS if self.compact else {})
         return [f"{k}={v}".lower() for k, v in dataclasses.asdict(self).items() if v != usual[k]]
 
@@ -229,6 +251,11 @@ class Config(Settings):
     def bus(self) -> Bus:
         """What the bus blocks and the frame are built from."""
         return _bus_of(self)
+
+    @property
+    def memory_rate(self) -> float:
+        """The bytes that the memory gives in a cycle, over a long run of addresses."""
+        return DRAMS[self.dram].streaming_bytes if self.dram else self.bus_bytes
 
     @property
     def vector_unit(self) -> bool:

@@ -27,6 +27,13 @@ _FOR_UP5K: dict[str, Value] = {
     "count_bits": 6,
     "compact": True,
 }
+_ON_DRAM: dict[str, Value] = {
+    "rows": 16,
+    "cols": 8,
+    "depthwise_rows": 9,
+    "buffer_bytes": 128 * KIB,
+    "weight_fifo_rows": 1024,
+}
 
 # A core is shown by the first name that it has here.
 NAMED_CORES: dict[str, dict[str, Value]] = {
@@ -41,7 +48,8 @@ NAMED_CORES: dict[str, dict[str, Value]] = {
         "weight_port": True,
         "depthwise_rows": 3,
     },
-    "ulx3s-85f": WITHOUT_OPTIONAL_UNITS | {"rows": 8, "cols": 8},
+    "ulx3s-85f": WITHOUT_OPTIONAL_UNITS
+    | {"rows": 8, "cols": 8, "depthwise_rows": 6, "lanes": 4, "result_fifo_rows": 256},
     "ulx3s-85f-16x16": WITHOUT_OPTIONAL_UNITS | {"rows": 16, "cols": 16, "depthwise_rows": 3},
     "ulx3s-45f": _NARROW | {"rows": 4, "cols": 8, "lanes": 2, "buffer_bytes": 48 * KIB},
     "ulx3s-25f": _IN_64_KIB | {"rows": 8, "cols": 8, "lanes": 2},
@@ -51,4 +59,6 @@ NAMED_CORES: dict[str, dict[str, Value]] = {
     "tang-primer-20k-8x8": _FOR_KWS | {"rows": 8, "cols": 8, "compact": True},
     "icebreaker": _FOR_UP5K,
     "icesugar": _FOR_UP5K,
+    "ulx3s-85f-sdram": _ON_DRAM | {"dram": "sdram", "address_bits": 25, "burst_beats": 64},
+    "ecpix5-85f": _ON_DRAM | {"dram": "ddr3", "address_bits": 29, "burst_beats": 32},
 }

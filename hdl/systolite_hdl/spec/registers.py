@@ -125,8 +125,8 @@ def require_offsets(config: Settings, placed: Collection[str], *, table: str) ->
 
 
 def setting_values(config: Config) -> dict[str, int]:
-    """What each register of ``SETTINGS`` reads, in their order."""
-    require_offsets(config, (*SETTING_OFFSETS, *NAMES), table="spec/registers.py")
+    """What each register of ``SETTINGS`` reads, in their order. ``dram`` is a board's to tell."""
+    require_offsets(config, (*SETTING_OFFSETS, *NAMES, "dram"), table="spec/registers.py")
     variant = VARIANTS.index(config.variant) + 1 if config.format else 0
     coded = {"variant": variant, "depthwise_rows": config.depthwise_rows * config.banked}
     values = dataclasses.asdict(config) | coded

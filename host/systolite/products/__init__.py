@@ -70,7 +70,9 @@ def matmul(
         if dataflow is not None:
             core = dataclasses.replace(core, adder_tree=dataflow == "tree")
         if opened.board and core != opened.config:
-            raise SystoliteError(f"the board on {port} is {opened.config}, not {core}.")
+            raise SystoliteError(
+                f"the board on {opened.board.link.port} is {opened.config}, not {core}."
+            )
         engine = _on_bare_array if dataflow == "output" else _on_core
         return _multiply(a, b, add, core, functools.partial(engine, opened, core))
 

@@ -16,6 +16,7 @@ from systolite_sim.golden.machine import ModelMachine
 from systolite_sim.machine import Machine
 from systolite_sim.rtl.machine import RtlMachine
 
+from .board.finding import find_port
 from .board.link import Link
 from .board.machine import Attached, BoardMachine
 from .optional_units import has_all_of
@@ -103,19 +104,17 @@ def open_backend(
 ) -> Iterator[Backend]:
     if name not in ("rtl", "model", "board"):
         raise SystoliteError(f"there is no backend {name!r}. Use rtl, model or board.")
-    if (name == "board") != (port is not None):
-        raise SystoliteError(
-            "the board backend and a port go together, as in: --backend board --port /dev/ttyUSB0"
-        )
+    if port is not None and name != "board":
+        raise SystoliteError("a port needs the board backend, as in: --backend board --port PORT")
     wanted = CoreChoice.parse(config)
-    if port is None:
+    if name != "board":
         yield Backend(name, wanted, progress)
         return
-    with contextlib.closing(Link(port)) as link:
+    with contextlib.closing(Link(port or find_port())) as link:
         board = Attached(link)
         if not wanted.allows(board.config):
             raise SystoliteError(
-                f"the board on {port} is {board.config}, not {wanted.config}. "
+                f"the board on {link.port} is {board.config}, not {wanted.config}. "
                 "Leave the configuration out."
             )
         own = CoreChoice(board.config, is_literal=True, given=config)

@@ -2,7 +2,8 @@
 
 A unit adds instructions, and changes none. So code for a core runs on any that is the same but
 for more units, and on one with fewer if it does not use those. More ``depthwise_rows`` count as a
-unit, and bring their own lanes and result FIFO, on which no code depends.
+unit, and bring their own lanes and result FIFO, on which no code depends. Nor does any depend on
+``dram``, which changes only its speed.
 """
 
 import dataclasses
@@ -39,7 +40,7 @@ def has_all_of(config: Config, other: Config) -> bool:
     """Whether ``config`` is ``other``, or is that with more units."""
     own, others = (dataclasses.asdict(each) for each in (without(config, lacking(other)), other))
     may_differ = ("depthwise_rows", *RATES) if config.depthwise_rows > other.depthwise_rows else ()
-    return all(own[name] == others[name] for name in own if name not in may_differ)
+    return all(own[name] == others[name] for name in own if name not in ("dram", *may_differ))
 
 
 def as_option(config: Config, *, changed_from: Config) -> str:

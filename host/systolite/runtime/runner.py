@@ -61,7 +61,11 @@ class Runner:
         """The last sample's, for each run of the core."""
         self._steps_taken = 0
         self._entered: dict[Entry, Program] = {}
-        machine.write(program.image_address, program.image)
+        self._load()
+
+    def _load(self) -> None:
+        program = self.program
+        self.machine.load(program.image_address, program.image, program.state_bytes)
 
     def enter(self, entry: Entry) -> None:
         """Turns to another of a language model's entries. Memory stays as it is."""
@@ -77,7 +81,7 @@ class Runner:
             except Restarted as cause:
                 if self.program.state_bytes and self._steps_taken:
                     raise SystoliteError(f"{cause} The model's state is lost.") from None
-                self.machine.write(self.program.image_address, self.program.image)
+                self._load()
         return self._run(sample)
 
     def _run(self, sample: Sequence[NDArray]) -> list[NDArray]:

@@ -11,7 +11,7 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
@@ -51,7 +51,7 @@ class Design:
     verilog: Callable[[], str]
     harness: str
     """The C++ file, in ``harness`` unless its path is absolute, that drives its pins."""
-    unused: tuple[str, ...] = ("training", "pod")
+    unused: tuple[str, ...] = ("training", "pod", "board")
     """The gateware's folders that it has nothing from, and so need not be rebuilt for."""
 
 
@@ -67,7 +67,11 @@ def core_design(config: Config, multiplier: type[Multiplier] = Multiplier) -> De
     check_size(config)
     return Design(
         f"{config.rows}x{config.cols}",
-        (config, multiplier.__name__, Path(inspect.getfile(multiplier)).read_bytes()),
+        (
+            replace(config, dram=None),
+            multiplier.__name__,
+            Path(inspect.getfile(multiplier)).read_bytes(),
+        ),
         lambda: emit(core_for(config, multiplier=multiplier), name=TOP),
         "harness.cc",
     )
@@ -103,12 +107,21 @@ def fingerprint(design: Design) -> str:
         digest.update(importlib.metadata.version(tool).encode())
     package = Path(systolite_hdl.__file__).parent
     gateware = sorted(set(package.rglob("*.py")) - {package / name for name in _NO_GATEWARE})
-    gateware = [path for path in gateware if path.parent.name not in design.unused]
+    gateware = [
+        path for path in gateware if path.relative_to(package).parts[0] not in design.unused
+    ]
     harness = [_HERE / name for name in ("compilers.py", "cxxrtl_split.py", "rewrites.py")]
-    harness += [_HARNESS / design.harness, *sorted(_HARNESS.glob("*.h"))]
+    harness += [_HARNESS / design.harness, *_headers(_HARNESS / design.harness)]
     for source in [*gateware, *harness, Path(__file__)]:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
+
+
+def _headers(source: Path) -> list[Path]:
+    """Ours that it may include, at any depth."""
+    names = re.findall(r'^#include "(.*)"', source.read_text(encoding="utf-8"), re.M)
+    found = [_HARNESS / name for name in names if (_HARNESS / name).exists()]
+    return [each for header in found for each in (header, *_headers(header))]
 
 
 def library(design: Design, *, simulator: str, waves: bool, announce: Announce) -> Path:

@@ -20,6 +20,7 @@ from systolite_hdl.spec.registers import Fault
 
 from ..machine import MEMORY_LATENCY, TRACE, CoreFault, Machine, Timing
 from . import build
+from .dram import SimulatedDram
 
 RUNNING, INTERRUPTED, HUNG = range(3)
 SLICE_CYCLES = 2000
@@ -32,6 +33,7 @@ class World(ctypes.Structure):
         (name, c_uint64)
         for name in ("size", "bus_bytes", "latency", "stall_percent", "seed", "patience")
     ]
+    _fields_ += [("outer", c_void_p)]
 
 
 def retired_in(trace: NDArray[np.void]) -> dict[Unit, list[int]]:
@@ -57,7 +59,8 @@ class CompiledCore(Machine):
     ``stall_percent`` makes each channel of the memory hold back at random. Under Verilator, any
     ``seed`` but 0 also fills every register and memory with random bits before the reset.
     ``on_cycle`` is told every so often how far the run has come. With ``waves``,
-    :meth:`recording` can be used.
+    :meth:`recording` can be used. With ``dram``, the memory is that chip behind its controller,
+    and has no ``latency`` or stalls but its own.
     """
 
     def __init__(
@@ -66,6 +69,7 @@ class CompiledCore(Machine):
         bus: Bus,
         memory_bytes: int,
         *,
+        dram: str | None = None,
         simulator: str | None = None,
         waves: bool = False,
         latency: int = MEMORY_LATENCY,
@@ -92,6 +96,10 @@ class CompiledCore(Machine):
         self._wave_error: BaseException | None = None
         sizes = (len(self.memory), bus.bus_bytes, latency, stall_percent, seed)
         world = World(self.memory.ctypes.data, *sizes, 5000 + 10 * latency)
+        self._dram = None
+        if dram:
+            self._dram = SimulatedDram(dram, self.memory, simulator=simulator, announce=announce)
+            world.outer = self._dram.handle
         self._harness = self._library.harness_new(ctypes.byref(world))
         weakref.finalize(self, self._library.harness_delete, self._harness)
         self._set_up()
@@ -142,6 +150,8 @@ class CompiledCore(Machine):
 
     def wait(self) -> Timing:
         status, hung = self._run_to_end()
+        if self._dram:
+            self._dram.check()
         if hung:
             raise self._hang()
         if status.fault is not Fault.NONE:

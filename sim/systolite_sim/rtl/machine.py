@@ -27,7 +27,8 @@ class RtlMachine(CompiledCore):
         **options: Unpack[Options],
     ) -> None:
         self.config = config
-        super().__init__(build.core_design(config, multiplier), config.bus, memory_bytes, **options)
+        design = build.core_design(config, multiplier)
+        super().__init__(design, config.bus, memory_bytes, dram=config.dram, **options)
 
     def _unfinished(self) -> dict[Unit, Numbered]:
         """Each unit's first instruction that did not complete or pass."""

@@ -1,7 +1,6 @@
 """From a board and a configuration to a bitstream that meets timing."""
 
 import hashlib
-import importlib.util
 import math
 import os
 import pkgutil
@@ -17,6 +16,7 @@ from amaranth.build.run import LocalBuildProducts
 from filelock import FileLock
 
 from systolite_hdl.board.boards import Board
+from systolite_hdl.board.parts import require_extra
 from systolite_hdl.board.top import BoardTop
 from systolite_hdl.emit.checksums import checksum
 from systolite_hdl.emit.tools import run_tool
@@ -29,8 +29,8 @@ from .families import Family, family_of
 from .fit import check_fit, check_packed, least_needs, multiplier_for, resources_used
 from .path_timing import TimedPath
 from .reports import Report, read_cells, read_report
-from .shell import MODULE, Shell, check_clock
-from .toolchain import INSTALL, find_tool
+from .shell import MODULE, Shell, check_clock, check_memory_clock
+from .toolchain import find_tool
 
 Progress = Callable[[str], None]
 _STAGES = {
@@ -59,8 +59,7 @@ class Bitstream:
 
 
 def platform_of(board: Board) -> Platform:
-    if importlib.util.find_spec("amaranth_boards") is None:
-        raise SystoliteError(f"amaranth-boards is missing. {INSTALL}")
+    require_extra("amaranth_boards")
     return pkgutil.resolve_name(f"amaranth_boards.{board.platform}")()
 
 
@@ -78,6 +77,7 @@ def build(
     """
     family = family_of(platform_of(board), for_area=board.for_area)
     check_clock(family.platform, board.clock_mhz, board.baud)
+    check_memory_clock(board)
     check_fit(board, least_needs(board, family))
     work, path = folder / "work", folder / f"{board.name}{family.bitstream}"
     _check_folder(work, path)
@@ -136,10 +136,11 @@ def _check_folder(work: Path, bitstream: Path) -> None:
 def _sources(board: Board, family: Family, core: TrainingConfig | None) -> dict[str, str]:
     """The text of each file that the tools read, by name."""
     top = BoardTop.of(board, core=core, multiplier=multiplier_for(board, family))
-    shell = Shell(board.clock_mhz, (board.link, board.memory))
+    shell = Shell(board.clock_mhz, board.link, board.memory)
     files = family.platform.prepare(shell, "top", emit_src=False).files
     files = {name: files[name] for name in files if re.search(r"\.(il|lpf|pcf|cst)$", name)}
     files[f"{MODULE}.v"] = _with_ram_styles(emit(top, name=MODULE), board)
+    files[f"{MODULE}.v"] += board.memory.foreign_verilog(board.clock_hz)
     files["top.ys"] = (
         f"read_verilog {MODULE}.v; read_rtlil top.il; {family.synthesis()}; write_json top.json"
     )
@@ -199,9 +200,8 @@ def _place_and_route(
     )
 
 
-def critical_path(report: Report) -> TimedPath:
-    """The slowest clock's, from nextpnr's report."""
-    clock = min(report["fmax"], key=lambda name: report["fmax"][name]["achieved"])
+def critical_path(report: Report, clock: str) -> TimedPath:
+    """From nextpnr's report."""
     ends = {f"posedge {clock}"}
     steps = next(p["path"] for p in report["critical_paths"] if {p["from"], p["to"]} == ends)
     first, last = steps[0]["to"]["cell"], steps[-1]["to"]["cell"]
@@ -209,18 +209,21 @@ def critical_path(report: Report) -> TimedPath:
 
 
 def check_timing(board: Board, family: Family, report: Report, work: Path) -> float:
-    cells = read_cells(work)
-    paths = [critical_path(report), family.untimed_path(cells, work)]
+    """Gives the core's Fmax. Every other clock, such as USB's, must be met too."""
+    asked = {clock: figures["constraint"] for clock, figures in report["fmax"].items()}
+    own = min(asked, key=lambda clock: abs(asked[clock] - board.clock_mhz))
+    paths = [critical_path(report, own), family.untimed_path(read_cells(work), work)]
     worst = max((path for path in paths if path), key=lambda path: path.nanoseconds)
-    fmax_mhz = 1000 / worst.nanoseconds
-    if fmax_mhz < board.clock_mhz:
-        start, end = (re.sub(r"_[A-Z].*|/\w+$", "", name) for name in (worst.start, worst.end))
-        raise SystoliteError(
-            f"timing is missed: the clock is {board.clock_mhz:g} MHz, and Fmax {fmax_mhz:.2f} MHz. "
-            f"The critical path takes {worst.nanoseconds:.2f} ns from {start} to {end}.\n"
-            f"Try another seed, a lower clock or a smaller core. See {work / 'nextpnr.log'}."
-        )
-    return fmax_mhz
+    others = [(asked[clock], critical_path(report, clock)) for clock in asked if clock != own]
+    for mhz, path in [(board.clock_mhz, worst), *others]:
+        if (fmax_mhz := 1000 / path.nanoseconds) < mhz:
+            start, end = (re.sub(r"_[A-Z].*|/\w+$", "", name) for name in (path.start, path.end))
+            raise SystoliteError(
+                f"timing is missed: the clock is {mhz:g} MHz, and Fmax {fmax_mhz:.2f} MHz. "
+                f"The critical path takes {path.nanoseconds:.2f} ns from {start} to {end}.\n"
+                f"Try another seed, a lower clock or a smaller core. See {work / 'nextpnr.log'}."
+            )
+    return 1000 / worst.nanoseconds
 
 
 def load(board: Board, bitstream: Path) -> None:

@@ -32,7 +32,8 @@ def multiplier_for(board: Board, family: Family) -> type[Multiplier]:
 def least_needs(board: Board, family: Family) -> dict[str, int]:
     """Lower bounds, which catch most hopeless designs with no synthesis."""
     config, (cells, dsps) = board.config, _dsps(board, family)
-    stored = config.buffer_bytes + max(board.memory_bytes - family.large_ram_bytes, 0)
+    on_chip = 0 if board.memory.dram else board.memory_bytes
+    stored = config.buffer_bytes + max(on_chip - family.large_ram_bytes, 0)
     needs = {"dsps": dsps, "brams": stored // family.ram_bytes}
     if multiplier_for(board, family) is LutMultiplier:
         return {"luts": config.rows * config.cols * CELL_LUTS} | needs

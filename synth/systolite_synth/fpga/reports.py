@@ -17,7 +17,8 @@ class Count(TypedDict):
 
 class Clock(TypedDict):
     achieved: float
-    """In MHz."""
+    """In MHz, as is ``constraint``."""
+    constraint: float
 
 
 class Place(TypedDict):

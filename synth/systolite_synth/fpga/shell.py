@@ -1,26 +1,34 @@
 """What joins the exported Verilog of a board's top to that board's pins and clock."""
 
-import math
-from collections.abc import Sequence
-
-from amaranth import ClockDomain, ClockSignal, Elaboratable, Instance, Module, ResetSignal, Signal
+from amaranth import ClockSignal, Const, Elaboratable, Instance, Module, ResetSignal, Signal, Value
 from amaranth.build import Platform
 from amaranth.lib import io
-from amaranth.lib.cdc import ResetSynchronizer
-from amaranth.vendor import LatticePlatform
+from amaranth.vendor import GowinPlatform, LatticePlatform, SiliconBluePlatform
 
+from systolite_hdl.board import clocks
+from systolite_hdl.board.boards import Board
 from systolite_hdl.board.links.protocol import BAUD, BAUDS
-from systolite_hdl.board.parts import Part
+from systolite_hdl.board.memories.dram import OffChip
+from systolite_hdl.board.parts import Link, Memory
 from systolite_hdl.errors import SystoliteError
 
 MODULE = "systolite_board"
+MOST_MHZ = 200
 MOST_BAUD_ERROR = 0.02
 """FTDI allows 3% between the two ends of a line. The rest is left to the adapter."""
 
 
 def check_clock(platform: Platform, clock_mhz: float, baud: int = BAUD) -> None:
     """Refuses a clock that the board cannot make, or that the serial port cannot work from."""
-    pll_dividers(platform, clock_mhz)
+    given = platform.default_clk_frequency / 1e6
+    if not 0 < clock_mhz <= MOST_MHZ:
+        raise SystoliteError(f"the clock is {clock_mhz:g} MHz, but must be from 10 to {MOST_MHZ}.")
+    if isinstance(platform, LatticePlatform):
+        clocks.ecp5_settings(given, [clock_mhz], [0])
+    elif isinstance(platform, GowinPlatform):
+        clocks.gowin_settings(given, clock_mhz)
+    elif clock_mhz != given:
+        raise SystoliteError(f"this board runs from its oscillator, so at {given:g} MHz only.")
     if baud not in BAUDS:
         raise SystoliteError(
             f"the driver would not find a board at {baud} baud. "
@@ -35,32 +43,12 @@ def check_clock(platform: Platform, clock_mhz: float, baud: int = BAUD) -> None:
         )
 
 
-def pll_dividers(platform: Platform, clock_mhz: float) -> dict[str, int] | None:
-    """The settings of an ECP5's PLL, or none on another chip, which runs from its oscillator.
-
-    An ECP5 takes the PLL even at the oscillator's frequency, as the lock ends its first reset.
-    """
-    given = platform.default_clk_frequency / 1e6
-    if not isinstance(platform, LatticePlatform):
-        if clock_mhz != given:
-            raise SystoliteError(f"this board runs from its oscillator, so at {given:g} MHz only.")
-        return None
-    # The phase detector needs 10 MHz or more, and the oscillator behind it 400 to 800 MHz.
-    if not (reference := int(given // 10)):
-        raise SystoliteError(f"the PLL needs an oscillator of 10 MHz or more, not {given:g} MHz.")
-    step = given / reference
-    options = [
-        (turns, round(turns * step / clock_mhz))
-        for turns in range(math.ceil(400 / step), int(800 / step) + 1)
-        if 10 <= clock_mhz <= 200 and turns * step % clock_mhz == 0
-    ]
-    if not options:
+def check_memory_clock(board: Board) -> None:
+    least, most = OffChip.CLOCKS_MHZ
+    if board.memory.dram and not least <= board.clock_mhz <= most:
         raise SystoliteError(
-            f"the PLL cannot make {clock_mhz:g} MHz. It divides a multiple of {step:g} from 400 to "
-            "800, to give from 10 to 200: such as 50, 62.5, 75, 80 or 100."
+            f"the clock is {board.clock_mhz:g} MHz, but a DRAM needs from {least} to {most}."
         )
-    turns, divisor = min(options, key=lambda option: abs(option[0] * step - 600))
-    return {"CLKI_DIV": reference, "CLKFB_DIV": 1, "CLKOP_DIV": turns, "CLKOS_DIV": divisor}
 
 
 class Shell(Elaboratable):
@@ -69,58 +57,43 @@ class Shell(Elaboratable):
     Where the board has them, LED 0 shows a run, and its reset pin or else button 0 resets.
     """
 
-    def __init__(self, clock_mhz: float, parts: Sequence[Part]) -> None:
-        self._clock_mhz, self._parts = clock_mhz, parts
+    def __init__(self, clock_mhz: float, link: Link, memory: Memory) -> None:
+        self._clock_mhz, self._link, self._memory = clock_mhz, link, memory
 
     def elaborate(self, platform: Platform) -> Module:
         m = Module()
-
-        def pin(name: str, direction: str, resource: str) -> io.Buffer:
-            port = platform.request(resource, dir="-")
-            assert isinstance(port, io.PortLike)
-            m.submodules[name] = buffer = io.Buffer(io.Direction(direction), port)
-            return buffer
-
         if platform.default_rst is None and ("button", 0) in platform.resources:
             platform.default_rst = "button"
-
-        # With no PLL, the platform makes the clock and the reset. On an iCE40 it holds the reset
-        # until the block RAMs, which at first read as zeros, have woken.
-        if dividers := pll_dividers(platform, self._clock_mhz):
-            m.domains.sync = ClockDomain()
-            given = pin("clock", "i", platform.default_clk).i
-            pressed = 0
-            if platform.default_rst:
-                pressed = pin("button", "i", platform.default_rst).i
-            locked, feedback = Signal(), Signal()
-            m.submodules.pll = Instance(
-                "EHXPLLL",
-                *(("p", name, value) for name, value in dividers.items()),
-                p_FEEDBK_PATH="CLKOP",
-                p_CLKOP_ENABLE="ENABLED",
-                p_CLKOP_CPHASE=dividers["CLKOP_DIV"] - 1,
-                p_CLKOS_ENABLE="ENABLED",
-                p_CLKOS_CPHASE=dividers["CLKOS_DIV"] - 1,
-                a_ICP_CURRENT="12",
-                a_LPF_RESISTOR="8",
-                a_MFG_ENABLE_FILTEROPAMP="1",
-                a_MFG_GMCREF_SEL="2",
-                i_CLKI=given,
-                i_CLKFB=feedback,
-                i_RST=0,
-                i_STDBY=0,
-                o_CLKOP=feedback,
-                o_CLKOS=ClockSignal(),
-                o_LOCK=locked,
-            )
-            m.submodules.reset = ResetSynchronizer(~locked | pressed)
-
-        ports = {k: v for part in self._parts for k, v in part.wire_up(m, platform).items()}
+        source = self._make_clock(m, platform)
+        ports = self._memory.wire_up(m, platform, source) | self._link.wire_up(m, platform, source)
+        busy = _pin(m, platform, "led", "o").o if ("led", 0) in platform.resources else Signal()
         m.submodules.board = Instance(
-            MODULE,
-            i_clk=ClockSignal(),
-            i_rst=ResetSignal(),
-            **ports,
-            o_busy=(pin("led", "o", "led").o if ("led", 0) in platform.resources else Signal()),
+            MODULE, i_clk=ClockSignal(), i_rst=ResetSignal(), **ports, o_busy=busy
         )
         return m
+
+    def _make_clock(self, m: Module, platform: Platform) -> clocks.Source:
+        """A PLL is used even at the oscillator's frequency, as its lock ends the first reset.
+
+        On an iCE40 the platform makes the clock and the reset, which it holds until the block RAMs
+        have woken. A DRAM makes the core's clock together with its own.
+        """
+        given, mhz = platform.default_clk_frequency / 1e6, self._clock_mhz
+        if isinstance(platform, SiliconBluePlatform):
+            return clocks.Source(ClockSignal(), given, ResetSignal(), mhz)
+        pressed: Value = Const(0)
+        if platform.default_rst:
+            pressed = _pin(m, platform, platform.default_rst, "i").i
+        source = clocks.Source(_pin(m, platform, platform.default_clk, "i").i, given, pressed, mhz)
+        if not self._memory.dram:
+            pll = clocks.gowin_pll if isinstance(platform, GowinPlatform) else clocks.ecp5_pll
+            [clock], locked = pll(m, "pll", source, mhz)
+            clocks.add_domain(m, "sync", clock, reset=~locked | pressed)
+        return source
+
+
+def _pin(m: Module, platform: Platform, resource: str, direction: str) -> io.Buffer:
+    port = platform.request(resource, dir="-")
+    assert isinstance(port, io.PortLike)
+    m.submodules[resource] = buffer = io.Buffer(io.Direction(direction), port)
+    return buffer

@@ -3,10 +3,9 @@
 import importlib.metadata
 import shutil
 
+from systolite_hdl.board.parts import INSTALL
 from systolite_hdl.emit.tools import python_script, yowasp
 from systolite_hdl.errors import SystoliteError
-
-INSTALL = 'From a clone, run: pip install ".[fpga]"'
 
 
 def find_tool(name: str, *, native: bool) -> list[str]:

@@ -8,8 +8,9 @@ from amaranth.build import Platform
 from amaranth.lib import io, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from systolite_hdl.lib.pipeline import fires
+from systolite_hdl.lib.pipeline import fires, new_stream
 
+from ..clocks import Source
 from ..parts import ByteLine, Link
 
 FRAME_BITS = 10
@@ -21,7 +22,7 @@ class Uart(Link):
     def pins(self) -> dict[str, wiring.Member]:
         return {"rx": In(1, init=1), "tx": Out(1, init=1)}
 
-    def wire_up(self, m: Module, platform: Platform) -> dict[str, Value]:
+    def wire_up(self, m: Module, platform: Platform, source: Source) -> dict[str, Value]:
         uart: Any = platform.request("uart", dir="-")  # Its members are the board's to name.
         m.submodules.rx = rx = io.Buffer(io.Direction.Input, uart.rx)
         m.submodules.tx = tx = io.Buffer(io.Direction.Output, uart.tx)
@@ -29,10 +30,12 @@ class Uart(Link):
 
     def attach(self, m: Module, pins: Mapping[str, Signal], *, clock_hz: int) -> ByteLine:
         divisor = round(clock_hz / self.baud)
-        m.submodules.receiver = receiver = UartReceiver(divisor=divisor)
-        m.submodules.transmitter = transmitter = UartTransmitter(divisor=divisor)
+        m.submodules.uart_receiver = receiver = UartReceiver(divisor=divisor)
+        m.submodules.uart_transmitter = transmitter = UartTransmitter(divisor=divisor)
         m.d.comb += [receiver.rx.eq(pins["rx"]), pins["tx"].eq(transmitter.tx)]
-        return ByteLine(receiver.valid, receiver.data, transmitter.i)
+        arriving = new_stream(8, name="arriving")
+        m.d.comb += [arriving.valid.eq(receiver.valid), arriving.payload.eq(receiver.data)]
+        return ByteLine(arriving, transmitter.i)
 
 
 class UartReceiver(wiring.Component):

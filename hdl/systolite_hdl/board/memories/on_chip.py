@@ -1,4 +1,4 @@
-"""On-chip memory, which stands in for an SoC's DRAM."""
+"""On-chip memory, for a board with no DRAM."""
 
 from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.lib import data, memory, wiring
@@ -19,7 +19,7 @@ BANK_WORDS = 16384
 class OnChip(Memory):
     """The memory that is made of the FPGA's own RAM blocks."""
 
-    def build(self, bus: Bus) -> MemoryBlock:
+    def build(self, bus: Bus, *, clock_hz: int) -> MemoryBlock:
         return OnChipMemory(bus, size=self.size)
 
 

@@ -1,178 +1,221 @@
-"""Reads and writes a board's memory and registers over a line that may lose or damage bytes."""
+"""Reads and writes a board's memory and registers, once each and in order, whatever the line does."""
 
-import binascii
-import contextlib
 import secrets
 import time
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import serial
-
-from systolite_hdl.board.links.protocol import BAUDS, END, ESCAPE, ESCAPED, PAGE_BYTES, header
+from systolite_hdl.board.links.protocol import (
+    BAUDS,
+    FACTS,
+    FACTS_AT,
+    HEADER_BYTES,
+    NUMBERS,
+    PAGE_BYTES,
+    USB_PAGE_BYTES,
+    header,
+)
 from systolite_hdl.errors import SystoliteError
+from systolite_hdl.spec.registers import IDENTITY
+
+from . import line
+from .line import Line, frame, unframe
 
 FIRST_WAIT_SECONDS = 0.1
 """For a reply. It grows while none comes, up to a second."""
-PATIENCE_SECONDS = 5
-TICK_SECONDS = 0.01
-"""The port's one timeout. Setting another reconfigures the port, which damages bytes in flight."""
-_END = bytes([END])
+WINDOW, USB_WINDOW = 8, 32
+"""Requests in flight. A UART cannot hold the host back, so its are as many as the board can keep."""
+MOST_RECOVERIES = 30
+"""In a row, with no request getting through."""
+REBUILD = "systolite build --board NAME --program"
+_OLD_QUESTION = bytes([0, 0, 0x40, 0, 3])
+"""Asks for ``identity`` in the protocol of 0.1.0. Its CRC was not inverted, so no board hears both."""
 
 
-def frame(body: bytes) -> bytes:
-    """A packet as it goes on the line. The first END clears whatever the board had received."""
-    packet = body + binascii.crc_hqx(body, 0xFFFF).to_bytes(2, "big")
-    for byte in (ESCAPE, END):
-        packet = packet.replace(bytes([byte]), bytes([ESCAPE, ESCAPED[byte]]))
-    return _END + packet + _END
+class Span(NamedTuple):
+    address: int
+    length: int
+    registers: bool = False
 
 
-def unframe(line: bytes) -> bytes | None:
-    """The body of a packet, unless it is damaged."""
-    packet = line.removesuffix(_END)
-    for byte in (END, ESCAPE):
-        packet = packet.replace(bytes([ESCAPE, ESCAPED[byte]]), bytes([byte]))
-    return None if binascii.crc_hqx(packet, 0xFFFF) else packet[:-2]
+@dataclass
+class _Request:
+    span: Span
+    written: bytes | None
+    echo: bytes = b""
+    """Its header, as it was last sent."""
+    read: bytes = b""
 
 
 class Link:
-    """The line to a board, at whichever baud rate the board answers.
+    """The way to a board, at whichever baud rate the board answers.
 
-    A line keeps its bytes in order. So once a request is answered, every earlier one has been
-    acted on or is lost for good, however late it was.
-
-    ``read`` and ``write`` repeat a request until it is answered, so the board may act on it many
-    times in a row. ``write_once`` is for a request where that would do harm.
-
-    ``line_bytes`` counts each request and its reply once, however often they were sent.
+    ``write`` does not wait for the board. ``read`` does, so no write is ever in flight behind a read.
+    After any trouble the link asks which number is due. That tells which writes have acted, and all
+    else is sent again. ``turnarounds`` counts the waits for everything in flight.
     """
 
     def __init__(self, port: str) -> None:
-        self.port = port
-        self.line_bytes = 0
-        self.replies_to_once = 0
-        """Counts every reply to a ``write_once``, awaited or not. The caller may clear it."""
-        self._once: bytes | None = None
-        self._tag = secrets.randbelow(256)  # A reply to an interrupted run is then no match.
-        self._received = bytearray()
-        self._heard = False
-        try:
-            self._serial = serial.Serial(
-                port,
-                BAUDS[-1],
-                exclusive=True,
-                timeout=TICK_SECONDS,
-                write_timeout=PATIENCE_SECONDS,
-            )
-        except serial.SerialException as error:
-            raise SystoliteError(
-                f"cannot open the port {port}: {error.__context__ or error}. "
-                "List the ports with: python -m serial.tools.list_ports"
-            ) from None
-        # A USB adapter otherwise holds each reply for 16 ms. Only Linux drivers have the setting.
-        with contextlib.suppress(AttributeError, NotImplementedError, ValueError):
-            self._serial.set_low_latency_mode(True)
+        self.port, self.line = port, Line(port)
+        self.turnarounds = self.recoveries = 0
+        self._flight: deque[_Request] = deque()
+        self._next = 0
+        self._page_bytes, self._window = PAGE_BYTES, WINDOW
         try:
             self._find_baud()
+            data = self.read(FACTS_AT, FACTS.size // 8, registers=True)
         except BaseException:
             self.close()
             raise
+        self.facts = FACTS.from_bits(int.from_bytes(data, "little"))
+        if self.facts.over_usb:
+            self._page_bytes, self._window = USB_PAGE_BYTES, USB_WINDOW
 
     def close(self) -> None:
-        self._serial.close()
+        self.line.close()
 
     def write(self, address: int, data: bytes, *, registers: bool = False) -> None:
-        for part in _pages(address, len(data)):
-            self._request(part, registers, data[part.start - address : part.stop - address])
+        for part in self._pages(Span(address, len(data), registers)):
+            start = part.address - address
+            self._submit(_Request(part, data[start : start + part.length]))
 
     def read(self, address: int, length: int, *, registers: bool = False) -> bytes:
-        return b"".join(self._request(part, registers, b"") for part in _pages(address, length))
+        return self.gather(Span(address, length, registers))[0]
 
-    def write_once(self, address: int, data: bytes) -> bool:
-        """Writes registers, with no second try. If no reply comes, it may or may not have acted."""
-        echo = self._header(range(address, address + len(data)), registers=True, write=True)
-        self._once = echo[1:]  # With any tag.
-        return self._try(echo, data, 0, FIRST_WAIT_SECONDS) is not None
+    def gather(self, *spans: Span) -> list[bytes]:
+        """Several reads, in this order, for one turnaround."""
+        asked = [[_Request(part, None) for part in self._pages(span)] for span in spans]
+        for request in (request for requests in asked for request in requests):
+            self._submit(request)
+        self.flush()
+        return [b"".join(request.read for request in requests) for requests in asked]
 
-    def settle(self) -> None:
-        """Waits for quiet, as a board hears nothing while it answers a repeated request."""
-        for _ in self._packets(FIRST_WAIT_SECONDS):
-            pass
+    def flush(self) -> None:
+        """Returns once the board has acted on every request."""
+        self.turnarounds += bool(self._flight)
+        self._wait(leaving=0)
+
+    def _pages(self, span: Span) -> Iterator[Span]:
+        address, end = span.address, span.address + span.length
+        while address < end:
+            stop = min(end, (address // self._page_bytes + 1) * self._page_bytes)
+            yield Span(address, stop - address, span.registers)
+            address = stop
+
+    def _submit(self, request: _Request) -> None:
+        self._wait(leaving=self._window - 1)
+        self._flight.append(request)
+        self._send(request)
+
+    def _send(self, request: _Request) -> None:
+        (address, length, registers), write = request.span, request.written is not None
+        request.echo = header(address, length, number=self._next, registers=registers, write=write)
+        self._next = (self._next + 1) % NUMBERS
+        self.line.send(frame(request.echo + (request.written or b"")))
+
+    def _wait(self, *, leaving: int) -> None:
+        fruitless = 0
+        while (before := len(self._flight)) > leaving:
+            if not self._hear_the_oldest():
+                self._recover()
+            fruitless = fruitless + 1 if len(self._flight) == before else 0
+            if fruitless == MOST_RECOVERIES:
+                raise SystoliteError(
+                    f"{self.port} answers, but loses nearly every long packet. Check the cable.\n"
+                    f"If the serial adapter is too slow, build with --baud {BAUDS[-1]}."
+                )
+
+    def _hear_the_oldest(self) -> bool:
+        """Says whether its reply came before any sign of trouble."""
+        for packet in self.line.packets(FIRST_WAIT_SECONDS):
+            if (reply := unframe(packet)) is None:
+                return False
+            if self._take(reply):
+                return True
+            # A reply to a request that is no longer in flight is only a repeat.
+            if any(reply.startswith(request.echo) for request in self._flight):
+                return False
+        return False
+
+    def _take(self, reply: bytes) -> bool:
+        """Ends the oldest request, if this says that it has acted."""
+        if not self._flight:
+            return False
+        oldest = self._flight[0]
+        wanted = oldest.span.length * (oldest.written is None)
+        if reply[: HEADER_BYTES + 1] != oldest.echo + oldest.echo[:1]:
+            return False
+        if len(data := reply[HEADER_BYTES + 1 :]) != wanted:
+            return False
+        self._flight.popleft().read = data
+        return True
+
+    def _recover(self) -> None:
+        """A number that is none of ours is due only after a reset, and then all is sent again."""
+        self.recoveries += 1
+        heard = self.line.received
+        for wait in _waits():
+            if (due := self._ask_what_is_due(wait)) is not None:
+                break
+        else:
+            raise self._unanswered(heard, "It did answer before. Check the cable and its power.")
+        acted = len(self._flight) - (self._next - due) % NUMBERS
+        for _ in range(acted):
+            if self._flight[0].written is not None:
+                self._flight.popleft()
+        self._next = due
+        for request in self._flight:
+            self._send(request)
+
+    def _ask_what_is_due(self, wait: float) -> int | None:
+        """The line keeps its order, so once this is answered, nothing earlier is on its way.
+
+        The registers ignore an address's high bits. Those make the question unlike any before it.
+        """
+        unlikely = (self._next + NUMBERS // 2) % NUMBERS
+        question = header(secrets.randbelow(1 << 14) << 16, 1, number=unlikely, registers=1)
+        self.line.send(frame(question))
+        while True:
+            taken = False
+            for packet in self.line.packets(wait):
+                reply = unframe(packet) or b""
+                if reply.startswith(question) and len(reply) > HEADER_BYTES:
+                    due = reply[HEADER_BYTES]
+                    return (due + (due == unlikely)) % NUMBERS
+                self._refuse_an_old_board(packet)
+                taken |= self._take(reply)
+            if not taken:
+                return None
 
     def _find_baud(self) -> None:
         """At a wrong rate the board hears noise, and keeps silent."""
         for wait in _waits():
-            for baud in BAUDS:
-                try:
-                    self._serial.baudrate = baud
-                except Exception:  # The adapter has no such rate. Each system has its own error.
-                    continue
-                echo = self._header(range(4), registers=True, write=False)
-                if self._try(echo, b"", 4, wait) is not None:
+            for _ in filter(self.line.tune, BAUDS):
+                self.line.send(frame(_OLD_QUESTION, inverted=False))
+                if (due := self._ask_what_is_due(wait)) is not None:
+                    self._next = due
                     return
-        raise self._unanswered(
-            "Check that it is the board's port, and load the board with: systolite build --board "
-            "NAME --program"
-        )
+        raise self._unanswered(0, f"Check that it is the board's port, and load it with: {REBUILD}")
 
-    def _header(self, part: range, *, registers: bool, write: bool) -> bytes:
-        self._tag = (self._tag + 1) % 256
-        return header(part.start, len(part), tag=self._tag, registers=registers, write=write)
+    def _refuse_an_old_board(self, packet: bytes) -> None:
+        if unframe(packet, inverted=False) == _OLD_QUESTION + IDENTITY.to_bytes(4, "little"):
+            raise SystoliteError(
+                f"the board on {self.port} has a bitstream from Systolite 0.1.0, which speaks an "
+                f"older protocol. Build it again with: {REBUILD}"
+            )
 
-    def _request(self, part: range, registers: bool, data: bytes) -> bytes:
-        echo, self._heard = self._header(part, registers=registers, write=bool(data)), False
-        for wait in _waits():
-            if (reply := self._try(echo, data, 0 if data else len(part), wait)) is not None:
-                return reply
-        raise self._unanswered("It did answer before. Check the cable and the board's power")
-
-    def _unanswered(self, advice: str) -> SystoliteError:
+    def _unanswered(self, heard_before: int, advice: str) -> SystoliteError:
+        what = "only damaged replies" if self.line.received > heard_before else "no reply"
         return SystoliteError(
-            f"{self.port} gives {'only damaged replies' if self._heard else 'no reply'}. {advice}\n"
+            f"{self.port} gives {what}. {advice}\n"
             f"If the serial adapter is too slow, build with --baud {BAUDS[-1]}."
         )
-
-    def _try(self, echo: bytes, data: bytes, reply_bytes: int, wait: float) -> bytes | None:
-        """Sends a request, and gives the data of its reply if that comes, whole, in time."""
-        request = frame(echo + data)
-        try:
-            self._serial.write(request)
-            for packet in self._packets(wait):
-                if (body := unframe(packet)) is None:
-                    break
-                self.replies_to_once += body[1:] == self._once
-                # Any other sound reply is a late one to an earlier request.
-                if body.startswith(echo) and len(body) == len(echo) + reply_bytes:
-                    self.line_bytes += len(request) + len(packet)
-                    return body[len(echo) :]
-        except OSError as error:
-            raise SystoliteError(f"lost the port {self.port}: {error}.") from None
-        return None
-
-    def _packets(self, wait: float) -> Iterator[bytes]:
-        """What arrives, up to each END, until the line has been quiet for ``wait`` seconds."""
-        heard_at = start = time.monotonic()
-        while (now := time.monotonic()) < min(heard_at + wait, start + PATIENCE_SECONDS):
-            if arrived := self._serial.read(self._serial.in_waiting or 1):
-                self._received += arrived
-                self._heard, heard_at = True, now
-            while length := self._received.find(END) + 1:
-                packet = bytes(self._received[:length])
-                del self._received[:length]
-                yield packet
-        self._received.clear()
 
 
 def _waits() -> Iterator[float]:
     """How long to wait in each try, until patience runs out."""
     start = time.monotonic()
-    while (waited := time.monotonic() - start) < PATIENCE_SECONDS:
+    while (waited := time.monotonic() - start) < line.PATIENCE_SECONDS:
         yield max(FIRST_WAIT_SECONDS, min(waited / 2, 1))
-
-
-def _pages(address: int, length: int) -> Iterator[range]:
-    end = address + length
-    while address < end:
-        stop = min(end, (address // PAGE_BYTES + 1) * PAGE_BYTES)
-        yield range(address, stop)
-        address = stop

@@ -1,27 +1,40 @@
 """The core on a board, behind the same four calls as the simulators."""
 
+import dataclasses
 import functools
+import hashlib
 import time
 from collections.abc import Callable
 
-from systolite_hdl.board.links.protocol import FACTS, FACTS_PAGE, PAGE_BYTES
+from systolite_hdl.board.boards import BOARDS
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import registers
 from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.drams import DRAMS
 from systolite_hdl.spec.encoding import decode
 from systolite_hdl.spec.registers import OFFSETS, Fault
 from systolite_sim.machine import CoreFault, IndexFault, Machine, Restarted, Timing
 from systolite_sim.timing import estimate
 
-from .link import Link
+from .link import Link, Span
+from .memory_check import MemoryFault, Setting, level_reads, test_memory
 
 MEMORY_LATENCY = 7
 """Of the on-chip memory, for estimates."""
-UPLOAD_BYTES = 4096
+UPLOAD_BYTES = 16384
 """Between reports of progress."""
-MOST_STARTS = 20
-"""Tries at getting one start to the board."""
-_CONTROL_TO_MARK = OFFSETS["interrupt_enable"] - OFFSETS["control"]
+BAR = 20
+SEAL_BYTES = 16
+
+
+def boards_that_hold(memory_bytes: int) -> str:
+    """A sentence for a refusal."""
+    names = [name for name, board in BOARDS.items() if board.memory_bytes >= memory_bytes]
+    return f"These boards have enough: {', '.join(names)}." if names else "No board has that much."
+
+
+def _words(*values: int) -> bytes:
+    return b"".join(value.to_bytes(4, "little") for value in values)
 
 
 def _read_registers(link: Link, first: str, last: str) -> dict[str, int]:
@@ -42,71 +55,104 @@ class Attached:
         values = _read_registers(link, "identity", registers.SETTINGS[-1].name)
         if values["identity"] != registers.IDENTITY:
             raise SystoliteError(f"the design on {link.port} is no Systolite core.")
-        self.config: Config = registers.config_from(values)
-        data = link.read(FACTS_PAGE * PAGE_BYTES, FACTS.size // 8, registers=True)
-        facts = FACTS.from_bits(int.from_bytes(data, "little"))
+        facts = link.facts
+        dram = [None, *DRAMS][facts.dram]
+        self.config: Config = dataclasses.replace(registers.config_from(values), dram=dram)
         self.memory_bytes: int = facts.memory_bytes
         self.clock_hz: int = facts.clock_hz
+
+    def set(self, first: str, *values: int) -> None:
+        self.link.write(OFFSETS[first], _words(*values), registers=True)
+
+    def stop(self) -> None:
+        """Ends whatever run an interrupted driver left going."""
+        self.set("control", registers.STOP)
+
+    def level_reads(self) -> list[Setting]:
+        """Only DDR3 has any settings."""
+        return level_reads(self.link) if self.config.dram == "ddr3" else []
 
 
 class BoardMachine(Machine):
     """Raises :class:`Restarted` if the board was reset, which it tells by the ``size`` register.
 
-    ``memory`` is the host's copy of what it wrote.
-
-    A start is the one request that must not act twice, as a run changes the model's state. So the
-    same packet also flips a mark, which tells whether a start that got no reply had arrived. The
-    mark is ``interrupt_enable``, which is free, as a board leaves ``irq`` unconnected.
+    ``memory`` is the host's copy of what it wrote. Once an image is whole on the board, its digest
+    is written behind the program, as a seal. That counts only while ``size`` points at it, so it
+    lasts until a reset or another program.
     """
 
     def __init__(self, board: Attached, memory_bytes: int, progress: Callable[[str], None]) -> None:
         if memory_bytes > board.memory_bytes:
             raise SystoliteError(
                 f"the program needs {memory_bytes:,} bytes of memory, but the board on "
-                f"{board.link.port} has {board.memory_bytes:,}. `systolite boards` lists others."
+                f"{board.link.port} has {board.memory_bytes:,}. {boards_that_hold(memory_bytes)}"
             )
         super().__init__(board.config.bus, memory_bytes)
         self.config = board.config
         self._board, self._link, self._progress = board, board.link, progress
-        self._span = (0, 0)
+        self._span, self._started_at = (0, 0), 0.0
         self._estimate = functools.cache(self._estimate_anew)
-        self._claim()
+
+    def load(self, address: int, image: bytes, state_bytes: int = 0) -> None:
+        link, size = self._link, len(self.memory)
+        digest = hashlib.sha256(_words(address))
+        digest.update(image)
+        seal = (
+            digest.digest()[:SEAL_BYTES] if size + SEAL_BYTES <= self._board.memory_bytes else b""
+        )
+        self._board.stop()
+        if seal and self._is_claimed() and link.read(size, len(seal)) == seal:
+            super().write(address, image)
+            self.write(address, image[:state_bytes])
+            return
+        link.write(size, bytes(len(seal)))
+        self._board.set("base", 0, 0, size)
+        if self.config.dram:
+            self._prepare_dram()
+        self.write(address, image)
+        link.write(size, seal)
+        link.flush()
+
+    def _prepare_dram(self) -> None:
+        self._progress("testing the memory")
+        try:
+            self._board.level_reads()
+            test_memory(self._link, self._board.memory_bytes)
+        except MemoryFault as fault:
+            if self._is_claimed():  # Otherwise it was a reset, with which no run can start.
+                self._board.set("size", 0)
+                self._link.flush()
+                raise SystoliteError(f"nothing ran on {self._link.port}, as {fault}") from None
 
     def write(self, address: int, data: bytes) -> None:
         super().write(address, data)
         for sent in range(0, len(data), UPLOAD_BYTES):
-            self._progress(f"sent {sent:,} of {len(data):,} bytes")
+            bar = ("#" * (BAR * sent // len(data))).ljust(BAR, "-")
+            self._progress(f"[{bar}] sent {sent:,} of {len(data):,} bytes")
             self._link.write(address + sent, data[sent : sent + UPLOAD_BYTES])
 
     def read(self, address: int, length: int) -> bytes:
-        data = self._link.read(address, length)
-        self._poll("size")
+        data, size = self._link.gather(Span(address, length), Span(OFFSETS["size"], 4, True))
+        self._check_claim(int.from_bytes(size, "little"))
         return data
 
     def start(self, start: int, end: int) -> None:
         self._span = (start, end)
-        self._set("program_start", start, end)
-        self._mark ^= 1
-        self._link.replies_to_once = 0
-        packet = bytes([registers.START]).ljust(_CONTROL_TO_MARK, b"\0") + bytes([self._mark])
-        for _ in range(MOST_STARTS):
-            if self._link.write_once(OFFSETS["control"], packet):
-                return
-            if self._poll("size")["interrupt_enable"] == self._mark:
-                return
-            self._link.settle()
-        raise SystoliteError(f"{self._link.port} loses every start. Check the cable.")
+        self._board.set("program_start", start, end)
+        self._board.set("control", registers.START)
+        self._started_at = time.monotonic()
 
     def wait(self) -> Timing:
         expected = self._estimate(*self._span).cycles
-        time.sleep(expected / self._board.clock_hz)
+        time.sleep(max(self._started_at + expected / self._board.clock_hz - time.monotonic(), 0))
         while True:
             values = self._poll(registers.CYCLE_KINDS[-1])
             status = registers.STATUS.from_bits(values["status"] & 0xFF)
             if status.done:
                 break
             if values["cycles"] > 10 * expected + 100_000:
-                self._stop()
+                self._board.stop()
+                self._link.flush()
                 raise SystoliteError(
                     f"the board hangs: a run of about {expected:,} cycles has not ended after "
                     f"{values['cycles']:,}. Try the program with --backend rtl, which says where."
@@ -127,29 +173,17 @@ class BoardMachine(Machine):
         code = list(decode(super().read(start, end - start), self.config))
         return estimate(code, self.config, memory=self.memory, latency=MEMORY_LATENCY)
 
-    def _set(self, first: str, *values: int) -> None:
-        data = b"".join(value.to_bytes(4, "little") for value in values)
-        self._link.write(OFFSETS[first], data, registers=True)
-
-    def _stop(self) -> None:
-        """On-chip memory drains in a few cycles, so the core is idle by the next request."""
-        self._set("control", registers.STOP)
-
-    def _claim(self) -> None:
-        """Ends whatever run an interrupted driver left going."""
-        self._stop()
-        self._mark = self._link.replies_to_once = 0
-        self._set("interrupt_enable", self._mark, 0, 0, 0, len(self.memory))  # Up to `size`.
+    def _is_claimed(self) -> bool:
+        return _read_registers(self._link, "size", "size")["size"] == len(self.memory)
 
     def _poll(self, last: str) -> dict[str, int]:
         """``status`` is read first, so a finished run's counters are final."""
         values = _read_registers(self._link, "status", last)
-        if values["size"] != len(self.memory):
+        self._check_claim(values["size"])
+        return values
+
+    def _check_claim(self, size: int) -> None:
+        if size != len(self.memory):
             if Attached(self._link).config != self.config:
                 raise SystoliteError(f"the board on {self._link.port} now has another core.")
-            self._claim()
             raise Restarted(f"the board on {self._link.port} was reset.")
-        if self._link.replies_to_once > 1:
-            self._claim()
-            raise Restarted(f"the line to {self._link.port} delivered a start twice.")
-        return values

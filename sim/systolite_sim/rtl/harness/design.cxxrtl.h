@@ -28,6 +28,12 @@ class Design : public Pins {
     cxxrtl::observer nobody;
     core->commit(nobody);
   }
+
+  // Brings the outputs up to date after an edge.
+  void show_outputs() {
+    core->p_clk.set(false);
+    core->eval();
+  }
 #else
   void settle() {
     core->p_clk.set(false);

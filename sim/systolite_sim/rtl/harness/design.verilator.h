@@ -36,6 +36,12 @@ class Design : public Pins {
     core.eval();
   }
 
+  // Outputs are up to date after an edge.
+  void show_outputs() {}
+
+  // For the clocks of other domains.
+  void show_change() { core.eval(); }
+
  private:
   VerilatedContext context;
   Vsystolite core;

@@ -4,6 +4,8 @@
 #include <random>
 #include <vector>
 
+#include "core_pins.h"
+
 // Mirrored by `World` in compiled_core.py.
 struct World {
   uint8_t *memory;
@@ -13,6 +15,7 @@ struct World {
   uint64_t stall_percent;  // How often each channel of the memory holds back.
   uint64_t seed;           // For the stalls, and for what the design holds at power-up.
   uint64_t patience;       // Cycles without movement that count as a hang.
+  OuterMemory *outer;      // If there is one, it takes the place of the memory here.
 };
 
 // One cycle of the `trace` port. Mirrored by `TRACE` in ../machine.py.
@@ -21,23 +24,6 @@ struct Traced {
 };
 
 enum Outcome { RUNNING, INTERRUPTED, HUNG };
-
-#define EACH_CORE_PIN(X, p) \
-  X(p, irq) X(p, m_axi_araddr) X(p, m_axi_arlen) X(p, m_axi_arready) X(p, m_axi_arvalid) \
-  X(p, m_axi_awaddr) X(p, m_axi_awlen) X(p, m_axi_awready) X(p, m_axi_awvalid) X(p, m_axi_bready) \
-  X(p, m_axi_bresp) X(p, m_axi_bvalid) X(p, m_axi_rdata) X(p, m_axi_rlast) X(p, m_axi_rready) \
-  X(p, m_axi_rresp) X(p, m_axi_rvalid) X(p, m_axi_wdata) X(p, m_axi_wready) X(p, m_axi_wstrb) \
-  X(p, m_axi_wvalid) X(p, s_axi_araddr) X(p, s_axi_arready) X(p, s_axi_arvalid) X(p, s_axi_awaddr) \
-  X(p, s_axi_awready) X(p, s_axi_awvalid) X(p, s_axi_bready) X(p, s_axi_bvalid) X(p, s_axi_rdata) \
-  X(p, s_axi_rready) X(p, s_axi_rvalid) X(p, s_axi_wdata) X(p, s_axi_wstrb) X(p, s_axi_wvalid) \
-  X(p, trace_kind) X(p, trace_moving) X(p, trace_retired) X(p, trace_running)
-#define DECLARE_PIN(p, name) Pin name;
-#define FIND_PIN(p, name) design.p##name,
-struct CorePins {
-  EACH_CORE_PIN(DECLARE_PIN, )
-};
-// Those of `design` whose names start with `p`.
-#define CORE_PINS(p) CorePins{EACH_CORE_PIN(FIND_PIN, p)}
 
 struct Burst {
   uint64_t address, beats, due;
@@ -78,11 +64,11 @@ class Surroundings {
     design.s_axi_awvalid.set(writing);
     design.s_axi_wvalid.set(writing);
     design.s_axi_arvalid.set(reading);
-    drive_memory();
+    world.outer ? world.outer->drive(design) : drive_memory();
   }
 
   void watch() {
-    watch_memory();
+    world.outer ? world.outer->watch(design) : watch_memory();
     busy = was_running || design.trace_running.get();  // A run takes a cycle to end.
     watch_trace();
     writing &= !design.s_axi_awready.get();
@@ -99,6 +85,7 @@ class Surroundings {
       port.bursts.clear();
       port.offering = false;
     }
+    if (world.outer && now) world.outer->reset();
     writes.clear();
     replies.clear();
     offering_reply = was_running = irq = busy = false;
