@@ -12,7 +12,7 @@ from systolite.importers.onnx import operators as onnx_operators
 from systolite.importers.registry import Registry
 from systolite.importers.tflite import operators as tflite_operators
 from systolite.training.frontend import PRIMITIVES
-from systolite_hdl.board.boards import BOARDS
+from systolite_hdl.board.boards import BOARDS, in_units
 from systolite_hdl.spec import operands
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import mnemonic, word_count
@@ -102,12 +102,14 @@ def boards() -> str:
             f"`{board.name}`",
             f"{board.config.rows}×{board.config.cols}" + ", compact" * board.config.compact,
             f"{board.clock_mhz:g} MHz",
-            f"{board.memory_bytes >> 10} KiB",
-            f"{board.config.buffer_bytes >> 10} KiB",
+            in_units(board.memory_bytes)
+            + f" of {(board.memory.dram or '').upper()}" * bool(board.memory.dram),
+            in_units(board.config.buffer_bytes),
+            board.link.KIND,
         )
         for board in BOARDS.values()
     ]
-    return table("Board | Array | Clock | Memory | Unified buffer", rows)
+    return table("Board | Array | Clock | Memory | Unified buffer | Link", rows)
 
 
 def _operators(readers: Registry) -> str:

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
+from systolite_hdl.board.boards import boards_that_hold
 from systolite_hdl.errors import SystoliteError
 
 from .compiler import GRAPH_PASSES, compile_graph
+from .compiler.image import OutOfMemory
 from .compiler.passes.batch import batched
 from .data.samples import Samples, Source, read_samples, rereadable, sample_shapes
 from .files import check_outputs, read_file
@@ -57,7 +59,14 @@ def compile_model(
 ) -> Program:
     graph, name = batched(model.graph, batch), model.name
     core = choice.core(int4_weights=graph.has_int4_weights)
-    program = compile_graph(graph, core, keep_dead_channels=keep_dead_channels)
+    try:
+        program = compile_graph(graph, core, keep_dead_channels=keep_dead_channels)
+    except OutOfMemory as refusal:  # With wider addresses, it shows how much it needs.
+        roomy = dataclasses.replace(core, address_bits=32, memory_bits=32)
+        needed = compile_graph(graph, roomy, keep_dead_channels=keep_dead_channels).memory_bytes
+        raise SystoliteError(
+            f"{refusal} In all it needs about {needed:,}. {boards_that_hold(needed)}"
+        ) from None
     if graph.has_int4_weights and not program.config.int4_weights:
         logging.getLogger(__name__).warning(
             f"The int4 weights of {name} are widened to int8, as {program.config} lacks "

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ..errors import SystoliteError
 from ..spec.config import PRESETS, Config
-from ..spec.drams import DRAMS
+from ..spec.drams import DRAMS, MIB
 from ..spec.presets import KIB
 from .links.uart import Uart
 from .links.usb import FullSpeedUsb, HighSpeedUsb
@@ -156,6 +156,16 @@ _BOARDS = (
     ),
 )
 BOARDS = {board.name: board for board in _BOARDS}
+
+
+def in_units(size: int) -> str:
+    return f"{size // MIB:,} MiB" if size % MIB == 0 else f"{size // KIB:,} KiB"
+
+
+def boards_that_hold(memory_bytes: int) -> str:
+    """A sentence for a refusal."""
+    names = [name for name, board in BOARDS.items() if board.memory_bytes >= memory_bytes]
+    return f"These boards have enough: {', '.join(names)}." if names else "No board has that much."
 
 
 def find_board(name: str) -> Board:

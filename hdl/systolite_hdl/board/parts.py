@@ -89,6 +89,8 @@ class Link(Part, ABC):
 
     baud: int = BAUD
     """The rate at which the host opens its port."""
+    KIND: ClassVar[str]
+    """For the list of boards."""
     page_bytes: ClassVar[int] = PAGE_BYTES
 
     @abstractmethod

@@ -2,9 +2,10 @@
 
 from typing import Self
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ..bus.axi import Axi4Lite
 from ..cores import AnyConfig, core_for
@@ -13,7 +14,7 @@ from ..matrix.multiplier import Multiplier
 from ..spec.drams import DRAMS
 from .boards import Board
 from .links.bridge import Bridge
-from .links.protocol import FACTS, FACTS_AT, MEMORY_AT
+from .links.protocol import FACTS, FACTS_AT
 from .parts import ByteBus, Link, Memory, Part
 
 
@@ -64,12 +65,12 @@ class BoardTop(wiring.Component):
         wiring.connect(m, core.m_axi, memory.axi)
 
         bus, host = bridge.bus, memory.host
-        of_facts, of_memory = ((bus.address & at).any() for at in (FACTS_AT, MEMORY_AT))
+        of_facts = bus.address[exact_log2(FACTS_AT)]
         of_core, answered = self._access_register(
-            m, bus, core.s_axi, bridge.registers, may_write=~of_facts & ~of_memory
+            m, bus, core.s_axi, bridge.registers, may_write=~of_facts
         )
-        fact = choose(bus.address, self._facts(bridge.over_usb))
-        register = Mux(of_memory, memory.status, Mux(of_facts, fact, of_core))
+        fact = choose(bus.address, self._facts(bridge.over_usb, memory.status))
+        register = Mux(of_facts, fact, of_core)
         self._bring_out(m, self._link, bridge)
         self._bring_out(m, self._memory, memory)
         m.d.comb += [
@@ -80,21 +81,21 @@ class BoardTop(wiring.Component):
             host.written.eq(bus.written),
             host.last.eq(bus.last),
             memory.command.eq(bus.written),
-            memory.commanded.eq(answered & bus.write & of_memory),
+            memory.commanded.eq(answered & bus.write & of_facts),
             bus.done.eq(host.done | answered),
             bus.read.eq(Mux(bridge.registers, register, host.read)),
         ]
         return m
 
-    def _facts(self, over_usb: Value) -> list[Value]:
+    def _facts(self, over_usb: Value, status: Value) -> list[Value]:
         """Their bytes."""
         known: dict[int | str, int] = {
             "memory_bytes": self._memory.size,
             "clock_hz": self._clock_hz,
         }
         known["dram"] = [None, *DRAMS].index(self._memory.dram)
-        bits = Cat(FACTS.const(known).as_value()[: FACTS["over_usb"].offset], over_usb)
-        return [bits[low : low + 8] for low in range(0, FACTS.size, 8)]
+        constant = FACTS.const(known).as_bits().to_bytes(FACTS["over_usb"].offset // 8, "little")
+        return [*map(Const, constant), over_usb, status]
 
     def _bring_out(self, m: Module, part: Part, block: wiring.Component) -> None:
         for name, pin in part.pins().items():

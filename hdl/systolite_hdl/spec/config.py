@@ -253,8 +253,13 @@ class Config(Settings):
         return _bus_of(self)
 
     @property
+    def peak_rate(self) -> float:
+        """The most bytes that the memory gives in a cycle."""
+        return DRAMS[self.dram].peak_bytes if self.dram else self.bus_bytes
+
+    @property
     def memory_rate(self) -> float:
-        """The bytes that the memory gives in a cycle, over a long run of addresses."""
+        """Those that it gives over a long run of addresses."""
         return DRAMS[self.dram].streaming_bytes if self.dram else self.bus_bytes
 
     @property

@@ -22,7 +22,11 @@ class Dram:
     latency: int
     """From a request on the bus to its first beat, if its row is open."""
     opening_cycles: int
-    """Those that the bus loses when it turns to another row."""
+    """Those that the bus loses when it comes to a row that is not open."""
+    turning_cycles: int
+    """Those that it loses, on average, when it turns to another reader."""
+    writing_cycles: int
+    """Those that it loses when it turns from reads to writes, and back."""
     refresh_share: float
     """The share of its cycles that the bus loses to refresh."""
 
@@ -47,9 +51,11 @@ DRAMS = {
         word_bytes=2,
         word_cycles=1,
         clock_mhz=75,
-        latency=13,
-        opening_cycles=9,
-        refresh_share=0.03,
+        latency=10,
+        opening_cycles=8,
+        turning_cycles=4,
+        writing_cycles=8,
+        refresh_share=0.024,
     ),
     "ddr3": Dram(
         chip="MT41K256M16",
@@ -59,8 +65,10 @@ DRAMS = {
         word_bytes=16,
         word_cycles=2,
         clock_mhz=75,
-        latency=23,
+        latency=19,
         opening_cycles=8,
+        turning_cycles=4,
+        writing_cycles=20,
         refresh_share=0.055,
     ),
 }

@@ -31,6 +31,8 @@ _ON_DRAM: dict[str, Value] = {
     "rows": 16,
     "cols": 8,
     "depthwise_rows": 9,
+    "lanes": 4,
+    "vector_lanes": 2,
     "buffer_bytes": 128 * KIB,
     "weight_fifo_rows": 1024,
 }

@@ -1,4 +1,4 @@
-"""The commands that give Verilog and bitstreams."""
+"""The commands that give Verilog and bitstreams, and that test a board."""
 
 import dataclasses
 import sys
@@ -17,6 +17,7 @@ from .options import (
     FormatOption,
     JsonOption,
     OptionalConfig,
+    PortOption,
     SeedOption,
     SumsOption,
 )
@@ -96,7 +97,7 @@ def build(
     json: JsonOption = False,
 ) -> None:
     """Build a bitstream for a board. It runs any model that fits its memory."""
-    from systolite_hdl.board.boards import find_board
+    from systolite_hdl.board.boards import find_board, in_units
 
     spec = find_board(board)
     with showing_progress() as progress:
@@ -116,7 +117,7 @@ def build(
         print(dumps(dataclasses.asdict(built), default=str))
         return
     print(
-        f"Wrote {built.bitstream}: {built.config} with {built.memory_bytes >> 10} KiB of memory, "
+        f"Wrote {built.bitstream}: {built.config} with {in_units(built.memory_bytes)} of memory, "
         f"at {built.baud:,} baud.\n"
         f"It meets timing at {built.clock_mhz:g} MHz. Fmax is {built.fmax_mhz:.1f} MHz; "
         f"{built.multiplier_timing}.\n"
@@ -128,13 +129,29 @@ def build(
 @commands.command(epilog="Example: systolite boards")
 def boards() -> None:
     """List the boards, and the core that each gets."""
-    from systolite_hdl.board.boards import BOARDS
+    from systolite_hdl.board.boards import BOARDS, in_units
 
     wide = max(map(len, BOARDS))
-    print(f"{'Board':{wide}}{'Array':>6}{'Clock':>9}{'Memory':>9}{'Buffer':>9}")
+    print(f"{'Board':{wide}}{'Array':>6}{'Clock':>9}{'Memory':>9}{'Buffer':>9}  Link")
     for board in BOARDS.values():
         config = board.config
         print(
             f"{board.name:{wide}}{f'{config.rows}x{config.cols}':>6}{board.clock_mhz:5g} MHz"
-            f"{board.memory_bytes >> 10:5} KiB{config.buffer_bytes >> 10:5} KiB"
+            f"{in_units(board.memory_bytes):>9}{in_units(config.buffer_bytes):>9}  {board.link.KIND}"
         )
+
+
+@commands.command(epilog="Example: systolite doctor --port /dev/ttyACM0")
+def doctor(port: PortOption = None) -> None:
+    """Test a board's link, then its memory, then a known product.
+
+    It stops at the first step that fails, names the likely cause, and exits with status 1.
+    """
+    from ..doctor import examine
+
+    for finding in examine(port):
+        print(
+            f"{'ok' if finding.passed else 'FAILED':7}{finding.step}: {finding.detail}", flush=True
+        )
+        if not finding.passed:
+            raise typer.Exit(1)

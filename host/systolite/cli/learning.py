@@ -72,6 +72,9 @@ def explore(
     int16_activations: Annotated[str | None, _values("0 for none, or 1.", "0")] = None,
     vector_lanes: Annotated[str | None, _values("0 for no vector unit.", "0")] = None,
     data_movement: Annotated[str | None, _values("0 for none, or 1.", "0")] = None,
+    board: Annotated[
+        str | None, Option(metavar="NAME", help="One that systolite boards lists.")
+    ] = None,
     shape: ShapeOption = None,
     keep_dead_channels: KeepOption = False,
     verify: Annotated[bool, Option("--verify", help="Run the best three on the RTL.")] = False,
@@ -79,7 +82,10 @@ def explore(
         str | None, Option(metavar="ADDRESS", help="A Dask cluster, in place of this machine.")
     ] = None,
 ) -> None:
-    """Estimate cycles and area for many cores, and list the best."""
+    """Estimate cycles and area for many cores, and list the best.
+
+    With --board, every core has that board's DRAM, if it has any, and its own core is one of them.
+    """
     from ..reports.exploration.outputs import as_text
 
     texts = {"rows": rows, "cols": cols, "buffer_kib": buffer_kib, "bus_bytes": bus_bytes}
@@ -87,7 +93,7 @@ def explore(
     texts |= {"depthwise_rows": depthwise_rows, "lanes": lanes}
     switches = {"int16_activations": int16_activations, "data_movement": data_movement}
     sweep = dataclasses.replace(
-        systolite.Sweep(),
+        systolite.Sweep(board=board),
         **{k: _numbers(k, v) for k, v in texts.items() if v is not None},
         **{k: _switches(k, v) for k, v in switches.items() if v is not None},
     )

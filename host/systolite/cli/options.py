@@ -30,7 +30,7 @@ BackendOption = Annotated[
     Option(
         metavar="rtl|model|board",
         help="rtl simulates the core. model gives the same bits sooner, and estimates cycles. "
-        "board is the one on --port.",
+        "board is an FPGA board.",
     ),
 ]
 DataflowOption = Annotated[
@@ -61,7 +61,11 @@ SumsOption = Annotated[
 ]
 PortOption = Annotated[
     str | None,
-    Option("--port", metavar="PORT", help="A board's serial port, such as /dev/ttyUSB0."),
+    Option(
+        "--port",
+        metavar="PORT",
+        help="A board's serial port, such as /dev/ttyUSB0. [default: the board that is plugged in]",
+    ),
 ]
 ContextOption = Annotated[
     int | None,

@@ -16,6 +16,10 @@ def end_of(addresses: Mapping[Tensor, int]) -> int:
     return max((address + tensor.nbytes for tensor, address in addresses.items()), default=0)
 
 
+class OutOfMemory(SystoliteError):
+    """A program that its core cannot address."""
+
+
 class MemoryImage:
     """Collects the image. State starts it, so that writing that part again resets it."""
 
@@ -73,7 +77,7 @@ class MemoryImage:
             raise SystoliteError(f"the program needs over {MOST_MEMORY >> 20} MiB of memory.")
         end += -end % self._config.alignment
         if end >> self._config.memory_bits:
-            raise SystoliteError(
+            raise OutOfMemory(
                 f"the program needs over {1 << self._config.memory_bits:,} bytes of memory, which "
                 f"is all that memory_bits = {self._config.memory_bits} can address."
             )

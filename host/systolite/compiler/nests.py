@@ -117,11 +117,11 @@ class Walk(NamedTuple):
 
 def load(nest: Nest, config: Config) -> Walk:
     """The quickest way from memory to the buffer."""
-    walks = [_transfer(nest, config, _read, nest.run / config.bus_bytes)]
+    walks = [_transfer(nest, config, _read, nest.run / config.memory_rate)]
     if (turned := _as_matrix(nest, config)) and turned.loops[1].source_step >= 0:
         cols, rows, side = *(loop.turns for loop in turned.loops[:2]), config.word_bytes // nest.run
         width = min(cols, NARROW_WORDS * side)
-        reads = max(width * nest.run / config.bus_bytes, BURST_CYCLES) / width
+        reads = max(width * nest.run / config.memory_rate, BURST_CYCLES) / width
         # Columns that come out slower than rows arrive hold up the bus, so they count twice.
         each = max(reads, 2 * ceil_div(rows, side) / rows - reads)
         work = each * nest.nbytes / nest.run + width
@@ -130,7 +130,7 @@ def load(nest: Nest, config: Config) -> Walk:
 
 
 def store(nest: Nest, config: Config) -> Walk:
-    beats = nest.run / config.bus_bytes
+    beats = nest.run / config.memory_rate
     return _transfer(nest, config, _write, beats + math.ceil(beats / config.burst_beats))
 
 

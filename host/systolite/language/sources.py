@@ -7,6 +7,7 @@ import hashlib
 from pathlib import Path
 
 import systolite_hdl
+from systolite_hdl.board.boards import boards_that_hold
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 from systolite_sim.rtl.build import cache_folder
@@ -57,7 +58,7 @@ class Uncompiled:
             raise SystoliteError(
                 f"{self.name} is too large: it needs {needed / 2**20:,.1f} MiB of memory with a "
                 f"context of {self.context:,}, and there are {room / 2**20:,.1f}.\n"
-                f"Use a {'shorter --context' if helps else 'smaller model'}."
+                f"Use a {'shorter --context' if helps else 'smaller model'}. {boards_that_hold(needed)}"
             )
         if config.format or lacking(config):
             raise SystoliteError(

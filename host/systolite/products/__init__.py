@@ -77,6 +77,12 @@ def matmul(
         return _multiply(a, b, add, core, functools.partial(engine, opened, core))
 
 
+def multiply_on(backend: Backend, a: ArrayLike, b: ArrayLike) -> Product:
+    """``a @ b`` on the core of a backend that is open."""
+    core = backend.config or Config()
+    return _multiply(a, b, None, core, functools.partial(_on_core, backend, core))
+
+
 def check_dataflow(name: str) -> None:
     if name not in DATAFLOWS:
         raise SystoliteError(f"there is no dataflow {name!r}. They are {', '.join(DATAFLOWS)}.")

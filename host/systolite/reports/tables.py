@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from systolite_hdl.board.boards import BOARDS
+from systolite_hdl.board.boards import BOARDS, boards_that_hold
 from systolite_hdl.spec.config import Config
 
 from ..names import printable, shortened
@@ -288,6 +288,9 @@ def show_program(program: Program, console: Console) -> None:
     lines.append(f"On {program.config} it needs {program.memory_bytes:,} bytes of memory: {parts}.")
     for board in BOARDS.values():
         if board.config == program.config:
-            verb = "fits" if program.memory_bytes <= board.memory_bytes else "does not fit"
-            lines.append(f"That {verb} the {board.memory_bytes:,} bytes of the {board.name}.")
+            room = f"the {board.memory_bytes:,} bytes of the {board.name}"
+            if program.memory_bytes <= board.memory_bytes:
+                lines.append(f"That fits {room}.")
+            else:
+                lines.append(f"That does not fit {room}. {boards_that_hold(program.memory_bytes)}")
     _print(console, lines)

@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from systolite_hdl.board.boards import boards_that_hold
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.config import TAPS, Config
+from systolite_hdl.spec.drams import DRAMS
 from systolite_hdl.spec.settings import array_size
 from systolite_sim.golden.machine import ModelMachine
 from systolite_sim.machine import Machine
@@ -87,6 +89,11 @@ class Backend:
     def _machine(self, program: Program, running: Progress, *, waves: bool) -> Machine:
         if self.board:
             return BoardMachine(self.board, program.memory_bytes, running)
+        if (dram := program.config.dram) and program.memory_bytes > DRAMS[dram].size:
+            raise SystoliteError(
+                f"the program needs {program.memory_bytes:,} bytes of memory, but its {dram} has "
+                f"{DRAMS[dram].size:,}. {boards_that_hold(program.memory_bytes)}"
+            )
         if self.name == "model":
             return ModelMachine(program.config, program.memory_bytes)
         return RtlMachine(
@@ -112,7 +119,9 @@ def open_backend(
         return
     with contextlib.closing(Link(port or find_port())) as link:
         board = Attached(link)
-        if not wanted.allows(board.config):
+        if not (
+            wanted.allows(board.config) or wanted.allows(board.config.with_depthwise_rows(TAPS))
+        ):
             raise SystoliteError(
                 f"the board on {link.port} is {board.config}, not {wanted.config}. "
                 "Leave the configuration out."

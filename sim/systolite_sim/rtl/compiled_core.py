@@ -151,7 +151,7 @@ class CompiledCore(Machine):
     def wait(self) -> Timing:
         status, hung = self._run_to_end()
         if self._dram:
-            self._dram.check()
+            self._dram.drain()
         if hung:
             raise self._hang()
         if status.fault is not Fault.NONE:

@@ -142,13 +142,14 @@ class SimulatedDram:
             build.library(dram_design(name), simulator=simulator, waves=False, announce=announce),
             dram_new=(c_void_p, c_void_p),
             dram_delete=(None, c_void_p),
-            dram_violation=(c_char_p, c_void_p),
+            dram_drain=(c_char_p, c_void_p),
         )
         self.handle = self._library.dram_new(ctypes.byref(self.setup))
         weakref.finalize(self, self._library.dram_delete, self.handle)
 
-    def check(self) -> None:
-        refuse_violation(self._library.dram_violation(self.handle))
+    def drain(self) -> None:
+        """After a run, lets the last writes reach ``memory``."""
+        refuse_violation(self._library.dram_drain(self.handle))
 
 
 def refuse_violation(rule: bytes) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.drams import DRAMS
 
 from ..machine import MEMORY_LATENCY, Timing
 from .inference import CoreTiming, Memory
@@ -22,8 +23,11 @@ def estimate(
     """The timing of a program that ends in ``halt``. Raises :class:`Hang` if it never would.
 
     A compact core needs the program's ``memory`` too, as the exponents there set its speed.
-    ``weight_bandwidth`` limits the memory behind a ``weight_port``, in bytes a cycle.
+    ``weight_bandwidth`` limits the memory behind a ``weight_port``, in bytes a cycle. A core with
+    ``dram`` has that one's ``latency``.
     """
+    if config.dram:
+        latency = DRAMS[config.dram].latency
     if config.format:
         return TensorCoreTiming(config, latency, weight_bandwidth).run(program)
     if config.compact and memory is None:

@@ -270,6 +270,7 @@ class CoreTiming:
 
     def transfer(self, job: isa.Transfer) -> Process[float]:
         wanted = bursts(self.config.bus, job.memory, job.length, job.rows, job.memory_step)
+        self.bus.open_rows(job.rows, job.memory_step)
         if job.runs_on is Unit.LOAD:
             return (yield from self.bus.read(Unit.LOAD, wanted))
         return self.store(wanted)
@@ -277,6 +278,10 @@ class CoreTiming:
     def store(self, wanted: list[Burst]) -> float:
         """Short bursts wait for earlier ones' replies, as only a few can be open at once."""
         reads, each = [beats for _, beats in wanted], self.read_cycles
+        if self.bus.dram:  # It answers a write at once.
+            slower = max(self.bus.write(sum(reads)) / sum(reads), each)
+            self.buffer_reads[Unit.STORE].add_runs(reads, [max(n * slower, n + 2) for n in reads])
+            return BufferReader.LATENCY + 2
         reply = self.latency + 2
         cycles = {
             beats: max(beats * each + 1, (reply + beats) / OPEN_WRITES) for beats in set(reads)

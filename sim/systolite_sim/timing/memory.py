@@ -13,6 +13,7 @@ from systolite_hdl.cores import kind_of
 from systolite_hdl.lib.fifo import Fifo
 from systolite_hdl.spec.bus import Bus
 from systolite_hdl.spec.config import Config
+from systolite_hdl.spec.drams import DRAMS
 from systolite_hdl.spec.operands import Unit
 
 from .processes import Environment, Level, Process
@@ -44,7 +45,8 @@ def _bursts(most: int, lanes: int, start: int, length: int) -> list[Burst]:
 class ReadBus:
     """A few bursts are in flight at once, and their beats come back in order.
 
-    That is one a cycle, or as many as ``bandwidth``, in bytes a cycle, allows.
+    That is one a cycle, or as many as ``bandwidth``, in bytes a cycle, allows. A DRAM has its
+    own rate, and loses some cycles whenever it turns from one reader's row to another's.
     """
 
     def __init__(
@@ -53,7 +55,9 @@ class ReadBus:
         self._env, self._latency = env, latency + READ_OVERHEAD + 2 * (not config.compact)
         self._order = kind_of(config).MEMORY_READERS
         self._request_cycles = 2 if config.compact else 3
-        self._beat_cycles = max(config.bus_bytes / bandwidth, 1)
+        self._beat_cycles = max(config.bus_bytes / min(bandwidth, config.memory_rate), 1)
+        self.dram = DRAMS[config.dram] if config.dram else None
+        self._served = -1
         # The list of bursts in flight holds one more than its depth, and one more is chosen.
         places = config.bus.bursts_in_flight + 2
         self._places: deque[float] = deque([0] * places, places)
@@ -93,13 +97,18 @@ class ReadBus:
             start = (start if start > now else now) + self._latency
             if start < ends[-1]:
                 start = ends[-1]
+            if self.dram and rank != self._served:
+                start, self._served = start + self.dram.turning_cycles, rank
             ends.append(end := start + beats * self._beat_cycles)
             # Requests are chosen one at a time, so a reader that goes on asking keeps its turn.
             turn = places[-1] + request_cycles + 0.01
             places.append(end if end > turn else turn)
             env.now = now + request_cycles
-            end = start + beats
+            if not self.dram:
+                end = start + beats
             if fifo:  # Rows leave no faster than they arrive, so the first beat is as good as all.
+                if self.dram:  # Unless the DRAM is slower than that.
+                    start = max(start, end - size / fifo.bytes_a_cycle)
                 fifo.held.put(size, start - env.now + fifo.latency)
                 continue
             port.load(beats, start)
@@ -109,6 +118,21 @@ class ReadBus:
             self._holder = len(self._order)
             self._give_way()
         return end - env.now
+
+    def open_rows(self, rows: int, step: int) -> None:
+        """A DRAM's cost for a transfer whose runs lie ``step`` apart."""
+        if self.dram:
+            opened = (rows - 1) * min(abs(step) / self.dram.row_bytes, 1)
+            self._ends[-1] = max(self._ends[-1], self._env.now + self._latency)
+            self._ends[-1] += opened * self.dram.opening_cycles
+
+    def write(self, beats: int) -> float:
+        """A DRAM takes writes ahead of waiting reads. Gives the cycles that they last."""
+        assert self.dram
+        cycles, arrives_at = beats * self._beat_cycles, self._env.now + self._latency
+        self._ends[-1] = max(self._ends[-1], arrives_at) + cycles + self.dram.writing_cycles
+        self._served = -1
+        return cycles
 
     def _give_way(self) -> None:
         while self._outranked:

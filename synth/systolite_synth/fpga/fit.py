@@ -2,7 +2,7 @@
 
 import math
 
-from systolite_hdl.board.boards import BOARDS, Board
+from systolite_hdl.board.boards import BOARDS, Board, in_units
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.matrix.multiplier import LutMultiplier, Multiplier
 
@@ -51,9 +51,9 @@ def check_fit(board: Board, needs: dict[str, int], chip: dict[str, int] | None =
     if over:
         usual = BOARDS[board.name]
         raise SystoliteError(
-            f"{board.config} with {board.memory_bytes >> 10} KiB of memory does not fit the "
+            f"{board.config} with {in_units(board.memory_bytes)} of memory does not fit the "
             f"{board.name}: it needs {', and '.join(over)}.\n"
-            f"What fits is {usual.config.spelled_out()} with {usual.memory_bytes >> 10} KiB. "
+            f"What fits is {usual.config.spelled_out()} with {in_units(usual.memory_bytes)}. "
             "Leave the configuration out to get that, or start a TOML file from those settings."
         )
 

@@ -3,13 +3,13 @@
 import dataclasses
 
 from amaranth import ClockDomain, Module
-from amaranth.lib import stream, wiring
+from amaranth.lib import wiring
 from amaranth.lib.fifo import AsyncFIFO
 from amaranth.lib.wiring import In, Out
 from amaranth.sim import Simulator
 
 from systolite_hdl.board.boards import BOARDS
-from systolite_hdl.board.links.protocol import END, FACTS_PAGE, PAGE_BYTES, header
+from systolite_hdl.board.links.protocol import END, FACTS_AT, header
 from systolite_hdl.board.memories.on_chip import OnChipMemory
 from systolite_hdl.board.parts import ByteLine, Link, Memory, MemoryBlock
 from systolite_hdl.board.top import BoardTop
@@ -27,12 +27,10 @@ class Parallel(Link):
         m.submodules.outward = outward = AsyncFIFO(
             width=8, depth=4, w_domain="sync", r_domain="line"
         )
-        to_host = stream.Signature(8).create()
-        wiring.connect(m, to_host, outward.w_stream)
         m.d.comb += [inward.w_data.eq(pins["given"]), inward.w_en.eq(pins["giving"])]
         m.d.comb += [pins["shown"].eq(outward.r_data), pins["showing"].eq(outward.r_rdy)]
-        m.d.comb += [inward.r_en.eq(1), outward.r_en.eq(1)]
-        return ByteLine(inward.r_rdy, inward.r_data, to_host)
+        m.d.comb += outward.r_en.eq(1)
+        return ByteLine(inward.r_stream, outward.w_stream)
 
 
 class Lamped(Memory):
@@ -41,7 +39,7 @@ class Lamped(Memory):
     def pins(self):
         return {"lamp": Out(1)}
 
-    def build(self, bus):
+    def build(self, bus, *, clock_hz):
         inner = OnChipMemory(bus, size=self.size)
 
         class Block(MemoryBlock):
@@ -80,12 +78,12 @@ def test_the_host_reaches_another_memory_over_another_link():
         assert bytes(reply) == bytes(on_the_line(answer))
 
     async def host(sim):
-        asked = header(FACTS_PAGE * PAGE_BYTES, 4, tag=1, registers=1)
-        await exchange(sim, asked, asked + (1024).to_bytes(4, "little"))
+        asked = header(FACTS_AT, 4, number=0, registers=1)
+        await exchange(sim, asked, asked + b"\0" + (1024).to_bytes(4, "little"))
         assert not sim.get(top.lamp)
-        writing, reading = header(300, 2, tag=2, write=1), header(300, 2, tag=3)
-        await exchange(sim, writing + b"hi", writing)
-        await exchange(sim, reading, reading + b"hi")
+        writing, reading = header(300, 2, number=1, write=1), header(300, 2, number=2)
+        await exchange(sim, writing + b"hi", writing + b"\1")
+        await exchange(sim, reading, reading + b"\2hi")
         assert sim.get(top.lamp)
 
     simulator = Simulator(m)

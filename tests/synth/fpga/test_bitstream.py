@@ -13,14 +13,14 @@ import pytest
 import systolite
 from support.tools import needs, yosys
 from systolite_hdl.board.boards import BOARDS
+from systolite_hdl.board.clocks import ecp5_settings, gowin_settings
 from systolite_hdl.board.links.protocol import BAUDS
-from systolite_hdl.board.links.uart import Uart
 from systolite_hdl.emit.tools import run_tool
 from systolite_hdl.errors import SystoliteError
 from systolite_sim.testbenches import runner
 from systolite_synth.fpga import bitstream, fit, path_timing
 from systolite_synth.fpga.families import family_of
-from systolite_synth.fpga.shell import Shell, check_clock, pll_dividers
+from systolite_synth.fpga.shell import Shell, check_clock
 from systolite_synth.fpga.toolchain import find_tool
 
 SMALLEST = BOARDS["icebreaker"]
@@ -30,9 +30,9 @@ def family(name):
     return family_of(bitstream.platform_of(BOARDS[name]))
 
 
-def pins(platform, mhz):
+def pins(platform, mhz, board=SMALLEST):
     """The resources that the shell takes."""
-    plan = platform.prepare(Shell(mhz, [Uart()]), "top")
+    plan = platform.prepare(Shell(mhz, board.link, board.memory), "top")
     [text] = [text for file, text in plan.files.items() if file[-3:] in ("lpf", "pcf", "cst")]
     return set(re.findall(r"(\w+?_0)__", text))
 
@@ -67,7 +67,7 @@ def test_the_icebreaker_builds_meets_timing_and_is_loaded(tmp_path):
     # With DSPs that take no time, the walk over the delays must find nextpnr's own figure.
     work = tmp_path / "my build/work"
     timings = json.loads((work / "report.json").read_text())
-    theirs = bitstream.critical_path(timings).nanoseconds
+    theirs = bitstream.critical_path(timings, *timings["fmax"]).nanoseconds
     ours = path_timing.longest_path(work / "top.sdf", dsp_ns=-1000).nanoseconds
     assert ours == pytest.approx(theirs, abs=0.01)
     assert 1000 / report["fmax_mhz"] > theirs
@@ -100,7 +100,10 @@ def test_every_board_has_its_pins_and_its_clock(name):
         check_clock(platform, mhz, baud)
     reset = platform.default_rst or "button"
     extras = {f"{kind}_0" for kind in ("led", reset) if (kind, 0) in platform.resources}
-    assert pins(platform, mhz) == {f"{platform.default_clk}_0", "uart_0", *extras}
+    extras |= {"sdram": {"sdram_0", "usb_0"}, "ddr3": {"ddr3_0", "ulpi_0"}}.get(
+        BOARDS[name].memory.dram, set()
+    )
+    assert pins(platform, mhz, BOARDS[name]) == {f"{platform.default_clk}_0", "uart_0", *extras}
 
 
 @pytest.mark.parametrize(
@@ -136,10 +139,35 @@ def test_a_clock_that_would_garble_the_serial_port_is_refused():
 
 @pytest.mark.parametrize("mhz", [12.5, 25, 50, 62.5, 75, 80, 100, 162.5, 200])
 def test_the_pll_is_within_its_limits(mhz):
-    dividers = pll_dividers(family("ulx3s-85f").platform, mhz)
+    dividers = ecp5_settings(25, [mhz], [0])
     oscillator = 25 / dividers["CLKI_DIV"] * dividers["CLKFB_DIV"] * dividers["CLKOP_DIV"]
     assert 400 <= oscillator <= 800
     assert oscillator / dividers["CLKOS_DIV"] == mhz
+
+
+def test_the_gowin_pll_is_within_its_limits():
+    assert gowin_settings(27, 48) == {"IDIV_SEL": 8, "FBDIV_SEL": 15, "ODIV_SEL": 16}
+    with pytest.raises(SystoliteError, match=r"cannot make 50\.5 MHz.* 36 MHz"):
+        gowin_settings(27, 50.5)
+    assert gowin_settings(27, 36)["FBDIV_SEL"] == 3
+
+
+def test_a_second_clock_must_be_met_too(tmp_path, monkeypatch):
+    def report(usb_mhz):
+        clocks = {"usb": (usb_mhz, 60), "core": (80, 75)}
+        path = [{"to": {"cell": "a"}}]
+        return {
+            "fmax": {k: {"achieved": a, "constraint": c} for k, (a, c) in clocks.items()},
+            "critical_paths": [
+                {"from": f"posedge {k}", "to": f"posedge {k}", "path": path} for k in clocks
+            ],
+        }
+
+    monkeypatch.setattr(bitstream, "read_cells", lambda _: {})
+    board, chip = BOARDS["ecpix5-85f"], family("ecpix5-85f")
+    assert bitstream.check_timing(board, chip, report(61), tmp_path) == 80
+    with pytest.raises(SystoliteError, match=r"the clock is 60 MHz, and Fmax 59\.00"):
+        bitstream.check_timing(board, chip, report(59), tmp_path)
 
 
 def test_an_ecp5_multiplier_that_nextpnr_would_not_time_is_refused(tmp_path):

@@ -46,7 +46,7 @@ class Bridge(wiring.Component):
     def _serve(self, m: Module, request: stream.Interface, reply: stream.Interface) -> None:
         bus, header = self.bus, Signal(HEADER, reset_less=True)
         coming = Signal(HEADER_BYTES, init=1)  # Which byte of the header, as one bit.
-        due = Signal.like(header.number)
+        due, is_due = Signal.like(header.number), Signal()
         offset = header.address[: exact_log2(self._link.page_bytes)]
         has_byte, has_ended = request.valid & ~request.p.end, request.valid & request.p.end
         m.d.comb += [
@@ -59,7 +59,9 @@ class Bridge(wiring.Component):
         with m.FSM():
             with m.State("HEADER"):
                 m.d.comb += [reply.valid.eq(has_byte), reply.p.byte.eq(request.p.byte)]
-                for place in range(HEADER_BYTES):
+                with m.If(coming[0]):
+                    m.d.sync += is_due.eq(request.p.byte == due)
+                for place in range(1, HEADER_BYTES):
                     with m.If(coming[place]):
                         m.d.sync += header.as_value().word_select(place, 8).eq(request.p.byte)
                 with m.If(fires(reply)):
@@ -72,7 +74,7 @@ class Bridge(wiring.Component):
 
             with m.State("DUE"):
                 m.d.comb += [reply.valid.eq(1), reply.p.byte.eq(due)]
-                with m.If(reply.ready & (header.number == due)):
+                with m.If(reply.ready & is_due):
                     m.d.sync += due.eq(due + 1)
                     m.next = "ACCESS"
                 with m.Elif(reply.ready):

@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from systolite_hdl.lib.pipeline import fires, new_stream, registered
+from systolite_hdl.lib.pipeline import choose, fires, new_stream, registered
 from systolite_hdl.lib.sram import Sram
 
 from .protocol import CRC, END, ESCAPE, ESCAPED
@@ -109,21 +109,18 @@ class PacketSender(wiring.Component):
         m.d.comb += [
             self.i.ready.eq(~self.o.valid & (closing == 0)),
             self.o.payload.eq(Mux(reserved, Mux(escaping, stand_in, ESCAPE), byte)),
-            # Taking in its own high byte, less the final inversion, moves the low byte up.
-            crc.data.eq(Mux(closing[0], ~byte, byte)),
-            crc.valid.eq(sent & (closing != 3)),
+            crc.data.eq(byte),
+            crc.valid.eq(sent & (closing == 0)),
             crc.start.eq(closing == 3),
         ]
         with m.If(fires(self.o)):
             m.d.sync += escaping.eq(reserved & ~escaping)
+        with m.If(~self.o.valid):
+            m.d.sync += byte.eq(choose(closing, [self.i.p.byte, crc.crc[8:], crc.crc[:8], END]))
         with m.If(sent):
             m.d.sync += [self.o.valid.eq(0), closing.eq(closing + (closing != 0))]
         with m.Elif(~self.o.valid & (closing != 0)):
-            m.d.sync += [self.o.valid.eq(1), byte.eq(Mux(closing == 3, END, crc.crc[8:]))]
+            m.d.sync += self.o.valid.eq(1)
         with m.Elif(fires(self.i)):
-            m.d.sync += [
-                self.o.valid.eq(~self.i.p.end),
-                byte.eq(self.i.p.byte),
-                closing.eq(self.i.p.end),
-            ]
+            m.d.sync += [self.o.valid.eq(~self.i.p.end), closing.eq(self.i.p.end)]
         return m

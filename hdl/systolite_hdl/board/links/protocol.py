@@ -35,10 +35,14 @@ END, ESCAPE = 0xC0, 0xDB
 ESCAPED = {END: 0xDC, ESCAPE: 0xDD}
 """What follows ESCAPE, in place of each byte that framing reserves."""
 
-FACTS_AT, MEMORY_AT = 0x100, 0x200
-"""Among the registers, the core's come first, then the board's facts, then the memory's byte."""
-FACTS = data.StructLayout({"memory_bytes": 32, "clock_hz": 32, "dram": 8, "over_usb": 8})
+FACTS = data.StructLayout(
+    {"memory_bytes": 32, "clock_hz": 32, "dram": 8, "over_usb": 8, "memory": 8}
+)
 """``dram`` counts from 1 in ``DRAMS``. ``over_usb`` is 1 if this request came that way."""
+FACTS_AT = 0x100
+"""Among the registers, the core's come first."""
+MEMORY_AT = FACTS_AT + FACTS["memory"].offset // 8
+"""The memory's own byte, and the one fact that can be written."""
 
 LANES, SLIPS, DELAYS = 2, 4, 8
 """The byte lanes of a DDR3 chip, and the settings that the PHY has for reading each."""

@@ -19,6 +19,8 @@ FRAME_BITS = 10
 class Uart(Link):
     """The link over a board's ``uart`` resource."""
 
+    KIND = "UART"
+
     def pins(self) -> dict[str, wiring.Member]:
         return {"rx": In(1, init=1), "tx": Out(1, init=1)}
 

@@ -89,6 +89,7 @@ class FullSpeedUsb(Usb):
     The domain ``usb`` has 12 MHz, and ``usb_io`` has 48 MHz in phase with that.
     """
 
+    KIND = "Full-speed USB, and UART"
     PACKET_BYTES = 64
 
     def pins(self) -> dict[str, wiring.Member]:
@@ -123,6 +124,7 @@ class FullSpeedUsb(Usb):
 class HighSpeedUsb(Usb):
     """480 Mbit/s, through the PHY on the ``ulpi`` resource, which gives ``usb`` its 60 MHz."""
 
+    KIND = "High-speed USB, and UART"
     PACKET_BYTES = 512
 
     def pins(self) -> dict[str, wiring.Member]:

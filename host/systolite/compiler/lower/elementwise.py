@@ -177,7 +177,7 @@ def _cycles(tensors: Sequence[Tensor], shapes: Sequence[Shape], config: Config) 
     steps = math.prod(outer) * max(2 * groups, ceil_div(channels, config.lanes))
     constants = sum(math.prod(s) for t, s in zip(tensors, shapes, strict=True) if t.is_constant)
     starts = math.prod(outer[:-2]) * (_START_CYCLES + isa.CHANNEL_ROWS)
-    return steps + constants / config.bus_bytes + starts
+    return steps + constants / config.memory_rate + starts
 
 
 def repeat_channels(number: int, tensor: Tensor, channels: int) -> tuple[Tensor, Filter]:
@@ -219,7 +219,7 @@ def _filter_is_quicker(layer: graph.Multiply, operands: _Operands, config: Confi
     records = ceil_div(channels, config.cols) * isa.CHANNEL_ROWS
     cycles = items * (pixels * ceil_div(channels, config.lanes) + records + _START_CYCLES)
     size = layer.output.size
-    stores = size / config.bus_bytes if 2 * size > config.buffer_bytes else 0
+    stores = size / config.memory_rate if 2 * size > config.buffer_bytes else 0
     return 0.98 * cycles <= operands.cycles(config) + stores  # It wins a near tie.
 
 

@@ -53,7 +53,7 @@ def lower_gather(number: int, layer: graph.Gather, config: Config) -> Iterator[O
             from_end=layer.from_end,
         )
 
-    row_beats = inner * x.dtype.nbytes / config.bus_bytes
+    row_beats = inner * x.dtype.nbytes / config.memory_rate
     direct = outer * (GATHER_CYCLES + listed * max(row_beats, BURST_CYCLES))
     turned = 10 * GATHER_CYCLES + 3 * outer * (count + listed) * row_beats + listed * BURST_CYCLES
     if direct <= turned:

@@ -113,12 +113,12 @@ def _cycles(op: Operation, residents: frozenset[Tensor], room: int, config: Conf
     if residents and left < bool(staged) * config.buffer_bytes // 2:
         return math.inf
     loaded = sum(view.strides.size * view.value_bytes for view in staged if view is not op.target)
-    loaded /= config.bus_bytes
+    loaded /= config.memory_rate
     if not isinstance(op, Filter):  # It wants the write port all the time, so every load costs.
         return START_CYCLES + op.target.strides.size / elementwise_rate(config) + loaded + stored
     segment = Segment(operations=(op,), residents=residents, staging_bytes=max(left, 0) // 2)
     priced = sum(tiling.cycles for _, tiling in cheapest_mapping(op, segment, config))
-    in_the_price = op.target.tensor.nbytes / config.bus_bytes * bool(stored)
+    in_the_price = op.target.tensor.nbytes / config.memory_rate * bool(stored)
     return priced + LOAD_SHARE * loaded + stored - in_the_price
 
 

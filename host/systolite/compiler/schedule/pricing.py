@@ -152,7 +152,7 @@ def _price(op: Filter, choice: _Choices, segment: Segment, config: Config) -> Nu
     else:
         tiles, turns = _dense_tiles(op, choice, segment, config)
         array = passes * np.maximum(groups * tiles * (sums + wait), weights)
-    bus = (passes * weights + groups * record / parts) * config.cols / config.bus_bytes
+    bus = (passes * weights + groups * record / parts) * config.cols / config.memory_rate
     activation = pixels * np.ceil(choice.channels / config.lanes)
     loading = groups * record
     activation = np.maximum(activation, loading) if config.full_rate else activation + loading
@@ -160,16 +160,16 @@ def _price(op: Filter, choice: _Choices, segment: Segment, config: Config) -> Nu
     staged = store = np.zeros(1)
     if segment.is_staged(op.sources[0]):
         staged, runs = _loads(op, choice)
-        bus = bus + staged / config.bus_bytes + RUN_CYCLES * runs
+        bus = bus + staged / config.memory_rate + RUN_CYCLES * runs
     if segment.is_staged(op.target):
         written = staged_bytes(op.target, choice.rows, choice.cols, choice.channels)
         staged = staged + written
         runs = runs_of(op.target, choice.rows, choice.cols, choice.channels)
-        store = written / config.bus_bytes + RUN_CYCLES * runs
-        array = array + written / config.bus_bytes / parts
+        store = written / config.memory_rate + RUN_CYCLES * runs
+        array = array + written / config.memory_rate / parts
         # A store takes data setup's port, and the result FIFO lasts only so long.
         covered = config.result_fifo_rows * config.cols // config.lanes
-        activation = activation + np.maximum(written / config.bus_bytes - covered, 0)
+        activation = activation + np.maximum(written / config.memory_rate - covered, 0)
 
     fits = sums * np.where(parts > 1, groups, 1) <= config.accumulator_rows
     fits = fits & (staged <= segment.staging_bytes)

@@ -74,13 +74,13 @@ def _price(
         size = runs * length * view.value_bytes * segment.is_staged(view)
         gaps = runs * (length < view.strides.steps[0]) * segment.is_staged(view)
         staged = staged + size
-        bus.append(blocks * (size / config.bus_bytes + RUN_CYCLES * gaps))
+        bus.append(blocks * (size / config.memory_rate + RUN_CYCLES * gaps))
     loads, store = bus[0] + bus[1] + down * all_groups * CHANNEL_ROWS, bus[2]
 
     # Vectors, weights and stores all come through the buffer's one read port.
     reads = reads_for_tile(config, transposed=op.transposed)
     tile = np.maximum(vectors + reads, max(config.rows, REUSE_CYCLES))
-    stored = y.shape[0] * (y.shape[2] * y.value_bytes / config.bus_bytes + across)
+    stored = y.shape[0] * (y.shape[2] * y.value_bytes / config.memory_rate + across)
     tiles = down * all_groups * ceil_div(a.shape[2], config.rows)
     port = tiles * tile + stored * segment.is_staged(y)
     activation = down * across * (rows * np.ceil(channels / config.lanes) + groups * CHANNEL_ROWS)

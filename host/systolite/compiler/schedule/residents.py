@@ -122,7 +122,7 @@ def spill_cycles(tensor: Tensor, config: Config) -> float:
 
     A compact core hides no transfer, and waits for each short burst.
     """
-    return (6 if config.compact else 1.3) * tensor.nbytes / config.bus_bytes
+    return (6 if config.compact else 1.3) * tensor.nbytes / config.memory_rate
 
 
 def reserved_bytes(op: Operation, segment: Segment) -> int:

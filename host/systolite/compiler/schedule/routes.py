@@ -109,7 +109,7 @@ def _as_in_source(
     for n, (turns, step, _) in sorted(enumerate(block.loops), key=lambda each: abs(each[1][1])):
         if sizes[1 + n] == 1 or not step:
             continue
-        if not loaded and abs(step) <= max(reach, nests.BURST_CYCLES * config.bus_bytes):
+        if not loaded and abs(step) <= max(reach, nests.BURST_CYCLES * config.memory_rate):
             pitch = abs(step)
             reach += (sizes[1 + n] - 1) * pitch
             run = size = run + (turns - 1) * pitch
@@ -219,6 +219,6 @@ def _cycles(nest: Nest, route: Route, sizes: tuple[int, ...], room: int, config:
     times = [walk.work * share + (walk.cycles - walk.work) * count for walk in walks]
     storing = times.pop() if route.ends.target else 0
     # Moves and stores take turns on the buffer's read port.
-    reading = sum(times[route.ends.source :]) + bool(storing) * nest.nbytes / config.bus_bytes
+    reading = sum(times[route.ends.source :]) + bool(storing) * nest.nbytes / config.memory_rate
     loading = sum(times) + WAIT_CYCLES * count * (len(times) - (not storing) if times else 0)
     return max(loading, storing, reading) + min(loading, storing) / count

@@ -69,7 +69,7 @@ def ways_of(stages: Sequence[Stage], config: Config) -> Ways:
     staging, transfers = {}, {}
     for room, box in _outer_boxes(stages, parts):
         size, runs = pricing.staged_bytes(room.view, *box), pricing.runs_of(room.view, *box)
-        each = size / config.bus_bytes + pricing.RUN_CYCLES * runs
+        each = size / config.memory_rate + pricing.RUN_CYCLES * runs
         # One area will do if the other stages take long enough to hide its transfer.
         busy = own[room.stage] + np.where(slices > 0, sum(own[:2]), 0) * (room.stage < 2)
         takes_turns = (count > 1) & (cycles < busy + 2 * each + LATENCY)
@@ -81,7 +81,9 @@ def ways_of(stages: Sequence[Stage], config: Config) -> Ways:
         cols=cols,
         channels=channels,
         cycles=np.where(fits, cycles * count, np.inf),
-        bus_cycles=count * sum(_constant_bytes(each, config) for each in stages) / config.bus_bytes,
+        bus_cycles=count
+        * sum(_constant_bytes(each, config) for each in stages)
+        / config.memory_rate,
         held_rows=held,
         relays=dict(_relays(stages, parts, held, channels)),
         staging=staging,

@@ -162,7 +162,9 @@ def _tile_chain(op: Chain, segment: Segment, config: Config) -> Tiling:
     def cycles(block: list[int]) -> float:
         values = sum(math.prod(extents(each.axes, block)) for each in op.passes)
         work = _PASS_CYCLES * len(op.passes) + values / config.vector_lanes
-        return math.prod(map(ceil_div, op.shape, block)) * (work + moved(block) / config.bus_bytes)
+        return math.prod(map(ceil_div, op.shape, block)) * (
+            work + moved(block) / config.memory_rate
+        )
 
     blocks = [largest(op.shape[2])]
     while not op.reduces and blocks[-1][2] >= 2 * _NARROWEST:

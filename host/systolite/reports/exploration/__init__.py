@@ -12,6 +12,7 @@ from systolite.files import write_files
 from systolite.ir.shapes import Shapes
 from systolite.runtime.backends import Progress, silent
 from systolite.workload import model_only
+from systolite_hdl.board.boards import find_board
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import DEPTHWISE_ROWS, TAPS, Config
 from systolite_sim.rtl.build import MOST_CELLS
@@ -30,7 +31,8 @@ class Sweep:
 
     The optional units are left out unless asked for, as the estimate of area does not count them.
     ``None`` is each size's usual value. An array that is too small for some ``depthwise_rows`` or
-    ``lanes`` gets the most that it can have.
+    ``lanes`` gets the most that it can have. ``board`` adds that board's own core. If it has DRAM,
+    so does every core, which settles ``bus_bytes``.
     """
 
     rows: Sequence[int] = (4, 8, 16, 32)
@@ -43,9 +45,14 @@ class Sweep:
     int16_activations: Sequence[bool] = (False,)
     vector_lanes: Sequence[int] = (0,)
     data_movement: Sequence[bool] = (False,)
+    board: str | None = None
 
     def configs(self) -> list[Config]:
-        axes = {name: list(dict.fromkeys(values)) for name, values in vars(self).items()}
+        given = {name: values for name, values in vars(self).items() if name != "board"}
+        own = [] if self.board is None else [find_board(self.board).config]
+        if own and own[0].dram:
+            given |= {"dram": [own[0].dram], "bus_bytes": [own[0].bus_bytes]}
+        axes = {name: list(dict.fromkeys(values)) for name, values in given.items()}
         if empty := [name for name, values in axes.items() if not values]:
             raise SystoliteError(f"the sweep is empty, as it has no {empty[0]}. Give one or more.")
         if (count := math.prod(map(len, axes.values()))) > MOST_CONFIGS:
@@ -53,7 +60,8 @@ class Sweep:
         axes["buffer_kib"] = [1024 * kib for kib in axes["buffer_kib"]]
         axes = {name.replace("_kib", "_bytes"): values for name, values in axes.items()}
         points = (dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values()))
-        return list(dict.fromkeys(Config.from_dict(_held_to_size(point)) for point in points))
+        swept = (Config.from_dict(_held_to_size(point)) for point in points)
+        return list(dict.fromkeys([*swept, *own]))
 
 
 def _held_to_size(settings: dict[str, int]) -> dict[str, int]:

@@ -179,7 +179,7 @@ def _roofline(layers: list[_Layer], config: Config, *, counted: bool) -> Plot:
         )
         for rank, each in enumerate(sorted(working, key=lambda each: -each.cycles))
     ]
-    peak, bandwidth = config.rows * config.cols, config.bus_bytes * (1 + config.weight_port)
+    peak, bandwidth = config.rows * config.cols, config.peak_rate * (1 + config.weight_port)
     ridge, xs = peak / bandwidth, [point.x for point in points]
     line = [(x, min(peak, x * bandwidth)) for x in (min(ridge / 4, *xs, ridge), ridge)]
     line.append((max(4 * ridge, *xs, ridge), peak))

@@ -1,5 +1,6 @@
 """What an instruction asks of each part of the core, counted from its operands."""
 
+import math
 from collections import Counter
 from typing import assert_never
 
@@ -59,7 +60,7 @@ def work_of(job: isa.Instruction, config: Config, *, packed: bool = False) -> Wo
 def bus_cycles(work: Work, config: Config) -> int:
     """The fewest in which its bytes can cross to or from memory."""
     own_port = work["weight_byte"] * config.weight_port
-    return -(-max(work["memory_byte"] - own_port, own_port) // config.bus_bytes)
+    return math.ceil(max(work["memory_byte"] - own_port, own_port) / config.peak_rate)
 
 
 def limit(work: Work, macs: int, cycles: int, config: Config) -> str:

@@ -6,7 +6,7 @@ import hashlib
 import time
 from collections.abc import Callable
 
-from systolite_hdl.board.boards import BOARDS
+from systolite_hdl.board.boards import boards_that_hold
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import registers
 from systolite_hdl.spec.config import Config
@@ -25,12 +25,6 @@ UPLOAD_BYTES = 16384
 """Between reports of progress."""
 BAR = 20
 SEAL_BYTES = 16
-
-
-def boards_that_hold(memory_bytes: int) -> str:
-    """A sentence for a refusal."""
-    names = [name for name, board in BOARDS.items() if board.memory_bytes >= memory_bytes]
-    return f"These boards have enough: {', '.join(names)}." if names else "No board has that much."
 
 
 def _words(*values: int) -> bytes:

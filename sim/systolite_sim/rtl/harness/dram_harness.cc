@@ -37,11 +37,16 @@ class Dram : public OuterMemory {
     tick();
   }
 
+  // A write is answered while it is still in the controller's queue.
+  void drain() {
+    for (int cycle = 0; cycle < DRAIN_CYCLES; cycle++) tick();
+  }
+
   Design design;
   DramOnPins pins;
 
  private:
-  static constexpr int RESET_CYCLES = 4, LAST_STEP_CYCLES = 520;
+  static constexpr int RESET_CYCLES = 4, LAST_STEP_CYCLES = 520, DRAIN_CYCLES = 200;
 
   void tick() {
     pins.drive();
@@ -54,7 +59,11 @@ class Dram : public OuterMemory {
 extern "C" {
 OuterMemory *dram_new(const DramSetup *setup) { return new Dram(*setup); }
 void dram_delete(OuterMemory *dram) { delete dram; }
-const char *dram_violation(OuterMemory *dram) {
-  return static_cast<Dram *>(dram)->pins.chip.violation.c_str();
+
+// Gives the first rule that has been broken, if any.
+const char *dram_drain(OuterMemory *outer) {
+  Dram *dram = static_cast<Dram *>(outer);
+  dram->drain();
+  return dram->pins.chip.violation.c_str();
 }
 }

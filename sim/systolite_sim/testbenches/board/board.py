@@ -1,7 +1,7 @@
 """A board's top at its UART pins, against the golden model. It also serves for a netlist."""
 
 from systolite_hdl.board.boards import BOARDS
-from systolite_hdl.board.links.protocol import BAUD, FACTS_PAGE, PAGE_BYTES
+from systolite_hdl.board.links.protocol import BAUD, FACTS_AT
 from systolite_hdl.board.top import BoardTop
 from systolite_hdl.spec import registers
 from systolite_hdl.spec.assembly import assemble
@@ -47,8 +47,8 @@ async def runs_a_program(bench: Bench) -> None:
     await bench.reset(rx=1)
     random, config, line = bench.random, bench.config, Line(bench, DIVISOR)
     offsets = registers.OFFSETS
-    facts = words(SMALLEST.memory_bytes, DIVISOR * BAUD)
-    await line.expect(FACTS_PAGE * PAGE_BYTES, facts, registers=1)
+    facts = words(SMALLEST.memory_bytes, DIVISOR * BAUD) + bytes(3)
+    await line.expect(FACTS_AT, facts, registers=1)
     await line.expect(offsets["config_rows"], words(config.rows, config.cols), registers=1)
 
     image = random.octets(CODE)
@@ -62,7 +62,7 @@ async def runs_a_program(bench: Bench) -> None:
 
     await line.write(0, program)
     await line.write(offsets["size"], words(2 * OUTPUT, CODE, len(program)), registers=1)
-    await line.write(FACTS_PAGE * PAGE_BYTES + offsets["size"], words(0), registers=1)  # Ignored.
+    await line.write(FACTS_AT + offsets["size"], words(0), registers=1)  # Ignored.
     await line.write(offsets["control"], bytes([registers.START]), registers=1)
     bench.expect(busy=1)
     await bench.until(lambda: not bench.get("busy"))

@@ -9,7 +9,7 @@ from .bench import Agent, Bench
 
 
 def with_crc(body: bytes) -> bytes:
-    return body + binascii.crc_hqx(body, 0xFFFF).to_bytes(2, "big")
+    return body + (binascii.crc_hqx(body, 0xFFFF) ^ 0xFFFF).to_bytes(2, "big")
 
 
 def on_the_line(body: bytes) -> list[int]:
@@ -62,7 +62,7 @@ class Line:
     """Both directions."""
 
     def __init__(self, bench: Bench, divisor: int) -> None:
-        self._bench = bench
+        self._bench, self.due = bench, 0
         self.driver, self.monitor = LineDriver(bench, divisor), LineMonitor(bench, divisor)
 
     async def exchange(self, request: bytes) -> list[int]:
@@ -73,9 +73,14 @@ class Line:
         return self.monitor.received
 
     async def write(self, address: int, data: bytes, **flags: int) -> None:
-        start = header(address, len(data), tag=self._bench.random.bits(8), write=1, **flags)
-        self._bench.check("the reply on tx", await self.exchange(start + data), on_the_line(start))
+        await self._request(
+            header(address, len(data), number=self.due, write=1, **flags), data, b""
+        )
 
     async def expect(self, address: int, data: bytes, **flags: int) -> None:
-        start = header(address, len(data), tag=self._bench.random.bits(8), **flags)
-        self._bench.check("the reply on tx", await self.exchange(start), on_the_line(start + data))
+        await self._request(header(address, len(data), number=self.due, **flags), b"", data)
+
+    async def _request(self, start: bytes, written: bytes, read: bytes) -> None:
+        reply = on_the_line(start + bytes([self.due]) + read)
+        self._bench.check("the reply on tx", await self.exchange(start + written), reply)
+        self.due += 1

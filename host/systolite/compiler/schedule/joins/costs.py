@@ -30,7 +30,7 @@ def _cycles(op: Operation, config: Config) -> float:
         case Copy():
             run = min(map(run_of, op.views))
             by_runs = op.target.strides.size * (
-                op.target.value_bytes / config.bus_bytes + RUN_CYCLES / run
+                op.target.value_bytes / config.memory_rate + RUN_CYCLES / run
             )
             if not config.data_movement:
                 return by_runs
@@ -63,4 +63,4 @@ def run_of(view: View) -> int:
 
 def _transfer(view: View, config: Config) -> float:
     run = run_of(view)
-    return view.strides.size / run * max(run * view.value_bytes / config.bus_bytes, BURST_CYCLES)
+    return view.strides.size / run * max(run * view.value_bytes / config.memory_rate, BURST_CYCLES)

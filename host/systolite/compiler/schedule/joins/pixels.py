@@ -103,8 +103,8 @@ def _gains(op: Assembly, config: Config) -> bool:
     """By the cycles for a pixel, if its tensors are in memory."""
     if sum(view.shape[2] for view in op.views) * _LEAST_PIXELS > config.buffer_bytes:
         return False
-    stored, has_gaps = op.target.shape[2] / config.bus_bytes, not op.target.strides.is_dense
-    loads = sum(view.shape[2] for view in op.sources if view.shape[0] > 1) / config.bus_bytes
+    stored, has_gaps = op.target.shape[2] / config.memory_rate, not op.target.strides.is_dense
+    loads = sum(view.shape[2] for view in op.sources if view.shape[0] > 1) / config.memory_rate
     moves = sum(ceil_div(run.length, config.word_bytes) for run in op.runs)
-    apart = sum(max(run.length / config.bus_bytes, BURST_CYCLES) for run in op.runs)
+    apart = sum(max(run.length / config.memory_rate, BURST_CYCLES) for run in op.runs)
     return max(loads + moves, moves + stored, BURST_CYCLES * has_gaps) < WORTH_JOINING * apart

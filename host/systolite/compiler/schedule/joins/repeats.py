@@ -43,7 +43,7 @@ def _merged(operations: Sequence[Operation], config: Config) -> Iterator[Operati
 
 def _stores_short_runs(op: Copy, config: Config) -> bool:
     run_bytes = run_of(op.target) * op.target.value_bytes
-    return is_large(op.target.tensor, config) and run_bytes < BURST_CYCLES * config.bus_bytes
+    return is_large(op.target.tensor, config) and run_bytes < BURST_CYCLES * config.memory_rate
 
 
 def _gaps(first: Operation, second: Operation) -> tuple[int, ...] | None:

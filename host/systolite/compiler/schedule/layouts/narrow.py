@@ -109,7 +109,7 @@ def _best_parts(op: Filter, config: Config) -> int:
         and np.max(op.scale.multiplier) <= INT32_MAX
     ):
         return 1
-    row_cycles = max(config.cols / config.bus_bytes, 1) / (1 + op.is_packed_on(config))
+    row_cycles = max(config.cols / config.memory_rate, 1) / (1 + op.is_packed_on(config))
 
     def cycles(parts: int) -> float:
         vectors, groups = rows * parts, ceil_div(parts * channels, config.cols)

@@ -73,7 +73,7 @@ def _with_ribbons(op: Filter, segment: Segment, plan: Plan) -> Segment:
         return segment
     in_memory = all(source is not each.target.tensor for each in before)
     first_block = min(config.accumulator_rows / (len(op.rows) * len(op.cols)), 1)
-    waits = in_memory * first_block * op.sources[0].strides.size / config.bus_bytes
+    waits = in_memory * first_block * op.sources[0].strides.size / config.memory_rate
     most = WORTH_COPYING * (_cycles([op], config) + waits)
     priced = [(_cycles(form, config), form) for form in _forms(op, config, in_memory=in_memory)]
     for cycles, form in sorted(priced, key=lambda each: each[0]):
@@ -202,5 +202,5 @@ def _cycles(form: Sequence[Operation], config: Config) -> float:
             ends = routes.Ends(source=bool(op.fetched), target=False)
             cycles += routes.cycles_of(routes.quickest(nest, ends, 0, config))
         else:
-            cycles += math.prod(nest.sizes[1:]) * max(nest.run / config.bus_bytes, BURST_CYCLES)
+            cycles += math.prod(nest.sizes[1:]) * max(nest.run / config.memory_rate, BURST_CYCLES)
     return cycles + 2 * routes.WAIT_CYCLES * bool(copies)

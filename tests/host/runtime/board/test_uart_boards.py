@@ -1,10 +1,10 @@
 """The pyserial driver, through a pseudo-terminal, against a board's top at its UART pins."""
 
+import binascii
 import contextlib
 import dataclasses
 import os
 import pty
-import random
 import termios
 import time
 from pathlib import Path
@@ -14,38 +14,26 @@ import pytest
 import serial
 
 import systolite
-from support.example import INPUT, MODEL, ROOT
+from support.boards import ON_CHIP as BOARD
+from support.boards import Noise, Tap, check_example, run
+from support.example import MODEL, ROOT
 from support.networks import Network
 from support.shared import shared
+from systolite.doctor import examine
 from systolite.runtime import backends
-from systolite.runtime.board import link
+from systolite.runtime.board import line, link
 from systolite.runtime.board.machine import Attached, BoardMachine
 from systolite.runtime.optional_units import OPTIONAL_UNITS
 from systolite_hdl.board.boards import BOARDS
 from systolite_hdl.board.links.protocol import header
-from systolite_sim.machine import CoreFault, Restarted
+from systolite_sim.machine import CoreFault
 from systolite_sim.rtl.board import SimulatedBoard
-
-# At 4 MHz a bit takes 4 cycles, so little time goes on simulating the line.
-BOARD = dataclasses.replace(BOARDS["ulx3s-12f"], clock_mhz=4)
 
 
 @pytest.fixture
 def board():
     with SimulatedBoard(BOARD) as simulated:
         yield simulated
-
-
-def run(board, model, inputs, **options):
-    return systolite.run(model, inputs, backend="board", port=board.port, **options)
-
-
-def check_example(board, samples=1):
-    inputs = np.load(INPUT)[:samples]
-    expected = systolite.run(MODEL, inputs, backend="model").outputs[0]
-    result = run(board, MODEL, inputs)
-    np.testing.assert_array_equal(result.outputs[0], expected)
-    return result
 
 
 def check_kws(board, samples):
@@ -66,38 +54,9 @@ def test_a_check_and_its_run_share_one_opening_of_the_port(board, command, monke
     assert opened == [board.port]
 
 
-class Tap:
-    """Counts the bytes that pass, and calls ``action`` once as the count reaches ``at``."""
-
-    def __init__(self, at=None, action=None):
-        self.count, self.at, self.action = 0, at, action
-
-    def __call__(self, data):
-        if self.at is not None and self.count < self.at <= self.count + len(data):
-            self.action()
-        self.count += len(data)
-        return data
-
-
-class Noise:
-    """Drops, flips or doubles one byte in ``every``."""
-
-    def __init__(self, every):
-        self.random, self.every, self.hits = random.Random(every), every, 0
-
-    def __call__(self, data):
-        return b"".join(map(self.carry, data))
-
-    def carry(self, byte):
-        if self.random.randrange(self.every):
-            return bytes([byte])
-        self.hits += 1
-        return bytes([[], [byte ^ 1 << self.random.randrange(8)], [byte] * 2][self.hits % 3])
-
-
 def test_kws_is_compiled_for_the_board_and_its_weights_are_sent_once(board, monkeypatch):
     # On a busy machine the simulation answers late, and a repeated request would count twice.
-    monkeypatch.setattr(link, "FIRST_WAIT_SECONDS", link.PATIENCE_SECONDS)
+    monkeypatch.setattr(link, "FIRST_WAIT_SECONDS", line.PATIENCE_SECONDS)
     board.to_board = sent = Tap()
     result = check_kws(board, samples=3)
     assert result.config == BOARD.config
@@ -106,6 +65,39 @@ def test_kws_is_compiled_for_the_board_and_its_weights_are_sent_once(board, monk
     assert sum(layer.cycles for layer in result.layers) == pytest.approx(result.cycles[0], rel=0.1)
     program = systolite.compile(shared("models/mlperf-tiny/kws/model.tflite"), config=BOARD.config)
     assert len(program.image) < sent.count < 1.5 * len(program.image)
+
+
+def test_a_board_is_not_sent_the_weights_that_it_still_holds(board):
+    def bytes_sent():
+        board.to_board = sent = Tap()
+        check_example(board)
+        return sent.count
+
+    image = len(systolite.compile(MODEL, config=BOARD.config).image)
+    assert bytes_sent() > image > 4 * bytes_sent()
+    systolite.matmul(np.ones(3, np.int8), np.ones(3, np.int8), backend="board", port=board.port)
+    assert bytes_sent() > image
+    board.press_reset()
+    assert bytes_sent() > image
+
+
+def test_a_kept_image_gets_its_state_again_and_a_half_sent_one_is_not_kept(board):
+    def load(image, progress=lambda _: None):
+        with contextlib.closing(link.Link(board.port)) as connection:
+            machine = BoardMachine(Attached(connection), 512, progress)
+            machine.load(8, image, state_bytes=2)
+            held = machine.read(8, len(image))
+            machine.write(8, b"run")  # Its third byte is no state, so it shows what was not sent.
+            connection.flush()
+            return held
+
+    def interrupt(text):
+        raise KeyboardInterrupt
+
+    assert [load(b"first"), load(b"first"), load(b"other")] == [b"first", b"finst", b"other"]
+    with pytest.raises(KeyboardInterrupt):
+        load(b"first", interrupt)
+    assert load(b"other") == b"other"
 
 
 def test_kws_with_damaged_and_lost_bytes_in_both_directions(board):
@@ -167,7 +159,7 @@ def test_a_reset_that_wipes_the_memory_in_the_middle_of_a_run(board, monkeypatch
 
 def start(connection, listing):
     machine = BoardMachine(Attached(connection), 256, lambda _: None)
-    machine.write(0, code := systolite.assemble(listing, BOARD.config))
+    machine.load(0, code := systolite.assemble(listing, BOARD.config))
     machine.start(0, len(code))
     return machine
 
@@ -175,7 +167,7 @@ def start(connection, listing):
 def test_an_interrupted_run_does_not_disturb_the_next(board):
     connection = link.Link(board.port)
     start(connection, "matmul address=0 width=1 depth=1\nhalt")  # It never gets its weights.
-    connection._serial.write(link.frame(bytes(5)) + link.frame(bytes(99))[:50])
+    connection.line.send(line.frame(bytes(5)) + line.frame(bytes(99))[:50])
     connection.close()
     check_example(board)
 
@@ -198,7 +190,9 @@ def test_what_the_board_cannot_run_is_refused_before_anything_is_sent(board):
         run(board, MODEL, None, config="8x8")
     with pytest.raises(systolite.SystoliteError, match="compiled for the configuration 8x8"):
         run(board, systolite.compile(MODEL), None)
-    with pytest.raises(systolite.SystoliteError, match=r"needs [\d,]+ bytes .* has 40,960"):
+    with pytest.raises(
+        systolite.SystoliteError, match=r"needs [\d,]+ bytes .* has 40,960. .* ulx3s-45f"
+    ):
         systolite.matmul(
             np.ones(210, np.int8), np.eye(210, dtype=np.int8), backend="board", port=board.port
         )
@@ -206,7 +200,7 @@ def test_what_the_board_cannot_run_is_refused_before_anything_is_sent(board):
 
 
 def test_a_port_with_no_board(monkeypatch):
-    monkeypatch.setattr(link, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(line, "PATIENCE_SECONDS", 0.2)
     _, silent = pty.openpty()
     with pytest.raises(systolite.SystoliteError, match=r"gives no reply.*--program"):
         systolite.run(MODEL, backend="board", port=os.ttyname(silent))
@@ -219,15 +213,15 @@ COUNTER = """
     halt
 """
 """Each run moves the bytes at 200 up by one."""
-START = link.frame(header(4, 9, tag=0, registers=1, write=1))[2:7]
-"""A start's header after its tag, as it is on the line."""
+START = header(4, 4, number=0, registers=1, write=1)[1:]
+"""A start's header after its number. A stop has the same."""
 
 
 def runs_counted(board, starts):
     with contextlib.closing(link.Link(board.port)) as connection:
         machine = BoardMachine(Attached(connection), 256, lambda _: None)
+        machine.load(0, code := systolite.assemble(COUNTER, BOARD.config))
         machine.write(200, bytes([1, *[0] * 8]))
-        machine.write(0, code := systolite.assemble(COUNTER, BOARD.config))
         for _ in range(starts):
             machine.start(0, len(code))
             machine.wait()
@@ -263,11 +257,11 @@ MISHAPS = {
 }
 
 
-@pytest.mark.parametrize("mishap", ["lost", "damaged", "late"])
+@pytest.mark.parametrize("mishap", MISHAPS)
 def test_a_run_happens_once_whatever_befalls_the_reply_to_its_start(board, mishap):
     board.from_board = Mishap(MISHAPS[mishap])
     assert runs_counted(board, 3) == 3
-    assert board.from_board.starts == 3
+    assert board.from_board.starts >= 3
 
 
 @pytest.mark.parametrize("mishap", MISHAPS)
@@ -279,34 +273,63 @@ def test_a_run_happens_once_whatever_befalls_its_start(board, mishap):
 
 def test_a_start_that_lost_its_end_acts_when_the_next_request_comes(board):
     board.to_board = Mishap(lambda packet: packet[:-1])
-    assert runs_counted(board, 3) == board.to_board.starts == 3
+    assert runs_counted(board, 3) == 3
 
 
-def repeat_after_a_pause(monkeypatch, wanted):
-    """Each wanted request reaches the board again, once the board has answered it."""
-    write = serial.Serial.write
+@pytest.mark.parametrize("replies", ["kept", "lost"])
+def test_every_request_may_come_again_later(board, monkeypatch, replies):
+    """So a start is repeated after its run has ended."""
+    write, earlier = serial.Serial.write, [b""]
 
-    def write_twice(port, data):
-        if wanted(data):
-            answered, deadline = port.in_waiting + 8, time.monotonic() + 1
-            write(port, data)
-            while port.in_waiting < answered and time.monotonic() < deadline:
-                time.sleep(0.001)
-            time.sleep(0.02)
-        return write(port, data)
+    def write_with_an_old_one(port, data):
+        earlier.append(data)
+        return write(port, data + earlier[max(len(earlier) - 4, 0)])
 
-    monkeypatch.setattr(serial.Serial, "write", write_twice)
-
-
-def test_every_other_request_may_act_twice(board, monkeypatch):
-    repeat_after_a_pause(monkeypatch, lambda data: START not in data)
-    assert runs_counted(board, 2) == 2
+    monkeypatch.setattr(serial.Serial, "write", write_with_an_old_one)
+    if replies == "lost":
+        board.from_board = Mishap(MISHAPS["lost"])
+    assert runs_counted(board, 3) == 3
 
 
-def test_a_start_that_the_line_itself_repeats_is_found_out(board, monkeypatch):
-    repeat_after_a_pause(monkeypatch, lambda data: START in data)
-    with pytest.raises(Restarted, match="delivered a start twice"):
-        runs_counted(board, 1)
+def test_many_packets_are_in_flight_and_stay_in_order_on_a_bad_line(board):
+    data = np.random.default_rng(0).bytes(3000)
+    with contextlib.closing(link.Link(board.port)) as connection:
+        waits = connection.turnarounds
+        board.to_board, board.from_board = Noise(every=900), Noise(every=700)
+        for shift in (0, 5):  # The second covers most of the first.
+            connection.write(shift, data)
+        assert connection.read(0, 3005) == data[:5] + data
+        assert connection.turnarounds == waits + 1
+        assert connection.recoveries >= 4
+
+
+def test_a_line_that_loses_every_long_packet(board, monkeypatch):
+    monkeypatch.setattr(link, "MOST_RECOVERIES", 3)
+    with contextlib.closing(link.Link(board.port)) as connection:
+        board.to_board = lambda data: data.replace(b"long", b"")
+        connection.write(0, b"long" * 9)
+        with pytest.raises(systolite.SystoliteError, match="loses nearly every long packet"):
+            connection.flush()
+
+
+def test_a_bitstream_of_0_1_0_is_told_by_its_protocol(board):
+    """Its bridge answers a read of ``identity`` so, and hears nothing of today's packets."""
+    asked, answer = (
+        body + binascii.crc_hqx(body, 0xFFFF).to_bytes(2) + b"\xc0"
+        for body in (b"\0\0\x40\0\3", b"\0\0\x40\0\3TSYS")
+    )
+    board.to_board = lambda data: board._uart.write(answer * (asked in data)) or b""
+    with pytest.raises(systolite.SystoliteError, match=r"from Systolite 0\.1\.0.*systolite build"):
+        run(board, MODEL, None)
+
+
+def test_the_doctor_names_a_wrong_product(board, command, monkeypatch):
+    assert command("doctor", "--port", board.port).out.count("ok ") == 3
+    read = BoardMachine.read
+    monkeypatch.setattr(BoardMachine, "read", lambda *asked: b"?" + read(*asked)[1:])
+    *passed, last = examine(board.port)
+    assert [each.passed for each in (*passed, last)] == [True, True, False]
+    assert last.detail.startswith("1 of a product's 576 values are wrong")
 
 
 def test_the_port_is_never_reconfigured_once_the_board_is_found(board, monkeypatch):
@@ -326,7 +349,7 @@ def test_the_driver_finds_a_lower_baud_rate_past_one_that_the_adapter_refuses(bo
         set_attributes(port, when, settings)
 
     def in_tune(data):
-        return data if termios.tcgetattr(board._theirs)[5] == termios.B230400 else b""
+        return data if termios.tcgetattr(board._uart.theirs)[5] == termios.B230400 else b""
 
     set_attributes, board.to_board = termios.tcsetattr, in_tune
     monkeypatch.setattr(termios, "tcsetattr", refuse_the_fastest)
