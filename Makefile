@@ -16,7 +16,7 @@ export PATH := $(TOOLS)/bin:$(PATH)
 
 .PHONY: demo test test-arithmetic lint sim waves bench bench-tiny bench-sim bench-scale bench-build bench-fpga \
 	bench-zoo bench-networks bench-pytorch bench-transformers bench-keras bench-tutorial bench-area bench-scalesim bench-formats \
-	bench-train bench-pod bench-model synth-train test-slow test-newest test-newest-quick \
+	bench-train bench-pod bench-model bench-dram synth-train test-slow test-newest test-newest-quick \
 	soak planted-faults coverage synth formal docs simulator clean
 
 ## demo: run the example classifier on the RTL
@@ -107,6 +107,14 @@ bench-build: .venv/with-bench
 ## bench-fpga: a bitstream for every board, and each one's latency; BOARDS= chooses
 bench-fpga: .venv/with-fpga .venv/with-bench .venv/with-test
 	$(BIN)/python bench/fpga.py "$(MODELS)" $(BOARDS) -o build
+
+## bench-dram: the boards with DRAM on mobilenet_v2_224, MiniLM and SmolLM2, on the RTL
+bench-dram: simulator .venv/with-fpga .venv/with-pytorch
+	$(BIN)/python bench/export_transformers.py build/transformers minilm
+	$(BIN)/python bench/encoders.py build/transformers minilm
+	$(BIN)/python bench/dram.py ulx3s-85f-sdram "$(ZOO)/mobilenet_v2_224/model.tflite"
+	$(BIN)/python bench/dram.py ecpix5-85f "$(ZOO)/mobilenet_v2_224/model.tflite" \
+		build/transformers/minilm/quantised.onnx HuggingFaceTB/SmolLM2-135M-Instruct
 
 ## bench-zoo: every model of a folder, on the numpy model and on the RTL, beside Vela
 bench-zoo: .venv/with-bench .venv/with-test

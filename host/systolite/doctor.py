@@ -79,7 +79,7 @@ def _product(board: Attached) -> str:
     product = multiply_on(backend, a, b)
     if wrong := np.count_nonzero(product.value != a.astype(int) @ b):
         raise SystoliteError(
-            f"{wrong} of a product's {side * side} values are wrong, though the link and the memory "
+            f"{wrong} of a product's {side * side} values are wrong, though the link and memory "
             "work. The likely cause is a weak power supply, or a clock that this chip does not "
             "meet: build with a lower --clock-mhz."
         )

@@ -60,8 +60,8 @@ def ecp5_settings(given: float, wanted: Sequence[float], lags: Sequence[int]) ->
             found[f"{name}_FPHASE"] = eighths
         return found
     raise SystoliteError(
-        f"the PLL cannot make {wanted[0]:g} MHz. It divides a multiple of {given / (given // 10):g} "
-        "from 400 to 800, to give 10 or more: such as 50, 62.5, 75, 80 or 100."
+        f"the PLL cannot make {wanted[0]:g} MHz. It divides a multiple of "
+        f"{given / (given // 10):g} from 400 to 800, to give such as 50, 62.5, 75, 80 or 100."
     )
 
 

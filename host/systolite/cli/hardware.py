@@ -137,7 +137,8 @@ def boards() -> None:
         config = board.config
         print(
             f"{board.name:{wide}}{f'{config.rows}x{config.cols}':>6}{board.clock_mhz:5g} MHz"
-            f"{in_units(board.memory_bytes):>9}{in_units(config.buffer_bytes):>9}  {board.link.KIND}"
+            f"{in_units(board.memory_bytes):>9}{in_units(config.buffer_bytes):>9}"
+            f"  {board.link.KIND}"
         )
 
 

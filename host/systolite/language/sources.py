@@ -58,7 +58,8 @@ class Uncompiled:
             raise SystoliteError(
                 f"{self.name} is too large: it needs {needed / 2**20:,.1f} MiB of memory with a "
                 f"context of {self.context:,}, and there are {room / 2**20:,.1f}.\n"
-                f"Use a {'shorter --context' if helps else 'smaller model'}. {boards_that_hold(needed)}"
+                f"Use a {'shorter --context' if helps else 'smaller model'}. "
+                f"{boards_that_hold(needed)}"
             )
         if config.format or lacking(config):
             raise SystoliteError(

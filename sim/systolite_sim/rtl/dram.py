@@ -19,8 +19,8 @@ from systolite_hdl.spec.config import Config
 from . import build
 
 _LIMITS = (
-    "power_up after_cke tRP tRCD tRAS tRC tRRD tFAW tWR tWTR tRTP tCCD tRFC tMRD tMOD tZQinit tZQCS "
-    "tDLLK"
+    "power_up after_cke tRP tRCD tRAS tRC tRRD tFAW tWR tWTR tRTP tCCD tRFC tMRD tMOD tZQinit "
+    "tZQCS tDLLK"
 ).split()
 
 DATA_SHEETS: dict[str, dict[str, tuple[int, float]]] = {
@@ -64,7 +64,8 @@ DATA_SHEETS: dict[str, dict[str, tuple[int, float]]] = {
 """Micron's, for the grades -75 and -125. Each is the least in clocks and in nanoseconds."""
 
 _IO_REGISTERS = "".join(
-    f"module {cell}(input SCLK, PD, SP, D, output reg Q);\nalways @(posedge SCLK) Q <= D;\nendmodule\n"
+    f"module {cell}(input SCLK, PD, SP, D, output reg Q);\n"
+    "always @(posedge SCLK) Q <= D;\nendmodule\n"
     for cell in ("IFS1P3BX", "OFS1P3BX")
 )
 """The ECP5's cells that SDRAM's PHY is made of, as it wires them."""

@@ -1,4 +1,4 @@
-"""The pins and clocks of the boards with DRAM, against litex-boards' designs for the same boards."""
+"""The pins and clocks of the boards with DRAM, against litex-boards' designs for them."""
 
 import importlib
 import re
@@ -50,7 +50,7 @@ def pins_of(resource, subsignal, parts):
         own = subsignal.name if resource == "usb" else re.sub("_[np]$", "", subsignal.name)
         name += "__" + ("dqm" if (resource, own) == ("sdram", "dm") else OUR_NAMES.get(own, own))
     attributes = {f"IO_TYPE={part.name}" for part in parts if isinstance(part, IOStandard)}
-    attributes |= {text for part in parts if isinstance(part, Misc) for text in part.misc}
+    attributes |= {part.misc for part in parts if isinstance(part, Misc)}
     [sites] = [part.identifiers for part in parts if isinstance(part, Pins)]
     for bit, site in enumerate(sites):
         yield (name, bit), site, attributes

@@ -18,7 +18,7 @@ def _is_native(port: ListPortInfo) -> bool:
 
 
 def find_port() -> str:
-    """A board's own USB is taken before a serial adapter. Of an adapter's two, the first is JTAG."""
+    """A board's own USB goes before a serial adapter. Of an adapter's two, the first is JTAG."""
     ports = sorted(list_ports.comports())
     adapters = {
         (port.vid, port.pid, port.serial_number, (port.location or "").split(":")[0]): port.device

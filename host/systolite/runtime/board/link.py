@@ -1,4 +1,4 @@
-"""Reads and writes a board's memory and registers, once each and in order, whatever the line does."""
+"""Reads and writes a board's memory and registers, once each and in order, over a bad line too."""
 
 import secrets
 import time
@@ -26,12 +26,12 @@ from .line import Line, frame, unframe
 FIRST_WAIT_SECONDS = 0.1
 """For a reply. It grows while none comes, up to a second."""
 WINDOW, USB_WINDOW = 8, 32
-"""Requests in flight. A UART cannot hold the host back, so its are as many as the board can keep."""
+"""Requests in flight. A UART cannot hold the host back, so its are few enough for the board."""
 MOST_RECOVERIES = 30
 """In a row, with no request getting through."""
 REBUILD = "systolite build --board NAME --program"
 _OLD_QUESTION = bytes([0, 0, 0x40, 0, 3])
-"""Asks for ``identity`` in the protocol of 0.1.0. Its CRC was not inverted, so no board hears both."""
+"""Asks for ``identity`` in the protocol of 0.1.0. Its CRC is not inverted: no board hears both."""
 
 
 class Span(NamedTuple):
@@ -52,7 +52,7 @@ class _Request:
 class Link:
     """The way to a board, at whichever baud rate the board answers.
 
-    ``write`` does not wait for the board. ``read`` does, so no write is ever in flight behind a read.
+    ``write`` does not wait for the board. ``read`` does, so no write is in flight behind a read.
     After any trouble the link asks which number is due. That tells which writes have acted, and all
     else is sent again. ``turnarounds`` counts the waits for everything in flight.
     """

@@ -11,8 +11,8 @@ from systolite_hdl.errors import SystoliteError
 
 from .link import Link, Span
 
-PATTERN_BYTES = 64
-"""Read at each setting of the PHY."""
+SHORT_PATTERN, LONG_PATTERN = 32, 4096
+"""Bytes read at each setting of the PHY, and again at those that pass: some fail only at times."""
 WORD_BYTES = 16
 BLOCK_BYTES, BLOCKS = 256, 4
 """Of random data, at random places."""
@@ -31,26 +31,26 @@ def _command(link: Link, **fields: int) -> None:
     link.write(MEMORY_AT, bytes([byte]), registers=True)
 
 
-def _step(link: Link, lanes: int, steps: Iterable[str]) -> None:
+def _choose(link: Link, lanes: int, setting: Setting) -> None:
     """A lane's strobe is paused while it is chosen. Pausing both last puts them in step."""
+    slip, delay = setting
     _command(link, lanes=lanes)
-    for step in steps:
+    for step in ["first_slip", "first_delay", *["next_slip"] * slip, *["next_delay"] * delay]:
         _command(link, lanes=lanes, **{step: 1})
     _command(link, lanes=_BOTH)
     _command(link, clear=1)
 
 
-def _sweep(link: Link) -> list[set[Setting]]:
-    """The settings with which each lane sees a burst's strobe, and reads a pattern."""
-    pattern, good = random.randbytes(PATTERN_BYTES), [set[Setting]() for _ in range(LANES)]
+def _sweep(link: Link, settings: Iterable[Setting], length: int) -> list[set[Setting]]:
+    """Those with which each lane sees a burst's strobe, and reads a pattern of so many bytes."""
+    pattern, good = random.randbytes(length), [set[Setting]() for _ in range(LANES)]
     link.write(0, pattern)
-    for slip, delay in itertools.product(range(SLIPS), range(DELAYS)):
-        new_slip = ["first_delay", "next_slip" if slip else "first_slip"]
-        _step(link, _BOTH, ["next_delay"] if delay else new_slip)
-        read, [seen] = link.gather(Span(0, len(pattern)), Span(MEMORY_AT, 1, registers=True))
+    for setting in settings:
+        _choose(link, _BOTH, setting)
+        read, [seen] = link.gather(Span(0, length), Span(MEMORY_AT, 1, registers=True))
         for lane in range(LANES):
             if seen >> lane & 1 and read[lane::LANES] == pattern[lane::LANES]:
-                good[lane].add((slip, delay))
+                good[lane].add(setting)
     return good
 
 
@@ -66,7 +66,8 @@ def _middle(good: set[Setting]) -> Setting:
 
 def level_reads(link: Link) -> list[Setting]:
     """Leaves each of DDR3's byte lanes at its best setting, and gives those."""
-    found = _sweep(link)
+    likely = _sweep(link, itertools.product(range(SLIPS), range(DELAYS)), SHORT_PATTERN)
+    found = _sweep(link, sorted(set[Setting]().union(*likely)), LONG_PATTERN)
     if deaf := [str(lane) for lane, good in enumerate(found) if not good]:
         cause = "a broken data, strobe or mask wire there"
         raise MemoryFault(
@@ -75,9 +76,8 @@ def level_reads(link: Link) -> list[Setting]:
             f"{cause if len(deaf) < LANES else 'its clock, its power or a command wire'}."
         )
     chosen = [_middle(good) for good in found]
-    for lane, (slip, delay) in enumerate(chosen):
-        steps = ["first_slip", "first_delay", *["next_slip"] * slip, *["next_delay"] * delay]
-        _step(link, 1 << lane, steps)
+    for lane, setting in enumerate(chosen):
+        _choose(link, 1 << lane, setting)
     return chosen
 
 
@@ -136,6 +136,6 @@ def test_memory(link: Link, size: int) -> None:
     places = random.sample(range(0, size - BLOCK_BYTES + 1, BLOCK_BYTES), BLOCKS)
     for address in _read_back(link, {at: random.randbytes(BLOCK_BYTES) for at in places}):
         raise MemoryFault(
-            f"the memory reads wrongly at times, as near {address:#x}. The likely cause is marginal "
-            "timing or a weak power supply: try a lower --clock-mhz."
+            f"the memory reads wrongly at times, as near {address:#x}. The likely cause is "
+            "marginal timing or a weak power supply: try a lower --clock-mhz."
         )

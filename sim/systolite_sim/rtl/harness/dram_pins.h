@@ -102,7 +102,7 @@ void DramOnPins::spoil(uint8_t *word) {
     Lane &lane = lanes[n];
     bool inside = good.first_delay <= lane.delay && lane.delay <= good.last_delay;
     bool at_edge = lane.delay == good.first_delay || lane.delay == good.last_delay;
-    bool slips = at_edge && good.last_delay - good.first_delay >= 2 && random() % 64 == 0;
+    bool slips = at_edge && good.last_delay - good.first_delay >= 2 && random() % 16 == 0;
     lane.seen |= inside;
     if (!inside || lane.slip != good.slip || slips)
       for (int beat = 0; beat < 8; beat++) word[2 * beat + n] = random();

@@ -1,4 +1,4 @@
-"""The DRAM's port, between cocotbext-axi's master, the bridge's bytes and a model of a controller."""
+"""The DRAM's port, between cocotbext-axi's master, the bridge's bytes and a mock controller."""
 
 from collections import deque
 

@@ -58,12 +58,12 @@ def test_it_enumerates_and_runs_a_model_over_usb_and_then_over_its_uart(entry, m
 )
 def test_the_memory_s_end_over_a_bad_line_at_unrelated_clocks(entry, error):
     """A ULPI PHY brings its own clock, so there the error can be as large as we like."""
-    data = random.Random(0).randbytes(20_000 if entry is DDR3 else 5000)
+    data = random.Random(0).randbytes(20_000 if entry is DDR3 else 8000)
     with (
         SimulatedBoard(entry, usb_error=error, windows=[Window(0, 0, 0)] * 2) as board,
         contextlib.closing(link.Link(board.port)) as connection,
     ):
-        board.to_board, board.from_board = Noise(len(data) // 2), Noise(len(data) // 2 + 1)
+        board.to_board, board.from_board = Noise(len(data) // 2), Noise(len(data) // 2 + 3)
         connection.write(start := entry.memory_bytes - len(data), data)
         assert connection.read(start, len(data)) == data == board.dram[start:].tobytes()
         assert board.to_board.hits + board.from_board.hits

@@ -213,8 +213,8 @@ COUNTER = """
     halt
 """
 """Each run moves the bytes at 200 up by one."""
-START = header(4, 4, number=0, registers=1, write=1)[1:]
-"""A start's header after its number. A stop has the same."""
+START = line.frame(header(4, 4, number=0, registers=1, write=1))[2:9]
+"""A start's header after its number, as it is on the line. A stop has the same."""
 
 
 def runs_counted(board, starts):
