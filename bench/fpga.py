@@ -30,8 +30,8 @@ UART = (BAUD / 10, 2e-3)
 LINKS = {FullSpeedUsb: (1.0e6, 2e-3), HighSpeedUsb: (19e6, 0.5e-3)}
 """Bytes a second, and seconds for a turnaround.
 
-Full speed has 19 packets of 64 bytes in a frame at best, and high speed is held to the rate at which
-the bridge reads DDR3. A turnaround is taken as two frames, or four of high speed's microframes.
+Full speed has 19 packets of 64 bytes in a frame at best, and high speed is held to the rate at
+which the bridge reads DDR3. A turnaround is taken as two frames, or as four microframes.
 """
 
 

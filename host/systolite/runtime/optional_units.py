@@ -31,7 +31,7 @@ def with_units(config: Config, units: Collection[str]) -> Config:
     return dataclasses.replace(
         config,
         compact=False,
-        bus_bytes=4 if is_narrow else config.bus_bytes,
+        **({"rows" if config.dram else "bus_bytes": 4} if is_narrow else {}),
         **dict.fromkeys(units, DERIVED),
     )
 

@@ -15,6 +15,14 @@ from systolite_synth.fpga.area import estimate_area
 SWEEP = systolite.Sweep(rows=[8, 16], cols=[8, 16], buffer_kib=[64], bus_bytes=[4, 16])
 
 
+def test_a_board_brings_its_dram_and_its_own_core(command):
+    command("explore", MODEL, "--board", "ulx3s-85f-sdram", "--rows", 4, "--cols", 4, "-o", "out")
+    with Path("out/designs.csv").open() as file:
+        cores = [systolite.Config.parse(row["config"]) for row in csv.DictReader(file)]
+    assert [(core.dram, core.bus_bytes) for core in cores] == [("sdram", 2)] * 3
+    assert systolite.Config.parse("ulx3s-85f-sdram") in cores
+
+
 def test_the_front_and_resuming_after_an_interruption(tmp_path):
     def interrupt(text):
         if "3 of 8" in text:

@@ -88,11 +88,11 @@ def test_a_program_needs_the_rows_of_its_deepest_stencil(depth, least):
         assert bool(fitted) == (rows >= least)
 
 
-def test_a_bitstream_of_the_first_release_is_its_board_s_core():
+def test_a_core_of_the_first_release_is_known_by_its_registers():
     """It reads 0 past its last register."""
     values = registers.setting_values(Config()) | {f"config_{n}": 0 for n in OPTIONAL_UNITS}
-    assert (board := registers.config_from(values)) == Config.parse("ulx3s-85f")
-    assert all(CoreChoice.parse(name).allows(board) for name in ("8x8", "rows=8", "ulx3s-85f"))
+    assert (core := registers.config_from(values)) == Config.parse("ulx3s-85f,depthwise_rows=3")
+    assert all(CoreChoice.parse(name).allows(core) for name in ("8x8", "rows=8", "ulx3s-85f"))
     assert not CoreChoice.parse("ulx3s-85f").allows(Config())
     earlier = without(Config.parse("16x16,depthwise_rows=3"))
     assert registers.setting_values(earlier)["config_depthwise_rows"] == 0

@@ -64,7 +64,8 @@ class Usb(Uart):
         over_usb = Signal()
         with m.If(uart.from_host.valid | inward.r_rdy):
             m.d.sync += over_usb.eq(inward.r_rdy)
-        merged, to_host = new_stream(8, name="merged"), stream.Signature(8).flip().create()
+        merged = new_stream(8, name="merged")
+        to_host: Any = stream.Signature(8).flip().create()
         m.d.comb += [
             merged.valid.eq(inward.r_rdy | uart.from_host.valid),
             merged.payload.eq(Mux(inward.r_rdy, inward.r_data, uart.from_host.payload)),

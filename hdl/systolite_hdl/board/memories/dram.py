@@ -174,7 +174,8 @@ class Sdram(OffChip):
         add_domain(m, "sync", clock, reset=~locked | source.pressed)
         m.submodules.sdram_clock = Instance("ODDRX1F", i_SCLK=late, i_D0=1, i_D1=0, o_Q=forwarded)
 
-        platform.lookup("sdram").attrs["DRIVE"] = "8"  # As in LiteX's design for the ULX3S.
+        resource: Any = platform.lookup("sdram")
+        resource.attrs["DRIVE"] = "8"  # As in LiteX's design for the ULX3S.
         pads = platform.request("sdram", dir="-")
         m.submodules += IOBufferInstance(_pad(pads, "clk"), o=forwarded)
         for name in pad_widths(self.chip):
@@ -182,8 +183,8 @@ class Sdram(OffChip):
                 pad = _pad(pads, "dqm" if name == "dm" else name)
                 m.submodules += IOBufferInstance(pad, o=ports[f"o_sdram_{name}"])
         data = ports["i_sdram_dq_i"], ports["o_sdram_dq_o"], ports["o_sdram_dq_oe"]
-        for pad, i, o, oe in zip(_pad(pads, "dq"), *data, strict=True):
-            m.submodules += IOBufferInstance(pad, i=i, o=o, oe=oe)
+        for bit, (i, o, oe) in enumerate(zip(*data, strict=True)):
+            m.submodules += IOBufferInstance(_pad(pads, "dq")[bit], i=i, o=o, oe=oe)
         return dict(ports)
 
 
@@ -228,7 +229,7 @@ class Ddr3(OffChip):
         return dict(ports)
 
 
-OFF_CHIP = {part.dram: part(DRAMS[part.dram].size) for part in (Sdram, Ddr3)}
+OFF_CHIP = {"sdram": Sdram(DRAMS["sdram"].size), "ddr3": Ddr3(DRAMS["ddr3"].size)}
 """Each whole chip, by the value of the ``dram`` setting."""
 
 

@@ -153,7 +153,7 @@ class DramPort(wiring.Component):
         m.d.comb += [
             access.p.data.eq(held),
             access.p.strobes.eq(strobes),
-            host.read.eq(choose(lane, list(held))),
+            host.read.eq(choose(lane, [held[n] for n in range(self._lanes)])),
             host.done.eq(host.valid & ~access.valid & (host.write | holding)),
         ]
         with m.If(fires(access)):

@@ -20,6 +20,7 @@ from litedram.phy.ecp5ddrphy import ECP5DDRPHY
 from litedram.phy.gensdrphy import GENSDRPHY
 from litex.build.lattice.common import lattice_ecp5_trellis_special_overrides
 from migen.fhdl import verilog
+from migen.fhdl.specials import Tristate
 
 from systolite_hdl.spec.drams import Dram
 
@@ -111,7 +112,7 @@ def phy_verilog(dram: Dram, clock_hz: int) -> str:
         block.takes(first_slip=phy._rdly_dq_bitslip_rst.re, next_slip=phy._rdly_dq_bitslip.re)
         block.gives(seen=phy._burstdet_seen.status, stop=phy.init.stop, restart=phy.init.reset)
     else:
-        overrides[migen.fhdl.specials.Tristate] = _SplitData(block, pads.dq)
+        overrides[Tristate] = _SplitData(block, pads.dq)
     return block.verilog(PHY, overrides)
 
 

@@ -31,13 +31,12 @@ class PowerUp(wiring.Component):
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self._steps = steps
-        idle = dict[int | str, int](NO_OPERATION)
-        super().__init__({"command": Out(COMMAND, init=idle), "done": Out(1)})
+        super().__init__({"command": Out(COMMAND, init={**NO_OPERATION}), "done": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         steps = self._steps
-        pins = Array(COMMAND.const(dict[int | str, int](each.pins)).as_value() for each in steps)
+        pins = Array(COMMAND.const({**each.pins}).as_value() for each in steps)
         waits = Array(Const(each.cycles - 2) for each in steps)
         number = Signal(range(len(steps) + 1))
         timer = Signal(range(-1, max(each.cycles for each in steps)), init=-1)

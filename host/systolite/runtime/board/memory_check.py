@@ -27,7 +27,7 @@ class MemoryFault(SystoliteError):
 
 
 def _command(link: Link, **fields: int) -> None:
-    byte = LEVELLING.const(dict[int | str, int](fields)).as_bits()
+    byte = LEVELLING.const({**fields}).as_bits()
     link.write(MEMORY_AT, bytes([byte]), registers=True)
 
 

@@ -54,7 +54,7 @@ class Controller(Agent):
                     self.memory[self._writing * self._lanes + lane] = sample >> 8 * lane & 0xFF
 
 
-async def access(bench: Bench, address: int, data: bytes, *, write: bool) -> None:
+async def access(bench: Bench, address: int, data: bytes | bytearray, *, write: bool) -> None:
     """Writes a run of bytes through the bridge's port, or expects to read it."""
     for offset, byte in enumerate(data):
         bench.set(host_valid=1, host_address=address + offset, host_write=write)

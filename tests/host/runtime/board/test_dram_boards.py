@@ -9,6 +9,7 @@ import pytest
 
 import systolite
 from support.boards import Noise, Tap, run, with_a_small_core
+from support.checkpoints import Tiny
 from support.networks import Network
 from support.tools import needs
 from systolite.doctor import examine
@@ -109,6 +110,16 @@ def test_the_doctor_passes_a_sound_board_and_a_reset_is_survived(command, model)
         assert re.fullmatch(r"ok +link: .*USB.*\nok +memory: .*slip 2.*\nok +product: .*\n", said)
         board.to_board = Tap(1000, board.press_reset)  # In the middle of the levelling.
         check(board, model)
+
+
+@pytest.mark.slow
+def test_a_language_model_on_the_ecpix_5(tmp_path):
+    folder = Tiny.of("llama").save(tmp_path)
+    asked = {"prompt": "A ferry", "tokens": 3, "context": 32}
+    expected = systolite.generate(folder, config="ecpix5-85f", backend="model", **asked)
+    with SimulatedBoard(BOARDS["ecpix5-85f"]) as board:
+        made = systolite.generate(folder, backend="board", port=board.port, **asked)
+        assert (list(made), made.tokens) == (list(expected), expected.tokens)
 
 
 @pytest.mark.slow

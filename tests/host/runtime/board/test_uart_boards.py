@@ -199,6 +199,15 @@ def test_what_the_board_cannot_run_is_refused_before_anything_is_sent(board):
     assert sent.count < 500
 
 
+def test_a_refusal_for_memory_says_how_much_and_which_boards(tmp_path):
+    net = Network(0)
+    net.dense(net.input((1, 700)), 700)
+    (path := tmp_path / "m.tflite").write_bytes(net.to_bytes())
+    cause = r"needs about 5\d\d,\d+\. These boards have enough: ecpix5-85f, ulx3s-85f-sdram\.$"
+    with pytest.raises(systolite.SystoliteError, match=cause):
+        systolite.compile(path, config="icebreaker")
+
+
 def test_a_port_with_no_board(monkeypatch):
     monkeypatch.setattr(line, "PATIENCE_SECONDS", 0.2)
     _, silent = pty.openpty()
