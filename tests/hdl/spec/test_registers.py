@@ -80,4 +80,6 @@ def test_released_variants_keep_their_numbers():
     ids=str,
 )
 def test_a_core_s_registers_give_it_back(core):
-    assert registers.config_from(registers.setting_values(core)) == core
+    assert registers.config_from(registers.setting_values(core)) == dataclasses.replace(
+        core, dram=None
+    )

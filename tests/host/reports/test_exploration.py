@@ -67,7 +67,7 @@ def test_verify_and_names_that_stay_text(command, visit):
     shutil.copy(MODEL, name)
     sweep = ("--rows", 8, "--cols", 8, "--bus-bytes", 8, "--buffer-kib", "64, 1024")
     table = command("explore", name, MODEL, *sweep, "--verify", "-o", "out").out
-    counted = 2 * systolite.run(MODEL, config="ulx3s-85f").cycles[0]
+    counted = 2 * systolite.run(MODEL, config="ulx3s-85f,depthwise_rows=3").cycles[0]
     assert table.splitlines()[2].split()[-2] == f"{counted:,}"
     rows = list(csv.DictReader(Path("out/designs.csv").read_text("utf-8").splitlines()))
     assert [row["model"] for row in rows] == [f"'{name}", str(MODEL)] * 2

@@ -27,7 +27,7 @@ FIRST_RELEASE = "8x8,int16_activations=false,vector_lanes=0,data_movement=false"
     [
         (None, "model", FIRST_RELEASE),
         ("8x8", "model", FIRST_RELEASE),
-        ("ulx3s-85f", "model", FIRST_RELEASE),
+        ("ulx3s-85f", "model", Config.parse("ulx3s-85f")),
         ("8x8,vector_lanes=0", "model", "8x8,vector_lanes=0"),
         ("rows=8,cols=8", "model", "8x8"),
         (Config(), "model", "8x8"),
