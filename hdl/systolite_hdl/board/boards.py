@@ -42,6 +42,8 @@ class Board:
     """Memories from this size up are block RAM, however little of one they fill."""
     lut_multipliers: bool = False
     """Even if the DSP blocks would do. They stretch an array over the chip, which costs clock."""
+    half_in_dsps: bool = False
+    """If the DSP blocks are too few for the whole array, half of it takes them, to save LUTs."""
     for_area: bool = False
     """Maps an ECP5's logic to fewer LUTs, at a lower clock."""
 
@@ -68,6 +70,7 @@ _BOARDS = (
         memory=OFF_CHIP["ddr3"],
         link=HighSpeedUsb(),
         lut_ram_bits=2048,
+        half_in_dsps=True,
     ),
     Board(
         name="ulx3s-85f-sdram",
@@ -78,6 +81,7 @@ _BOARDS = (
         memory=OFF_CHIP["sdram"],
         link=FullSpeedUsb(),
         lut_ram_bits=2048,
+        half_in_dsps=True,
     ),
     Board(
         name="ulx3s-85f",

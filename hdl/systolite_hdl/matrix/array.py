@@ -78,7 +78,7 @@ class SystolicArray(wiring.Component):
             a, shift, swap = self._left_edge(row, rows)  # What comes along this row.
             grid.append([])
             for col in range(cols):
-                pe = self._cell.build(len(self.sums[col]))
+                pe = self._cell.in_column(col).build(len(self.sums[col]))
                 m.submodules[f"pe_{row}_{col}"] = pe
                 m.d.comb += [
                     pe.a_in.eq(tapped(self.taps, row, col, a)),
@@ -97,7 +97,7 @@ class SystolicArray(wiring.Component):
         """The sum that each column starts from, and its weight in the form that cells store."""
         cell, cols = self._cell, range(self._cols)
         sums: list[ValueLike] = [self.sums_in[col] if cell.takes_addend else 0 for col in cols]
-        return sums, [cell.store(self.weights[col]) for col in cols]
+        return sums, [cell.in_column(col).store(self.weights[col]) for col in cols]
 
     def _left_edge(self, band: int, bands: int) -> list[Value]:
         """``a``, ``shift`` and ``swap`` for one of so many equal bands of rows."""

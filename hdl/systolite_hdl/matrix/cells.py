@@ -1,12 +1,13 @@
 """What the array needs to know of its cell. Every port's width and every skew derives from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from amaranth import Shape, Value, signed
 from amaranth.utils import ceil_log2
 
 from .element import Element
-from .multiplier import Multiplier
+from .multiplier import HalfInLuts, Multiplier
 from .pe import ProcessingElement
 
 
@@ -45,6 +46,10 @@ class Cell:
     def stored(self) -> Shape:
         """A weight on its way down the array."""
         return self.multiplier.STORED
+
+    def in_column(self, col: int) -> Self:
+        has_dsps = self.multiplier is HalfInLuts and col % 2
+        return replace(self, multiplier=HalfInLuts.OddColumns) if has_dsps else self
 
     def store(self, weight: Value) -> Value:
         return self.multiplier.store(weight)[: self.stored.width]

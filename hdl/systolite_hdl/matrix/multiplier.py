@@ -60,3 +60,20 @@ class LutMultiplier(Multiplier):
 
         lower, upper = (add(rows[n], rows[n + 1], 2, carries[n + 1]) for n in (0, 2))
         return [add(lower, upper, 4, carries[2])[:16].as_signed(), carries[0]]
+
+
+class HalfInLuts(LutMultiplier):
+    """For a chip with DSP blocks for half of the array. Those go to its odd columns."""
+
+    class OddColumns(Multiplier):
+        """Their weights are as wide as their neighbours'."""
+
+        STORED = LutMultiplier.STORED
+
+        @staticmethod
+        def store(weight: Value) -> Value:
+            return Cat(weight, weight[-1])
+
+        @staticmethod
+        def terms(m: Module, a: Value, stored: Value) -> list[Value]:
+            return [a * stored[:8].as_signed()]

@@ -4,7 +4,7 @@ import math
 
 from systolite_hdl.board.boards import BOARDS, Board, in_units
 from systolite_hdl.errors import SystoliteError
-from systolite_hdl.matrix.multiplier import LutMultiplier, Multiplier
+from systolite_hdl.matrix.multiplier import HalfInLuts, LutMultiplier, Multiplier
 
 from .families import Family
 from .reports import Report
@@ -25,8 +25,11 @@ def _dsps(board: Board, family: Family) -> tuple[int, int]:
 
 
 def multiplier_for(board: Board, family: Family) -> type[Multiplier]:
-    crowded = sum(_dsps(board, family)) > family.most_dsp_share * board.holds["dsps"]
-    return LutMultiplier if crowded or board.lut_multipliers else Multiplier
+    cells, others = _dsps(board, family)
+    spare = 0 if board.lut_multipliers else family.most_dsp_share * board.holds["dsps"] - others
+    if cells <= spare:
+        return Multiplier
+    return HalfInLuts if board.half_in_dsps and cells / 2 <= spare else LutMultiplier
 
 
 def least_needs(board: Board, family: Family) -> dict[str, int]:
@@ -35,9 +38,9 @@ def least_needs(board: Board, family: Family) -> dict[str, int]:
     on_chip = 0 if board.memory.dram else board.memory_bytes
     stored = config.buffer_bytes + max(on_chip - family.large_ram_bytes, 0)
     needs = {"dsps": dsps, "brams": stored // family.ram_bytes}
-    if multiplier_for(board, family) is LutMultiplier:
-        return {"luts": config.rows * config.cols * CELL_LUTS} | needs
-    return needs | {"dsps": cells + dsps}
+    in_luts = {Multiplier: 0, HalfInLuts: 0.5, LutMultiplier: 1}[multiplier_for(board, family)]
+    luts = round(in_luts * config.rows * config.cols * CELL_LUTS)
+    return {"luts": luts} | needs | {"dsps": dsps + round((1 - in_luts) * cells)}
 
 
 def check_fit(board: Board, needs: dict[str, int], chip: dict[str, int] | None = None) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from systolite_hdl.matrix.cells import Cell
-from systolite_hdl.matrix.multiplier import LutMultiplier
+from systolite_hdl.matrix.multiplier import HalfInLuts, LutMultiplier
 from systolite_hdl.matrix.tiles import array_for
 
 from ..kit.bench import Bench, testbench
@@ -12,7 +12,7 @@ DESIGN = array_for
 VARIANTS = {
     "4x2": {"rows": 4, "cols": 2, "taps": 3},
     "2x4": {"rows": 2, "cols": 4, "cell": Cell(multiplier=LutMultiplier)},
-    "tall-tiles": {"rows": 32, "cols": 2, "taps": 3},
+    "tall-tiles": {"rows": 32, "cols": 2, "taps": 3, "cell": Cell(multiplier=HalfInLuts)},
     "wide-tiles": {"rows": 2, "cols": 32, "taps": 2, "cell": Cell(multiplier=LutMultiplier)},
 }
 TILES = 6

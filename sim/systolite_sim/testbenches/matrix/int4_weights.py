@@ -1,6 +1,6 @@
 """The int4 matrix unit: packed tiles among plain ones, and what a packed one costs."""
 
-from systolite_hdl.matrix.multiplier import LutMultiplier
+from systolite_hdl.matrix.multiplier import HalfInLuts
 from systolite_hdl.matrix.variants.int4_weights import Int4Cell, Int4MatrixUnit
 
 from ..kit.bench import CROSSED, Bench, testbench
@@ -9,7 +9,7 @@ from .matrix_unit import Load, stream
 DESIGN = Int4MatrixUnit
 VARIANTS = {
     "4x2": {"rows": 4, "cols": 2, "taps": 3, "cell": Int4Cell(product_cycles=2)},
-    "lut-2x4": {"rows": 2, "cols": 4, "taps": 2, "cell": Int4Cell(multiplier=LutMultiplier)},
+    "lut-2x4": {"rows": 2, "cols": 4, "taps": 2, "cell": Int4Cell(multiplier=HalfInLuts)},
 }
 
 
