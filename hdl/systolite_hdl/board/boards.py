@@ -90,6 +90,7 @@ _BOARDS = (
         clock_mhz=100,
         config=PRESETS["ulx3s-85f"],
         memory=OnChip(288 * KIB),
+        seed=2,
         lut_ram_bits=2048,
         lut_multipliers=True,
     ),
