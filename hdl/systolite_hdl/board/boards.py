@@ -101,6 +101,7 @@ _BOARDS = (
         clock_mhz=80,
         config=PRESETS["ulx3s-85f-16x16"],
         memory=OnChip(280 * KIB),
+        seed=2,
         lut_ram_bits=10_000,
     ),
     Board(
