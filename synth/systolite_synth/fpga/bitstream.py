@@ -141,8 +141,14 @@ def _sources(board: Board, family: Family, core: TrainingConfig | None) -> dict[
     files = {name: files[name] for name in files if re.search(r"\.(il|lpf|pcf|cst)$", name)}
     files[f"{MODULE}.v"] = _with_ram_styles(emit(top, name=MODULE), board)
     files[f"{MODULE}.v"] += board.memory.foreign_verilog(board.clock_hz)
+    synthesis = family.synthesis()
+    if alone := " ".join(board.mapped_alone):
+        synthesis = (
+            f"setattr -mod -set keep_hierarchy 1 {alone}; {synthesis}; "
+            f"setattr -mod -unset keep_hierarchy {alone}; flatten -noscopeinfo"
+        )
     files["top.ys"] = (
-        f"read_verilog {MODULE}.v; read_rtlil top.il; {family.synthesis()}; write_json top.json"
+        f"read_verilog {MODULE}.v; read_rtlil top.il; {synthesis}; write_json top.json"
     )
     return files | family.sources()
 
