@@ -83,7 +83,7 @@ PROOFS = {
         properties="pe.sv",
         module="matrix.multiplier",
         design=lambda m: ProcessingElement(sum_bits=19, multiplier=m.Multiplier),
-        bug=("a * stored", "a * stored.as_unsigned()"),
+        bug=("[a * stored]", "[a * stored.as_unsigned()]"),
         steps=5,
     ),
     "pipelined_pe": Proof(

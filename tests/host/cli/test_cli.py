@@ -115,7 +115,7 @@ def test_inspect(command):
 
 def test_boards(command):
     assert re.search(r"ulx3s-85f +8x8 +100 MHz", listed := command("boards").out)
-    assert len({len(line) for line in listed.splitlines()}) == 1
+    assert len({line.rindex("  ") for line in listed.splitlines()}) == 1  # The last column's place.
 
 
 def test_emit_c(command, tmp_path):

@@ -30,7 +30,7 @@ from tflite_writer import Operator, write_tflite
 OK, NO_CORE, WRONG_CONFIG, BAD_MEMORY, NOT_LOADED, FAULT, TIMEOUT, WAS_RESET = range(8)
 CC = [*shlex.split(os.environ.get("CC", "cc")), "-std=c99", "-O2", "-ffreestanding"]
 CC += ["-Wall", "-Wextra", "-pedantic", "-Werror"]
-BARE = "ulx3s-85f"
+BARE = "8x8,int16_activations=false,vector_lanes=0,data_movement=false"
 """It has no optional unit. Its programs run here on the usual 8x8 core, which has them all."""
 
 
