@@ -181,7 +181,7 @@ class SimulatedBoard:
     def _serve_usb(self) -> bool:
         if not self.usb:
             return False
-        if len(self._for_usb) < self.usb.device.packet_bytes and (data := self._usb.read()):
+        while data := self._usb.read():  # At the simulation's pace, a write would time out.
             self._for_usb += self.to_board(data)
         if not self._for_usb and self._library.board_is_quiet(self._board):
             self._usb.write(b"")

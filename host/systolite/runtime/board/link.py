@@ -155,12 +155,7 @@ class Link:
     def _recover(self) -> None:
         """A number that is none of ours is due only after a reset, and then all is sent again."""
         self.recoveries += 1
-        heard = self.line.received
-        for wait in _waits():
-            if (due := self._ask_what_is_due(wait)) is not None:
-                break
-        else:
-            raise self._unanswered(heard, "It did answer before. Check the cable and its power.")
+        due = self._await_what_is_due()
         acted = len(self._flight) - (self._next - due) % NUMBERS
         for _ in range(acted):
             if self._flight[0].written is not None:
@@ -168,6 +163,17 @@ class Link:
         self._next = due
         for request in self._flight:
             self._send(request)
+
+    def _await_what_is_due(self) -> int:
+        """A slow board, such as a simulated one, gets more time while it answers requests."""
+        while True:
+            heard, in_flight = self.line.received, len(self._flight)
+            for wait in _waits():
+                if (due := self._ask_what_is_due(wait)) is not None:
+                    return due
+            if len(self._flight) == in_flight:
+                advice = "It did answer before. Check the cable and its power."
+                raise self._unanswered(heard, advice)
 
     def _ask_what_is_due(self, wait: float) -> int | None:
         """The line keeps its order, so once this is answered, nothing earlier is on its way.

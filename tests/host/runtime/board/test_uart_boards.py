@@ -312,6 +312,21 @@ def test_many_packets_are_in_flight_and_stay_in_order_on_a_bad_line(board):
         assert connection.recoveries >= 4
 
 
+def test_a_slow_board_is_waited_for_as_long_as_it_answers(board):
+    delays = [2.2] * 4  # Together, longer than the driver waits for a silent board.
+
+    def slowly(data):
+        if delays and data.endswith(b"\xc0"):
+            time.sleep(delays.pop())
+        return data
+
+    with contextlib.closing(link.Link(board.port)) as connection:
+        board.from_board = slowly
+        connection.write(0, data := np.random.default_rng(0).bytes(1500))
+        assert connection.read(0, 1500) == data
+    assert not delays
+
+
 def test_a_line_that_loses_every_long_packet(board, monkeypatch):
     monkeypatch.setattr(link, "MOST_RECOVERIES", 3)
     with contextlib.closing(link.Link(board.port)) as connection:
