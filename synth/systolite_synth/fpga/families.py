@@ -143,10 +143,12 @@ class Ice40(_Family[SiliconBluePlatform]):
     def synthesis(self) -> str:
         """The usual script, but for area: comparisons and LUTs are mapped as plain logic."""
         usual = "synth_ice40 -top top -dsp -spram -run"
+        twice = "+strash;dch,-f;if,-a;mfs2;lutpack,-S,1;strash;dch;if,-a;mfs2;lutpack,-S,1"
         return (
             f"{usual} :coarse; opt; wreduce; techmap t:$lt t:$le t:$gt t:$ge; "
-            f"{usual} coarse:map_luts; abc -dress -lut 4; ice40_wrapcarry -unwrap; "
-            f"techmap -map +/ice40/ff_map.v; clean; opt_lut -tech ice40; {usual} map_cells:"
+            f"{usual} coarse:map_luts; abc -dress -lut 4 -script {twice}; "
+            "ice40_wrapcarry -unwrap; techmap -map +/ice40/ff_map.v; clean; opt_lut -tech ice40; "
+            f"{usual} map_cells:"
         )
 
     def device(self) -> list[str]:
