@@ -5,11 +5,13 @@ The RTL takes the cache over from the numpy model, and both then run the same st
 """
 
 import argparse
+import contextlib
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -40,28 +42,40 @@ def first_start(name: str, cache: Path) -> tuple[float, float]:
     ) / 1e9
 
 
-def on_both(program: systolite.Program, tokens: list[int]) -> tuple[float, int, int]:
-    """The model's seconds for a token, and the RTL's cycles for one and for a prompt's block."""
+@contextlib.contextmanager
+def both_decodings(program: systolite.Program) -> Iterator[tuple[Decoding, Decoding]]:
+    """On the numpy model, and on the RTL."""
     with (
         open_backend("model", program.config, None, silent) as numpy_backend,
         open_backend("rtl", program.config, None, silent) as rtl_backend,
     ):
-        model, rtl = Decoding(numpy_backend, program), Decoding(rtl_backend, program)
+        yield Decoding(numpy_backend, program), Decoding(rtl_backend, program)
+
+
+def last_token(model: Decoding, rtl: Decoding, tokens: list[int]) -> tuple[float, int, int]:
+    """For the context's last: the model's seconds, the RTL's cycles, and the estimator's."""
+    model.prepare(tokens[: CONTEXT - 2])
+    model.next_logits(tokens[: CONTEXT - 1], "a token")
+    rtl.take_cache_from(model)
+    began = time.process_time()
+    wanted, estimated = model.next_logits(tokens[:CONTEXT], "a token")
+    seconds = time.process_time() - began
+    logits, counted = rtl.next_logits(tokens[:CONTEXT], "a token")
+    if not np.array_equal(logits, wanted):
+        sys.exit("error: the RTL and the model differ.")
+    return seconds, counted, estimated
+
+
+def on_both(program: systolite.Program, tokens: list[int]) -> tuple[float, int, int]:
+    """The model's seconds for a token, and the RTL's cycles for one and for a prompt's block."""
+    with both_decodings(program) as (model, rtl):
         model.prepare(tokens[: PROMPT - block_of(program.config)])
         rtl.take_cache_from(model)
         block = rtl.prepare(tokens[:PROMPT])
         model.prepare(tokens[:PROMPT])
-        same = np.array_equal(rtl.last_run().outputs[0], model.last_run().outputs[0])
-
-        model.prepare(tokens[: CONTEXT - 2])
-        model.next_logits(tokens[: CONTEXT - 1], "a token")
-        rtl.take_cache_from(model)
-        began = time.process_time()
-        wanted, _ = model.next_logits(tokens[:CONTEXT], "a token")
-        seconds = time.process_time() - began
-        logits, cycles = rtl.next_logits(tokens[:CONTEXT], "a token")
-    if not (same and np.array_equal(logits, wanted)):
-        sys.exit("error: the RTL and the model differ.")
+        if not np.array_equal(rtl.last_run().outputs[0], model.last_run().outputs[0]):
+            sys.exit("error: the RTL and the model differ.")
+        seconds, cycles, _ = last_token(model, rtl, tokens)
     return seconds, cycles, block
 
 

@@ -11,10 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import systolite
-from decoders import CONTEXT, TEXTS
-from systolite.language.decoding import Decoding
+from decoders import CONTEXT, TEXTS, both_decodings, last_token
 from systolite.language.text import Tokeniser
-from systolite.runtime.backends import open_backend, silent
 from systolite_hdl.board.boards import BOARDS, Board
 from systolite_synth.ip.markdown import table
 
@@ -45,19 +43,9 @@ def of_file(board: Board, path: Path) -> tuple[int, int]:
 
 def of_token(board: Board, name: str) -> tuple[int, int]:
     program = systolite.compile(name, config=board.config, context=CONTEXT)
-    tokens = Tokeniser(program.language.vocabulary, name).tokens(" ".join(TEXTS))[:CONTEXT]
-    with (
-        open_backend("model", board.config, None, silent) as numpy_backend,
-        open_backend("rtl", board.config, None, silent) as rtl_backend,
-    ):
-        model, rtl = Decoding(numpy_backend, program), Decoding(rtl_backend, program)
-        model.prepare(tokens[:-2])
-        model.next_logits(tokens[:-1], "a token")
-        rtl.take_cache_from(model)
-        wanted, estimated = model.next_logits(tokens, "a token")
-        logits, counted = rtl.next_logits(tokens, "a token")
-    if not np.array_equal(logits, wanted):
-        sys.exit(f"error: the RTL and the model differ on {name}.")
+    tokens = Tokeniser(program.language.vocabulary, name).tokens(" ".join(TEXTS))
+    with both_decodings(program) as (model, rtl):
+        _, counted, estimated = last_token(model, rtl, tokens)
     return counted, estimated
 
 
