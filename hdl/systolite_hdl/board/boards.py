@@ -8,7 +8,6 @@ from ..spec.drams import DRAMS, MIB
 from ..spec.presets import KIB
 from .links.uart import Uart
 from .links.usb import FullSpeedUsb, HighSpeedUsb
-from .memories.dfi import CONTROLLER
 from .memories.dram import OFF_CHIP
 from .memories.on_chip import OnChip
 from .parts import Link, Memory
@@ -45,8 +44,6 @@ class Board:
     """Even if the DSP blocks would do. They stretch an array over the chip, which costs clock."""
     half_in_dsps: bool = False
     """If the DSP blocks are too few for the whole array, half of it takes them, to save LUTs."""
-    mapped_alone: tuple[str, ...] = ()
-    """Modules with deep logic. ABC lets all that it maps together grow as deep as the deepest."""
     for_area: bool = False
     """Maps an ECP5's logic to fewer LUTs, at a lower clock."""
 
@@ -85,7 +82,6 @@ _BOARDS = (
         link=FullSpeedUsb(),
         lut_ram_bits=2048,
         half_in_dsps=True,
-        mapped_alone=("*.usb", CONTROLLER),
     ),
     Board(
         name="ulx3s-85f",

@@ -65,6 +65,9 @@ def require_extra(package: str) -> None:
 class Part:
     """One with no pins, such as on-chip memory, overrides nothing here."""
 
+    MAPPED_ALONE: ClassVar[tuple[str, ...]] = ()
+    """Its modules with deep logic. ABC lets all that it maps at once grow as deep as any of it."""
+
     def pins(self) -> dict[str, wiring.Member]:
         """The ports that it adds to the top."""
         return {}

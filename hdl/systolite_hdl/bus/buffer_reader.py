@@ -21,7 +21,8 @@ from .buffer_port import (
 class BufferReader(wiring.Component):
     """Turns a read port into a stream that can be stalled, with a tag beside each word.
 
-    Only a banked buffer has ports for more ``lanes`` than a word's.
+    Only a banked buffer has ports for more ``lanes`` than a word's. ``ready_is_slow`` is for a
+    consumer whose ``ready`` comes through deep logic. It costs a register, and no cycle.
     """
 
     DEPTH = 16
@@ -32,8 +33,16 @@ class BufferReader(wiring.Component):
     o: stream.Interface
     buffer: BufferReadPort
 
-    def __init__(self, bus: Bus, *, lanes: int, tag: ShapeLike, depth: int = DEPTH) -> None:
-        self._latency, self._depth = read_latency(bus), depth
+    def __init__(
+        self,
+        bus: Bus,
+        *,
+        lanes: int,
+        tag: ShapeLike,
+        depth: int = DEPTH,
+        ready_is_slow: bool = False,
+    ) -> None:
+        self._latency, self._depth, self._ready_is_slow = read_latency(bus), depth, ready_is_slow
         self._word = data.StructLayout({"data": data.ArrayLayout(signed(8), lanes), "tag": tag})
         super().__init__(
             {
@@ -47,7 +56,10 @@ class BufferReader(wiring.Component):
         m = Module()
         m.submodules.fifo = fifo = Fifo(self._word, depth=self._depth)
         request = self.buffer.request
-        room = has_room(m, fifo, depth=self._depth, reserve=fires(self.i))
+        late = int(self._ready_is_slow)
+        room = has_room(m, fifo, depth=self._depth, reserve=fires(self.i), late=late)
+        if late:  # The count has yet to hear of a word that left in the last cycle.
+            room |= delay(m, fires(fifo.o), 1, name="left", reset=True)
         admitted = new_stream(self.i.payload.shape(), name="admitted")
         asking = buffered(m, admitted, name="asking")
         arrived = delay(m, fires(request), self._latency, name="valid", reset=True)

@@ -139,7 +139,9 @@ class MatrixReader(wiring.Component):
     def _read(self, m: Module, job: data.View, points: stream.Interface) -> stream.Interface:
         cols = self._config.cols
         tag = data.StructLayout({"stop": range(cols + 1), "last": 1})
-        m.submodules.reader = reader = BufferReader(self._config.bus, lanes=cols, tag=tag)
+        m.submodules.reader = reader = BufferReader(
+            self._config.bus, lanes=cols, tag=tag, ready_is_slow=True
+        )
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
         address, runs_left, bytes_left = points.p.at
         lanes = Mux(job.transposed, self._piece, cols)

@@ -7,7 +7,7 @@ from amaranth import Shape, Value, signed
 from amaranth.utils import ceil_log2
 
 from .element import Element
-from .multiplier import HalfInLuts, Multiplier
+from .multiplier import Multiplier
 from .pe import ProcessingElement
 
 
@@ -48,8 +48,7 @@ class Cell:
         return self.multiplier.STORED
 
     def in_column(self, col: int) -> Self:
-        has_dsps = self.multiplier is HalfInLuts and col % 2
-        return replace(self, multiplier=HalfInLuts.OddColumns) if has_dsps else self
+        return replace(self, multiplier=self.multiplier.in_column(col))
 
     def store(self, weight: Value) -> Value:
         return self.multiplier.store(weight)[: self.stored.width]

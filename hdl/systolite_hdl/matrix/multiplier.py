@@ -10,6 +10,11 @@ class Multiplier:
 
     STORED = signed(8)
 
+    @classmethod
+    def in_column(cls, col: int) -> "type[Multiplier]":
+        """The kind that a column of the array gets."""
+        return cls
+
     @staticmethod
     def store(weight: Value) -> Value:
         """The form that a weight takes as it enters the array."""
@@ -64,6 +69,10 @@ class LutMultiplier(Multiplier):
 
 class HalfInLuts(LutMultiplier):
     """For a chip with DSP blocks for half of the array. Those go to its odd columns."""
+
+    @classmethod
+    def in_column(cls, col: int) -> type[Multiplier]:
+        return cls.OddColumns if col % 2 else cls
 
     class OddColumns(Multiplier):
         """Their weights are as wide as their neighbours'."""

@@ -7,9 +7,19 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..bus.bursts import lane_mask
-from ..lib.pipeline import buffered, fires, new_stream, piped
+from ..lib.pipeline import buffered, choose, fires, new_stream, piped
 from ..lib.sram import Sram
 from .unified_buffer import rotate
+
+
+def _within_element(size: Value) -> Value:
+    """The bits of a byte's place that lie within an element of ``2**size`` bytes."""
+    return ~(Const(-1, signed(2 ** len(size))) << size)[: 2 ** len(size)]
+
+
+def last_byte(length: Value, size: Value) -> Value:
+    """Its place in a row that is rounded up to whole elements of ``2**size`` bytes."""
+    return ((length - 1) | _within_element(size))[: len(length)]
 
 
 class Transposer(wiring.Component):
@@ -42,10 +52,13 @@ class Transposer(wiring.Component):
     def __init__(self, *, word_bytes: int, row_words: int = 1, tag: ShapeLike = 0) -> None:
         self._lanes, self._row_words = word_bytes, row_words
         edges, row_bytes = range(word_bytes + 1), word_bytes * row_words
-        shape = {"size": range(exact_log2(word_bytes) + 1), "length": range(row_bytes + 1)}
+        sizes = range(exact_log2(word_bytes) + 1)
+        shape = {"size": sizes, "length": range(row_bytes + 1)}
         place = {"address": signed(exact_log2(row_bytes) + 1), "start": edges, "stop": edges}
         word = {"data": 8 * word_bytes, "last": 1, "tag": tag}
-        self._square = data.StructLayout(shape | {"stop": edges, "last": 1, "tag": tag})
+        self._square = data.StructLayout(
+            {"size": sizes, "final": range(row_bytes), "stop": edges, "last": 1, "tag": tag}
+        )
         column = data.StructLayout(word | {"stop": edges, "ends_square": 1})
         super().__init__(
             {
@@ -64,9 +77,10 @@ class Transposer(wiring.Component):
         # The memories are a ring of rows. The pointers' extra bit tells full from empty.
         head = Signal(exact_log2(rows) + 1)
         tail = Signal.like(head)
+        full = Signal()
         pieces, filled = self._skewed(m), new_stream(self._square, name="filled")
         m.d.comb += [
-            pieces.ready.eq(((head ^ tail) != rows) & filled.ready),
+            pieces.ready.eq(~full & filled.ready),
             filled.valid.eq(fires(pieces) & pieces.p.ends_square),
             filled.payload.eq(pieces.p.square),
         ]
@@ -78,11 +92,11 @@ class Transposer(wiring.Component):
                 bank.write.data.eq(pieces.p.data.word_select(lane, 8)),
             ]
         with m.If(fires(pieces) & pieces.p.ends_row):
-            m.d.sync += tail.eq(tail + 1)
+            m.d.sync += [tail.eq(tail + 1), full.eq(((tail + 1)[:-1] ^ head) == rows)]
 
         squares = buffered(m, filled, name="square")
         with m.If(fires(squares)):
-            m.d.sync += head.eq(head + (squares.p.stop >> squares.p.size))
+            m.d.sync += [head.eq(head + (squares.p.stop >> squares.p.size)), full.eq(0)]
         columns = buffered(m, self._columns(m, squares, banks, head), name="column")
         wiring.connect(m, columns, wiring.flipped(self.o))
         return m
@@ -109,7 +123,8 @@ class Transposer(wiring.Component):
             skewed.p.ends_row.eq(piece.address + piece.stop == piece.length),
             skewed.p.ends_square.eq(skewed.p.ends_row & (piece.last | square.stop[-1])),
             square.stop.eq(skew + (1 << piece.size)),
-            *(square[name].eq(piece[name]) for name in ("size", "length", "last", "tag")),
+            square.final.eq(last_byte(piece.length, piece.size)),
+            *(square[name].eq(piece[name]) for name in ("size", "last", "tag")),
         ]
         with m.If(fires(self.i) & skewed.p.ends_row):
             m.d.sync += skew.eq(Mux(piece.last, 0, square.stop))
@@ -127,14 +142,18 @@ class Transposer(wiring.Component):
         m.d.comb += [
             reads.valid.eq(squares.valid),
             reads.p.turn.eq(place),
-            reads.p.ends.eq(following >= square.length),
+            reads.p.ends.eq((place | _within_element(square.size)) == square.final),
             reads.p.square.eq(square),
             squares.ready.eq(reads.ready & reads.p.ends),
         ]
         with m.If(fires(reads)):
             m.d.sync += place.eq(Mux(reads.p.ends, 0, following))
         for lane, bank in enumerate(banks):
-            row = (Const(lane, lane_bits) - reads.p.turn)[:lane_bits] >> square.size
+            # A table, as a subtraction would be a slower carry chain.
+            row = (
+                choose(reads.p.turn, [(lane - turn) % lanes for turn in range(lanes)])
+                >> square.size
+            )
             m.d.comb += [
                 bank.read.enable.eq(fires(reads)),
                 bank.read.address.eq(Cat(place[lane_bits:], head + row)),

@@ -142,7 +142,7 @@ def _sources(board: Board, family: Family, core: TrainingConfig | None) -> dict[
     files[f"{MODULE}.v"] = _with_ram_styles(emit(top, name=MODULE), board)
     files[f"{MODULE}.v"] += board.memory.foreign_verilog(board.clock_hz)
     synthesis = family.synthesis()
-    if alone := " ".join(board.mapped_alone):
+    if alone := " ".join(board.link.MAPPED_ALONE + board.memory.MAPPED_ALONE):
         synthesis = (
             f"setattr -mod -set keep_hierarchy 1 {alone}; {synthesis}; "
             f"setattr -mod -unset keep_hierarchy {alone}; flatten -noscopeinfo"

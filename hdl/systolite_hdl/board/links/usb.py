@@ -27,6 +27,7 @@ STARTING_BITS = 16
 class Usb(Uart):
     """Replies go to whichever of USB and the UART spoke last."""
 
+    MAPPED_ALONE = ("*.usb",)
     page_bytes = USB_PAGE_BYTES
     PACKET_BYTES: ClassVar[int]
     """The most in one of USB's own packets."""

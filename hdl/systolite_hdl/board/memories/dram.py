@@ -141,6 +141,7 @@ class DramMemory(MemoryBlock):
 class OffChip(Memory):
     """The DRAM that ``dram`` names. Its ``wire_up`` also makes the core's clock."""
 
+    MAPPED_ALONE = (CONTROLLER,)
     CLOCKS_MHZ = (50, 100)
     """The least and the most that LiteDRAM's PHYs are used at."""
 

@@ -90,7 +90,9 @@ class Indexer(wiring.Component):
         m.submodules.loops = loops = Loops(
             levels=2, count_bits=config.count_bits, tracks=1, shape=config.offset_bits, tag=0
         )
-        m.submodules.reader = reader = BufferReader(config.bus, lanes=piece, tag=2)
+        m.submodules.reader = reader = BufferReader(
+            config.bus, lanes=piece, tag=2, ready_is_slow=True
+        )
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
         size = Mux(job.wide, 8, 4)
         m.d.comb += [

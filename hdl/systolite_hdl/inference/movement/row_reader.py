@@ -1,6 +1,6 @@
 """The front of ``move`` and ``transpose``, which reads their source from the unified buffer."""
 
-from amaranth import Module, Mux, Value, signed
+from amaranth import Module, Mux, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -9,15 +9,11 @@ from systolite_hdl.bus.buffer_port import BufferReadPort, buffer_read_port
 from systolite_hdl.bus.buffer_reader import BufferReader
 from systolite_hdl.lib.loops import Loops
 from systolite_hdl.lib.pipeline import fires, offered_once
+from systolite_hdl.queued.transposer import last_byte
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import layout
 from systolite_hdl.spec.form import Opcode
 from systolite_hdl.spec.movement import Transpose
-
-
-def last_byte(length: Value, size: Value) -> Value:
-    """Its place in a row that is rounded up to whole elements of ``2**size`` bytes."""
-    return ((length - 1) | ((1 << size) - 1))[: len(length)]
 
 
 class RowReader(wiring.Component):
@@ -57,7 +53,9 @@ class RowReader(wiring.Component):
             shape=signed(config.offset_bits),
             tag=lane_bits,
         )
-        m.submodules.reader = reader = BufferReader(config.bus, lanes=lanes, tag=self._tag)
+        m.submodules.reader = reader = BufferReader(
+            config.bus, lanes=lanes, tag=self._tag, ready_is_slow=True
+        )
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
         wiring.connect(m, reader.o, wiring.flipped(self.o))
 

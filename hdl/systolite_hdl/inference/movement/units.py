@@ -10,7 +10,7 @@ from systolite_hdl.bus.dma import LoadDma, StoreDma
 from systolite_hdl.lib.fifo import Fifo
 from systolite_hdl.lib.pipeline import delay, fires, new_stream, offered_once
 from systolite_hdl.queued.queue import longest_layout
-from systolite_hdl.queued.transposer import Transposer
+from systolite_hdl.queued.transposer import Transposer, last_byte
 from systolite_hdl.spec import isa, movement
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import layout, view
@@ -18,7 +18,7 @@ from systolite_hdl.spec.form import Opcode
 from systolite_hdl.spec.operands import NARROW_WORDS, Unit
 
 from .indexer import Indexer
-from .row_reader import RowReader, last_byte
+from .row_reader import RowReader
 
 
 def _share(m: Module, port: BufferReadPort, first: BufferReadPort, second: BufferReadPort) -> None:
@@ -119,6 +119,7 @@ class LoadUnit(wiring.Component):
             transferring.eq(self.i.valid),
             dma.i.valid.eq(transferring & order.ready),
             order.valid.eq(fires(dma.i)),
+            indexer.o.ready.eq(dma.i.ready & order.ready),
             self.i.ready.eq(fires(dma.i)),
             work.last.eq(1),
             work.buffer.eq(narrow.buffer),
@@ -132,7 +133,6 @@ class LoadUnit(wiring.Component):
                     transferring.eq(indexer.o.valid),
                     transfer.eq(indexer.o.p.transfer),
                     work.last.eq(indexer.o.p.last),
-                    indexer.o.ready.eq(fires(dma.i)),
                 ]
             with m.Case(Opcode.READ_TRANSPOSED):  # Each row goes to address 0, of the transposer.
                 m.d.comb += [
@@ -192,7 +192,8 @@ class LoadUnit(wiring.Component):
         columns, column = transposer.o, transposer.o.p
         address = self._column_address(m, columns)
         leaves = fires(columns) & column.last & column.tag.last
-        m.d.sync += inside.eq(inside + (fires(transposer.i) & last) - leaves)
+        with m.If((fires(transposer.i) & last) != leaves):
+            m.d.sync += inside.eq(Mux(leaves, inside - 1, inside + 1))
         m.d.comb += [
             self.buffer.valid.eq(columns.valid | (words.valid & direct)),
             self.buffer.payload.eq(words.payload),
@@ -255,7 +256,7 @@ class StoreUnit(wiring.Component):
             indexer.i.payload.eq(self.i.payload),
             dma.i.valid.eq(Mux(scatters, indexer.o.valid, self.i.valid) & order.i.ready),
             dma.i.payload.eq(Mux(scatters, row.transfer, self.i.payload)),
-            indexer.o.ready.eq(fires(dma.i)),
+            indexer.o.ready.eq(dma.i.ready & order.i.ready),
             self.i.ready.eq(Mux(scatters, indexer.i.ready, fires(dma.i))),
             order.i.valid.eq(fires(dma.i)),
             order.i.payload.eq(~scatters | row.last),

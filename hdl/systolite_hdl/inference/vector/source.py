@@ -1,16 +1,17 @@
 """One operand of the vector unit: reads a tensor's rows, and deals their values to the lanes."""
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
+from amaranth.hdl import ShapeLike
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
 from systolite_hdl.bus.buffer_port import BufferReadPort, buffer_read_port
 from systolite_hdl.bus.buffer_reader import BufferReader
-from systolite_hdl.lib.loops import CompactLoops
 from systolite_hdl.lib.pipeline import choose, fires, named
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Stored
+
+from .walk import RowWalk
 
 
 def in_bytes(values: Value, stored: Value) -> Value:
@@ -23,10 +24,14 @@ def reads_ahead(source: str) -> int:
     return BufferReader.DEPTH // {"a": 1, "shift": 4}.get(source, 2)
 
 
+def _operand_fields(config: Config) -> dict[str, ShapeLike]:
+    return {"value": signed(32), "stored": 2, "step": config.size_bits, "repeats": 1}
+
+
 def source_layout(config: Config) -> data.StructLayout:
     """An operand's fields, and the instruction's own ``length`` and ``rows``."""
-    own = {"value": signed(32), "stored": 2, "step": config.size_bits, "repeats": 1}
-    return data.StructLayout(own | {"length": config.size_bits, "rows": config.count_bits})
+    shape = {"length": config.size_bits, "rows": config.count_bits}
+    return data.StructLayout(_operand_fields(config) | shape)
 
 
 class VectorSource(wiring.Component):
@@ -74,39 +79,38 @@ class VectorSource(wiring.Component):
         config, new = self._config, self.job
         word = 2 * config.vector_lanes
         m.submodules.reader = reader = BufferReader(
-            config.bus, lanes=word, tag=0, depth=self._depth
+            config.bus, lanes=word, tag=0, depth=self._depth, ready_is_slow=True
         )
-        m.submodules.walk = walk = CompactLoops(
-            levels=2,
-            count_bits=max(len(new.length) + 1, len(new.rows)),
-            tracks=1,
-            shape=config.offset_bits,
-            tag=0,
+        m.submodules.walk = walk = RowWalk(
+            stride=word, length_bits=len(new.length) + 2, row_bits=len(new.rows)
         )
         wiring.connect(m, reader.buffer, wiring.flipped(self.buffer))
 
-        job = Signal.like(new, reset_less=True)
-        words = Signal.like(walk.i.p.counts[0], reset_less=True)
-        tail = Signal(range(word), reset_less=True)  # The last byte of a row's last word.
-        final = named(m, in_bytes(Mux(new.repeats, 1, new.length), new.stored) - 1, "final")
+        job = Signal(data.StructLayout(_operand_fields(config)), reset_less=True)
+        is_number = Signal(reset_less=True)
+        row = Signal(config.offset_bits, reset_less=True)
+        address = Signal.like(row)
+        first = new.value[: config.size_bits]
         with m.If(self.start):
-            m.d.sync += [job.eq(new), words.eq((final >> exact_log2(word)) + 1), tail.eq(final)]
-            m.d.sync += walk.i.valid.eq(new.stored != Stored.NUMBER.value)
-        with m.Elif(fires(walk.i)):
-            m.d.sync += walk.i.valid.eq(0)
-        track = job.value[: config.size_bits], [word, job.step]
+            m.d.sync += [job.eq(new), is_number.eq(new.stored == Stored.NUMBER.value)]
+            m.d.sync += [row.eq(first), address.eq(first)]
+        with m.Elif(fires(walk.o) & walk.o.p.last[0]):
+            m.d.sync += [row.eq(row + job.step), address.eq(row + job.step)]
+        with m.Elif(fires(walk.o)):
+            m.d.sync += address.eq(address + word)
         m.d.comb += [
-            walk.describe(counts=[words, job.rows], tracks=[track]),
+            walk.start.eq(self.start & (new.stored != Stored.NUMBER.value)),
+            walk.length.eq(in_bytes(Mux(new.repeats, 1, new.length), new.stored)),
+            walk.rows.eq(new.rows),
             reader.i.valid.eq(walk.o.valid),
-            reader.i.p.address.eq(walk.o.p.at[0]),
-            reader.i.p.stop.eq(Mux(walk.o.p.last[0], tail + 1, word)),
+            reader.i.p.address.eq(address),
+            reader.i.p.stop.eq(walk.o.p.used),
             walk.o.ready.eq(reader.i.ready),
         ]
 
         place = Signal(2)  # In quarters of the word, as is the stride.
         stride = Mux(job.repeats, 0, in_bytes(Mux(self.half, 1, 2), job.stored))
         moved = named(m, place + stride, "moved")
-        is_number = job.stored == Stored.NUMBER.value
         with m.If(self.take):
             m.d.sync += place.eq(Mux(self.ends_row, 0, moved))
         m.d.comb += [

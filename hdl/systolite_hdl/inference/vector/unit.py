@@ -1,15 +1,23 @@
 """The vector unit, wired up."""
 
 from collections.abc import Sequence
+from operator import or_
 
 from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import ValueLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
 from systolite_hdl.bus.buffer_port import BufferReadPort, buffer_read_port, buffer_write_port
-from systolite_hdl.lib.loops import CompactLoops
-from systolite_hdl.lib.pipeline import Pipeline, buffered, choose, fires, named, new_stream
+from systolite_hdl.lib.pipeline import (
+    Pipeline,
+    buffered,
+    choose,
+    fires,
+    named,
+    new_stream,
+    pairwise,
+)
 from systolite_hdl.lib.sram import share_tables
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import layout, view
@@ -26,6 +34,7 @@ from systolite_hdl.spec.vector_isa import (
 from .lane import SETTINGS, TAKEN_AT, VectorLane
 from .reducer import Reducer
 from .source import VectorSource, in_bytes, reads_ahead
+from .walk import RowWalk
 
 
 class VectorUnit(wiring.Component):
@@ -71,7 +80,7 @@ class VectorUnit(wiring.Component):
         m = Module()
         config = self._config
         new, start = self._as_vector(m), fires(self.i)
-        kept = ("opcode", "stored", "step", "rows", "reduce", *SETTINGS.members)
+        kept = ("opcode", "stored", "step", "length", "rows", "reduce", *SETTINGS.members)
         job = Signal(data.StructLayout({name: new[name].shape() for name in kept}), reset_less=True)
         busy = Signal()
         half = Signal()
@@ -79,10 +88,9 @@ class VectorUnit(wiring.Component):
         m.d.comb += self.i.ready.eq(~busy)
         m.d.sync += busy.eq((busy | start) & ~self.done)
 
-        new_half = named(m, self._has_int32(new), "new_half")
         with m.If(start):
-            m.d.sync += [*(job[name].eq(new[name]) for name in kept), half.eq(new_half)]
-        steps, used = self._steps(m, new, new_half, job, half)
+            m.d.sync += [*(job[name].eq(new[name]) for name in kept), half.eq(self._has_int32(new))]
+        steps, used = self._steps(m, job, half)
         step = steps.p
 
         sources = {name: VectorSource(config, depth=reads_ahead(name)) for name in SOURCES}
@@ -188,31 +196,19 @@ class VectorUnit(wiring.Component):
         moving += [(job[f"{name}_stored"], ~job[f"{name}_repeats"]) for name in SOURCES]
         return Cat((stored == Stored.INT32.value) & moves for stored, moves in moving).any()
 
-    def _steps(
-        self, m: Module, new: data.View, new_half: Value, job: data.View, half: Value
-    ) -> tuple[stream.Interface, Value]:
-        """The steps of each row, and the lanes that each uses."""
-        config, lanes = self._config, self._config.vector_lanes
-        m.submodules.walk = walk = CompactLoops(
-            levels=2,
-            count_bits=max(len(new.length), len(new.rows)),
-            tracks=0,
-            shape=config.offset_bits,
-            tag=0,
+    def _steps(self, m: Module, job: data.View, half: Value) -> tuple[stream.Interface, Value]:
+        """The steps of each row, and the lanes that each uses.
+
+        They start a cycle after the sources, whose values take longer than that to come.
+        """
+        m.submodules.walk = walk = RowWalk(
+            stride=self._config.vector_lanes,
+            length_bits=len(job.length) + 1,
+            row_bits=len(job.rows),
         )
-        count = Signal.like(walk.i.p.counts[0], reset_less=True)
-        tail = Signal(range(lanes), reset_less=True)  # The last lane of a row's last step.
-        final, bits = named(m, (new.length - 1).as_unsigned(), "final"), exact_log2(lanes)
-        with m.If(fires(self.i)):
-            m.d.sync += [
-                walk.i.valid.eq(1),
-                count.eq(Mux(new_half, final >> bits - 1, final >> bits) + 1),
-                tail.eq(Mux(new_half, final[: bits - 1], final[:bits])),
-            ]
-        with m.Elif(fires(walk.i)):
-            m.d.sync += walk.i.valid.eq(0)
-        m.d.comb += walk.describe(counts=[count, job.rows], tracks=[])
-        return walk.o, Mux(walk.o.p.last[0], tail + 1, self._width(half))
+        m.d.sync += walk.start.eq(fires(self.i))
+        m.d.comb += [walk.length.eq(job.length << half), walk.rows.eq(job.rows)]
+        return walk.o, walk.o.p.used >> half
 
     def _width(self, half: Value) -> Value:
         return Mux(half, self._config.vector_lanes // 2, self._config.vector_lanes)
@@ -243,17 +239,25 @@ class VectorUnit(wiring.Component):
         request = self.buffer.request
         asking = named(m, Cat(port.request.valid for port in ports), "asking")
         later = Signal.like(asking)
-        wanted = named(m, Mux((asking & later).any(), asking & later, asking), "wanted")
-        m.d.comb += request.valid.eq(asking.any())
+        turns = Signal.like(asking)
         for number, port in enumerate(ports):
-            m.d.comb += port.data.eq(self.buffer.data)
-            with m.If(wanted[number] & ~wanted[:number].any()):
-                m.d.comb += [
-                    request.payload.eq(port.request.payload),
-                    port.request.ready.eq(request.ready),
-                ]
-                # One that has to wait keeps its turn, so that the request stays as it is.
-                m.d.sync += later.eq(Mux(request.ready, -2 << number, -1 << number))
+            ahead = [later[k] | ~later[number] for k in range(number)]
+            ahead += [later[k] & ~later[number] for k in range(number, len(ports))]
+            m.d.comb += [
+                turns[number].eq(asking[number] & ~(asking & Cat(ahead)).any()),
+                port.request.ready.eq(turns[number] & request.ready),
+                port.data.eq(self.buffer.data),
+            ]
+
+        def of_winner(values: Sequence[ValueLike]) -> Value:
+            return pairwise([Mux(*each, 0) for each in zip(turns, values, strict=True)], or_)
+
+        m.d.comb += request.valid.eq(asking.any())
+        m.d.comb += request.payload.eq(of_winner([port.request.payload for port in ports]))
+        with m.If(request.valid):
+            # One that has to wait keeps its turn, so that the request stays as it is.
+            from_winner = of_winner([-1 << number for number in range(len(ports))])
+            m.d.sync += later.eq(from_winner << request.ready)
 
     def _results(
         self, m: Module, job: data.View, p: Pipeline, values: list[Signal], *, advance: Value
