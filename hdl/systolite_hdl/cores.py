@@ -27,7 +27,14 @@ def kind_of(config: Config) -> type[QueuedCore]:
     return TensorCore if config.format else Core
 
 
-def core_for(config: AnyConfig, *, multiplier: type[Multiplier] = Multiplier) -> Frame:
+def core_for(
+    config: AnyConfig,
+    *,
+    multiplier: type[Multiplier] = Multiplier,
+    flash: bool = True,
+    far_reads: int = 0,
+) -> Frame:
+    """A training core has none of the choices."""
     if isinstance(config, TrainingConfig):
         return TrainingCore(config)
-    return kind_of(config)(config, multiplier=multiplier)
+    return kind_of(config)(config, multiplier=multiplier, flash=flash, far_reads=far_reads)

@@ -5,12 +5,14 @@ import re
 from amaranth.back import verilog
 
 from systolite_hdl.emit.tools import run_tool
-from systolite_hdl.emit.verilog import emit
+from systolite_hdl.emit.verilog import emit, emit_for_people
 
 
 def ports_in(text, module):
     body = re.search(rf"^module {module}\(.*?^endmodule", text, re.M | re.S)[0]
-    found = re.findall(r"^  (input|output|inout) (?:signed )?(?:\[(\d+):0\] )?(\S+) ?;", body, re.M)
+    found = re.findall(
+        r"^  (input|output|inout) (?:reg )?(?:signed )?(?:\[(\d+):0\] )?(\S+) ?;", body, re.M
+    )
     return {name.replace("__", "_"): (kind, int(top or 0) + 1, name) for kind, top, name in found}
 
 
@@ -73,12 +75,14 @@ def assert_same_as_flat(make, folder, *, moves, library="", steps=400, stimulus=
     ``library`` defines the modules that the design instantiates. ``stimulus`` gives some inputs a
     Verilog expression, in place of random bits.
     """
-    ours, flat = emit(make(), name="ours"), verilog.convert(make(), name="flat", emit_src=False)
-    ports = [ports_in(ours, "ours"), ports_in(flat, "flat")]
-    shapes = [{name: port[:2] for name, port in side.items()} for side in ports]
-    assert shapes[0] == shapes[1]
-    bench = testbench(*ports, moves, steps, stimulus or {})
-    (folder / "tb.v").write_text("\n".join([bench, ours, flat, library]))
-    run_tool("iverilog", ["iverilog", "-s", "tb", "-o", "tb", "tb.v"], folder=folder)
-    said = run_tool("vvp", ["vvp", "tb"], folder=folder)
-    assert said == "the same\n", said
+    flat = verilog.convert(make(), name="flat", emit_src=False)
+    for form in (emit, emit_for_people):
+        ours = form(make(), name="ours")
+        ports = [ports_in(ours, "ours"), ports_in(flat, "flat")]
+        shapes = [{name: port[:2] for name, port in side.items()} for side in ports]
+        assert shapes[0] == shapes[1]
+        bench = testbench(*ports, moves, steps, stimulus or {})
+        (folder / "tb.v").write_text("\n".join([bench, ours, flat, library]))
+        run_tool("iverilog", ["iverilog", "-s", "tb", "-o", "tb", "tb.v"], folder=folder)
+        said = run_tool("vvp", ["vvp", "tb"], folder=folder)
+        assert said == "the same\n", f"{form.__name__}: {said}"

@@ -60,7 +60,7 @@ class BoardTop(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.bridge = bridge = Bridge(self._link, clock_hz=self._clock_hz)
-        m.submodules.core = core = core_for(self._config, multiplier=self._multiplier)
+        m.submodules.core = core = core_for(self._config, multiplier=self._multiplier, flash=False)
         m.submodules.memory = memory = self._memory.build(self._config.bus, clock_hz=self._clock_hz)
         wiring.connect(m, core.m_axi, memory.axi)
 

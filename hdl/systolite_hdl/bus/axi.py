@@ -10,6 +10,7 @@ from ..lib.types import Port
 from ..spec.bus import Bus
 
 INCREMENTING = 0b01
+SLAVE_ERROR = 0b10
 NON_BUFFERABLE = 0b0010
 """Normal memory, not cached. Only then does a write's reply mean that it has landed for all."""
 

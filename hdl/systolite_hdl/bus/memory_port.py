@@ -21,7 +21,11 @@ class MemoryPort(wiring.Component):
     Addresses are offsets from ``base``, which is a multiple of the bus's width. A burst that
     reaches ``size`` is never sent. That, or an error from the slave, pulses the client's bit of
     ``out_of_range`` or ``bus_error``; the writer's bit is the highest. ``base`` and ``size`` must
-    be steady from a cycle before the first request.
+    be steady from two cycles before the first request.
+
+    On a bus with ``flash``, a burst that starts at ``flash_start`` or above is read at its offset
+    from ``flash_base``, and is out of range if written. The two bases lie equally far past a burst
+    boundary. A ``flash_start`` of 0 turns this off.
 
     While ``abort`` is high the clients are ignored, and what has begun on the bus is finished
     by the rules: read data is dropped, and a write burst is filled with beats that write
@@ -34,6 +38,8 @@ class MemoryPort(wiring.Component):
     writer: WritePort
     base: Signal
     size: Signal
+    flash_start: Signal
+    flash_base: Signal
     abort: Signal
     idle: Signal
     out_of_range: Signal
@@ -41,6 +47,7 @@ class MemoryPort(wiring.Component):
 
     def __init__(self, bus: Bus, *, readers: int) -> None:
         self._bus, self._bus_bytes, self._readers = bus, bus.bus_bytes, readers
+        flash = {"flash_start": In(bus.memory_bits), "flash_base": In(bus.address_bits)}
         super().__init__(
             {
                 "axi": Out(axi4(bus)),
@@ -48,6 +55,7 @@ class MemoryPort(wiring.Component):
                 "writer": In(write_port(bus)),
                 "base": In(bus.address_bits),
                 "size": In(bus.memory_bits),
+                **(flash if bus.flash else {}),
                 "abort": In(1),
                 "idle": Out(1),
                 "out_of_range": Out(readers + 1),
@@ -58,13 +66,22 @@ class MemoryPort(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.d.sync += [self.out_of_range.eq(0), self.bus_error.eq(0)]
-        reads = Signal(range(self._bus.bursts_in_flight + 2))
+        reads = Signal(range(self._bus.reads_in_flight + 2))
         writes = Signal(range(self._bus.bursts_in_flight + 2))
         skew = self.base[: len(self.writer.skew)]
         limit = delay(m, self.size + skew, 0 if self._bus.compact else 1, name="limit")
         m.d.comb += [port.skew.eq(skew) for port in (*self.readers, self.writer)]
-        self._read(m, reads, limit)
-        self._write(m, writes, limit)
+        writable = limit
+        if self._bus.flash:
+            lower = (self.flash_start != 0) & (self.flash_start < self.size)
+            end = Mux(
+                delay(m, lower, 0 if self._bus.compact else 1, name="has_flash"),
+                self.flash_start,
+                self.size,
+            )
+            writable = delay(m, end + skew, 0 if self._bus.compact else 1, name="writable")
+        self._read(m, reads, limit, writable)
+        self._write(m, writes, writable)
         m.d.comb += self.idle.eq((reads == 0) & (writes == 0))
         return m
 
@@ -72,12 +89,14 @@ class MemoryPort(wiring.Component):
     def _inside(request: data.View, limit: Value) -> Value:
         return Cat(request.final, request.address[len(request.final) :]) < limit
 
-    def _address_channel(self, m: Module, name: str, request: data.View, send: Value) -> None:
+    def _address_channel(
+        self, m: Module, name: str, request: data.View, send: Value, base: Value
+    ) -> None:
         def signal(field: str) -> Signal:
             return getattr(self.axi, name + field)
 
         lane_bits, low = exact_log2(self._bus_bytes), len(request.final)
-        page = request.address[low:] + self.base[low:]
+        page = request.address[low:] + base[low:]
         m.d.comb += [
             signal("size").eq(lane_bits),
             signal("burst").eq(INCREMENTING),
@@ -92,11 +111,11 @@ class MemoryPort(wiring.Component):
         with m.Elif(signal("ready")):
             m.d.sync += signal("valid").eq(0)
 
-    def _read(self, m: Module, in_flight: Signal, limit: Value) -> None:
+    def _read(self, m: Module, in_flight: Signal, limit: Value, writable: Value) -> None:
         axi, lanes = self.axi, range(self._bus_bytes)
         owed = {"reader": range(self._readers), "start": lanes, "final": lanes, "last": 1}
         m.submodules.read_order = order = Fifo(
-            data.StructLayout(owed), depth=self._bus.bursts_in_flight
+            data.StructLayout(owed), depth=self._bus.reads_in_flight
         )
 
         # One request at a time is chosen, then checked and sent.
@@ -118,7 +137,11 @@ class MemoryPort(wiring.Component):
         with m.Elif(checked & order.i.ready & ~axi.arvalid):
             m.d.comb += order.i.valid.eq(1)
             m.d.sync += chosen.eq(0)
-        self._address_channel(m, "ar", request, order.i.valid)
+        base = self.base
+        if self._bus.flash:
+            in_flash = delay(m, request.address >= writable, stages, name="in_flash")
+            base = Mux(in_flash, self.flash_base, self.base)
+        self._address_channel(m, "ar", request, order.i.valid, base)
         m.d.comb += [
             order.i.p.reader.eq(reader),
             order.i.p.start.eq(request.address),
@@ -170,7 +193,7 @@ class MemoryPort(wiring.Component):
                 m.d.sync += left.eq(extra_beats(request.p.burst, self._bus_bytes) + 1)
                 m.d.sync += sending.eq(1)
         m.d.comb += order.i.payload.eq(request.p.burst.last)
-        self._address_channel(m, "aw", request.p.burst, order.i.valid)
+        self._address_channel(m, "aw", request.p.burst, order.i.valid, self.base)
 
         with m.If(~axi.wvalid | axi.wready):
             m.d.comb += request.ready.eq(sending)

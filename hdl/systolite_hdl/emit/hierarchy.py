@@ -10,6 +10,7 @@ import copy
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from amaranth import Const, Signal, Value
 from amaranth.lib import wiring
@@ -27,6 +28,7 @@ from .internals import (
     MemoryInstance,
 )
 from .ports import Port, ports_of
+from .ram import is_ram, ram_instance
 from .wide_blocks import to_rtlil
 
 _UNNAMED = "$block"
@@ -35,32 +37,52 @@ _UNNAMED = "$block"
 @dataclass(frozen=True)
 class _Definition:
     number: int
-    kind: str
-    """The component's class, in snake case."""
+    component: type
     place: str
     """Its first instance."""
 
+    @property
+    def kind(self) -> str:
+        return re.sub(r"(?<=.)(?=[A-Z])", "_", self.component.__name__).lower()
+
+
+class Converted(NamedTuple):
+    name: str
+    component: type
+    rtlil: str
+
 
 def convert(top: wiring.Component, name: str) -> str:
-    """Every module but the top is called ``name``, then its class or else its place."""
+    return "".join(each.rtlil for each in modules(top, name))
+
+
+def modules(top: wiring.Component, name: str, *, ram: str | None = None) -> list[Converted]:
+    """Every module but the top is called ``name``, then its class or else its place.
+
+    With ``ram``, each memory that has no contents is an instance of the module of that name.
+    """
     root = FragmentTransformer()(elaborate(top))  # A copy, as resolving the domains changes it.
     clocks = clock_ports(root._propagate_domains(ClockDomain))
     root = DomainLowerer()(root)
     ports = _top_ports(top, clocks)
     foreign = {each.type for each in walk(root) if isinstance(each, Instance)}
 
-    converter = _Converter(find_blocks(root, ports))
+    converter = _Converter(find_blocks(root, ports), ram)
     converter.define(root, top, ports, ())
-    names = _module_names(list(converter.definitions.values()), name, foreign)
-    return "".join(
-        re.sub(
+    names = _module_names(list(converter.definitions.values()), name, foreign | {ram or ""})
+
+    def named(text: str, own: int) -> str:
+        return re.sub(
             rf"^(module|  cell) \\{re.escape(_UNNAMED)}(\d*)",
-            lambda match, own=each.number: f"{match[1]} \\{names[int(match[2] or own)]}",
+            lambda match: f"{match[1]} \\{names[int(match[2] or own)]}",
             text,
             flags=re.M,
         )
+
+    return [
+        Converted(names[each.number], each.component, named(text, each.number))
         for text, each in converter.definitions.items()
-    )
+    ]
 
 
 def _top_ports(top: wiring.Component, clocks: list[Port]) -> list[Port]:
@@ -95,8 +117,8 @@ def _module_names(definitions: list[_Definition], top: str, foreign: set[str]) -
 
 
 class _Converter:
-    def __init__(self, blocks: dict[Fragment, Block]) -> None:
-        self._blocks = blocks
+    def __init__(self, blocks: dict[Fragment, Block], ram: str | None) -> None:
+        self._blocks, self._ram = blocks, ram
         self._converted: dict[Fragment, _Definition] = {}
         self.definitions: dict[str, _Definition] = {}
         """By their text."""
@@ -110,8 +132,7 @@ class _Converter:
         fragment.statements, fragment.subfragments = {}, []  # Frees the memory.
         if not path:
             text += "\n"  # The top is a module of its own, even if some block is the same.
-        kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(component).__name__).lower()
-        new = _Definition(len(self.definitions), kind, "_".join(path))
+        new = _Definition(len(self.definitions), type(component), "_".join(path))
         return self.definitions.setdefault(text, new)
 
     def _cut(self, parent: Fragment, path: tuple[str, ...]) -> None:
@@ -122,7 +143,8 @@ class _Converter:
             if child in self._blocks or origin(child, Held):
                 child = self._instance(child, place)
             elif isinstance(child, MemoryInstance) and NO_CONTENTS in child._attrs:
-                _drop_contents(child)
+                name_of_ram = self._ram if is_ram(child) else None
+                child = ram_instance(name_of_ram, child, parent) if name_of_ram else _emptied(child)
             elif _is_helper(child, parent):
                 for domain, statements in child.statements.items():
                     parent.add_statements(domain, statements)
@@ -164,8 +186,9 @@ def _is_helper(child: Fragment, parent: Fragment) -> bool:
 _EMPTY_CONTENTS = r"^  cell \$meminit_v2 .*\n(?:    .*\n)*?    connect \\DATA \{  \}\n.*\n  end\n"
 
 
-def _drop_contents(memory: MemoryInstance) -> None:
+def _emptied(memory: MemoryInstance) -> MemoryInstance:
     """Before the conversion, in which Amaranth would take a second for each megabit."""
     memory._data = data = copy.copy(memory._data)
     data._init = copy.copy(data._init)
     data._init._raw = []
+    return memory

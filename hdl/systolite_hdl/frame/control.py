@@ -27,7 +27,8 @@ def completed_layout(bus: Bus) -> data.ArrayLayout:
 
 def setup_layout(bus: Bus) -> data.StructLayout:
     offsets = dict.fromkeys(("size", "program_start", "program_end"), bus.memory_bits)
-    return data.StructLayout({"base": bus.address_bits} | offsets)
+    flash = {"flash_start": bus.memory_bits, "flash_base": bus.address_bits} if bus.flash else {}
+    return data.StructLayout({"base": bus.address_bits} | offsets | flash)
 
 
 def progress_layout(bus: Bus) -> data.StructLayout:
@@ -82,6 +83,9 @@ class Control(wiring.Component):
 
         setup = {name: self.setup[name] for name in ("size", "program_start", "program_end")}
         setup |= {"base": self.setup.base[:32], "base_high": self.setup.base[32:]}
+        if self._bus.flash:
+            setup["flash_start"], flash_base = self.setup.flash_start, self.setup.flash_base
+            setup |= {"flash_base": flash_base[:32], "flash_base_high": flash_base[32:]}
         values = {"status": status, "cycles": counters.counts.cycles}
         values |= {"interrupt_enable": enabled, "interrupt": pending}
         if not self._bus.compact:
@@ -105,7 +109,7 @@ class Control(wiring.Component):
             return delay(decoder, aimed, 1, name=f"{name}_written", reset=True)
 
         steps = {"base": self._bus.alignment, "program_start": WORD_BYTES}
-        steps["program_end"] = WORD_BYTES
+        steps |= {"program_end": WORD_BYTES, "flash_base": self._bus.alignment}
         for name, register in setup.items():
             zeros = exact_log2(steps.get(name, 1))
             value = Cat(Const(0, zeros), axi.wdata[zeros:])

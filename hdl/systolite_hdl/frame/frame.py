@@ -163,6 +163,9 @@ class Frame(wiring.Component, Generic[S]):
             self.trace.running.eq(control.running),
             self.trace.kind.eq(cycle_kind(control.activity)),
         ]
+        for each in ports if bus.flash else ():
+            m.d.comb += each.flash_start.eq(control.setup.flash_start)
+            m.d.comb += each.flash_base.eq(control.setup.flash_base)
         done = Cat(path.done)
         moving = {client: fires(reader.response) for client, reader in readers.items()}
         moving |= {

@@ -1,5 +1,7 @@
 """What the inference core and the tensor core start from."""
 
+import dataclasses
+
 from amaranth import Value
 from amaranth.lib import stream
 
@@ -13,12 +15,24 @@ from .sequencer import Sequencer
 
 
 class QueuedCore(Frame[Sequencer]):
-    """A frame whose sequencer feeds a queue for each unit. A subclass adds the units."""
+    """A frame whose sequencer feeds a queue for each unit. A subclass adds the units.
 
-    def __init__(self, config: Config, *, multiplier: type[Multiplier] = Multiplier) -> None:
+    ``flash`` and ``far_reads`` are those of a :class:`Bus`. They suit the core to its
+    surroundings, and no program depends on them.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        multiplier: type[Multiplier] = Multiplier,
+        flash: bool = True,
+        far_reads: int = 0,
+    ) -> None:
         self._config = self.config = config
         self._multiplier = multiplier
-        super().__init__(config.bus, description(config))
+        bus = dataclasses.replace(config.bus, flash=flash, far_reads=far_reads)
+        super().__init__(bus, description(config))
 
     def _sequencer(self) -> Sequencer:
         return Sequencer(self._config)

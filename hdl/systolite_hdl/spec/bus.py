@@ -34,6 +34,10 @@ class Bus:
     """Whether weights have a second AXI master."""
     vector_unit: bool = False
     """Whether there is a seventh queue, for an inference core's vector unit."""
+    flash: bool = False
+    """Whether the upper part of a program's memory can lie elsewhere, and be read-only."""
+    far_reads: int = 0
+    """For a memory that is far away, the read bursts that the master keeps open."""
 
     @property
     def burst_bytes(self) -> int:
@@ -43,6 +47,10 @@ class Bus:
     def bursts_in_flight(self) -> int:
         """Depth of the lists of open bursts; each holds one more. Four hide 50 cycles."""
         return 1 if self.compact else 4
+
+    @property
+    def reads_in_flight(self) -> int:
+        return self.far_reads or self.bursts_in_flight
 
     @property
     def size_bits(self) -> int:

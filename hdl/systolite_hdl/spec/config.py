@@ -362,7 +362,8 @@ class Config(Settings):
 
 @functools.cache
 def _bus_of(config: Config) -> Bus:
-    return Bus(**{field.name: getattr(config, field.name) for field in dataclasses.fields(Bus)})
+    names = {field.name for field in dataclasses.fields(Bus)} - {"flash", "far_reads"}
+    return Bus(**{name: getattr(config, name) for name in names})
 
 
 PRESETS = {name: Config.from_dict(settings) for name, settings in NAMED_CORES.items()}

@@ -75,6 +75,11 @@ REGISTERS = (
     Register(0x54, "completed_activation", "r", _COMPLETED),
     Register(0x58, "completed_store", "r", _COMPLETED),
     Register(0x5C, "completed_vector", "r", _COMPLETED),
+    Register(0x60, "flash_start", "rw", "Unless 0, memory from this offset up is in flash."),
+    Register(
+        0x64, "flash_base", "rw", "As `base`, for those offsets, and equal to it within a burst."
+    ),
+    Register(0x68, "flash_base_high", "rw", "Its upper half."),
 )
 SETTING_OFFSETS = {
     "rows": 0x80,

@@ -13,7 +13,7 @@ from amaranth.lib import wiring
 from cocotb_tools.runner import Icarus, Runner, Verilator
 
 from systolite_hdl.emit.tools import installed_version
-from systolite_hdl.emit.verilog import emit
+from systolite_hdl.emit.verilog import emit_for_people
 from systolite_hdl.errors import SystoliteError
 
 from .kit.bench import design_of
@@ -82,7 +82,7 @@ def design(block: str, variant: str) -> wiring.Component:
 
 
 def verilog(block: str, variant: str) -> str:
-    return emit(design(block, variant), name=block)
+    return emit_for_people(design(block, variant), name=block)
 
 
 def run(

@@ -15,6 +15,8 @@ from ..program import HostStep, Program, TensorInfo
 from .steps import c_steps, c_type, is_in_driver
 
 DRIVER = ("systolite_driver.h", "systolite_driver.c", "systolite_softmax.c")
+LINUX = "linux/run_uio.c"
+"""In a folder of its own, as firmware takes every source beside the driver."""
 CONVERSIONS = "systolite_conversions.c"
 """Only a model that needs it gets it, as it brings in floating point."""
 _NAMED_LAYERS = 8
@@ -38,11 +40,16 @@ def c_files(program: Program, name: str) -> dict[str, str]:
     converts = any(step.kernel != "softmax" for step in host_steps)
     sources = (*DRIVER, *[CONVERSIONS] * converts)
     symbol = f"{name}_model"
-    return {
-        f"{symbol}.h": _header(program, name, symbol),
-        f"{symbol}.c": _source(program, symbol),
-        HEADER_NAME: c_header(),
-    } | {each: (files(__name__) / each).read_text(encoding="utf-8") for each in sources}
+    linux = (files(__name__) / LINUX).read_text(encoding="utf-8").replace("network_model", symbol)
+    return (
+        {
+            f"{symbol}.h": _header(program, name, symbol),
+            f"{symbol}.c": _source(program, symbol),
+            HEADER_NAME: c_header(),
+        }
+        | {each: (files(__name__) / each).read_text(encoding="utf-8") for each in sources}
+        | {LINUX: linux}
+    )
 
 
 def _refusal(program: Program, refused: list[HostStep]) -> SystoliteError:
@@ -69,6 +76,8 @@ def _refusal(program: Program, refused: list[HostStep]) -> SystoliteError:
 
 def _header(program: Program, name: str, symbol: str) -> str:
     prefix, slack = name.upper(), program.config.alignment - 1
+    ram_bytes = program.image_address + program.state_bytes
+    ram_bytes += max(program.config.alignment, program.config.burst_bytes) - 1
     sizes = [
         f"#define {prefix}_{role}_{number}_BYTES {tensor.nbytes}u "
         f"/* {tensor.dtype} {tensor.shape} */"
@@ -86,6 +95,7 @@ def _header(program: Program, name: str, symbol: str) -> str:
         f"#ifndef {prefix}_MODEL_H\n#define {prefix}_MODEL_H\n",
         '#include "systolite_driver.h"\n',
         f"#define {prefix}_MEMORY_BYTES {program.memory_bytes + slack}u /* At any alignment. */",
+        f"#define {prefix}_RAM_BYTES {ram_bytes}u /* The same, for systolite_load_in_place. */",
         *sizes,
         f"\nextern const struct systolite_model {symbol};\n\n#endif\n",
     ]
@@ -118,7 +128,8 @@ def _source(program: Program, symbol: str) -> str:
         array("tensor", "inputs", map(_tensor, program.inputs)),
         array("tensor", "outputs", map(_tensor, program.outputs)),
         array("step", "steps", steps),
-        f"static const uint8_t image[] = {{\n{image or '0'}}};\n",
+        f"static const uint8_t image[] SYSTOLITE_ALIGNED({program.config.alignment}) = {{\n"
+        f"{image or '0'}}};\n",
         textwrap.dedent(model),
     ]
     return "\n".join(parts)

@@ -43,8 +43,9 @@ static int32_t nearest(float steps, bool ties_to_even) {
   return steps < 0 ? -whole : whole;
 }
 
-void systolite_quantize(const struct systolite_step *step, uint8_t *memory) {
-  uint8_t *input = memory + step->input, *output = memory + step->output;
+void systolite_quantize(const struct systolite_step *step, const struct systolite *core) {
+  const uint8_t *input = systolite_at(core, step->input);
+  uint8_t *output = core->memory + step->output;
   const uint32_t bytes = bytes_of(step->type);
   const int32_t low = -(int32_t)offset_of(step->type), high = low + ((int32_t)1 << 8 * bytes) - 1;
   const float scale = (float)step->scale;
@@ -55,8 +56,9 @@ void systolite_quantize(const struct systolite_step *step, uint8_t *memory) {
   }
 }
 
-void systolite_dequantize(const struct systolite_step *step, uint8_t *memory) {
-  uint8_t *input = memory + step->input, *output = memory + step->output;
+void systolite_dequantize(const struct systolite_step *step, const struct systolite *core) {
+  const uint8_t *input = systolite_at(core, step->input);
+  uint8_t *output = core->memory + step->output;
   const uint32_t bytes = bytes_of(step->type), offset = offset_of(step->type);
   for (uint32_t left = step->length; left; left--, input += bytes, output += 4) {
     int64_t q = (int64_t)(load(input, bytes) ^ offset) - offset;
@@ -66,8 +68,9 @@ void systolite_dequantize(const struct systolite_step *step, uint8_t *memory) {
 }
 
 /* From an unsigned type to the signed one that is less by half its range, or back. */
-void systolite_flip(const struct systolite_step *step, uint8_t *memory) {
-  uint8_t *input = memory + step->input, *output = memory + step->output;
+void systolite_flip(const struct systolite_step *step, const struct systolite *core) {
+  const uint8_t *input = systolite_at(core, step->input);
+  uint8_t *output = core->memory + step->output;
   const uint32_t bytes = bytes_of(step->type), top_bit = (uint32_t)1 << (8 * bytes - 1);
   for (uint32_t left = step->length; left; left--, input += bytes, output += bytes)
     store(output, bytes, load(input, bytes) ^ top_bit);
@@ -106,6 +109,7 @@ static void nest(const struct systolite_step *step, uint32_t depth, const uint8_
   }
 }
 
-void systolite_strided(const struct systolite_step *step, uint8_t *memory) {
-  nest(step, 0, memory + step->input, memory + step->second, memory + step->output);
+void systolite_strided(const struct systolite_step *step, const struct systolite *core) {
+  nest(step, 0, systolite_at(core, step->input), systolite_at(core, step->second),
+       core->memory + step->output);
 }

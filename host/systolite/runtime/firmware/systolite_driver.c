@@ -66,29 +66,71 @@ static bool suits(struct systolite *core, const struct systolite_model *model, u
   return found == wanted || (is_optional && !wanted);
 }
 
-enum systolite_result systolite_load(struct systolite *core, const struct systolite_model *model,
-                                     void *memory, size_t bytes, uint64_t bus_address) {
+static bool reaches(struct systolite *core, uint64_t address, uint64_t bytes) {
+  uint64_t reach = UINT64_MAX >> (64 - get(core, SYSTOLITE_REG_CONFIG_ADDRESS_BITS));
+  return bytes - 1 <= reach && address <= reach - (bytes - 1);
+}
+
+/* Puts the model's first `size` bytes in `memory`, from `skipped` on. */
+static enum systolite_result load(struct systolite *core, const struct systolite_model *model,
+                                  uint8_t *memory, size_t bytes, uint64_t bus_address,
+                                  uint32_t skipped, uint32_t size) {
   core->model = NULL;
   if (get(core, SYSTOLITE_REG_IDENTITY) != SYSTOLITE_IDENTITY) return SYSTOLITE_NO_CORE;
   for (uint32_t n = 0; n < SYSTOLITE_CONFIG_COUNT; n++) {
     if (!suits(core, model, SYSTOLITE_REG_CONFIG_ROWS + 4 * n)) return SYSTOLITE_WRONG_CONFIG;
   }
-
-  uint32_t skipped = (uint32_t)(0 - bus_address) & (model->alignment - 1);
-  uint32_t size = model->image_offset + model->image_bytes;
-  uint64_t base = bus_address + skipped;
-  uint64_t reach = UINT64_MAX >> (64 - get(core, SYSTOLITE_REG_CONFIG_ADDRESS_BITS));
-  if (bytes < (size_t)skipped + size || bus_address > reach - skipped - (size - 1))
+  if (bytes < (size_t)skipped + size || !reaches(core, bus_address, skipped + size))
     return SYSTOLITE_BAD_MEMORY;
 
   set(core, SYSTOLITE_REG_CONTROL, SYSTOLITE_CONTROL_STOP);
   if (await_idle(core) != SYSTOLITE_OK) return SYSTOLITE_TIMEOUT;
-  core->memory = (uint8_t *)memory + skipped;
-  copy(core->memory + model->image_offset, model->image, model->image_bytes);
+  core->memory = memory + skipped;
+  copy(core->memory + model->image_offset, model->image, size - model->image_offset);
   if (core->clean) core->clean(core->context, core->memory, size);
-  core->base = base;
+  core->base = core->flash_base = bus_address + skipped;
+  core->flash_start = 0;
+  return SYSTOLITE_OK;
+}
+
+enum systolite_result systolite_load(struct systolite *core, const struct systolite_model *model,
+                                     void *memory, size_t bytes, uint64_t bus_address) {
+  uint32_t skipped = (uint32_t)(0 - bus_address) & (model->alignment - 1);
+  enum systolite_result result = load(core, model, (uint8_t *)memory, bytes, bus_address, skipped,
+                                      model->image_offset + model->image_bytes);
+  if (result == SYSTOLITE_OK) core->model = model;
+  return result;
+}
+
+/* The core cuts its bursts at the same offsets in both memories, so RAM is skipped until the two
+ * bases lie equally far past a burst boundary. */
+enum systolite_result systolite_load_in_place(struct systolite *core,
+                                              const struct systolite_model *model, void *memory,
+                                              size_t bytes, uint64_t bus_address,
+                                              uint64_t image_bus_address) {
+  uint64_t flash_base = image_bus_address - model->image_offset;
+  uint32_t burst = wanted_at(model, SYSTOLITE_REG_CONFIG_BURST_BEATS) *
+                   wanted_at(model, SYSTOLITE_REG_CONFIG_BUS_BYTES);
+  uint32_t step = burst > model->alignment ? burst : model->alignment;
+  uint32_t skipped = (uint32_t)(flash_base - bus_address) & (step - 1);
+  enum systolite_result result =
+      load(core, model, (uint8_t *)memory, bytes, bus_address, skipped, writable_bytes(model));
+  if (result != SYSTOLITE_OK) return result;
+  if (flash_base & (model->alignment - 1) || !reaches(core, image_bus_address, model->image_bytes))
+    return SYSTOLITE_BAD_MEMORY;
+
+  set(core, SYSTOLITE_REG_FLASH_START, writable_bytes(model));
+  fence();
+  if (!get(core, SYSTOLITE_REG_FLASH_START)) return SYSTOLITE_WRONG_CONFIG; /* No such register. */
+  core->flash_start = writable_bytes(model);
+  core->flash_base = flash_base;
   core->model = model;
   return SYSTOLITE_OK;
+}
+
+const uint8_t *systolite_at(const struct systolite *core, uint32_t offset) {
+  if (!core->flash_start || offset < core->flash_start) return core->memory + offset;
+  return core->model->image + (offset - core->model->image_offset);
 }
 
 int8_t *systolite_input(const struct systolite *core, uint32_t number) {
@@ -98,7 +140,7 @@ int8_t *systolite_input(const struct systolite *core, uint32_t number) {
 
 const int8_t *systolite_output(const struct systolite *core, uint32_t number) {
   if (!core->model || number >= core->model->output_count) return NULL;
-  return (const int8_t *)core->memory + core->model->outputs[number].offset;
+  return (const int8_t *)systolite_at(core, core->model->outputs[number].offset);
 }
 
 bool systolite_set_input(struct systolite *core, uint32_t number, const void *values, size_t bytes) {
@@ -130,6 +172,9 @@ static enum systolite_result run_core(struct systolite *core, const struct systo
   if (core->clean) core->clean(core->context, core->memory, writable_bytes(model));
   set(core, SYSTOLITE_REG_BASE, (uint32_t)core->base);
   set(core, SYSTOLITE_REG_BASE_HIGH, (uint32_t)(core->base >> 32));
+  set(core, SYSTOLITE_REG_FLASH_START, core->flash_start);
+  set(core, SYSTOLITE_REG_FLASH_BASE, (uint32_t)core->flash_base);
+  set(core, SYSTOLITE_REG_FLASH_BASE_HIGH, (uint32_t)(core->flash_base >> 32));
   set(core, SYSTOLITE_REG_SIZE, model->image_offset + model->image_bytes);
   set(core, SYSTOLITE_REG_PROGRAM_START, step->start);
   set(core, SYSTOLITE_REG_PROGRAM_END, step->end);
@@ -153,12 +198,12 @@ enum systolite_result systolite_run(struct systolite *core) {
       enum systolite_result result = run_core(core, step);
       if (result != SYSTOLITE_OK) return result;
     } else if (step->kind == SYSTOLITE_STEP_CONVERT) {
-      step->convert(step, core->memory);
+      step->convert(step, core);
     } else {
-      int8_t *row = (int8_t *)core->memory;
-      for (uint32_t left = step->rows; left; left--, row += step->length)
-        systolite_softmax(row + step->input, row + step->output, step->length, step->multiplier,
-                          step->exponent);
+      for (uint32_t at = 0; at < step->rows * step->length; at += step->length)
+        systolite_softmax((const int8_t *)systolite_at(core, step->input) + at,
+                          (int8_t *)core->memory + step->output + at, step->length,
+                          step->multiplier, step->exponent);
     }
   }
   return SYSTOLITE_OK;

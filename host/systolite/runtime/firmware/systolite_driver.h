@@ -18,6 +18,13 @@
 
 #include "systolite_regs.h"
 
+/* Follows the name of a model's image, which must be aligned if it is to stay in flash. */
+#if !defined(SYSTOLITE_ALIGNED) && defined(__GNUC__)
+#define SYSTOLITE_ALIGNED(bytes) __attribute__((aligned(bytes)))
+#elif !defined(SYSTOLITE_ALIGNED)
+#define SYSTOLITE_ALIGNED(bytes)
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -25,8 +32,8 @@ extern "C" {
 enum systolite_result {
   SYSTOLITE_OK,
   SYSTOLITE_NO_CORE,      /* The identity register is wrong. */
-  SYSTOLITE_WRONG_CONFIG, /* The core has other settings, or lacks a unit that the model uses. */
-  SYSTOLITE_BAD_MEMORY,   /* Too small, or beyond the reach of the core's addresses. */
+  SYSTOLITE_WRONG_CONFIG, /* The core has other settings, or lacks a part that is needed. */
+  SYSTOLITE_BAD_MEMORY,   /* Too small, misaligned, or beyond the reach of the core's addresses. */
   SYSTOLITE_NOT_LOADED,
   SYSTOLITE_FAULT,        /* `status` names the fault and the unit. */
   SYSTOLITE_TIMEOUT,      /* `wait` gave up. The core has been told to stop. */
@@ -70,6 +77,8 @@ enum systolite_function {
   SYSTOLITE_MAXIMUM
 };
 
+struct systolite;
+
 struct systolite_step {
   enum { SYSTOLITE_STEP_CORE, SYSTOLITE_STEP_SOFTMAX, SYSTOLITE_STEP_CONVERT } kind;
   uint32_t start, end;                  /* The core's code. */
@@ -77,7 +86,7 @@ struct systolite_step {
   int32_t multiplier, exponent;
 
   /* A conversion of `length` elements, between float32 and `type`, or of `type`'s sign. */
-  void (*convert)(const struct systolite_step *step, uint8_t *memory);
+  void (*convert)(const struct systolite_step *step, const struct systolite *core);
   enum systolite_type type;
   double scale;
   int32_t zero_point;
@@ -119,7 +128,8 @@ struct systolite {
   /* Set by the driver. */
   const struct systolite_model *model;
   uint8_t *memory;
-  uint64_t base;
+  uint64_t base, flash_base;
+  uint32_t flash_start; /* Unless 0, the model's memory from this offset up is read in place. */
   uint32_t status; /* The status register, as the last run left it. */
   uint32_t cycles; /* The core's, in the last systolite_run. */
 };
@@ -128,6 +138,16 @@ struct systolite {
  * `bus_address`. It ends any run that is going. */
 enum systolite_result systolite_load(struct systolite *core, const struct systolite_model *model,
                                      void *memory, size_t bytes, uint64_t bus_address);
+
+/* The same, but the weights and the code stay where they are, and `memory` needs only the model's
+ * RAM_BYTES. The core must see `model->image` at `image_bus_address`. */
+enum systolite_result systolite_load_in_place(struct systolite *core,
+                                              const struct systolite_model *model, void *memory,
+                                              size_t bytes, uint64_t bus_address,
+                                              uint64_t image_bus_address);
+
+/* Where a byte of the loaded model's memory is, to read it. */
+const uint8_t *systolite_at(const struct systolite *core, uint32_t offset);
 
 /* Where a tensor lies in the loaded model's memory, or NULL if there is no such tensor. */
 int8_t *systolite_input(const struct systolite *core, uint32_t number);
@@ -149,10 +169,10 @@ void systolite_softmax(const int8_t *input, int8_t *output, uint32_t length, int
                        int32_t exponent);
 
 /* The conversions, in systolite_conversions.c. Only a model that has one comes with that file. */
-void systolite_quantize(const struct systolite_step *step, uint8_t *memory);
-void systolite_dequantize(const struct systolite_step *step, uint8_t *memory);
-void systolite_flip(const struct systolite_step *step, uint8_t *memory);
-void systolite_strided(const struct systolite_step *step, uint8_t *memory);
+void systolite_quantize(const struct systolite_step *step, const struct systolite *core);
+void systolite_dequantize(const struct systolite_step *step, const struct systolite *core);
+void systolite_flip(const struct systolite_step *step, const struct systolite *core);
+void systolite_strided(const struct systolite_step *step, const struct systolite *core);
 
 #ifdef __cplusplus
 }
