@@ -103,7 +103,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_files(folder: Path, texts: dict[str, str]) -> list[Path]:
     """Makes the folder if need be. No file is replaced until all are written."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        for each in {folder} | {(folder / name).parent for name in texts}:
+            each.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise SystoliteError(f"cannot make the folder {folder}: {error.strerror}.") from None
     with ExitStack() as stack:

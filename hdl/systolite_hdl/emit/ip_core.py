@@ -10,7 +10,10 @@ from ..matrix.multiplier import Multiplier
 
 
 class IpCore(wiring.Component):
-    """``aresetn`` is active low and synchronous. Everything is clocked by ``aclk``."""
+    """A core with AXI ports: registers on ``s_axi``, and a master to memory on ``m_axi``.
+
+    ``aresetn`` is active low and synchronous. Everything is clocked by ``aclk``.
+    """
 
     aclk: Signal
     aresetn: Signal

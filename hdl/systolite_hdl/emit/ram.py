@@ -13,8 +13,8 @@ RULES = (
     "A read sees every write of an earlier edge.",
     "A share that is read and written at the same edge is written, and may read as anything. The "
     "word's other shares read as they are.",
-    "With two read ports, nothing that is read at a write's edge is used. The first port then has "
-    "the write's address, so a macro with one read-write port and one read port will do.",
+    "With two read ports, a write may spoil what both show. The first port then has the write's "
+    "address, so a macro with one read-write port and one read port will do.",
     "An address of `DEPTH` or more comes only in a run that faults, or in a read that is not used.",
     "The contents at power-up may be anything.",
 )
@@ -41,7 +41,12 @@ module {name} #(
   localparam SHARE = WIDTH / ENABLES;
   (* no_rw_check = "1" *)
   reg [WIDTH-1:0] words [0:DEPTH-1];
-{zeros}
+`ifndef SYNTHESIS
+  // So that lanes which nothing uses do not fill a waveform with X.
+  integer k;
+  initial for (k = 0; k < DEPTH; k = k + 1) words[k] = 0;
+`endif
+
   genvar n;
   generate
     for (n = 0; n < ENABLES; n = n + 1) begin : writes
@@ -58,13 +63,6 @@ module {name} #(
 endmodule
 `endif
 """
-_ZEROS = """\
-`ifndef SYNTHESIS
-  // So that lanes which nothing uses do not fill a waveform with X.
-  integer k;
-  initial for (k = 0; k < DEPTH; k = k + 1) words[k] = 0;
-`endif
-"""
 
 
 def ram_name(top: str) -> str:
@@ -76,8 +74,8 @@ def ram_guard(ram: str) -> str:
     return f"{ram.upper()}_REPLACED"
 
 
-def ram_module(name: str, *, zeroed: bool) -> str:
-    return _MODULE.format(name=name, guard=ram_guard(name), zeros=_ZEROS * zeroed)
+def ram_module(name: str) -> str:
+    return _MODULE.format(name=name, guard=ram_guard(name))
 
 
 def is_ram(memory: MemoryInstance) -> bool:

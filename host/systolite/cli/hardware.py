@@ -13,12 +13,14 @@ import systolite
 
 from .options import (
     ArithmeticOption,
-    ConfigOption,
     FormatOption,
+    InputOption,
     JsonOption,
+    ManyFiles,
     OptionalConfig,
     PortOption,
     SeedOption,
+    ShapeOption,
     SumsOption,
 )
 from .progress import showing_progress
@@ -26,10 +28,24 @@ from .progress import showing_progress
 commands = typer.Typer()
 
 
-@commands.command(epilog="Example: systolite verilog --config 16x16 --top npu -o build/rtl")
+@commands.command(
+    cls=ManyFiles, epilog="Example: systolite verilog --config 16x16 --top npu -o build/rtl"
+)
 def verilog(
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
-    config: ConfigOption = "8x8",
+    config: OptionalConfig = None,
+    testbench: Annotated[
+        Path | None,
+        Option(metavar="MODEL", help="Add a testbench that runs this model: make -C DIR test."),
+    ] = None,
+    inputs: InputOption = None,
+    shape: ShapeOption = None,
+    host: Annotated[
+        str, Option(metavar="axi|pcie", help="pcie adds an adapter for UltraScale+'s hard block.")
+    ] = "axi",
+    silicon: Annotated[
+        bool, Option("--silicon", help="Give nothing an initial value, as on a chip.")
+    ] = False,
     format: FormatOption = None,
     arithmetic: ArithmeticOption = None,
     sums: SumsOption = None,
@@ -44,7 +60,7 @@ def verilog(
         bool, Option("--lut-multipliers", help="Leave the DSP blocks to the requantisers.")
     ] = False,
 ) -> None:
-    """Export a core as Verilog, with a FuseSoC core file and a C header.
+    """Export a core as Verilog, with its constraints, its description and a C header.
 
     The training core's configurations are train, train-4x4 and tpuv2.
     """
@@ -57,7 +73,12 @@ def verilog(
             sums=sums,
             top=top,
             block=block,
+            host=host,
             lut_multipliers=lut_multipliers,
+            silicon=silicon,
+            testbench=testbench,
+            inputs=inputs,
+            shape=shape,
             progress=progress,
         )
     print(f"Wrote {', '.join(path.name for path in paths)} in {output}.", file=sys.stderr)

@@ -73,6 +73,15 @@ ContextOption = Annotated[
         metavar="N", help="The most tokens that a language model holds. [default: 1024 at most]"
     ),
 ]
+InputOption = Annotated[
+    list[Path] | None,
+    Option(
+        "--input",
+        metavar="FILE...",
+        help="A .npy or .bin file for each input, one .npz, or pictures and folders of them. "
+        "[default: a random sample]",
+    ),
+]
 SeedOption = Annotated[int | None, Option(metavar="N", help="Fixes the random choices.")]
 ReportOption = Annotated[
     Path | None,

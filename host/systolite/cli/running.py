@@ -15,6 +15,7 @@ from systolite_hdl.errors import SystoliteError
 from .options import (
     BackendOption,
     BatchOption,
+    InputOption,
     JsonOption,
     KeepOption,
     ManyFiles,
@@ -43,15 +44,7 @@ def run(
     model: Annotated[
         Path, Argument(metavar="MODEL", help="A quantised .tflite or .onnx file, or a program.")
     ],
-    inputs: Annotated[
-        list[Path] | None,
-        Option(
-            "--input",
-            metavar="FILE...",
-            help="A .npy or .bin file for each input, one .npz, or pictures and folders of them. "
-            "[default: a random sample]",
-        ),
-    ] = None,
+    inputs: InputOption = None,
     config: OptionalConfig = None,
     backend: BackendOption = "rtl",
     port: PortOption = None,

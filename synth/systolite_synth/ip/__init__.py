@@ -1,27 +1,31 @@
-"""The files of an IP core, which stand alone: Verilog, a FuseSoC core, a C header and a guide."""
+"""The files of an IP core, which stand alone: its Verilog, and all that describes and tests that."""
 
 import importlib.metadata
-import inspect
 import re
 import textwrap
+from dataclasses import dataclass
+from functools import cached_property
 
-from amaranth import Shape
-from amaranth.hdl import ShapeLike
-from amaranth.lib import data, wiring
+from amaranth.lib import wiring
 
 from systolite_hdl.cores import AnyConfig
 from systolite_hdl.emit.ip_core import IpCore
-from systolite_hdl.emit.ports import port_name, ports_of
-from systolite_hdl.emit.verilog import TOP, emit
+from systolite_hdl.emit.ports import ports_of
+from systolite_hdl.emit.verilog import TOP, emit_for_people, for_silicon
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.matrix.multiplier import LutMultiplier, Multiplier
-from systolite_hdl.matrix.variants.dot_product import DotProduct
-from systolite_hdl.spec.training.config import TrainingConfig
+from systolite_hdl.pcie.endpoint import PcieEndpoint, check_bus
 
+from . import constraints, ipxact
 from .blocks import blocks_of, build_block
-from .markdown import table
-from .register_files import HEADER_NAME, c_header, register_map, training_differences
+from .guide import guide, kind_of
+from .memories import Memories, memories_in
+from .register_files import HEADER_NAME, c_header
+from .testbench import Script, testbench_files
 
+HOSTS = {"axi": IpCore, "pcie": PcieEndpoint}
+PERIOD_NS = {"axi": 10, "pcie": 4}
+"""For the constraints. The hard block's clock is at most 250 MHz."""
 WAIVERS = {
     "WIDTH": "Amaranth extends and truncates operands as Verilog does, and leaves that implicit.",
     "UNUSED": "Blocks keep their whole interface, and sums their top bits. Synthesis trims both.",
@@ -34,73 +38,127 @@ WAIVERS = {
 """Verilator's warnings that the file turns off, and why."""
 
 
-_PROGRAMS = {
-    "inference": "`systolite compile MODEL --config C --emit-c -o DIR`, with this configuration, "
-    "writes a C driver and the model for firmware.",
-    "tensor": "Its programs are made of `read_host_memory`, `read_weights`, `read_addends`, `mma` "
-    "and `write_sums`.",
-    "training": "Its programs are bundles of 64 bytes, and start at a multiple of that.",
-}
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    """A core, or one block of it, to be handed on. Making one refuses what cannot be."""
 
+    config: AnyConfig
+    name: str | None = None
+    block: str | None = None
+    host: str = "axi"
+    lut_multipliers: bool = False
 
-def _kind(config: AnyConfig) -> str:
-    if isinstance(config, TrainingConfig):
-        return "training"
-    return "tensor" if config.format else "inference"
+    def __post_init__(self) -> None:
+        block, name, kind = self.block, self.name, kind_of(self.config)
+        if block is not None and block not in (blocks := blocks_of(self.config)):
+            raise SystoliteError(
+                f"there is no block {block!r}. The blocks are {', '.join(blocks)}."
+            )
+        if name is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+            raise SystoliteError(
+                f"the top cannot be called {name!r}. Use a letter, then up to 63 letters, digits and _."
+            )
+        if self.lut_multipliers and kind != "inference":
+            raise SystoliteError(
+                f"the multipliers of LUTs are for int8 models, not for a {kind} core."
+            )
+        if self.host not in HOSTS:
+            raise SystoliteError(f"there is no host {self.host!r}. Use {' or '.join(HOSTS)}.")
+        if self.host == "pcie":
+            if block:
+                raise SystoliteError("only a whole core goes on PCIe. Leave --block out.")
+            check_bus(self.config)
 
+    def check_runs_models(self) -> None:
+        if self.block or self.host != "axi" or kind_of(self.config) != "inference":
+            raise SystoliteError(
+                "a model is run on a whole inference core, through its AXI ports. Leave the model "
+                "out, or else --block, --host, --format and a training core's configuration."
+            )
 
-def check_request(config: AnyConfig, top: str | None, block: str | None) -> None:
-    if block is not None and block not in (blocks := blocks_of(config)):
-        raise SystoliteError(f"there is no block {block!r}. The blocks are {', '.join(blocks)}.")
-    if top is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", top):
-        raise SystoliteError(
-            f"the top cannot be called {top!r}. Use a letter, then up to 63 letters, digits and _."
-        )
+    @property
+    def top(self) -> str:
+        return self.name or (f"{TOP}_{self.block}" if self.block else TOP)
 
+    @property
+    def title(self) -> str:
+        what = self.block.replace("_", " ") if self.block else f"{kind_of(self.config)} core"
+        return f"The Systolite {what}"
 
-def ip_files(
-    config: AnyConfig,
-    *,
-    top: str | None = None,
-    block: str | None = None,
-    lut_multipliers: bool = False,
-) -> dict[str, str]:
-    """Each file's text, by name. The Verilog is first."""
-    check_request(config, top, block)
-    kind = _kind(config)
-    if lut_multipliers and kind != "inference":
-        raise SystoliteError(f"the multipliers of LUTs are for int8 models, not for a {kind} core.")
-    top = top or (f"{TOP}_{block}" if block else TOP)
-    multiplier = LutMultiplier if lut_multipliers else Multiplier
-    design = (
-        build_block(block, config, multiplier) if block else IpCore(config, multiplier=multiplier)
-    )
-    verilog = emit(design, name=top)
-    if f"module {top}(" not in verilog:
-        raise SystoliteError(f"the top cannot be called {top}, which is a keyword of Verilog.")
+    @cached_property
+    def design(self) -> wiring.Component:
+        multiplier = LutMultiplier if self.lut_multipliers else Multiplier
+        if self.block:
+            return build_block(self.block, self.config, multiplier)
+        return HOSTS[self.host](self.config, multiplier=multiplier)
 
-    verilog = _order_ports(verilog, top, list(ports_of(design)))
-    title = f"The Systolite {block.replace('_', ' ') if block else f'{kind} core'}"
-    banner = [f"// {title}, configured as {config.spelled_out()}.", "// BSD-2-Clause licence.", ""]
-    banner += [f"/* verilator lint_off {name} */  // {why}" for name, why in WAIVERS.items()]
-    closing = [f"/* verilator lint_on {name} */" for name in WAIVERS]
-    files = {
-        f"{top}.v": "\n".join([*banner, "", verilog, *closing, ""]),
-        f"{top}.core": _fusesoc_core(top, title),
-        f"{top}.md": _guide(top, title, config, design),
-    }
-    return files if block else files | {HEADER_NAME: c_header()}
+    @cached_property
+    def _modules(self) -> str:
+        verilog = emit_for_people(self.design, name=self.top)
+        if f"module {self.top}(" not in verilog:
+            raise SystoliteError(
+                f"the top cannot be called {self.top}, which is a keyword of Verilog."
+            )
+        return verilog
 
+    @cached_property
+    def ports(self) -> ipxact.Ports:
+        """A block's ``clk`` and ``rst``, if it has them, and then those of its signature."""
+        own = {
+            name: (len(value), goes_in) for name, (value, goes_in) in ports_of(self.design).items()
+        }
+        return {name: (1, True) for name in ("clk", "rst") if name in self._spelled} | own
 
-def _order_ports(verilog: str, top: str, order: list[str]) -> str:
-    """Lists the top's ports one a line, as its signature has them, after any clock and reset."""
-    header = re.search(rf"module {top}\((.*?)\);", verilog, re.S)
-    assert header
-    spelled = {
-        name.strip("\\ "): name for name in re.findall(r"\\\w+ |\w+", header[1])
-    }  # Keywords.
-    names = [spelled[name] for name in (*sorted(set(spelled) - set(order)), *order)]
-    return verilog.replace(header[0], f"module {top}(\n  " + ",\n  ".join(names) + "\n);")
+    @cached_property
+    def _header(self) -> str:
+        return self._modules.partition(f"module {self.top}(")[2].partition(");")[0]
+
+    @cached_property
+    def _spelled(self) -> dict[str, str]:
+        """Each port as Verilog has it, where a keyword needs a backslash."""
+        return {name.strip("\\ "): name for name in re.findall(r"\\\w+ |\w+", self._header)}
+
+    @property
+    def inputs(self) -> list[str]:
+        return [name for name, (_, is_input) in self.ports.items() if is_input]
+
+    @cached_property
+    def memories(self) -> list[Memories]:
+        return memories_in(self._modules, self.top)
+
+    def verilog(self, *, silicon: bool = False) -> str:
+        """The top's ports are in the order of ``ports``."""
+        start = f"module {self.top}("
+        listed = ",".join(f"\n  {self._spelled[name]}" for name in self.ports)
+        modules = self._modules.replace(start + self._header, f"{start}{listed}\n")
+        banner = f"// {self.title}, configured as {self.config.spelled_out()}."
+        lines = [banner, "// BSD-2-Clause licence.", ""]
+        lines += [f"/* verilator lint_off {name} */  // {why}" for name, why in WAIVERS.items()]
+        lines += ["", for_silicon(modules) if silicon else modules]
+        return "\n".join([*lines, *(f"/* verilator lint_on {name} */" for name in WAIVERS), ""])
+
+    def sdc(self, period_ns: float | None = None) -> str:
+        return constraints.sdc(self.title, self.inputs, period_ns or PERIOD_NS[self.host])
+
+    def files(self, *, silicon: bool = False, script: Script | None = None) -> dict[str, str]:
+        """Each file's text, by name. The Verilog is first. With ``script`` there is a testbench."""
+        top, title, bus = self.top, self.title, self.config.bus
+        axi = bus if isinstance(self.design, IpCore) else None
+        lists_registers = kind_of(self.config) != "training"
+        files = {
+            f"{top}.v": self.verilog(silicon=silicon),
+            f"{top}.core": _fusesoc_core(top, title),
+            f"{top}.md": guide(top, title, self.config, self.design, self.memories),
+        }
+        if not self.block:
+            files[HEADER_NAME] = c_header()
+            files[f"{top}.sdc"] = self.sdc()
+            files[f"{top}.xml"] = ipxact.component(
+                top, title, self.ports, axi, lists_registers=lists_registers
+            )
+        if script:
+            files |= testbench_files(top, title, self.ports, bus, self.memories, script)
+        return files
 
 
 def _fusesoc_core(top: str, title: str) -> str:
@@ -124,42 +182,3 @@ def _fusesoc_core(top: str, title: str) -> str:
             flow: lint
             flow_options: {{tool: verilator, verilator_options: [-Wall]}}
         """)
-
-
-def _guide(top: str, title: str, config: AnyConfig, design: wiring.Component) -> str:
-    ports = [
-        (f"`{name}`", "in" if is_input else "out", len(value), _fields(design, name))
-        for name, (value, is_input) in ports_of(design).items()
-    ]
-    parts = [f"# `{top}`", f"{title}, configured as `{config.spelled_out()}`."]
-    if isinstance(design, IpCore):
-        bus = config.bus
-        parts.append(
-            "Join `s_axi` (AXI4-Lite) to the processor's bus, and `m_axi` (AXI4) to its memory. "
-            "`aresetn` is synchronous. `irq` is a level, active high. The master uses ID 0 and "
-            f"aligned, full-width INCR bursts of up to {bus.burst_beats} beats.\n\n"
-            + "`m_axi_weights` must reach the same memory, and only reads.\n\n" * bus.weight_port
-            + _PROGRAMS[_kind(config)]
-        )
-    else:
-        parts.append("A block with registers also has `clk`, and `rst`: synchronous, active high.")
-        parts.append(f"```text\n{inspect.getdoc(design)}\n```")
-        if isinstance(design, DotProduct):
-            parts.append(f"`d` comes {design.cycles} cycles after `a`, `b` and `c`.")
-    parts += ["## Ports", table("Port | Direction | Bits | Fields, from bit 0", ports)]
-    if isinstance(design, IpCore):
-        parts += ["## Registers", f"`{HEADER_NAME}` has these for C.", register_map()]
-        parts += [training_differences()] * isinstance(config, TrainingConfig)
-    return "\n\n".join(parts) + "\n"
-
-
-def _fields(design: wiring.Component, port: str) -> str:
-    def describe(shape: ShapeLike) -> str:
-        if isinstance(shape, data.ArrayLayout):
-            return f"{shape.length} × {describe(shape.elem_shape)}"
-        if isinstance(shape, data.StructLayout):
-            return f"({', '.join(f'{name} {describe(field.shape)}' for name, field in shape)})"
-        return f"{'s' * Shape.cast(shape).signed}{Shape.cast(shape).width}"
-
-    shapes = {port_name(path): member.shape for path, member, _ in design.signature.flatten(design)}
-    return describe(shapes[port]) if isinstance(shapes[port], data.Layout) else ""
