@@ -27,5 +27,7 @@ from .reports.profile import write_trace as write_trace
 from .runtime.program import Program as Program
 from .runtime.runner import Result as Result
 from .runtime.waves import Waves as Waves
+from .silicon import Silicon as Silicon
+from .silicon import asic as asic
 from .training.api import jit as jit
 from .training.api import pmap as pmap

@@ -34,6 +34,7 @@ _NO_LANGUAGE = "a testbench runs one sample, so it cannot run a language model. 
 _EXPORTED = re.compile(
     rb"^((// |# |<!-- |description: )?The Systolite "
     rb"|/\* The Systolite driver on Linux"
+    rb"|<title>The Systolite "
     rb"|/\* A model compiled for the Systolite "
     rb"|static const struct systolite_tensor )",
     re.MULTILINE,
@@ -56,6 +57,11 @@ def check_replaceable(folder: Path, names: Iterable[str]) -> None:
 def write_export(folder: Path, texts: dict[str, str]) -> list[Path]:
     check_replaceable(folder, texts)
     return write_files(folder, texts)
+
+
+def refuse_inputs(inputs: Source | None, shape: Shapes | None, option: str) -> None:
+    if inputs is not None or shape:
+        raise SystoliteError(f"inputs and shapes are for a model. Add {option} MODEL.")
 
 
 def with_model(
@@ -115,8 +121,8 @@ def export_verilog(
     script = None
     if testbench is not None:
         export, _, script = with_model(export, config, testbench, inputs, shape, progress)
-    elif inputs is not None or shape:
-        raise SystoliteError("inputs and shapes are for a testbench. Add --testbench MODEL.")
+    else:
+        refuse_inputs(inputs, shape, "--testbench")
     progress("Writing Verilog")
     return write_export(Path(folder), export.files(silicon=silicon, script=script))
 

@@ -55,6 +55,9 @@ module {name} #(
     end
     for (n = 0; n < READS; n = n + 1) begin : reads
       reg [WIDTH-1:0] word;
+`ifndef SYNTHESIS
+      initial word = 0;
+`endif
       always @(posedge clk)
         if (read_enable[n]) word <= words[read_address[n*ADDRESS_BITS +: ADDRESS_BITS]];
       assign read_data[n*WIDTH +: WIDTH] = word;

@@ -151,7 +151,7 @@ class _Module:
             if start and start[1] in clocked:
                 own, edge, name = clocked[following := start[1]]
                 body = each.split("\n", 2)[2].removeprefix(f"    {following} = {name};\n")
-                lines = re.findall(rf"^ *(\S+?)(?:\[[\d:]+\])? = ", body, flags=re.M)
+                lines = re.findall(r"^ *(\S+?)(?:\[[\d:]+\])? = ", body, flags=re.M)
                 if set(lines) <= {following} and len(lines) == body.count(" = "):
                     body = body.replace(" = ", " <= ")
                     body = _USE.sub(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
 from typer import Option
 
 import systolite
@@ -26,6 +27,13 @@ from .options import (
 from .progress import showing_progress
 
 commands = typer.Typer()
+
+TopOption = Annotated[
+    str | None, Option(metavar="NAME", help="The top module's name. [default: systolite]")
+]
+BlockOption = Annotated[
+    str | None, Option(metavar="NAME", help="Take one block, such as pe, array or dot_product.")
+]
 
 
 @commands.command(
@@ -49,13 +57,8 @@ def verilog(
     format: FormatOption = None,
     arithmetic: ArithmeticOption = None,
     sums: SumsOption = None,
-    top: Annotated[
-        str | None, Option(metavar="NAME", help="The top module's name. [default: systolite]")
-    ] = None,
-    block: Annotated[
-        str | None,
-        Option(metavar="NAME", help="Export one block, such as pe, array or dot_product."),
-    ] = None,
+    top: TopOption = None,
+    block: BlockOption = None,
     lut_multipliers: Annotated[
         bool, Option("--lut-multipliers", help="Leave the DSP blocks to the requantisers.")
     ] = False,
@@ -82,6 +85,58 @@ def verilog(
             progress=progress,
         )
     print(f"Wrote {', '.join(path.name for path in paths)} in {output}.", file=sys.stderr)
+
+
+@commands.command(
+    cls=ManyFiles,
+    epilog="Example: systolite asic --config 4x4 --liberty cells.lib --model model.tflite -o chip",
+)
+def asic(
+    liberty: Annotated[
+        Path, Option(metavar="FILE", help="The standard cells, as a .lib or a .lib.gz.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
+    config: OptionalConfig = None,
+    model: Annotated[
+        Path | None, Option("--model", metavar="MODEL", help="Also find the power for this model.")
+    ] = None,
+    inputs: InputOption = None,
+    shape: ShapeOption = None,
+    top: TopOption = None,
+    block: BlockOption = None,
+    um2_per_bit: Annotated[
+        float | None,
+        Option(metavar="UM2", help="The area of a bit of memory. [default: 17.4, for 130 nm]"),
+    ] = None,
+    clock_gating: Annotated[bool, Option(help="Stop the clocks of registers that hold.")] = True,
+    json: JsonOption = False,
+) -> None:
+    """Map a core to standard cells, for its area, clock and power before layout."""
+    from systolite_synth.asic.timing import INSTALL
+
+    from ..reports.silicon import as_json, show
+
+    with showing_progress() as progress:
+        found = systolite.asic(
+            output,
+            liberty=liberty,
+            config=config,
+            model=model,
+            inputs=inputs,
+            shape=shape,
+            top=top,
+            block=block,
+            um2_per_bit=um2_per_bit,
+            clock_gating=clock_gating,
+            progress=progress,
+        )
+    if json:
+        print(as_json(found))
+    else:
+        show(found, Console())
+    if not found.timing:
+        print(INSTALL, file=sys.stderr)
+    print(f"Wrote the RTL, the netlist and a page with a floor plan in {output}.", file=sys.stderr)
 
 
 @commands.command(epilog="Example: systolite build --board ulx3s-85f --program")

@@ -19,6 +19,7 @@ module {{ top }}_tb;
   reg reading = 0;
   reg [31:0] answer;
   integer cycles = 0;
+  event settled;  // Just before each rising edge, for a monitor of your own.
 
 {% for name, (bits, is_input) in ports.items() %}
   wire {% if bits > 1 %}[{{ bits - 1 }}:0] {% endif %}{{ name }};
@@ -57,6 +58,7 @@ module {{ top }}_tb;
   // One cycle. Whatever calls this changes the core's inputs while the clock is low.
   task tick;
     begin
+      #1 -> settled;
       #1 clock = 1;
       #1 clock = 0;
     end
