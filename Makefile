@@ -6,6 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --editable
 CONFIG ?= 8x8
 MODELS ?= ../shared/models/mlperf-tiny
 ZOO ?= ../shared/models/zoo
+LIBERTY ?= ../shared/asic/sky130hd_tt.lib.gz
 PICTURES ?= $(ZOO)/person_detect
 EXAMPLE := examples/fashion/model.tflite --input examples/fashion/input.npy
 
@@ -16,7 +17,7 @@ export PATH := $(TOOLS)/bin:$(PATH)
 
 .PHONY: demo test test-arithmetic lint sim waves bench bench-tiny bench-sim bench-scale bench-build bench-fpga \
 	bench-zoo bench-networks bench-pytorch bench-transformers bench-keras bench-tutorial bench-area bench-scalesim bench-formats \
-	bench-train bench-pod bench-model bench-dram synth-train test-slow test-newest test-newest-quick \
+	bench-train bench-pod bench-model bench-dram bench-asic synth-train test-slow test-newest test-newest-quick \
 	soak planted-faults coverage synth formal docs simulator clean
 
 ## demo: run the example classifier on the RTL
@@ -115,6 +116,10 @@ bench-dram: simulator .venv/with-fpga .venv/with-pytorch
 	$(BIN)/python bench/dram.py ulx3s-85f-sdram "$(ZOO)/mobilenet_v2_224/model.tflite"
 	$(BIN)/python bench/dram.py ecpix5-85f "$(ZOO)/mobilenet_v2_224/model.tflite" \
 		build/transformers/minilm/quantised.onnx HuggingFaceTB/SmolLM2-135M-Instruct
+
+## bench-asic: 4x4, 8x8 and 16x16 in the cells of LIBERTY, with kws's energy; SIZES= chooses
+bench-asic: simulator
+	$(BIN)/python bench/asic.py "$(LIBERTY)" "$(MODELS)/kws/model.tflite" $(SIZES)
 
 ## bench-zoo: every model of a folder, on the numpy model and on the RTL, beside Vela
 bench-zoo: .venv/with-bench .venv/with-test

@@ -13,6 +13,7 @@ from systolite.importers.registry import Registry
 from systolite.importers.tflite import operators as tflite_operators
 from systolite.training.frontend import PRIMITIVES
 from systolite_hdl.board.boards import BOARDS, in_units
+from systolite_hdl.emit.ram import RULES
 from systolite_hdl.spec import operands
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import mnemonic, word_count
@@ -132,6 +133,10 @@ def onnx() -> str:
     return _operators(onnx_operators.READERS)
 
 
+def memory_rules() -> str:
+    return "\n".join(f"- {rule}" for rule in RULES)
+
+
 def refreshed(text: str) -> str:
     """Fills each ``<!-- generated: NAME -->`` section from the function of that name."""
     sections = {
@@ -140,6 +145,7 @@ def refreshed(text: str) -> str:
             boards,
             instructions,
             kinds,
+            memory_rules,
             onnx,
             register_map,
             tflite,

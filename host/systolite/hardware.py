@@ -18,16 +18,16 @@ from systolite_synth.ip import Export
 from systolite_synth.ip.register_files import HEADER_NAME
 from systolite_synth.ip.testbench import Script
 
-from .data.samples import Source
+from .data.samples import Source, read_samples, rereadable
 from .files import read_start, write_files
 from .ir.shapes import Shapes
 from .language import names_a_checkpoint
-from .runtime.backends import Backend, ConfigLike, CoreChoice, Progress, silent
+from .runtime.backends import ConfigLike, CoreChoice, Progress, silent
 from .runtime.firmware import CONVERSIONS, DRIVER, c_files
 from .runtime.optional_units import without
 from .runtime.program import Program
 from .runtime.replay import script_for
-from .workload import Workload
+from .workload import open_model, program_for
 
 _NO_LANGUAGE = "a testbench runs one sample, so it cannot run a language model. Give another model."
 
@@ -66,7 +66,7 @@ def refuse_inputs(inputs: Source | None, shape: Shapes | None, option: str) -> N
 
 def with_model(
     export: Export,
-    config: ConfigLike | AnyConfig | None,
+    config: ConfigLike | AnyConfig,
     model: str | Path | Program,
     inputs: Source | None,
     shape: Shapes | None,
@@ -78,22 +78,26 @@ def with_model(
     if not isinstance(model, Program) and names_a_checkpoint(model):
         raise SystoliteError(_NO_LANGUAGE)
     progress("Compiling")
-    backend = Backend("model", CoreChoice.parse(config), progress)
-    workload = Workload(backend, model, inputs, shape=shape)
-    if (program := workload.program).language:
+    source = open_model(model, shape, inputs := rereadable(inputs))
+    choice = CoreChoice.parse(config)
+    if isinstance(source, Program) and not choice.fitted(source):
+        raise SystoliteError(
+            f"the program was compiled for another core. Add --config {source.config.inline()}"
+        )
+    program = program_for(source, choice)
+    if program.language:
         raise SystoliteError(_NO_LANGUAGE)
     if not program.device_steps:
         raise SystoliteError("the host computes all of this model, so it would not test the core.")
-    core = (
-        backend.choice.core(int4_weights=program.config.int4_weights) if config else program.config
-    )
-    return dataclasses.replace(export, config=core), program, script_for(program, workload.samples)
+    samples = read_samples(inputs, program.for_one_sample(program.inputs), program.expected)
+    core = choice.core(int4_weights=program.config.int4_weights)
+    return dataclasses.replace(export, config=core), program, script_for(program, samples)
 
 
 def export_verilog(
     folder: str | Path,
     *,
-    config: ConfigLike | AnyConfig | None = None,
+    config: ConfigLike | AnyConfig = "8x8",
     format: str | None = None,
     arithmetic: str | None = None,
     sums: str | None = None,
@@ -110,9 +114,9 @@ def export_verilog(
     """Writes the core, or one block, as an IP core. The first path is the Verilog's.
 
     ``testbench`` is a model or a program. The testbench runs the first sample of ``inputs``, or a
-    random one. The core is 8x8 unless ``config`` or that program says otherwise.
+    random one.
     """
-    core = parse_any("8x8" if config is None else config)
+    core = parse_any(config)
     if isinstance(core, Config):
         core = core.with_format(format, arithmetic, sums)
     elif format or arithmetic or sums:

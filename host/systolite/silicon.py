@@ -23,7 +23,7 @@ def asic(
     folder: str | Path,
     *,
     liberty: str | Path,
-    config: ConfigLike | AnyConfig | None = None,
+    config: ConfigLike | AnyConfig = "8x8",
     model: str | Path | Program | None = None,
     inputs: Source | None = None,
     shape: Shapes | None = None,
@@ -40,7 +40,7 @@ def asic(
     """
     folder, um2_per_bit = Path(folder), UM2_PER_BIT if um2_per_bit is None else um2_per_bit
     check_figure(um2_per_bit)
-    export = Export(config=parse_any("8x8" if config is None else config), name=top, block=block)
+    export = Export(config=parse_any(config), name=top, block=block)
     cells = read_liberty(Path(liberty))
     script, operations, samples = None, 0, 1
     if model is None:

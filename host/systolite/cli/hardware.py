@@ -14,6 +14,7 @@ import systolite
 
 from .options import (
     ArithmeticOption,
+    ConfigOption,
     FormatOption,
     InputOption,
     JsonOption,
@@ -41,7 +42,7 @@ BlockOption = Annotated[
 )
 def verilog(
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
-    config: OptionalConfig = None,
+    config: ConfigOption = "8x8",
     testbench: Annotated[
         Path | None,
         Option(metavar="MODEL", help="Add a testbench that runs this model: make -C DIR test."),
@@ -96,7 +97,7 @@ def asic(
         Path, Option(metavar="FILE", help="The standard cells, as a .lib or a .lib.gz.")
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to fill.")],
-    config: OptionalConfig = None,
+    config: ConfigOption = "8x8",
     model: Annotated[
         Path | None, Option("--model", metavar="MODEL", help="Also find the power for this model.")
     ] = None,

@@ -164,7 +164,7 @@ def _joules(
     by_kind = {"flip-flops": 0.0, "clock gates": 0.0, "other logic": 0.0}
     by_kind["leakage"] = float(power.leakage.sum()) * seconds
     by_unit = defaultdict[str, float](float)
-    for each, *watts in zip(netlist.instances, *power, strict=True):
+    for each, unit, *watts in zip(netlist.instances, netlist.units, *power, strict=True):
         leakage, clock_inside, clock_load, data = map(float, watts)
         kind, active = "other logic", data * evaluation.toggles(each)
         if each.cell.is_flip_flop:
@@ -175,15 +175,15 @@ def _joules(
                 active + clock_inside + clock_load * evaluation.pulses(each),
             )
         by_kind[kind] += active * seconds
-        by_unit[unit_of(each.name)] += (active + leakage) * seconds
+        by_unit[unit] += (active + leakage) * seconds
     return by_kind, by_unit
 
 
 def _units(export: Export, netlist: Netlist, joules: dict[str, float] | None) -> list[Unit]:
     """The largest come first. A block is one unit."""
     area, flip_flops, bits = defaultdict[str, float](float), Counter[str](), Counter[str]()
-    for each in netlist.instances:
-        area[unit := unit_of(each.name)] += each.cell.area
+    for each, unit in zip(netlist.instances, netlist.units, strict=True):
+        area[unit] += each.cell.area
         flip_flops[unit] += each.cell.is_flip_flop
     for memories in export.memories:
         bits[unit_of(memories.place)] += memories.bits

@@ -1,17 +1,19 @@
 """Maps an export to standard cells with Yosys, and gates its clocks."""
 
+import json
 import re
+import textwrap
+from collections import Counter
 from pathlib import Path
 
 from systolite_hdl.emit.ram import ram_guard, ram_module, ram_name
 
 from ..ip import Export
+from .gating import gate_clocks
 from .library import FILE, UNUSABLE, Library, yosys
 
-LEAST_GATED = 4
-"""Flip-flops that must share an enable for a clock gate to pay."""
-
-_ABC = "+strash;&get,-n;&dch;&nf,-R,1000;&put;buffer,-p,-N,10;topo;upsize;dnsize"
+_ABC = "+strash;map,-G,250;topo;buffer,-p,-N,10;upsize;dnsize"
+"""ABC's newer mapper takes a sixth less area, but twice the time, and is a fifth slower."""
 
 
 def clock_gate_module(name: str, library: Library) -> str:
@@ -25,13 +27,13 @@ def clock_gate_module(name: str, library: Library) -> str:
     return f"module {name}(input clock, enable, output gated);\n{body}\nendmodule\n"
 
 
-def _mapped_alone(export: Export, verilog: str) -> list[str]:
-    """Each unit, so that its area is known, and the array's cells, so that one is mapped for all."""
-    parent = export.top if export.block else f"{export.top}_core"
-    body = verilog.partition(f"\nmodule {parent}(")[2].partition("\nendmodule")[0]
-    units = [] if export.block else re.findall(r"^  (\w+) \S+ +\($", body, flags=re.M)
-    repeated = re.findall(r"^module (\w+_(?:element|lane|requantizer\d*))\(", verilog, flags=re.M)
-    return sorted({*units, *repeated} - {export.top})
+def _mapped_alone(verilog: str) -> list[str]:
+    """Cells and lanes of which there are several are mapped once for all, to save time.
+
+    The rest is flat, as ABC cannot see a path that crosses a module's edge.
+    """
+    kinds = re.findall(r"^  (\w+_(?:element|lane|requantizer\d*)) \S+ +\($", verilog, flags=re.M)
+    return [kind for kind, copies in Counter(kinds).items() if copies >= 4]
 
 
 def map_to_cells(export: Export, library: Library, work: Path, *, gated: bool) -> None:
@@ -46,26 +48,28 @@ def map_to_cells(export: Export, library: Library, work: Path, *, gated: bool) -
     }
     for name, text in sources.items():
         (work / name).write_text(text, encoding="utf-8")
-    alone = " ".join(_mapped_alone(export, verilog))
+    alone = " ".join(_mapped_alone(verilog))
     unused = " ".join(f"-dont_use *{word}*" for word in UNUSABLE)
-    gating = f"""
-        dfflegalize -cell $_DFF_P_ x -cell $_DFFE_PP_ x; opt_merge; opt_clean
-        clockgate -pos {gate} enable:clock:gated -min_net_size {LEAST_GATED}
-        read_verilog clock_gate.v; proc; techmap; hierarchy -top {top}
-    """
-    script = f"""
-        read_liberty -lib -ignore_buses {FILE}
+    to_gates = f"""
         read_verilog -lib ram.v
         read_verilog -D{ram_guard(ram)} design.v
         hierarchy -check -top {top}
         {f"setattr -mod -set keep_hierarchy 1 {alone}" * bool(alone)}
-        synth -flatten -hieropt -nofsm -noshare -run coarse:fine
+        synth -flatten -nofsm -noshare -run coarse:fine
         opt -full; memory_map
         techmap -map +/techmap.v -map +/choices/sklansky.v
-        opt -fast -hier; opt_clean
-        {gating * gated}
+        opt -fast
+        dfflegalize -cell $_DFF_P_ x -cell $_DFFE_PP_ x; opt_merge; opt_clean
+        rename -wire -suffix _reg t:$_DFF*
+        delete ={ram}
+        write_json gates.json
+    """
+    to_cells = f"""
+        read_liberty -lib -ignore_buses {FILE}
+        read_verilog -lib ram.v
+        read_json gates.json
+        read_verilog clock_gate.v; proc; techmap; flatten -noscopeinfo; hierarchy -top {top}
         dfflegalize -cell $_DFF_P_ x -cell $_DLATCH_N_ x
-        rename -wire -suffix _reg t:$_DFF_P_
         dfflibmap -liberty {FILE}
         abc -liberty {FILE} {unused} -constr abc.constraints -script {_ABC}
         setundef -zero; opt_clean -purge
@@ -74,4 +78,10 @@ def map_to_cells(export: Export, library: Library, work: Path, *, gated: bool) -
         delete ={ram}
         write_blif -cname -noalias -impltf netlist.blif
     """
-    yosys(re.sub(r"^ +", "", script, flags=re.M), work, "mapping")
+    yosys(textwrap.dedent(to_gates), work, "gates")
+    if gated:
+        design = json.loads((work / "gates.json").read_bytes())
+        for module in design["modules"].values():
+            gate_clocks(module, gate)
+        (work / "gates.json").write_text(json.dumps(design), encoding="utf-8")
+    yosys(textwrap.dedent(to_cells), work, "cells")

@@ -1,7 +1,9 @@
 """A mapped design, flat: its cells, and the nets that join them."""
 
 import re
+from collections import deque
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from systolite_hdl.errors import SystoliteError
@@ -30,6 +32,31 @@ class Netlist:
     outputs: dict[str, str]
     ports: frozenset[str]
     """Those of these bits that are the top's own."""
+
+    @cached_property
+    def units(self) -> list[str]:
+        """For each instance. Logic has lost its name, so it goes with what it most nearly feeds."""
+        drivers = {
+            each.pins.get(pin): number
+            for number, each in enumerate(self.instances)
+            for pin in each.cell.outputs
+        }
+        units = {
+            n: unit_of(each.name) for n, each in enumerate(self.instances) if each.name[0] != "$"
+        }
+        nets = deque(
+            (net, unit_of(bit)) for bit, net in self.outputs.items() if bit not in self.ports
+        )
+        nets += (
+            (net, unit) for n, unit in units.items() for net in self.instances[n].pins.values()
+        )
+        nets += ((net, "") for net in self.outputs.values())
+        while nets:
+            net, unit = nets.popleft()
+            if (number := drivers.get(net)) is not None and number not in units:
+                units[number] = unit
+                nets += ((net, unit) for net in self.instances[number].pins.values())
+        return [units.get(number, "") for number in range(len(self.instances))]
 
     @property
     def flip_flops(self) -> list[Instance]:

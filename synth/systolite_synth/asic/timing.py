@@ -14,7 +14,7 @@ from systolite_hdl.errors import SystoliteError
 
 from ..ip.constraints import CLOCKS, OUTSIDE_SHARE
 from .library import FILE
-from .netlist import ONE, ZERO, Netlist, unit_of
+from .netlist import ONE, ZERO, Netlist
 
 INSTALL = (
     "Install OpenSTA for the clock and the power. On Debian or Ubuntu: sudo apt install opensta"
@@ -114,12 +114,12 @@ def analyse(netlist: Netlist, work: Path, *, power: bool) -> tuple[Timing, CellP
         raise SystoliteError(f"OpenSTA failed:\n{log[-1500:]}")
 
     def named(name: str) -> str:
-        path = ports.get(name) or netlist.instances[int(name[1:])].name.removesuffix("_reg")
-        return re.sub(r"\$.*", "clock_gate", path)  # Only those have no name from the RTL.
+        path = ports.get(name) or netlist.instances[int(name[1:])].name
+        return re.sub(r"(.*)_reg_clock\..*", r"the clock gate of \1", path).removesuffix("_reg")
 
     worst = log.split("Startpoint: ")[1].split("data arrival time")[0]
     steps = [
-        Step(cell, unit_of(named(name)), float(at))
+        Step(cell, netlist.units[int(name[1:])], float(at))
         for at, name, cell in re.findall(r"([\d.]+) [v^] (g\d+)/\S+ \((\S+)\)", worst)
         if float(at)  # The clock's pin, at which it starts.
     ]

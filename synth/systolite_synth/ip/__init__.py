@@ -1,4 +1,4 @@
-"""The files of an IP core, which stand alone: its Verilog, and all that describes and tests that."""
+"""The files of an IP core, which stand alone: its Verilog, and all that describes and tests it."""
 
 import importlib.metadata
 import re
@@ -56,7 +56,8 @@ class Export:
             )
         if name is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
             raise SystoliteError(
-                f"the top cannot be called {name!r}. Use a letter, then up to 63 letters, digits and _."
+                f"the top cannot be called {name!r}. "
+                "Use a letter, then up to 63 letters, digits and _."
             )
         if self.lut_multipliers and kind != "inference":
             raise SystoliteError(

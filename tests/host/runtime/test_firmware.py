@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import systolite
-from support.configs import SQUARE, TINY
+from support.configs import COMPACT, SQUARE, TALL, TINY
 from support.example import MODEL, ROOT
 from support.networks import Network, random_inputs
 from support.operators import Maker, floats, ints, lstm, operator_model, samples_for
@@ -38,12 +38,16 @@ def pointer(array):
     return c_void_p(array.ctypes.data)
 
 
+def c_sources(program, folder):
+    systolite.export_c(program, folder)
+    return sorted(folder.glob("*.c"))
+
+
 class Firmware:
     """The processor has its own copy of memory, which only the cache hooks keep in step."""
 
     def __init__(self, program, folder):
-        sources = [path for path in systolite.export_c(program, folder) if path.suffix == ".c"]
-        sources.append(ROOT / "tests/support/firmware/firmware.c")
+        sources = [*c_sources(program, folder), ROOT / "tests/support/firmware/firmware.c"]
         subprocess.run(
             [*CC, "-shared", "-fPIC", "-I.", *sources, "-o", "f.so"], cwd=folder, check=True
         )
@@ -84,6 +88,18 @@ class Firmware:
         ]
         size = c_size_t(self.bytes - short_by)
         return self.c.load(*self.hooks, pointer(cached), size, c_uint64(bus_address))
+
+    def load_in_place(self, config, bus_address, flash_address, *, short_by=0):
+        """Whatever is not the model's RAM, or its image in flash, is noise."""
+        image, ram_bytes = self.program.image, c_size_t.in_dll(self.c, "ram_bytes").value
+        assert self.load(config, bus_address, bus_bytes=flash_address + self.bytes) == OK
+        for memory in (self.cached, self.machine.memory):
+            memory[:] = np.random.default_rng(0).integers(0, 256, len(memory))
+        self.machine.write(flash_address, image)
+        addresses = c_uint64(bus_address), c_uint64(flash_address)
+        return self.c.load_in_place(
+            pointer(self.cached), c_size_t(ram_bytes - short_by), *addresses
+        )
 
     def infer(self, sample):
         output = np.zeros(self.program.outputs[0].sample_shape, np.int8)
@@ -137,6 +153,43 @@ def test_kws_at_an_odd_address(tmp_path):
         assert 50_000 < firmware.c.cycles() <= 60_000
 
 
+def test_kws_with_its_weights_in_flash(tmp_path):
+    folder = shared("models/mlperf-tiny/kws")
+    firmware = Firmware(systolite.compile(folder / "model.tflite"), tmp_path)
+    ram_bytes = c_size_t.in_dll(firmware.c, "ram_bytes").value
+    assert ram_bytes < 700 < 25_000 < firmware.bytes
+    assert firmware.load_in_place(SQUARE, 4091, 0x10028) == OK
+    before = firmware.machine.memory.copy()
+    result, output = firmware.infer(np.load(folder / "input.npy")[0])
+    assert result == OK
+    np.testing.assert_array_equal(output, np.load(folder / "expected.npz")["output_0"][0])
+    changed = np.flatnonzero(firmware.machine.memory != before)
+    assert 4091 <= changed.min() <= changed.max() < 4091 + ram_bytes
+
+
+@pytest.mark.parametrize("core", [TALL, COMPACT])
+def test_flash_through_a_weight_port_and_on_a_compact_core(core, tmp_path):
+    net = Network(0)
+    net.softmax(net.dense(net.dense(net.input((3, 40)), 30), 5))
+    (tmp_path / "m").write_bytes(net.to_bytes())
+    firmware = Firmware(systolite.compile(tmp_path / "m", config=core), tmp_path)
+    assert firmware.load_in_place(core, 5, 0x8030) == OK
+    assert_same_bytes_as_run(firmware, samples_for(firmware.program, 1))
+
+
+def test_flash_is_refused_where_it_cannot_work(example):
+    """The last core has no such registers, as one on a board or from release 0.1.0."""
+    assert example.load_in_place(SQUARE, 1, 0x10004) == BAD_MEMORY
+    assert example.load_in_place(SQUARE, 1, 0x10000, short_by=128) == BAD_MEMORY
+    assert example.infer(np.zeros(784, np.int8))[0] == NOT_LOADED
+    values, memory = description(SQUARE), np.zeros(example.bytes, np.uint8)
+    read = CFUNCTYPE(c_uint32, c_void_p, c_uint32)(lambda _, at: values.get(at, 0))
+    write = CFUNCTYPE(None, c_void_p, c_uint32, c_uint32)(lambda *_: None)
+    ram = pointer(memory), c_size_t(len(memory)), c_uint64(0)
+    assert example.c.load(read, write, None, None, None, *ram) == OK
+    assert example.c.load_in_place(*ram, c_uint64(0x10000)) == WRONG_CONFIG
+
+
 def test_a_softmax_between_two_runs_and_a_name_that_looks_like_c(tmp_path):
     net, name = Network(0), 'x"*/\\??/ é1'
     (x := net.input((3, 6))).name = name
@@ -181,8 +234,7 @@ def test_each_mistake_has_its_result(example):
 
 def test_the_driver_needs_no_library(tmp_path):
     (tmp_path / "m").write_bytes(operator_model("quantise", "int8", 0))
-    paths = systolite.export_c(systolite.compile(tmp_path / "m"), tmp_path)
-    sources = [path for path in paths if path.suffix == ".c"]
+    sources = c_sources(systolite.compile(tmp_path / "m"), tmp_path)
     link = [*CC, "-fno-stack-protector", "-nostdlib", "-r", *sources, "-o", "all.o"]
     subprocess.run(link, cwd=tmp_path, check=True)
     assert subprocess.check_output(["nm", "-u", "all.o"], cwd=tmp_path) == b""
@@ -282,6 +334,8 @@ def test_floats_are_moved_and_normalised_at_the_ends(batch, tmp_path):
     values = m.rng.normal(0, 4, (batch, 2, 3, 4)).astype(np.float32)
     expected = systolite.run(firmware.program, values, backend="model").outputs
     assert [each.tobytes() for each in firmware.run([values])] == [e.tobytes() for e in expected]
+    assert firmware.load_in_place(SQUARE, 3, 0x8000) == OK  # The constants are then in flash.
+    assert [each.tobytes() for each in firmware.run([values])] == [e.tobytes() for e in expected]
 
 
 def test_integers_and_bools(tmp_path):
@@ -296,8 +350,11 @@ def test_integers_and_bools(tmp_path):
     assert_same_bytes_as_run(firmware, samples_for(firmware.program, 2))
 
 
-def test_state_is_kept_and_can_be_reset(tmp_path):
+@pytest.mark.parametrize("in_place", [False, True])
+def test_state_is_kept_and_can_be_reset(in_place, tmp_path):
     firmware = firmware_for(lstm(3, False, 0, 2**-11)(Maker(0)), tmp_path)
+    if in_place:
+        assert firmware.load_in_place(SQUARE, 3, 0x8008) == OK
     inputs = [np.repeat(each, 3, axis=0) for each in samples_for(firmware.program, 1)]
     assert_same_bytes_as_run(firmware, inputs)
     with pytest.raises(AssertionError):
@@ -331,8 +388,7 @@ def test_an_export_replaces_an_earlier_one_but_not_the_user_s_own_file(example, 
 
 def steps_of_a_run(program, folder, status):
     """Runs tests/support/firmware/fences.c, whose core always has this status."""
-    sources = [path for path in systolite.export_c(program, folder) if path.suffix == ".c"]
-    sources = [path for path in sources if path.name != "systolite_driver.c"]
+    sources = [path for path in c_sources(program, folder) if path.name != "systolite_driver.c"]
     sources.append(ROOT / "tests/support/firmware/fences.c")
     subprocess.run([*CC, f"-DSTATUS={status}", "-I.", *sources], cwd=folder, check=True)
     return subprocess.run(["./a.out"], cwd=folder, capture_output=True, text=True)

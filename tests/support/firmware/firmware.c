@@ -1,7 +1,7 @@
 /* Stands in for a user's firmware. The test supplies the hooks. */
 #include "network_model.h"
 
-const size_t memory_bytes = NETWORK_MEMORY_BYTES;
+const size_t memory_bytes = NETWORK_MEMORY_BYTES, ram_bytes = NETWORK_RAM_BYTES;
 struct systolite core;
 
 int load(uint32_t (*read)(void *, uint32_t), void (*write)(void *, uint32_t, uint32_t),
@@ -10,6 +10,12 @@ int load(uint32_t (*read)(void *, uint32_t), void (*write)(void *, uint32_t, uin
   core = (struct systolite){
       .read = read, .write = write, .clean = clean, .invalidate = invalidate, .wait = wait};
   return systolite_load(&core, &network_model, memory, bytes, bus_address);
+}
+
+/* After `load`, which sets the hooks. */
+int load_in_place(void *memory, size_t bytes, uint64_t bus_address, uint64_t image_bus_address) {
+  return systolite_load_in_place(&core, &network_model, memory, bytes, bus_address,
+                                 image_bus_address);
 }
 
 int infer(const int8_t *input, int8_t *output) {

@@ -1,6 +1,7 @@
 """The buffer reader: words and tags stay together however either side stalls."""
 
 from systolite_hdl.bus.buffer_reader import BufferReader, CompactBufferReader, buffer_reader
+from systolite_hdl.spec.bus import Bus
 
 from ..kit import reference
 from ..kit.bench import CROSSED, Bench, testbench
@@ -8,11 +9,21 @@ from ..kit.peers import BufferReads
 from ..kit.stimulus import small_config
 from ..kit.streams import Sink, Source
 
-DESIGN = buffer_reader
+SHALLOW = 4
+
+
+def design(bus: Bus, *, lanes: int, tag: int, ready_is_slow: bool = False) -> BufferReader:
+    if ready_is_slow:  # So shallow that each place is needed as soon as it is free.
+        return BufferReader(bus, lanes=lanes, tag=tag, depth=SHALLOW, ready_is_slow=True)
+    return buffer_reader(bus, lanes=lanes, tag=tag)
+
+
+DESIGN = design
 VARIANTS = {
     name: small_config(4, 4, compact=compact) | {"lanes": 4, "tag": 7}
     for name, compact in (("4-lanes", False), ("compact", True))
 }
+VARIANTS["slow-ready"] = VARIANTS["4-lanes"] | {"ready_is_slow": True}
 
 
 @testbench(cycles=2500, stalls=CROSSED)
@@ -33,4 +44,8 @@ async def keeps_words_with_their_tags(bench: Bench) -> None:
         sink.check_gaps(CompactBufferReader.CYCLES)
     elif bench.idle == bench.backpressure == "never":
         bench.check("the latency", sink.cycles[0] - source.cycles[0], BufferReader.LATENCY)
-        sink.check_gaps(1)
+        if bench.argument("ready_is_slow", bool, False):
+            rounds = sink.cycles[SHALLOW] - sink.cycles[0]
+            bench.check("a place's round trip", rounds, BufferReader.LATENCY + 1)
+        else:
+            sink.check_gaps(1)

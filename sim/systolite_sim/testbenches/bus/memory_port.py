@@ -1,6 +1,11 @@
 """The AXI master, against cocotbext-axi's slave."""
 
+import dataclasses
+
+import numpy as np
+
 from systolite_hdl.bus.memory_port import MemoryPort
+from systolite_hdl.spec.bus import Bus
 
 from ..kit import reference
 from ..kit.axi import AxiMemory
@@ -10,8 +15,17 @@ from ..kit.stimulus import small_config
 from ..kit.streams import Recorder, Sink, Source
 
 READERS, BUS_BYTES = 2, 4
-DESIGN = MemoryPort
-VARIANTS = {"2-readers": small_config(4, 4, address_bits=40) | {"readers": READERS}}
+
+
+def design(bus: Bus, *, flash: bool) -> MemoryPort:
+    return MemoryPort(dataclasses.replace(bus, flash=flash), readers=READERS)
+
+
+DESIGN = design
+VARIANTS = {
+    name: small_config(4, 4, address_bits=40) | {"flash": flash}
+    for name, flash in (("2-readers", False), ("flash", True))
+}
 
 BASE = 0x7F_FFFF_FFC0  # Just below a 4 KiB boundary, which no burst may cross, and a 4 GiB one.
 HALF = 512
@@ -143,6 +157,30 @@ async def sends_nothing_that_reaches_size(bench: Bench) -> None:
                 clients.requests[client].items.append(burst)
             await clients.finish(out_of_range=client)
         await clients.abort()
+
+
+@testbench(cycles=1500, stalls=CROSSED_BRIEFLY)
+async def reads_flash_from_its_own_base_and_never_writes_it(bench: Bench) -> None:
+    """Offsets from ``start`` lie 256 bytes further on, if the port has flash."""
+    memory, has_flash, start = await connect(bench), bench.argument("flash"), HALF + 20
+    if has_flash:
+        bench.set(flash_start=start, flash_base=BASE + 256)
+    await bench.tick(2)
+    clients = Clients(bench, memory)
+    clients.expected = np.delete(memory.contents, range(start, start + 256 * has_flash))
+    for address, length in ((start - 9, 9), (start, 1), (start + 3, 200), (0, 70)):
+        clients.read(address % READERS, address, length)
+    clients.expected = memory.contents.copy()
+    clients.write(start - 40, 31)
+    await clients.finish()
+    if has_flash:
+        (burst,) = reference.bursts(start - 1, 2, bench.config.bus)
+        bench.agents.remove(clients.writer)
+        bench.set(writer_request_valid=1, writer_request_payload={"burst": burst})
+        await bench.tick(5)
+        bench.agents.append(clients.writer)
+        bench.set(writer_request_valid=0)
+        await clients.finish(out_of_range=WRITER)
 
 
 @testbench(cycles=1500, stalls=CROSSED_BRIEFLY)

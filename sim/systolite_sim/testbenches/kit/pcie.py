@@ -128,7 +128,7 @@ class Computer:
         await self.write(program_start=start, program_end=end, control=START)
 
     async def wait(self) -> Fault:
-        """Sleeps until the interrupt that ends the run. ``at_interrupt`` is memory as it was then."""
+        """Sleeps until the run's last interrupt. ``at_interrupt`` is memory as it was then."""
         while True:
             await self._interrupt.wait()
             self._interrupt.clear()
