@@ -40,18 +40,19 @@ module {name} #(
 );
   localparam SHARE = WIDTH / ENABLES;
   (* no_rw_check = "1" *)
-  reg [WIDTH-1:0] words [0:DEPTH-1];
+  reg [WIDTH-1:0] stored [0:DEPTH-1];
 `ifndef SYNTHESIS
   // So that lanes which nothing uses do not fill a waveform with X.
   integer k;
-  initial for (k = 0; k < DEPTH; k = k + 1) words[k] = 0;
+  initial for (k = 0; k < DEPTH; k = k + 1) stored[k] = 0;
 `endif
 
   genvar n;
   generate
     for (n = 0; n < ENABLES; n = n + 1) begin : writes
       always @(posedge clk)
-        if (write_enable[n]) words[write_address][n*SHARE +: SHARE] <= write_data[n*SHARE +: SHARE];
+        if (write_enable[n])
+          stored[write_address][n*SHARE +: SHARE] <= write_data[n*SHARE +: SHARE];
     end
     for (n = 0; n < READS; n = n + 1) begin : reads
       reg [WIDTH-1:0] word;
@@ -59,7 +60,7 @@ module {name} #(
       initial word = 0;
 `endif
       always @(posedge clk)
-        if (read_enable[n]) word <= words[read_address[n*ADDRESS_BITS +: ADDRESS_BITS]];
+        if (read_enable[n]) word <= stored[read_address[n*ADDRESS_BITS +: ADDRESS_BITS]];
       assign read_data[n*WIDTH +: WIDTH] = word;
     end
   endgenerate

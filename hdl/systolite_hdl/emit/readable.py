@@ -45,8 +45,8 @@ def readable(text: str) -> str:
     module.join_registers()
     module.use_fields()
     module.inline_conditions()
-    module.inline_results()
     module.drop_unread()
+    module.inline_results()
     module.name_temporaries()
     return module.text()
 
@@ -243,7 +243,6 @@ class _Module:
             each = re.sub(r"^(  assign (.*?)) = (.*);$", assignment, each)
             each = re.sub(rf"\bif \(({_A_TEMPORARY})\)", lambda c: f"if ({expanded(c[1])})", each)
             self._statements[place] = each
-        self._drop_unread(_A_TEMPORARY)
 
     def inline_results(self) -> None:
         """Lets a wire or a register take an operator's result itself, if nothing else does.
@@ -271,16 +270,20 @@ class _Module:
 
     def drop_unread(self) -> None:
         """Wires that nothing reads are other names for bits, which only a waveform would show."""
-        self._drop_unread(r"[\w$]+")
-
-    def _drop_unread(self, names: str) -> None:
         while True:
-            uses = self._uses()
-            unread = {name for name in self._assigned(names) if uses[name] == 1}
-            unread |= {name for name in self._wires if not uses[name]}
-            if not (unread := unread - set(self._ports)):
-                return
-            self._remove(unread)
+            needed, driven = set(self._ports), []
+            for each in self._statements:
+                target, _, value = each.partition(" = ")
+                driven.append(
+                    set(_USE.findall(target[8:])) if target.startswith("  assign ") else set()
+                )
+                needed.update(_USE.findall(value if driven[-1] else each))
+            kept = [n for n, names in enumerate(driven) if not names or names & needed]
+            if len(kept) == len(driven):
+                break
+            self._statements = [self._statements[n] for n in kept]
+        needed.update(*driven)
+        self._wires = {name: wire for name, wire in self._wires.items() if name in needed}
 
     def name_temporaries(self) -> None:
         """Each is called after the signal that it first leads to, and after its operator."""
@@ -312,6 +315,7 @@ class _Module:
         others = [name for name in self._wires if name not in self._ports]
         # A branch that does nothing is kept, as it takes its turn before the others.
         body = "".join(self._statements).replace("/* empty */;", "/* unchanged */;")
+        body = re.sub(r"begin\n( *)end\b", r"begin\n\1  /* unchanged */\n\1end", body)
         body = re.sub(r"^ *\(\* full_case = 1 \*\)\n(?= *if )", "", body, flags=re.M)
         groups = ["".join(map(self._declaration, names)) for names in (ports, others)]
         header = f"{self._start}(" + ",".join(f"\n  {name}" for name in ports) + "\n);\n"

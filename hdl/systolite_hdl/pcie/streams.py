@@ -3,8 +3,10 @@
 They are as AMD's product guide PG213 has them for 64, 128 and 256 bits, with payloads aligned to
 dwords and no straddling. A *dword* is 32 bits. The streams are named for who started the exchange::
 
-    host ── cq: completer request ──────► registers      reads, writes ── rq: requester request ─► host
-         ◄─ cc: completer completion ───                 reads ◄──── rc: requester completion ────
+    cq  completer request      the host reads or writes a register
+    cc  completer completion   the register's value
+    rq  requester request      the core reads or writes the host's memory
+    rc  requester completion   what it read
 """
 
 from typing import Protocol

@@ -1,4 +1,4 @@
-"""A core's figures in standard cells: for the terminal, as JSON, and as a page with a floor plan."""
+"""A core's figures in standard cells: for the terminal, as JSON, and as a page."""
 
 import dataclasses
 import json
@@ -82,13 +82,13 @@ def _tiles(silicon: Silicon, *, memories: bool) -> list[Tile]:
 def summary(silicon: Silicon) -> list[str]:
     lines = [
         f"Logic: {figure(silicon.logic_mm2)} mm², in {silicon.cells:,} cells. "
-        f"{silicon.gated_flip_flops:,} of its {silicon.flip_flops:,} flip-flops have a gated clock.",
+        f"{silicon.gated_flip_flops:,} of its {silicon.flip_flops:,} flip-flops are gated.",
         f"Memories: {silicon.memory_bits:,} bits, or {figure(silicon.mm2_of(silicon.memory_bits))} "
         f"mm² at {silicon.um2_per_bit:g} µm² a bit. --um2-per-bit gives your own figure.",
     ]
     if timing := silicon.timing:
         lines.append(
-            f"Clock: {1000 / timing.period_ns:.1f} MHz. The critical path takes {timing.period_ns:.2f} "
+            f"Clock: {silicon.fmax_mhz:.1f} MHz. The critical path takes {timing.period_ns:.2f} "
             f"ns, from {timing.start} to {timing.end}."
         )
     if energy := silicon.energy:
@@ -96,8 +96,8 @@ def summary(silicon: Silicon) -> list[str]:
             f"{kind} {1e6 * each / energy.microjoules:.0%}" for kind, each in energy.joules.items()
         )
         lines.append(
-            f"One sample: {energy.cycles:,} cycles on the RTL, and {figure(energy.microjoules)} µJ in "
-            f"the logic: {', '.join(shares)}."
+            f"One sample: {energy.cycles:,} cycles on the RTL, and {figure(energy.microjoules)} "
+            f"µJ in the logic: {', '.join(shares)}."
         )
         lines.append(
             f"Power at that clock: {figure(energy.milliwatts)} mW, and "

@@ -113,7 +113,7 @@ def read_liberty(path: Path) -> bytes:
         raise SystoliteError(f"{path}: over the limit of {MOST_BYTES >> 20} MiB.")
     if not re.search(rb"\blibrary\s*\(", text):
         raise SystoliteError(
-            f"{path} is not a Liberty file. Give the library's .lib or .lib.gz, not its .db or .lef."
+            f"{path} is not a Liberty file. Give a .lib or a .lib.gz, not a .db or a .lef."
         )
     return text.decode("utf-8-sig", "replace").replace("\r\n", "\n").encode()
 

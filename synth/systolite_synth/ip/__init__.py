@@ -26,6 +26,7 @@ from .testbench import Script, testbench_files
 HOSTS = {"axi": IpCore, "pcie": PcieEndpoint}
 PERIOD_NS = {"axi": 10, "pcie": 4}
 """For the constraints. The hard block's clock is at most 250 MHz."""
+_WAKE = "// `wake` is no logic. It changes at time zero, so that a simulator runs each `always @*`."
 WAIVERS = {
     "WIDTH": "Amaranth extends and truncates operands as Verilog does, and leaves that implicit.",
     "UNUSED": "Blocks keep their whole interface, and sums their top bits. Synthesis trims both.",
@@ -133,7 +134,7 @@ class Export:
         listed = ",".join(f"\n  {self._spelled[name]}" for name in self.ports)
         modules = self._modules.replace(start + self._header, f"{start}{listed}\n")
         banner = f"// {self.title}, configured as {self.config.spelled_out()}."
-        lines = [banner, "// BSD-2-Clause licence.", ""]
+        lines = [banner, "// BSD-2-Clause licence.", _WAKE, ""]
         lines += [f"/* verilator lint_off {name} */  // {why}" for name, why in WAIVERS.items()]
         lines += ["", for_silicon(modules) if silicon else modules]
         return "\n".join([*lines, *(f"/* verilator lint_on {name} */" for name in WAIVERS), ""])

@@ -56,7 +56,8 @@ def test_a_block_s_figures_are_those_of_its_files(command, cells):
 
     (out / "cells.lib").write_bytes(cells.read_bytes())
     yosys(
-        "read_liberty -lib cells.lib; read_verilog *_netlist.v; flatten; tee -o area stat -liberty cells.lib; write_verilog -noattr flat.v",
+        "read_liberty -lib cells.lib; read_verilog *_netlist.v; flatten; "
+        "tee -o area stat -liberty cells.lib; write_verilog -noattr flat.v",
         out,
     )
     area = re.search(r"Chip area for module '.systolite_pe': (\S+)", (out / "area").read_text())

@@ -98,8 +98,8 @@ def test_a_memory_that_only_just_keeps_the_rules_passes(folder):
     [
         (READ, r"word <= \1;"),
         (r"if \(write_enable\[n\]\)", "if (write_enable)"),
-        (r"words\[write_address\]", "words[write_address % 128]"),
-        (r"= word;", "= words[read_address];"),
+        (r"stored\[write_address\]", "stored[write_address % 128]"),
+        (r"= word;", "= stored[read_address];"),
     ],
 )
 def test_a_memory_that_breaks_a_rule_fails(folder, old, new):
