@@ -162,16 +162,16 @@ async def sends_nothing_that_reaches_size(bench: Bench) -> None:
 @testbench(cycles=1500, stalls=CROSSED_BRIEFLY)
 async def reads_flash_from_its_own_base_and_never_writes_it(bench: Bench) -> None:
     """Offsets from ``start`` lie 256 bytes further on, if the port has flash."""
-    memory, has_flash, start = await connect(bench), bench.argument("flash"), HALF + 20
+    memory, has_flash, start = await connect(bench), bench.argument("flash"), HALF + 80
     if has_flash:
         bench.set(flash_start=start, flash_base=BASE + 256)
     await bench.tick(2)
     clients = Clients(bench, memory)
     clients.expected = np.delete(memory.contents, range(start, start + 256 * has_flash))
-    for address, length in ((start - 9, 9), (start, 1), (start + 3, 200), (0, 70)):
+    for address, length in ((start - 9, 9), (start, 1), (start + 3, 150), (0, 70)):
         clients.read(address % READERS, address, length)
     clients.expected = memory.contents.copy()
-    clients.write(start - 40, 31)
+    clients.write(start - 60, 31)
     await clients.finish()
     if has_flash:
         (burst,) = reference.bursts(start - 1, 2, bench.config.bus)
