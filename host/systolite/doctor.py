@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from systolite_hdl.board.boards import in_units
 from systolite_hdl.board.links.protocol import FACTS_AT, LANES, PAGE_BYTES
 from systolite_hdl.errors import SystoliteError
 
@@ -66,9 +67,7 @@ def _memory(board: Attached) -> str:
         f" Lane {lane} reads with slip {slip} and delay {delay}."
         for lane, (slip, delay) in enumerate(settings)
     )
-    return (
-        f"every data, mask and address wire of its {board.memory_bytes >> 10:,} KiB works.{lanes}"
-    )
+    return f"every data, mask and address wire of its {in_units(board.memory_bytes)} works.{lanes}"
 
 
 def _product(board: Attached) -> str:

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterable
 
 from amaranth import Signal, Value
-from amaranth.hdl import IOValue
+from amaranth.hdl import IOValue, ShapeLike
 from amaranth.hdl._ast import Statement
 from amaranth.hdl._ir import PortDirection as PortDirection
 
@@ -47,12 +47,14 @@ class Fragment:
 class Instance(Fragment):
     type: str
     ports: dict[str, tuple[Value | IOValue, str]]
-    def __init__(self, type: str, *pins: tuple[str, str, Value]) -> None: ...
+    def __init__(self, type: str, *pins: tuple[str, str, Value | int]) -> None: ...
 
 class IOBufferInstance(Fragment):
     i: Value | None
 
 class _MemoryPort:
+    _addr: Value
+    _en: Value
     _domain: str
     _data: Value
 
@@ -60,6 +62,8 @@ class _MemoryContents:
     _raw: list[int]
 
 class _MemoryData:
+    depth: int
+    shape: ShapeLike
     _init: _MemoryContents
 
 class MemoryInstance(Fragment):

@@ -129,10 +129,9 @@ def show(silicon: Silicon, console: Console) -> None:
         table.add_column(heading, justify="left" if heading == "Unit" else "right")
     for row in rows:
         table.add_row(*row)
-    plain = {"markup": False, "highlight": False, "soft_wrap": True}
-    console.print(f"{silicon.title}, in {silicon.library}, before layout", **plain)
+    console.out(f"{silicon.title}, in {silicon.library}, before layout", highlight=False)
     console.print(table)
-    console.print("\n".join([*summary(silicon), CAVEAT]), **plain)
+    console.out(*summary(silicon), CAVEAT, sep="\n", highlight=False)
 
 
 def as_json(silicon: Silicon) -> str:

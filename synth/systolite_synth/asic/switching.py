@@ -25,7 +25,7 @@ from .netlist import ONE, ZERO, Instance, Netlist
 
 SAMPLES = 4000
 _GATES: dict[str, Callable[..., int]] = {
-    "$_NOT_": operator.invert,
+    "$_NOT_": int.__invert__,
     "$_AND_": operator.and_,
     "$_OR_": operator.or_,
     "$_XOR_": operator.xor,

@@ -12,16 +12,21 @@ from .reports import Report
 RESOURCES = {"luts": "LUTs", "flip_flops": "flip-flops", "dsps": "DSPs", "brams": "block RAMs"}
 LANE_DSPS = 6
 """Four in a requantiser and two in its adder."""
-SERIAL_DSPS = 2
+SERIAL_DSPS, INT16_DSPS, VECTOR_LANE_DSPS, ZERO_POINT_DSPS = 2, 2, 5, 2
 CELL_LUTS = 100
 """Fewer than a cell takes with a multiplier of LUTs."""
 
 
 def _dsps(board: Board, family: Family) -> tuple[int, int]:
-    """Those that the array would take, and those that the activation unit takes."""
+    """Those that the array would take, and those that the other units take."""
     config = board.config
     cells = config.rows * config.cols // family.cells_per_dsp
-    return cells, SERIAL_DSPS if config.compact else LANE_DSPS * config.lanes
+    if config.compact:
+        return cells, SERIAL_DSPS
+    lanes = config.lanes * (LANE_DSPS + INT16_DSPS * config.int16_activations)
+    indexers = 2 * math.ceil(config.memory_bits / 16) ** 2  # Each multiplies two offsets.
+    movement = (indexers + ZERO_POINT_DSPS) * config.data_movement
+    return cells, lanes + VECTOR_LANE_DSPS * config.vector_lanes + movement
 
 
 def multiplier_for(board: Board, family: Family) -> type[Multiplier]:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import systolite
+from support.example import ROOT
 from support.networks import Network
 from support.shared import shared
 from support.tools import needs, needs_asic_tools, yosys
@@ -95,10 +96,13 @@ def test_gating_saves_energy_and_the_netlist_passes_the_testbench(tmp_path, cell
     assert sum(unit.microjoules for unit in gated.units) == pytest.approx(gated.energy.microjoules)
     page = visit(tmp_path / "systolite.html")
     assert page.locator("svg").count() == 3 and "before layout" in page.inner_text("h1")
+    for width in (390, 780, 1160):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate((ROOT / "tests/support/reports/legibility.js").read_text()) == []
 
     plain = chip(tmp_path, cells, model, clock_gating=False)
     assert plain.gated_flip_flops == plain.energy.joules["clock gates"] == 0
-    assert gated.energy.microjoules < 0.75 * plain.energy.microjoules
+    assert gated.energy.microjoules < 0.5 * plain.energy.microjoules
 
 
 @needs("iverilog")

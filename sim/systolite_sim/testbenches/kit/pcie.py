@@ -3,13 +3,14 @@
 import logging
 import random
 from collections.abc import Callable
+from typing import Any
 
 import cocotb
 from cocotb.handle import HierarchyObject
 from cocotb.triggers import FallingEdge, RisingEdge, Timer
 from cocotbext.axi import AxiStreamBus, MemoryRegion
 from cocotbext.pcie.core import RootComplex
-from cocotbext.pcie.core.tlp import Tlp, TlpType
+from cocotbext.pcie.core.tlp import Tlp
 from cocotbext.pcie.xilinx.us import UltraScalePlusPcieDevice
 
 from systolite_hdl.spec.registers import OFFSETS, START, STATUS, Fault
@@ -62,7 +63,6 @@ class Host(RootComplex):
         assert 4 * tlp.length <= 128 << self.max_payload_size, f"too long: {tlp}"
         assert tlp.address // 4096 == (tlp.address + 4 * tlp.length - 1) // 4096, f"crosses: {tlp}"
         assert (tlp.first_be and tlp.last_be) if tlp.length > 1 else not tlp.last_be, f"{tlp}"
-        assert tlp.fmt_type in (TlpType.MEM_WRITE, TlpType.MEM_WRITE_64)
         self.written.append(tlp)
         await super().handle_mem_write_tlp(tlp)
 
@@ -73,16 +73,17 @@ class Computer:
     def __init__(self, dut: HierarchyObject, memory_bytes: int, *, base: int) -> None:
         logging.getLogger("cocotb.pcie").setLevel(logging.ERROR)
         logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.WARNING)
-        self._dut, self.base, self.host = dut, base, Host()
-        buses = {f"{key}_bus": AxiStreamBus.from_prefix(dut, at) for key, at in STREAMS.items()}
+        self.base, self.host = base, Host()
+        ports: dict[str, Any] = {name: dut[name] for name in SIDEBANDS}
+        ports |= {f"{key}_bus": AxiStreamBus.from_prefix(dut, at) for key, at in STREAMS.items()}
+        self._reset = ports["user_reset"]
         self.card = UltraScalePlusPcieDevice(
             pcie_generation=3,
-            pcie_link_width=len(buses["rq_bus"].tdata) // 32,
+            pcie_link_width=len(ports["rq_bus"].tdata) // 32,
             user_clk_frequency=250e6,
             max_payload_size=1024,
             pf0_msi_enable=True,
-            **buses,
-            **{name: dut[name] for name in SIDEBANDS},
+            **ports,
         )
         self.card.functions[0].configure_bar(0, 4096)
         self.host.make_port().connect(self.card)
@@ -92,11 +93,13 @@ class Computer:
 
     async def boot(self) -> None:
         """Enumerates the card, and does what a driver does when it finds one."""
-        await RisingEdge(self._dut.user_reset)
-        await FallingEdge(self._dut.user_reset)
+        await RisingEdge(self._reset)
+        await FallingEdge(self._reset)
         self.host.max_payload_size = 1
         await self.host.enumerate()
-        self.device = self.host.find_device(self.card.functions[0].pcie_id)
+        found = self.host.find_device(self.card.functions[0].pcie_id)
+        assert found, "the card was not enumerated"
+        self.device = found
         await self.device.enable_device()
         await self.device.set_master()
         await self.device.alloc_irq_vectors(1, 1)
@@ -114,6 +117,7 @@ class Computer:
         """Makes each stream pause at random."""
         card = self.card
         for end in (card.rq_sink, card.rc_source, card.cq_source, card.cc_sink):
+            assert end
             end.set_pause_generator(iter(lambda: rng.random() < 0.3, None))
 
     async def write(self, **registers: int) -> None:
