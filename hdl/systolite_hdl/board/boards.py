@@ -81,7 +81,7 @@ _BOARDS = (
         memory=OFF_CHIP["sdram"],
         link=FullSpeedUsb(),
         lut_ram_bits=2048,
-        lut_multipliers=True,
+        half_in_dsps=True,
     ),
     Board(
         name="ulx3s-85f",

@@ -61,7 +61,6 @@ NAMED_CORES: dict[str, dict[str, Value]] = {
     "tang-primer-20k-8x8": _FOR_KWS | {"rows": 8, "cols": 8, "compact": True},
     "icebreaker": _FOR_UP5K,
     "icesugar": _FOR_UP5K,
-    "ulx3s-85f-sdram": _ON_DRAM
-    | {"rows": 8, "depthwise_rows": 6, "dram": "sdram", "address_bits": 25, "burst_beats": 64},
+    "ulx3s-85f-sdram": _ON_DRAM | {"dram": "sdram", "address_bits": 25, "burst_beats": 64},
     "ecpix5-85f": _ON_DRAM | {"dram": "ddr3", "address_bits": 29, "burst_beats": 32},
 }
