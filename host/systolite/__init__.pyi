@@ -5,10 +5,10 @@ from .cores import Config as Config
 from .cores import SystoliteError as SystoliteError
 from .cores import TrainingConfig as TrainingConfig
 from .cores import assemble as assemble
+from .exports import export_c as export_c
+from .exports import export_verilog as export_verilog
 from .hardware import Bitstream as Bitstream
 from .hardware import build as build
-from .hardware import export_c as export_c
-from .hardware import export_verilog as export_verilog
 from .ir.expected import PixelScaling as PixelScaling
 from .language import generate as generate
 from .language import perplexity as perplexity

@@ -9,8 +9,8 @@ from systolite_synth.asic.library import load_library, read_liberty
 from systolite_synth.ip import Export
 
 from .data.samples import Source
+from .exports import check_replaceable, refuse_inputs, with_model, write_export
 from .files import write_files
-from .hardware import check_replaceable, refuse_inputs, with_model, write_export
 from .ir.shapes import Shapes
 from .reports.silicon import page
 from .runtime.backends import ConfigLike, Progress, silent

@@ -16,7 +16,7 @@ from .library import Library
 from .mapping import map_to_cells
 from .models import cell_models
 from .netlist import Netlist, read_blif, unit_of
-from .switching import Evaluation, sample
+from .switching import Evaluation, check_simulator, sample
 from .timing import CellPower, Timing, analyse, has_opensta
 
 UM2_PER_BIT = 17.4
@@ -115,6 +115,8 @@ def implement(
         raise SystoliteError(
             f"{library.name} has no clock gate and no latch. Add --no-clock-gating."
         )
+    if script and has_opensta():
+        check_simulator()
     progress("Yosys is mapping to the cells")
     map_to_cells(export, library, work, gated=gated)
     top = export.top

@@ -8,6 +8,7 @@ values that it would have had, but for glitches.
 
 import operator
 import re
+import shutil
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from systolite_hdl.emit.tools import run_tool
+from systolite_hdl.emit.tools import installed_version, run_tool
 from systolite_hdl.errors import SystoliteError
 
 from ..ip.constraints import CLOCKS
@@ -59,6 +60,15 @@ class Samples(NamedTuple):
     """For each bit of the RTL, its first cycles in the low ``pairs`` bits, and then the second."""
     known: int
     """A bit for each pair with no X, which Icarus gives for a read past a memory's end."""
+
+
+def check_simulator() -> None:
+    has_one = installed_version("verilator") >= (5, 0) or shutil.which("iverilog")
+    if not (has_one and shutil.which("make")):
+        raise SystoliteError(
+            "a model's power needs make, and Verilator 5 or Icarus Verilog, on PATH. "
+            "On Debian or Ubuntu: sudo apt install make verilator"
+        )
 
 
 def _register(instance: Instance) -> str:

@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -82,6 +83,14 @@ def test_without_opensta_it_gives_area_and_says_how_to_get_the_rest(command, cel
     found = json.loads(printed.out)
     assert found["logic_mm2"] > 0 and found["fmax_mhz"] is None
     assert "apt install opensta" in printed.err
+
+
+def test_a_model_with_no_simulator_is_refused_before_mapping(command, cells, model, monkeypatch):
+    Path("sta").symlink_to(shutil.which("sta"))
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    words = "--config", SMALL, "--model", model, "--liberty", cells, "-o", "out"
+    said = command("asic", *words, status=2).err
+    assert "apt install make verilator" in said and "mapping" not in said
 
 
 @needs("iverilog")

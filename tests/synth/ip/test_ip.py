@@ -47,7 +47,7 @@ def test_it_can_be_reviewed(folder):
     assert not re.findall(r"\S*\$(?!signed)\S*|\b_\d+_\b|\bunused_\w+|\bwire_\w+", code)
     for before, body in re.findall(r"^(.*)\n(module (?s:.*?)^endmodule)", text, re.M):
         assert before.startswith("/// "), f"no data sheet: {body[:60]}"
-        assert re.search(r"^  (assign|always|my_npu_)", body, re.M), f"empty: {body[:60]}"
+        assert re.search(r"^ +(assign|always|my_npu_)", body, re.M), f"empty: {body[:60]}"
     assert "/// A tensor processing unit:" in text
 
 
