@@ -77,7 +77,8 @@ def assert_same_as_flat(make, folder, *, moves, library="", steps=400, stimulus=
     """
     flat = verilog.convert(make(), name="flat", emit_src=False)
     for form in (emit, emit_for_people):
-        ours = form(make(), name="ours")
+        # Amaranth's memories show X until their first read.
+        ours = form(make(), name="ours").replace("initial word = 0;", "")
         ports = [ports_in(ours, "ours"), ports_in(flat, "flat")]
         shapes = [{name: port[:2] for name, port in side.items()} for side in ports]
         assert shapes[0] == shapes[1]
