@@ -331,9 +331,11 @@ class _Module:
 
 def _binds_tightly(inner: str, outer: list[str]) -> bool:
     """Whether ``inner`` needs no brackets as an operand of ``outer``."""
-    operators = set(re.sub(r"\([^()]*\)", "", inner).split()[1::2])
+    while (outline := re.sub(r"\([^()]*\)|\{[^{}]*\}", "x", inner)) != inner:
+        inner = outline
+    operators = set(inner.split()[1::2])
     if len(outer) == 1:
         return True
-    if not operators:
-        return outer[0] not in "~!&|^" and inner[0] not in "&|^"
-    return len(outer) == 3 and operators == {outer[1]} <= {"&", "|"} and "((" not in inner
+    if not operators:  # A reduction after another operator would read as part of that.
+        return len(outer) > 2 and inner[0] not in "&|^"
+    return len(outer) == 3 and operators == {outer[1]} <= {"&", "|"}

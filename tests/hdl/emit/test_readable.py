@@ -1,5 +1,6 @@
 """The Verilog for people means what Amaranth's does, for any expression."""
 
+import itertools
 import operator
 import random
 import re
@@ -15,7 +16,7 @@ from systolite_hdl.emit.verilog import emit_for_people
 
 FIELDS = data.StructLayout({"a": 1, "b": 1, "c": Shape(5, True), "d": 3, "e": Shape(1, True)})
 BINARY = [getattr(operator, name) for name in "add sub mul and_ or_ xor eq ne lt ge".split()]
-RESULTS = 60
+RESULTS = 120
 
 
 class Random(wiring.Component):
@@ -45,6 +46,15 @@ class Random(wiring.Component):
             ]
         )()
 
+    def _condition(self, leaves, depth):
+        """Single bits alone, in every nesting of operators."""
+        rng = self._random
+        if not depth:
+            a, b = rng.choices(leaves, k=2)
+            return rng.choice([a[0], b[-1], a == b, a < b, a.any(), Cat(a, b).all()])
+        a, b, c = (self._condition(leaves, rng.randrange(depth)) for _ in range(3))
+        return rng.choice([a & b, a | b, a ^ b, ~a, Mux(a, b, c)])
+
     def elaborate(self, platform):
         m, rng = Module(), self._random
         held = Signal(FIELDS)
@@ -52,7 +62,7 @@ class Random(wiring.Component):
         leaves = [each[name] for each in (self.i, held) for name in FIELDS.members]
         for n in range(RESULTS):
             result, domain = getattr(self, f"o{n}"), m.d[rng.choice(["comb", "sync"])]
-            domain += result.eq(self._value(leaves, 3))
+            domain += result.eq(rng.choice([self._value, self._condition])(leaves, 3))
             if rng.random() < 0.5:
                 with m.If(self._value(leaves, 2).as_unsigned()):
                     domain += result[rng.randrange(len(result)) :].eq(self._value(leaves, 2))
@@ -63,6 +73,29 @@ class Random(wiring.Component):
 @pytest.mark.parametrize("seed", range(6))
 def test_random_expressions(seed, tmp_path):
     assert_same_as_flat(lambda: Random(seed), tmp_path, moves=[])
+
+
+@needs("iverilog")
+def test_each_operator_within_each_other_keeps_its_brackets(tmp_path):
+    """Short names leave room for three levels on a line."""
+    nests = list(itertools.product(BINARY[3:6], repeat=4))
+
+    class Nested(wiring.Component):
+        def __init__(self):
+            inputs = dict.fromkeys("abcde", In(1))
+            super().__init__(
+                inputs | {f"{kind}{n}": Out(1) for kind in "on" for n in range(len(nests))}
+            )
+
+        def elaborate(self, platform):
+            m = Module()
+            for n, (outer, middle, left, right) in enumerate(nests):
+                inner = middle(left(self.a, self.b), right(self.c, self.d))
+                result, inverse = getattr(self, f"o{n}"), getattr(self, f"n{n}")
+                m.d.comb += [result.eq(outer(inner, self.e)), inverse.eq(~inner)]
+            return m
+
+    assert_same_as_flat(Nested, tmp_path, moves=["o0"])
 
 
 def test_a_register_reads_as_its_source_does():
