@@ -80,6 +80,7 @@ _BOARDS = (
         config=PRESETS["ulx3s-85f-sdram"],
         memory=OFF_CHIP["sdram"],
         link=FullSpeedUsb(),
+        seed=2,
         lut_ram_bits=2048,
         half_in_dsps=True,
     ),

@@ -13,7 +13,7 @@ from .gating import gate_clocks
 from .library import FILE, UNUSABLE, Library, yosys
 
 _ABC = "+strash;map,-G,250;topo;buffer,-p,-N,10;upsize;dnsize"
-"""ABC's newer mapper takes a sixth less area, but twice the time, and is a fifth slower."""
+"""ABC's newer mapper, `&nf`, takes a sixth less area, but its clock is a fifth slower."""
 
 
 def clock_gate_module(name: str, library: Library) -> str:
