@@ -15,6 +15,7 @@ from systolite_synth.ip.testbench import Script
 
 from .data.samples import Source, read_samples, rereadable
 from .files import read_start, write_files
+from .ir.expected import PixelScaling
 from .ir.shapes import Shapes
 from .language import names_a_checkpoint
 from .runtime.backends import ConfigLike, CoreChoice, Progress, silent
@@ -53,17 +54,25 @@ def write_export(folder: Path, texts: dict[str, str]) -> list[Path]:
     return write_files(folder, texts)
 
 
-def refuse_inputs(inputs: Source | None, shape: Shapes | None, option: str) -> None:
-    if inputs is not None or shape:
-        raise SystoliteError(f"inputs and shapes are for a model. Add {option} MODEL.")
+@dataclasses.dataclass(frozen=True)
+class Stimulus:
+    """Where a testbench gets its sample. The fields are those of :func:`systolite.run`."""
+
+    inputs: Source | None
+    shape: Shapes | None
+    scaling: PixelScaling | None
+    any_range: bool
+
+    def refuse_without(self, option: str) -> None:
+        if self.inputs is not None or self.shape or self.scaling or self.any_range:
+            raise SystoliteError(f"inputs and their options are for a model. Add {option} MODEL.")
 
 
 def with_model(
     export: Export,
     config: ConfigLike | AnyConfig,
     model: str | Path | Program,
-    inputs: Source | None,
-    shape: Shapes | None,
+    stimulus: Stimulus,
     progress: Progress,
 ) -> tuple[Export, Program, Script]:
     """The export for a model's core, which is the one that ``compile`` takes ``config`` to mean."""
@@ -72,7 +81,7 @@ def with_model(
     if not isinstance(model, Program) and names_a_checkpoint(model):
         raise SystoliteError(_NO_LANGUAGE)
     progress("Compiling")
-    source = open_model(model, shape, inputs := rereadable(inputs))
+    source = open_model(model, stimulus.shape, inputs := rereadable(stimulus.inputs))
     choice = CoreChoice.parse(config)
     if isinstance(source, Program) and not choice.fitted(source):
         raise SystoliteError(
@@ -83,7 +92,10 @@ def with_model(
         raise SystoliteError(_NO_LANGUAGE)
     if not program.device_steps:
         raise SystoliteError("the host computes all of this model, so it would not test the core.")
-    samples = read_samples(inputs, program.for_one_sample(program.inputs), program.expected)
+    tensors = program.for_one_sample(program.inputs)
+    samples = read_samples(
+        inputs, tensors, program.expected, scaling=stimulus.scaling, any_range=stimulus.any_range
+    )
     core = choice.core(int4_weights=program.config.int4_weights)
     return dataclasses.replace(export, config=core), program, script_for(program, samples)
 
@@ -103,6 +115,8 @@ def export_verilog(
     testbench: str | Path | Program | None = None,
     inputs: Source | None = None,
     shape: Shapes | None = None,
+    scaling: PixelScaling | None = None,
+    any_range: bool = False,
     progress: Progress = silent,
 ) -> list[Path]:
     """Writes the core, or one block, as an IP core. The first path is the Verilog's.
@@ -116,11 +130,11 @@ def export_verilog(
     elif format or arithmetic or sums:
         raise SystoliteError("a training core's matrix unit is bf16, so it takes no format.")
     export = Export(config=core, name=top, block=block, host=host, lut_multipliers=lut_multipliers)
-    script = None
+    script, stimulus = None, Stimulus(inputs, shape, scaling, any_range)
     if testbench is not None:
-        export, _, script = with_model(export, config, testbench, inputs, shape, progress)
+        export, _, script = with_model(export, config, testbench, stimulus, progress)
     else:
-        refuse_inputs(inputs, shape, "--testbench")
+        stimulus.refuse_without("--testbench")
     progress("Writing Verilog")
     return write_export(Path(folder), export.files(silicon=silicon, script=script))
 

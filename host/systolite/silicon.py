@@ -9,8 +9,9 @@ from systolite_synth.asic.library import load_library, read_liberty
 from systolite_synth.ip import Export
 
 from .data.samples import Source
-from .exports import check_replaceable, refuse_inputs, with_model, write_export
+from .exports import Stimulus, check_replaceable, with_model, write_export
 from .files import write_files
+from .ir.expected import PixelScaling
 from .ir.shapes import Shapes
 from .reports.silicon import page
 from .runtime.backends import ConfigLike, Progress, silent
@@ -27,6 +28,8 @@ def asic(
     model: str | Path | Program | None = None,
     inputs: Source | None = None,
     shape: Shapes | None = None,
+    scaling: PixelScaling | None = None,
+    any_range: bool = False,
     top: str | None = None,
     block: str | None = None,
     um2_per_bit: float | None = None,
@@ -43,10 +46,11 @@ def asic(
     export = Export(config=parse_any(config), name=top, block=block)
     cells = read_liberty(Path(liberty))
     script, operations, samples = None, 0, 1
+    stimulus = Stimulus(inputs, shape, scaling, any_range)
     if model is None:
-        refuse_inputs(inputs, shape, "--model")
+        stimulus.refuse_without("--model")
     else:
-        export, program, script = with_model(export, config, model, inputs, shape, progress)
+        export, program, script = with_model(export, config, model, stimulus, progress)
         macs = sum(layer.macs for layer in program.layers if layer.where == "device")
         operations, samples = 2 * macs // program.batch, program.batch
 

@@ -13,17 +13,21 @@ from typer import Option
 import systolite
 
 from .options import (
+    AnyRangeOption,
     ArithmeticOption,
     ConfigOption,
     FormatOption,
     InputOption,
     JsonOption,
     ManyFiles,
+    MeanOption,
     OptionalConfig,
     PortOption,
     SeedOption,
     ShapeOption,
+    StdOption,
     SumsOption,
+    pixel_scaling,
 )
 from .progress import showing_progress
 
@@ -49,6 +53,9 @@ def verilog(
     ] = None,
     inputs: InputOption = None,
     shape: ShapeOption = None,
+    pixel_mean: MeanOption = None,
+    pixel_std: StdOption = None,
+    any_range: AnyRangeOption = False,
     host: Annotated[
         str, Option(metavar="axi|pcie", help="pcie adds an adapter for UltraScale+'s hard block.")
     ] = "axi",
@@ -64,9 +71,10 @@ def verilog(
         bool, Option("--lut-multipliers", help="Leave the DSP blocks to the requantisers.")
     ] = False,
 ) -> None:
-    """Export a core as Verilog, with its constraints, its description and a C header.
+    """Export a core as Verilog, for an SoC or a PCIe card.
 
-    The training core's configurations are train, train-4x4 and tpuv2.
+    It comes with timing constraints, a description and a C header. The training core's
+    configurations are train, train-4x4 and tpuv2.
     """
     with showing_progress() as progress:
         paths = systolite.export_verilog(
@@ -83,6 +91,8 @@ def verilog(
             testbench=testbench,
             inputs=inputs,
             shape=shape,
+            scaling=pixel_scaling(pixel_mean, pixel_std),
+            any_range=any_range,
             progress=progress,
         )
     print(f"Wrote {', '.join(path.name for path in paths)} in {output}.", file=sys.stderr)
@@ -103,6 +113,9 @@ def asic(
     ] = None,
     inputs: InputOption = None,
     shape: ShapeOption = None,
+    pixel_mean: MeanOption = None,
+    pixel_std: StdOption = None,
+    any_range: AnyRangeOption = False,
     top: TopOption = None,
     block: BlockOption = None,
     um2_per_bit: Annotated[
@@ -112,7 +125,10 @@ def asic(
     clock_gating: Annotated[bool, Option(help="Stop the clocks of registers that hold.")] = True,
     json: JsonOption = False,
 ) -> None:
-    """Map a core to standard cells, for its area, clock and power before layout."""
+    """Map a core to standard cells, for its area, clock and power.
+
+    Every figure is from before layout.
+    """
     from systolite_synth.asic.timing import INSTALL
 
     from ..reports.silicon import as_json, show
@@ -125,6 +141,8 @@ def asic(
             model=model,
             inputs=inputs,
             shape=shape,
+            scaling=pixel_scaling(pixel_mean, pixel_std),
+            any_range=any_range,
             top=top,
             block=block,
             um2_per_bit=um2_per_bit,
@@ -163,7 +181,7 @@ def build(
         int | None,
         Option(
             metavar="RATE",
-            help="Or 460800, 230400 or 115200. [default: 1000000]",
+            help="The UART's rate: 1000000, 460800, 230400 or 115200. [default: 1000000]",
         ),
     ] = None,
     seed: SeedOption = None,
@@ -173,7 +191,10 @@ def build(
     program: Annotated[bool, Option("--program", help="Load the board afterwards.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Build a bitstream for a board. It runs any model that fits its memory."""
+    """Build a bitstream for an FPGA board.
+
+    One bitstream runs any model that fits the board's memory.
+    """
     from systolite_hdl.board.boards import find_board, in_units
 
     spec = find_board(board)

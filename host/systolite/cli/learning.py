@@ -67,11 +67,19 @@ def explore(
     buffer_kib: Annotated[str | None, _values("The unified buffer's size.", "16,64")] = None,
     accumulator_rows: Annotated[str | None, _values("Vectors summed at once.", "256")] = None,
     bus_bytes: Annotated[str | None, _values("The memory's bytes a cycle.", "4,8,16")] = None,
-    depthwise_rows: Annotated[str | None, _values("3, 6, 9, 12 or 15.", "the usual")] = None,
-    lanes: Annotated[str | None, _values("Requantisers.", "the usual")] = None,
-    int16_activations: Annotated[str | None, _values("0 for none, or 1.", "0")] = None,
-    vector_lanes: Annotated[str | None, _values("0 for no vector unit.", "0")] = None,
-    data_movement: Annotated[str | None, _values("0 for none, or 1.", "0")] = None,
+    depthwise_rows: Annotated[
+        str | None, _values("Rows for depthwise layers: 3, 6, 9, 12 or 15.", "by rows")
+    ] = None,
+    lanes: Annotated[str | None, _values("Requantisers.", "by cols")] = None,
+    int16_activations: Annotated[
+        str | None, _values("1 takes int16 values, 0 does not.", "0")
+    ] = None,
+    vector_lanes: Annotated[
+        str | None, _values("Lanes of the vector unit, or 0 for none.", "0")
+    ] = None,
+    data_movement: Annotated[
+        str | None, _values("1 has copies and transposes, 0 has not.", "0")
+    ] = None,
     board: Annotated[
         str | None, Option(metavar="NAME", help="One that systolite boards lists.")
     ] = None,

@@ -42,9 +42,10 @@ def inspect(
     config: OptionalConfig = None,
     shape: ShapeOption = None,
     batch: BatchOption = None,
+    keep_dead_channels: KeepOption = False,
     json: JsonOption = False,
 ) -> None:
-    """Say what runs where, and what memory it needs, with no simulation."""
+    """Say which layers the core runs, and what memory it needs."""
     from rich.console import Console
 
     from ..importers import Model
@@ -58,7 +59,7 @@ def inspect(
     if isinstance(source, Model) and is_float:
         with showing_progress() as progress:
             source = on_trial(source, progress)
-    program = program_for(source, choice, batch, str(model))
+    program = program_for(source, choice, batch, str(model), keep_dead_channels=keep_dead_channels)
     if json:
         print(tables.program_as_json(program))
     else:
@@ -89,7 +90,7 @@ def quantize(
     pixel_mean: MeanOption = None,
     pixel_std: StdOption = None,
 ) -> None:
-    """Quantise a float model to 8 and 16 bits, and say how far its outputs moved."""
+    """Quantise a float model, and say how far its outputs moved."""
     from ..quantiser import QualityLost
     from ..quantiser.summary import show_quantised
 

@@ -109,7 +109,11 @@ MeanOption = Annotated[
     Option("--pixel-mean", metavar="M[,M,M]", help="The model sees (pixel - mean) / std."),
 ]
 StdOption = Annotated[
-    str | None, Option("--pixel-std", metavar="S[,S,S]", help="See --pixel-mean.")
+    str | None, Option("--pixel-std", metavar="S[,S,S]", help="The std of --pixel-mean's formula.")
+]
+
+AnyRangeOption = Annotated[
+    bool, Option("--any-range", help="Run values that mostly miss the model's range.")
 ]
 
 _DATA_SUFFIXES = (".npy", *RAW_SUFFIXES, *PICTURE_SUFFIXES)

@@ -13,6 +13,7 @@ import systolite
 from systolite_hdl.errors import SystoliteError
 
 from .options import (
+    AnyRangeOption,
     BackendOption,
     BatchOption,
     InputOption,
@@ -73,9 +74,7 @@ def run(
     ] = None,
     pixel_mean: MeanOption = None,
     pixel_std: StdOption = None,
-    any_range: Annotated[
-        bool, Option("--any-range", help="Run values that mostly miss the model's range.")
-    ] = False,
+    any_range: AnyRangeOption = False,
     page: ReportOption = None,
     energy: Annotated[
         Path | None, Option(metavar="FILE.toml", help="Picojoules for the report's estimate.")

@@ -6,15 +6,18 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
 from PIL import Image
+from typer.main import get_command
 
 from support.example import INPUT, LABELS, MODEL
 from support.networks import Network, random_inputs
 from support.oracles.reference import reference_layers
 from support.shared import shared
+from systolite import cli
 from systolite.compiler.lower import pools
 from systolite.compiler.operations import UNITY
 
@@ -272,3 +275,19 @@ main()
     done = subprocess.run(line, capture_output=True, text=True)
     assert (done.returncode, done.stderr.strip()) == (130, "Writing Verilog")
     assert not list(tmp_path.iterdir())
+
+
+def test_help_lists_each_command_once_and_whole(command):
+    listed = re.findall(r"^  ([a-z]+) +[A-Z].*(?<!\.\.)\.$", command("--help").out, re.M)
+    assert listed[0] == "run" and sorted(listed) == sorted(get_command(cli.app).commands)
+
+
+def test_version(command):
+    assert command("--version").out == f"systolite {version('systolite')}\n"
+
+
+@pytest.mark.parametrize("name", ["run", "quantize", "verilog", "asic"])
+def test_a_command_that_reads_samples_has_the_options_that_its_refusals_advise(command, name):
+    shown = command(name, "--help").out
+    assert "--pixel-mean" in shown and "--pixel-std" in shown and "--shape" in shown
+    assert "--any-range" in shown or name == "quantize"  # A float model has no range.

@@ -119,6 +119,17 @@ def test_a_program_and_its_inputs_are_used(command):
     assert make_test("out").startswith("PASS")
 
 
+def test_a_sample_is_scaled_as_run_scales_it(command):
+    np.save("x.npy", pixels := np.full((3, 16), 200, np.float32))
+    words = "verilog", "--config", "2x2", "--testbench", small_model(Path("m")), "--input", "x.npy"
+    assert "--pixel-std" in command(*words, "-o", "out", status=2).err
+    command(*words, "-o", "out", "--pixel-std", "255")
+    scaling = systolite.PixelScaling(std=255)
+    expected = systolite.run("m", pixels, config="2x2", backend="model", scaling=scaling).outputs[0]
+    tensors = bytes.fromhex(Path("out/systolite_tensors.hex").read_text().partition("\n")[2])
+    assert tensors.endswith(expected.tobytes())
+
+
 @needs("verilator")
 def test_silicon_passes_in_verilator_from_a_random_power_up(tmp_path):
     model = small_model(tmp_path / "m")
