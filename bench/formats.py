@@ -128,7 +128,9 @@ def record(part: str, variant: Variant, figures: tuple[object, ...]) -> None:
     page = PAGE.read_text(encoding="utf-8")
     found = section(page, part)
     lines = (line.strip("| ").split(" | ") for line in found[1].splitlines())
-    known = {" | ".join(line[:3]): tuple(line[3:]) for line in lines} | {label(variant): figures}
+    known = {" | ".join(line[:3]): tuple(line[3:]) for line in lines}
+    if part != "busy" or label(variant) in known:  # Those rows are all alike, so a few are shown.
+        known[label(variant)] = figures
     rows = [(name, *known[name]) for name in dict.fromkeys(map(label, VARIANTS)) if name in known]
     text = table(f"Format | Arithmetic | Sums | {TABLES[part][0]}", rows)
     write_files(PAGE.parent, {PAGE.name: f"{page[: found.start(1)]}{text}\n{page[found.end(1) :]}"})

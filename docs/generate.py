@@ -5,6 +5,7 @@ import inspect
 import re
 import textwrap
 from collections import defaultdict
+from enum import Enum
 from pathlib import Path
 
 from systolite.compiler.passes.place import places
@@ -29,30 +30,34 @@ def _setting(name: str) -> str:
     return "`depthwise_rows` over 3" if name == "banked" else f"`{name}`"
 
 
+def _operand(field: dataclasses.Field) -> tuple[str, ...]:
+    default = "" if field.default is dataclasses.MISSING else field.default
+    shown = f"`{default.name.lower()}`" if isinstance(default, Enum) else str(default)
+    return f"`{field.name}`", field.metadata["kind"].name, shown, field.metadata["meaning"]
+
+
 def instructions() -> str:
     parts = []
     for form in INSTRUCTIONS:
         cores = {"Inference core": Config(depthwise_rows=6), "Tensor core": Config(format="int8")}
         having = [name for name, config in cores.items() if form in instructions_of(config)]
-        words = word_count(form, cores[having[0]])
+        words, unit = word_count(form, cores[having[0]]), form.runs_on.name.lower()
         parts += [
             f"### `{mnemonic(form)}`",
-            f"Opcode {form.opcode.value}, {form.runs_on.name.lower()} unit, "
+            f"Opcode {form.opcode.value}, {unit}{' unit' * (unit != 'sequencer')}, "
             f"{words} word{'s' * (words > 1)} at `8x8`."
             + f" {having[0]} only." * (len(having) == 1)
             + (f" It needs {_setting(OPTIONAL[form])}." if form in OPTIONAL else ""),
             inspect.cleandoc(form.__doc__ or ""),
         ]
-        rows = [
-            (
-                f"`{field.name}`",
-                field.metadata["kind"].name,
-                "" if field.default is dataclasses.MISSING else field.default,
-                field.metadata["meaning"],
+        fields = dataclasses.fields(form)
+        if (parent := form.__base__) in INSTRUCTIONS:
+            fields = fields[len(dataclasses.fields(parent)) :]
+            parts.append(
+                f"It has the operands of `{mnemonic(parent)}`{', and then these' * bool(fields)}."
             )
-            for field in dataclasses.fields(form)
-        ]
-        parts += [table("Operand | Kind | Default | Meaning", rows)] if rows else []
+        if fields:
+            parts.append(table("Operand | Kind | Default | Meaning", map(_operand, fields)))
     return "\n\n".join(parts)
 
 
@@ -71,13 +76,15 @@ def bundles() -> str:
         kinds = ["/".join(f"{kind}{name}" for kind in getattr(form, name)) for name in "dab"]
         return ", ".join(filter(None, [*kinds, *(f"{name}=" for name in form.numbers)]))
 
-    slots = defaultdict(list)
+    uses = defaultdict(lambda: defaultdict(list))  # An operation may be both scalar and vector.
     for slot, forms in training.SLOTS.items():
         for form in forms:
-            slots[form].append(slot)
+            uses[form.name, form.meaning][f"`{f'{form.name} {operands(form)}'.strip()}`"].append(
+                slot
+            )
     rows = [
-        (", ".join(s), f"`{f.name} {operands(f)}".strip() + "`", f.meaning)
-        for f, s in slots.items()
+        ("<br>".join(", ".join(slots) for slots in ways.values()), "<br>".join(ways), meaning)
+        for (_, meaning), ways in uses.items()
     ]
     return table("Slots | Operation | Result", rows)
 

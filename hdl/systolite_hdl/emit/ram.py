@@ -9,12 +9,14 @@ RULES = (
     "A word is read at a clock edge at which its port's `read_enable` is high, and shows on "
     "`read_data` from then on.",
     "While `read_enable` is low, `read_data` holds, even if that word is written.",
-    "Each bit of `write_enable` writes an equal share of the word, and leaves the rest.",
+    "A word is cut into equal parts, one for each bit of `write_enable`. A write changes only the "
+    "parts whose bits are high.",
     "A read sees every write of an earlier edge.",
-    "A share that is read and written at the same edge is written, and may read as anything. The "
-    "word's other shares read as they are.",
-    "With two read ports, a write may spoil what both show. The first port then has the write's "
-    "address, so a macro with one read-write port and one read port will do.",
+    "If a part is read and written at the same edge, the write happens, and the read may show "
+    "anything for that part. The word's other parts read as they are.",
+    "In a memory with two read ports, both may show anything after an edge with a write. At that "
+    "edge the first port has the write's address, so a macro with one read-write port and one read "
+    "port will do.",
     "An address of `DEPTH` or more comes only in a run that faults, or in a read that is not used.",
     "The contents at power-up may be anything.",
 )

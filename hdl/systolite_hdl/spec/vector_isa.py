@@ -137,7 +137,7 @@ class LoadVectorTable(Form):
     runs_on = Unit.VECTOR
     address: int = operand(kind.ADDRESS, "The first word's place in the unified buffer.")
     first: int = operand(kind.TABLE_PLACE, "Its place in the table.", 0)
-    words: int = operand(kind.TABLE_LENGTH, "How many.")
+    words: int = operand(kind.TABLE_LENGTH, "How many words are loaded.")
 
     def accesses(self, config: Config) -> list[Access]:
         return [Space.BUFFER.read(self.address, 4 * self.words)]

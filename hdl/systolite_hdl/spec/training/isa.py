@@ -82,7 +82,9 @@ NUMBERS = {
         "Words from row to row in the vector memory.", lambda c: range(c.vector_memory_words)
     ),
     "flag": Number("A sync flag.", lambda _: range(FLAGS)),
-    "count": Number("How many.", lambda _: range(1 << FLAG_BITS), lambda _: 1),
+    "count": Number(
+        "What `wait` needs the flag to hold.", lambda _: range(1 << FLAG_BITS), lambda _: 1
+    ),
     "value": Number("The compiler puts the kernel's number here.", lambda _: range(1 << 24)),
 }
 
@@ -147,7 +149,9 @@ _CONTROL = (
 )
 _ALU = (
     *(Form(name, text, "v", "v", "vsi") for name, text in (INTEGER | ROUNDED | COMPARING).items()),
-    Form("mov", "`b`. A scalar or an immediate goes to every word, in all of these.", "v", b="vsi"),
+    Form(
+        "mov", "`b`. Here, as in each vector operation, a scalar serves every word.", "v", b="vsi"
+    ),
     Form("lane", "Each word's lane number", "v"),
     Form("sublane", "Each word's sublane number", "v"),
     Form("clz", "How many zeros lie above the highest one of `a`, which is 32 for 0", "v", "v"),
@@ -156,7 +160,7 @@ _MISC = (
     *(Form(name, meaning, "v", "v") for name, meaning in FUNCTIONS.items()),
     Form(
         "reduce",
-        "Joins each sublane's lanes, in a tree that pairs neighbours, and gives all the result.",
+        "Joins each sublane's lanes in a tree that pairs neighbours. Every lane gets the result.",
         "v",
         "v",
         numbers=("by",),
@@ -187,7 +191,13 @@ _MISC = (
         b="s",
         numbers=_DMA,
     ),
-    Form("dma_out", "The same, from `b` to `a`.", a="s", b="s", numbers=_DMA),
+    Form(
+        "dma_out",
+        "As `dma_in`, but from `b` in the vector memory to `a` in memory.",
+        a="s",
+        b="s",
+        numbers=_DMA,
+    ),
     Form(
         "wait",
         "Holds its whole bundle until `flag` is at least `count`, and takes that much from it.",
