@@ -12,7 +12,7 @@ from systolite_synth.fpga import bitstream
 from systolite_synth.fpga.bitstream import Bitstream
 
 from .runtime.backends import ConfigLike, CoreChoice, Progress, silent
-from .runtime.optional_units import without
+from .runtime.optional_units import lacking, without
 
 
 def build(
@@ -37,7 +37,7 @@ def build(
     choice = CoreChoice.parse(config)
     core = choice.config or usual.config
     if choice.config and not choice.is_literal:
-        core = without(core)  # As on every listed board.
+        core = without(core, lacking(usual.config))  # A bare size has the board's optional units.
     if core.format:
         raise SystoliteError(f"a board's core runs models, so it cannot have format {core.format}.")
     if core.weight_port:
@@ -47,7 +47,8 @@ def build(
     elif core.dram:
         raise SystoliteError(f"the {usual.name} has no DRAM, so its core cannot have dram.")
     for listed in (usual, *BOARDS.values()):  # A bare size stands for the listed core of that size.
-        size = without(Config(rows=listed.config.rows, cols=listed.config.cols, dram=core.dram))
+        size = Config(rows=listed.config.rows, cols=listed.config.cols, dram=core.dram)
+        size = without(size, lacking(usual.config))
         meant = core == listed.config or (core == size and not choice.is_literal)
         if (listed.platform, listed.memory.dram) == (usual.platform, usual.memory.dram) and meant:
             usual, core = dataclasses.replace(listed, name=usual.name), listed.config

@@ -223,6 +223,14 @@ def test_the_packer_s_own_cells_need_no_room():
         fit.check_packed(BOARDS[name], family(name), {"utilization": counts})
 
 
+@pytest.mark.parametrize(("board", "lanes"), [("ecpix5-85f", 2), ("ulx3s-85f", 0)])
+def test_a_bare_size_has_its_board_s_optional_units(board, lanes, tmp_path, monkeypatch):
+    monkeypatch.setattr(bitstream, "build", lambda chosen, *_, **__: chosen.config)
+    assert systolite.build(board, tmp_path, config="4x4").vector_lanes == lanes
+    listed = BOARDS[board].config
+    assert systolite.build(board, tmp_path, config=f"{listed.rows}x{listed.cols}") == listed
+
+
 def test_a_native_tool_that_is_missing_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(SystoliteError, match="yosys is not on PATH"):
