@@ -123,7 +123,7 @@ class Runner:
             for job in self.program.instructions(step):
                 layer = self.program.layers[job.value] if isinstance(job, isa.Tag) else layer
                 jobs += [(job, layer)] * (job.runs_on is fault.unit)
-            job, layer = jobs[fault.completed]
+            job, layer = jobs[fault.completed] if fault.completed < len(jobs) else (None, None)
             if layer is None or not isinstance(job, IndexedTransfer):
                 raise
             raise SystoliteError(

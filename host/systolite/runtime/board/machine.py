@@ -16,15 +16,18 @@ from systolite_hdl.spec.registers import OFFSETS, Fault
 from systolite_sim.machine import CoreFault, IndexFault, Machine, Restarted, Timing
 from systolite_sim.timing import estimate
 
-from .link import Link, Span
-from .memory_check import MemoryFault, Setting, level_reads, test_memory
+from .link import REBUILD, Link, Span
+from .memory_check import LONG_PATTERN, MemoryFault, Setting, level_reads, test_memory
 
 MEMORY_LATENCY = 7
 """Of the on-chip memory, for estimates."""
 UPLOAD_BYTES = 16384
 """Between reports of progress."""
 BAR = 20
+"""The width of that report's bar."""
 SEAL_BYTES = 16
+SLOWEST_CLOCK_HZ = 1000
+"""Far below any board's. The driver sleeps for as long as a run should take."""
 
 
 def _words(*values: int) -> bytes:
@@ -41,6 +44,13 @@ def _read_registers(link: Link, first: str, last: str) -> dict[str, int]:
     }
 
 
+def _not_understood(link: Link, what: str) -> SystoliteError:
+    return SystoliteError(
+        f"the board on {link.port} reports {what}, which this Systolite does not know. If its "
+        f"bitstream is from a later version, upgrade Systolite. Or build it again with: {REBUILD}"
+    )
+
+
 class Attached:
     """What a board says that it is."""
 
@@ -49,11 +59,17 @@ class Attached:
         values = _read_registers(link, "identity", registers.SETTINGS[-1].name)
         if values["identity"] != registers.IDENTITY:
             raise SystoliteError(f"the design on {link.port} is no Systolite core.")
-        facts = link.facts
-        dram = [None, *DRAMS][facts.dram]
-        self.config: Config = dataclasses.replace(registers.config_from(values), dram=dram)
-        self.memory_bytes: int = facts.memory_bytes
-        self.clock_hz: int = facts.clock_hz
+        try:
+            dram = [None, *DRAMS][link.facts.dram]
+            self.config: Config = dataclasses.replace(registers.config_from(values), dram=dram)
+        except (IndexError, SystoliteError):
+            raise _not_understood(link, "a kind of core or of memory") from None
+        self.memory_bytes: int = link.facts.memory_bytes
+        self.clock_hz: int = link.facts.clock_hz
+        if self.clock_hz < SLOWEST_CLOCK_HZ:
+            raise _not_understood(link, f"a clock of {self.clock_hz} Hz")
+        if dram and not LONG_PATTERN <= self.memory_bytes <= DRAMS[dram].size:
+            raise _not_understood(link, f"{self.memory_bytes:,} bytes of {dram}")
 
     def set(self, first: str, *values: int) -> None:
         self.link.write(OFFSETS[first], _words(*values), registers=True)
@@ -139,25 +155,35 @@ class BoardMachine(Machine):
     def wait(self) -> Timing:
         expected = self._estimate(*self._span).cycles
         time.sleep(max(self._started_at + expected / self._board.clock_hz - time.monotonic(), 0))
+        values = self._poll_until_done(expected)
+        status = registers.STATUS.from_bits(values["status"] & 0xFF)
+        try:
+            fault, unit = status.fault, status.unit
+        except ValueError:
+            raise _not_understood(self._link, f"the status {values['status']:#x}") from None
+        count = f"completed_{unit.name.lower()}"
+        if fault is Fault.INDEX_OUT_OF_RANGE and count in OFFSETS:
+            raise IndexFault(unit, self._poll(count)[count], "on the board.")
+        if fault is not Fault.NONE:
+            raise CoreFault(fault, unit, "on the board.")
+        counted = () if self.config.compact else registers.CYCLE_KINDS
+        return Timing(cycles=values["cycles"], retired={}, counters={k: values[k] for k in counted})
+
+    def _poll_until_done(self, expected: int) -> dict[str, int]:
+        """A core that runs counts its cycles, so no two polls find the same count."""
+        before = None
         while True:
             values = self._poll(registers.CYCLE_KINDS[-1])
-            status = registers.STATUS.from_bits(values["status"] & 0xFF)
-            if status.done:
-                break
-            if values["cycles"] > 10 * expected + 100_000:
+            if registers.STATUS.from_bits(values["status"] & 0xFF).done:
+                return values
+            if values["cycles"] > 10 * expected + 100_000 or values["cycles"] == before:
                 self._board.stop()
                 self._link.flush()
                 raise SystoliteError(
                     f"the board hangs: a run of about {expected:,} cycles has not ended after "
                     f"{values['cycles']:,}. Try the program with --backend rtl, which says where."
                 )
-        if status.fault is Fault.INDEX_OUT_OF_RANGE:
-            count = f"completed_{status.unit.name.lower()}"
-            raise IndexFault(status.unit, self._poll(count)[count], "on the board.")
-        if status.fault is not Fault.NONE:
-            raise CoreFault(status.fault, status.unit, "on the board.")
-        counted = () if self.config.compact else registers.CYCLE_KINDS
-        return Timing(cycles=values["cycles"], retired={}, counters={k: values[k] for k in counted})
+            before = values["cycles"]
 
     def in_detail(self, timing: Timing, start: int, end: int) -> Timing:
         """A board counts only whole runs, so this is an estimate."""
