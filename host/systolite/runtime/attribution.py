@@ -80,8 +80,11 @@ def sample_cycles(program: Program, timings: Sequence[Timing]) -> list[int]:
     No share is rounded to fewer cycles than the layer's MACs need.
     """
     exact = np.array(layer_cycles(program, timings), np.int64) / program.batch
-    macs = np.array([layer.macs // program.batch for layer in program.layers], np.int64)
-    least = np.where(exact > 0, -(-macs // program.config.products), 0)
+    needed = [
+        -(-(each.macs // program.batch) // program.config.products) for each in program.layers
+    ]
+    # A damaged program may claim any number of MACs.
+    least = np.array(list(map(min, needed, np.ceil(exact).tolist())), np.int64)
     shares = np.maximum(exact.astype(np.int64), least)
     total = -(-sum(timing.cycles for timing in timings) // program.batch) if exact.any() else 0
     while shares.sum() < total:

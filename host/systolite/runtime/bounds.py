@@ -1,20 +1,33 @@
-"""What a stored program's host steps may ask for. A compiled one never asks for more."""
+"""What a stored program's steps may ask for, so that a damaged one is refused before it runs.
+
+Other nonsense fails at once when it runs. This is what would take hours, or all the memory.
+A compiled program never asks for more.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from systolite_hdl.spec import isa
+from systolite_hdl.spec.accesses import Space
+from systolite_hdl.spec.config import Config
+
 from ..ir.formula import Primitive, Step
 from ..ir.formula.steps import KNOTS, LOOKUP_ENTRIES
+from ..ir.shapes import Shape
+from .host_kernels.detection import FOUND_VALUES, SUPPRESSION
+from .host_kernels.floats import PIECES
 from .host_kernels.general import STEPS
-
-Shape = tuple[int, ...]
 
 MOST_VALUES = 1 << 28
 """In one step of a formula, as in the largest tensor."""
 MOST_LIVE_VALUES = 1 << 30
 """In all the steps of a formula whose values are still needed."""
+_LONGEST_KERNEL = 1 << 15
+"""Along one axis, unless the input has more values than that."""
+_SHIFTS = range(-63, 64)
 
 _UNARY = (Primitive.LEADING_ZEROS, Primitive.LOOKUP, Primitive.INTERPOLATE)
 _OPERANDS = {Primitive.INPUT: 0, Primitive.CONSTANT: 0, Primitive.SCALE: 3}
@@ -25,14 +38,39 @@ _NUMBERS = {Primitive.SCALE: range(64), Primitive.INTERPOLATE: range(32)}
 _WORDS = range(-(1 << 31), 1 << 32)
 
 
+def instruction_is_bounded(job: isa.Instruction, config: Config) -> bool:
+    """Whether its loops fill the core's storage at most once."""
+    if isinstance(job, isa.Matmul):  # It reads its image again for each tile.
+        return job.rows * job.cols <= max(config.taps, job.span) * config.accumulator_rows
+    in_buffer = (each for each in job.accesses(config) if each.space is Space.BUFFER)
+    return all(each.traffic <= config.buffer_bytes for each in in_buffer)
+
+
 def host_step_is_bounded(
-    kernel: str, arguments: Mapping[str, object], inputs: Sequence[Shape], output: Shape
+    kernel: str, arguments: Mapping[str, Any], inputs: Sequence[Shape], output: Shape
 ) -> bool:
-    """For the kernels that broadcast. The shapes are one sample's. It may raise ``ValueError``."""
-    if kernel == "formula":
-        steps = STEPS.validate_python(arguments["steps"])
-        return _formula_is_bounded(steps, [math.prod(shape) for shape in inputs], math.prod(output))
-    return kernel != "elementwise" or math.prod(np.broadcast_shapes(*inputs)) == math.prod(output)
+    """Whether it makes no more than its output holds. The shapes are one sample's.
+
+    Arguments of the wrong form may raise any error.
+    """
+    sizes, made = [math.prod(shape) for shape in inputs], math.prod(output)
+    match kernel:
+        case "formula":
+            return _formula_is_bounded(STEPS.validate_python(arguments["steps"]), sizes, made)
+        case "elementwise" | "float_function":
+            return math.prod(np.broadcast_shapes(*inputs)) == made
+        case "rearrange":
+            places = [piece.put for piece in PIECES.validate_python(arguments["pieces"])]
+            return all(p.size >= 0 for p in places) and sum(p.size for p in places) == made
+        case "detections":
+            rule = SUPPRESSION.validate_python(arguments["rule"])
+            return FOUND_VALUES * rule.most_boxes * rule.classes_per_box + 1 == made
+    sound = all(arguments.get(shift, 0) in _SHIFTS for shift in ("bits", "left"))
+    if "size" in arguments:
+        sound &= tuple(arguments["size"]) == output[-3:-1]
+    if "window" in arguments:
+        sound &= max(arguments["window"]["kernel"]) <= max(_LONGEST_KERNEL, sizes[0])
+    return sound
 
 
 def _formula_is_bounded(steps: Sequence[Step], inputs: Sequence[int], output: int) -> bool:

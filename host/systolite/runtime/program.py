@@ -19,7 +19,6 @@ from pydantic import NonNegativeInt, PositiveInt, TypeAdapter
 
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
-from systolite_hdl.spec.accesses import Space
 from systolite_hdl.spec.assembly import format_instruction
 from systolite_hdl.spec.config import DEPTHWISE_ROWS, TAPS, Config
 from systolite_hdl.spec.encoding import IllegalInstruction, decode, encode
@@ -27,9 +26,10 @@ from systolite_hdl.spec.encoding import IllegalInstruction, decode, encode
 from ..files import read_file, replacing
 from ..ir.expected import Expected
 from ..ir.tensors import Tensor
-from .bounds import host_step_is_bounded
+from ..names import printable
+from .bounds import host_step_is_bounded, instruction_is_bounded
 from .host_kernels import KERNELS
-from .migrations import MIGRATIONS
+from .migrations import MIGRATIONS, Header
 from .optional_units import OPTIONAL_UNITS, without
 
 VERSION = 5
@@ -217,7 +217,7 @@ class Program:
             lines += [f"; {role} {t.name!r}: {t.dtype} {t.shape} at {t.address}" for t in tensors]
         for step in self.steps:
             if isinstance(step, HostStep):
-                lines += ["", f"; on the host: {step.op} to {step.output.name!r}"]
+                lines += ["", f"; on the host: {printable(step.op)} to {step.output.name!r}"]
                 continue
             for instruction in self.instructions(step):
                 if isinstance(instruction, isa.Tag):
@@ -246,7 +246,8 @@ class Program:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 if sum(member.file_size for member in archive.infolist()) > MOST_MEMORY:
                     raise SystoliteError(f"it unpacks to over {MOST_MEMORY >> 20} MiB.")
-                header = json.loads(archive.read("program.json"))
+                # Unlike json.loads, this refuses strings that no encoding can print.
+                header = TypeAdapter(Header).validate_json(archive.read("program.json"))
                 if header["version"] not in (*MIGRATIONS, VERSION):
                     raise SystoliteError(
                         f"it has format version {header['version']!r}, and this Systolite reads "
@@ -260,7 +261,7 @@ class Program:
             program._check()
         except SystoliteError as error:
             raise SystoliteError(f"{name}: {error}") from None
-        except Exception:  # A damaged archive fails in zipfile, zlib, json or pydantic.
+        except Exception:  # A damaged archive fails in zipfile, zlib or pydantic.
             raise SystoliteError(
                 f"{name} is cut short, damaged or no Systolite program. "
                 "Make one with: systolite compile MODEL -o PROGRAM"
@@ -268,35 +269,67 @@ class Program:
         return program
 
     def _check(self) -> None:
-        tensors = [*self.inputs, *self.outputs]
-        sound = self.memory_bytes <= MOST_MEMORY and bool(self.inputs and self.outputs)
-        sound &= len(self.expected) == len(self.inputs)
-        for low, high in (each.limits for each in self.expected if each.limits):
-            sound &= -math.inf < low < high < math.inf
-        for step in self.steps:
-            if isinstance(step, HostStep):
-                tensors += [*step.inputs, step.output]
-                inspect.signature(KERNELS[step.kernel]).bind(*step.inputs, **step.arguments)
-                *given, made = (t.shape for t in self.for_one_sample((*step.inputs, step.output)))
-                sound &= host_step_is_bounded(step.kernel, step.arguments, given, made)
-            else:
-                sound &= self.image_address <= step.start < step.end <= self.memory_bytes
-                code = self.instructions(step)
-                sound &= all(_is_bounded(job, self.config) for job in code)
-                sound &= all(i.value < len(self.layers) for i in code if isinstance(i, isa.Tag))
-        sound &= self.batch == 1 or all(t.shape[:1] == (self.batch,) for t in tensors)
-        sound &= all(
-            0 < tensor.scale < math.inf and abs(tensor.zero_point) < 1 << 16 for tensor in tensors
+        """Raises ``ValueError`` if a part makes no sense, or asks for too much."""
+        ends = [*self.inputs, *self.outputs]
+        on_host = [step for step in self.steps if isinstance(step, HostStep)]
+        tensors = [*ends, *(tensor for step in on_host for tensor in (*step.inputs, step.output))]
+        limits = [each.limits for each in self.expected if each.limits]
+        if not (
+            self.inputs
+            and self.outputs
+            and self.memory_bytes <= MOST_MEMORY
+            and self.state_bytes <= len(self.image)
+            and len(self.expected) == len(self.inputs)
+            and all(-math.inf < low < high < math.inf for low, high in limits)
+            and all({*layer.needs} <= {*OPTIONAL_UNITS} for layer in self.layers)
+            and all(map(self._holds, tensors))
+            and all(map(_has_a_sound_scale, ends))
+            and all(map(self._is_a_sound_host_step, on_host))
+            and all(map(self._is_sound_code, self.device_steps))
+            and (self.language is None or self._has_sound_entries(self.language))
+        ):
+            raise ValueError("the program is damaged")
+
+    def _holds(self, tensor: TensorInfo) -> bool:
+        return (
+            tensor.dtype in DTYPES
+            and tensor.address + tensor.nbytes <= self.memory_bytes
+            and (self.batch == 1 or tensor.shape[:1] == (self.batch,))
         )
-        sound &= all({*layer.needs} <= {*OPTIONAL_UNITS} for layer in self.layers)
-        sound &= all(tensor.dtype in DTYPES for tensor in tensors)
-        if not sound or any(t.address + t.nbytes > self.memory_bytes for t in tensors):
-            raise ValueError("a step or a tensor lies outside the program")
+
+    def _is_a_sound_host_step(self, step: HostStep) -> bool:
+        inspect.signature(KERNELS[step.kernel]).bind(*step.inputs, **step.arguments)
+        *given, made = (t.shape for t in self.for_one_sample((*step.inputs, step.output)))
+        return host_step_is_bounded(step.kernel, step.arguments, given, made)
+
+    def _is_sound_code(self, step: DeviceStep) -> bool:
+        if not self.image_address <= step.start < step.end <= self.memory_bytes:
+            return False
+        code = self.instructions(step)
+        return all(instruction_is_bounded(job, self.config) for job in code) and all(
+            job.value < len(self.layers) for job in code if isinstance(job, isa.Tag)
+        )
+
+    def _has_sound_entries(self, language: Language) -> bool:
+        """Whether one token, and a block of them, each have a way to the context's end."""
+        ways = {(entry.tokens, entry.span): entry for entry in language.entries}
+        block, context = max(tokens for tokens, _ in ways), language.context
+        if not (context and {(1, context), (block, context), (block, 0)} <= ways.keys()):
+            return False
+        hidden = [(tensor.shape, tensor.dtype) for tensor in ways[block, context].outputs]
+
+        def is_sound(entry: Entry) -> bool:
+            taken = [(tensor.shape, tensor.dtype) for tensor in entry.inputs]
+            return (
+                taken == ([((entry.tokens,), "int32")] * 2 if entry.span else hidden)
+                and [tensor.shape[:-1] for tensor in entry.outputs] == [(entry.tokens,)]
+                and all(map(self._holds, (*entry.inputs, *entry.outputs)))
+            )
+
+        return all(map(is_sound, language.entries))
 
 
-def _is_bounded(job: isa.Instruction, config: Config) -> bool:
-    """Whether its loops fill the core's storage at most once, as a compiled instruction's do."""
-    if isinstance(job, isa.Matmul):  # It reads its image again for each tile.
-        return job.rows * job.cols <= max(config.taps, job.span) * config.accumulator_rows
-    in_buffer = (each for each in job.accesses(config) if each.space is Space.BUFFER)
-    return all(each.traffic <= config.buffer_bytes for each in in_buffer)
+def _has_a_sound_scale(tensor: TensorInfo) -> bool:
+    """Only the inputs' and the outputs' are used. A host step has its own in its arguments."""
+    bits = 32 if tensor.dtype in ("int32", "int64") else 16
+    return 0 < tensor.scale < math.inf and abs(tensor.zero_point) < 1 << bits

@@ -6,6 +6,7 @@ import pytest
 
 import systolite
 from support.example import ROOT
+from systolite.runtime.program import HostStep
 
 PROGRAM = systolite.Program.load(ROOT / "tests/released/fashion-v1.systolite")
 ROW = {"primitive": "input", "strides": {"shape": [10], "steps": [1]}}
@@ -57,3 +58,47 @@ REFUSED = {
 def test_a_formula_that_asks_too_much_is_refused(name, tmp_path):
     with pytest.raises(systolite.SystoliteError, match="damaged"):
         reopened(REFUSED[name], tmp_path / "p")
+
+
+def with_arguments(kernel, changes, path):
+    """A released program up to its first step with that kernel, whose arguments are changed."""
+    for program in map(systolite.Program.load, sorted(ROOT.glob("tests/released/*.systolite"))):
+        for n, old in enumerate(program.steps):
+            if isinstance(old, HostStep) and old.kernel == kernel:
+                arguments = old.arguments | {
+                    name: old.arguments[name] | new if isinstance(new, dict) else new
+                    for name, new in changes.items()
+                }
+                steps = (*program.steps[:n], dataclasses.replace(old, arguments=arguments))
+                dataclasses.replace(program, steps=steps).save(path)
+                return path
+
+
+VAST = {"shape": [1 << 40], "steps": [0]}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "changes"),
+    [
+        ("detections", {"rule": {"most_boxes": 1 << 31}}),
+        ("rearrange", {"pieces": [{"source": 0, "taken": VAST, "put": VAST}]}),
+        ("max_pool", {"window": {"kernel": [1 << 31, 1]}}),
+        ("upsample", {"bits": 1 << 40}),
+        ("lstm_output", {"left": -(1 << 40)}),
+        *(
+            (kernel, {"size": [1 << 31, 1]})
+            for kernel in ("convolution", "average_pool", "float_pool", "resize_bilinear")
+        ),
+    ],
+)
+def test_arguments_that_ask_for_more_than_the_output_are_refused(kernel, changes, tmp_path):
+    path = with_arguments(kernel, changes, tmp_path / "p")
+    with pytest.raises(systolite.SystoliteError, match="damaged"):
+        systolite.Program.load(path)
+
+
+@pytest.mark.parametrize("weights", ["", "k05VTVBZAQADACgoCg=="], ids=["none", "a bad header"])
+def test_damaged_weights_end_the_run_with_a_message(weights, tmp_path):
+    path = with_arguments("dense", {"weights": weights}, tmp_path / "p")
+    with pytest.raises(systolite.SystoliteError, match="its weights are damaged"):
+        systolite.run(path, backend="model")

@@ -43,3 +43,11 @@ def test_softmax_of_long_rows_is_right_where_tflite_micro_aborts(length):
     exact = 256 * terms / terms.sum(axis=1, keepdims=True) - 128
     result = run_as_a_program_would(softmax_model(x.shape, 0.08), x)
     np.testing.assert_allclose(result, exact, rtol=0, atol=0.6)
+
+
+def test_a_pool_takes_no_time_for_the_part_of_its_window_that_is_only_padding():
+    x = np.arange(-6, 6, dtype=np.int8).reshape(1, 3, 4, 1)
+    pairs = {"kernel": 30_001, "padding": 15_000, "stride": 2, "dilation": 1}
+    window = {name: [value] * 2 for name, value in pairs.items()}
+    pooled = KERNELS["max_pool"](x, window=window, size=[2, 2], limits=[-128, 127])
+    assert pooled.ravel().tolist() == [5] * 4

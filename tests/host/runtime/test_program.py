@@ -6,6 +6,8 @@ import pytest
 
 import systolite
 from support.example import MODEL, ROOT
+from support.onnx_cases import RECURRENCES
+from support.onnx_qdq import qdq_model
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +62,9 @@ def test_a_later_version_is_refused(program, tmp_path):
         lambda header: header.pop("layers"),
         lambda header: header.update(layers=header["layers"][:2]),
         lambda header: header.update(image_address=2**40),
+        lambda header: header.update(state_bytes=2**29),
+        lambda header: header["steps"][1].update(op="\ud800"),
+        lambda header: header["outputs"][0].update(zero_point=2**20),
         lambda header: header["inputs"][0].update(address=2**29),
         lambda header: header["steps"][0].update(end=2**29),
         lambda header: header["steps"][1].update(kernel="eval"),
@@ -69,6 +74,24 @@ def test_a_later_version_is_refused(program, tmp_path):
 def test_a_header_that_makes_no_sense_is_refused(program, tmp_path, change):
     with pytest.raises(systolite.SystoliteError, match="damaged"):
         systolite.Program.load(rewritten(program, tmp_path / "p", change))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda entries: entries.clear(),
+        lambda entries: entries.pop(1),
+        lambda entries: entries[0].update(span=2**40),
+        lambda entries: entries[2].update(tokens=2**62),
+        lambda entries: entries[0]["inputs"].pop(),
+        lambda entries: entries[0]["outputs"][0].update(shape=[]),
+    ],
+)
+def test_a_language_model_whose_entries_do_not_fit_is_refused(tmp_path, change):
+    program = systolite.Program.load(ROOT / "tests/released/llama-v4.systolite")
+    path = rewritten(program, tmp_path / "p", lambda header: change(header["language"]["entries"]))
+    with pytest.raises(systolite.SystoliteError, match="damaged"):
+        systolite.Program.load(path)
 
 
 def test_a_damaged_file_is_refused_or_unharmed(program, tmp_path):
@@ -81,3 +104,20 @@ def test_a_damaged_file_is_refused_or_unharmed(program, tmp_path):
             except systolite.SystoliteError:
                 refused += 1
     assert refused > 70
+
+
+@pytest.mark.parametrize("macs", [2**40, 10**30])
+def test_a_layer_that_claims_too_many_macs_keeps_its_cycles(program, tmp_path, macs):
+    path = rewritten(program, tmp_path / "p", lambda header: header["layers"][0].update(macs=macs))
+    sound, claiming = (systolite.run(each, backend="model").layers for each in (program, path))
+    assert [layer.cycles for layer in claiming] == [layer.cycles for layer in sound]
+
+
+def test_host_steps_on_int32_with_a_large_zero_point_open_again(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(qdq_model(*RECURRENCES["LSTM"]).data)
+    program = systolite.compile(tmp_path / "m.onnx", config="8x8,vector_lanes=0")
+    assert any(
+        step.output.zero_point < -(2**16) for step in program.steps if "output" in vars(step)
+    )
+    program.save(tmp_path / "p")
+    assert systolite.Program.load(tmp_path / "p") == program

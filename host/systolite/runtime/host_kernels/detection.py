@@ -7,6 +7,8 @@ from pydantic import JsonValue, TypeAdapter
 from systolite.ir.graph import Suppression
 
 SUPPRESSION = TypeAdapter(Suppression)
+FOUND_VALUES = 6
+"""For each box that is found: its four corners, its class and its score."""
 
 
 def detections(
@@ -21,7 +23,7 @@ def detections(
     choose = _by_best_class if suppression.most_per_class is None else _class_by_class
     found = choose(corners, scores, suppression)
     places = suppression.most_boxes * suppression.classes_per_box
-    table = np.zeros((places, 6), np.float32)
+    table = np.zeros((places, FOUND_VALUES), np.float32)
     step = suppression.classes_per_box if suppression.most_per_class is None else 1
     for number, (box, classes) in enumerate(found):
         for place, kind in enumerate(classes, start=number * step):

@@ -1,6 +1,6 @@
 """The gates of an int8 LSTM with a 16-bit cell, bit for bit as tflite-micro computes them.
 
-Stored programs name these kernels. The importer now makes formulas of the gates.
+Only stored programs name these kernels. The importer makes formulas of the gates.
 
 The core gives each gate's two products in Q3.12. Their order is input, forget, cell, output.
 """

@@ -40,7 +40,10 @@ def float_softmax(x: NDArray, *, axis: int) -> NDArray:
 
 
 def l2_normalize(x: NDArray, *, zero_point: int, early: int) -> NDArray:
-    """Over the last axis, to scale 1/128. ``early`` of those 7 bits come before the roundings."""
+    """Over the last axis, to scale 1/128. ``early`` of those 7 bits come before the roundings.
+
+    Only stored programs name this kernel. The importer makes a formula of the operator.
+    """
     centred = x.astype(np.int64) - zero_point
     squares = (centred**2).sum(axis=-1, keepdims=True)
     pairs = np.array([_inverse_root(total) for total in squares.ravel().tolist()])

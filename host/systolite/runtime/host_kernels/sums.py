@@ -5,10 +5,11 @@ the output's height and width, and ``window`` has the fields of a :class:`Window
 """
 
 import base64
+import functools
 import io
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypedDict
 
 import numpy as np
@@ -37,7 +38,10 @@ def as_text(array: NDArray) -> str:
 
 
 def _array(text: str) -> NDArray:
-    return np.load(io.BytesIO(base64.b64decode(text)))
+    try:
+        return np.lib.format.read_array(io.BytesIO(base64.b64decode(text)))
+    except Exception:  # numpy parses the header with several tools, each with its own errors.
+        raise ValueError("its weights are damaged. Compile the model again.") from None
 
 
 def requantised(sums: ArrayLike, by: Requantiser) -> Integers:
@@ -66,7 +70,7 @@ def convolution(
 ) -> NDArray:
     """Weights of three axes are a depthwise layer's."""
     kernel = _array(weights).astype(float)
-    taps = _taps(_centred(x, zero_point), window, size)
+    taps = _taps(_centred(x, zero_point), window, size, np.ndindex(kernel.shape[:2]))
     sums = sum(map(_weighted_tap, taps, itertools.chain.from_iterable(kernel)))
     return requantised(sums + _array(bias), requantiser)
 
@@ -90,8 +94,9 @@ def largest_along(x: NDArray, *, count: int, inner: int, limits: list[int]) -> N
 
 
 def max_pool(x: NDArray, *, window: Pairs, size: list[int], limits: list[int]) -> NDArray:
-    taps = _taps(x, window, size, fill=DType(x.dtype.name).limits[0])
-    return np.max(list(taps), axis=0).clip(limits[0], limits[1])
+    lowest = DType(x.dtype.name).limits[0]
+    taps = _taps(x, window, size, _places_in_image(x, window, size), fill=lowest)
+    return functools.reduce(np.maximum, taps).clip(limits[0], limits[1])
 
 
 def average_pool(
@@ -106,10 +111,11 @@ def average_pool(
 ) -> NDArray:
     """With no ``gain``, ties go away from the zero point. With one, they go to even."""
     before, after = zero_points
-    sums = sum(_taps(_centred(x, before), window, size))
+    places = _places_in_image(x, window, size)
+    sums = sum(_taps(_centred(x, before), window, size, places))
     counts = math.prod(window["kernel"])
     if not counts_padding:
-        counts = sum(_taps(np.ones((*x.shape[-3:-1], 1)), window, size))
+        counts = sum(_taps(np.ones((*x.shape[-3:-1], 1)), window, size, places))
     means = round_half_away(sums / counts) if gain is None else np.rint(sums / counts * gain)
     return (means + after).clip(limits[0], limits[1])
 
@@ -118,11 +124,28 @@ def _centred(x: NDArray, zero_point: int) -> NDArray[np.float64]:
     return x.astype(float) - zero_point
 
 
-def _taps(x: NDArray, window: Pairs, size: Sequence[int], fill: int = 0) -> Iterator[NDArray]:
-    """For each place in the kernel, row by row, what it covers for every pixel of the output."""
+def _places_in_image(x: NDArray, window: Pairs, size: Sequence[int]) -> list[tuple[int, ...]]:
+    """The kernel's first place, and each that covers more than padding for some output.
+
+    A pool's window may be far larger than its image.
+    """
+    axes = []
+    for n, length in enumerate(x.shape[-3:-1]):
+        stride, places = window["stride"][n], np.arange(window["kernel"][n])
+        starts = places * window["dilation"][n] - window["padding"][n]
+        # Where each place lies for the first output that takes it past the padding before.
+        nearest = starts + np.clip(-(starts // stride), 0, size[n] - 1) * stride
+        axes.append(places[(places == 0) | (nearest >= 0) & (nearest < length)].tolist())
+    return list(itertools.product(*axes))
+
+
+def _taps(
+    x: NDArray, window: Pairs, size: Sequence[int], places: Iterable[Sequence[int]], fill: int = 0
+) -> Iterator[NDArray]:
+    """For each of those places in the kernel, what it covers for every pixel of the output."""
     image = x.reshape(-1, *x.shape[-3:])
     height, width = image.shape[1:3]
-    for place in itertools.product(*map(range, window["kernel"])):
+    for place in places:
         rows, cols = (
             np.arange(size[n]) * window["stride"][n]
             + (place[n] * window["dilation"][n] - window["padding"][n])
