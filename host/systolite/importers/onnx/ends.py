@@ -14,9 +14,10 @@ from ..unsigned import held_as
 from .floats.expressions import Expression, Leaf
 from .floats.host import as_output
 from .node import OnnxNode, Operand
+from .normalise.constants import RESHAPES
 from .values import Value
 
-_MOVES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+_MOVES = (*RESHAPES, "Transpose")
 
 
 def known_as(tensor: Tensor) -> Operand:

@@ -14,19 +14,16 @@ import onnx
 from systolite.ir.fixed_point import INT32_MAX, INT32_MIN
 
 from .normalise import Net
+from .normalise.constants import MOVES
 
 Range = tuple[float, float]
 
 LEAST_INPUT_BITS = 18
 """No input is limited to fewer, so that the ids of a large vocabulary fit."""
 _ANY: Range = (-math.inf, math.inf)
-_MOVES = (
-    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Gather"),
-    *("Expand", "Tile", "DepthToSpace", "SpaceToDepth"),
-)
-_EXACT = (*_MOVES, "Concat", "Pad")
-"""These keep all 64 bits, wherever they run."""
 _INDEXED = ("GatherElements", "GatherND", "ScatterElements", "ScatterND")
+_EXACT = {*MOVES, "Concat", "Pad"} - {*_INDEXED}
+"""These keep all 64 bits, wherever they run."""
 _RISING = {"Add": operator.add, "Sum": operator.add, "Max": max, "Min": min}
 """No result falls when an operand rises."""
 ON_THE_HOST = (
@@ -114,7 +111,7 @@ def _result(net: Net, node: onnx.NodeProto, x: list[Range]) -> Range:
     op, (low, high) = node.op_type, x[0] if x else _ANY
     size, kind = max(-low, high), net.types.get(node.input[0]) if x else None
     count = math.prod(kind.shape) if kind else math.inf
-    if op in (*_MOVES, "GatherElements", "GatherND", "ReduceMax", "ReduceMin"):
+    if op in (*MOVES, "ReduceMax", "ReduceMin"):
         return low, high
     if op in _RISING:
         for other_low, other_high in x[1:]:

@@ -24,9 +24,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from systolite.ir.graph import LARGEST_TENSOR_MIB
+from systolite.ir.shapes import Shape
 
 from ..file import FileOperator, FileTensor, ModelFile, unpack
-from .call import Call, Shape, UnknownError
+from .call import Call, UnknownError
 from .shapes import RULES
 from .values import ANY_SCALE, PLAIN
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..file import FileOperator, FileTensor, ModelFile
+from systolite.ir.shapes import Shape
 
-Shape = tuple[int, ...]
+from ..file import FileOperator, FileTensor, ModelFile
 
 
 class UnknownError(Exception):

@@ -7,8 +7,10 @@ from collections.abc import Callable
 import numpy as np
 from tflite.Padding import Padding
 
+from systolite.ir.shapes import Shape
+
 from ..file import DETECTION
-from .call import Call, Shape
+from .call import Call
 from .values import VIEWS, range_length
 
 Rule = Callable[[Call], Shape | list[Shape]]
