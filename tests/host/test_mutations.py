@@ -1,16 +1,20 @@
-"""A damaged file is refused with a message, or runs. Nothing else may happen."""
+"""A damaged file is refused with a message, or runs. Nothing else may happen.
+
+``tests/fuzz.py`` looks for longer, and in more ways.
+"""
 
 import contextlib
-import io
 import json
-import zipfile
+import random
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import systolite
+from support.damage import damaged, members_of, packed
 from support.flow_cases import flow_model
+from support.fuzzing import models, programs, replies
 from support.onnx_models import float_model
 from support.operators import operator_model
 
@@ -26,14 +30,9 @@ OPERATORS += ["mul both ways", "mean of axes apart", "nearest, centres", "biline
 OPERATORS += ["concatenate channels", "depth to space", "hard swish", "float less", "grouped conv"]
 
 
-def mutants(data, count, start=0):
-    rng = np.random.default_rng(len(data))
-    for _ in range(count):
-        at = int(rng.integers(start, len(data)))
-        patch = [bytes([data[at] ^ 1 << rng.integers(8)]), b"\0", b"\xff" * 4, b"\x7f"][
-            rng.integers(4)
-        ]
-        yield data[:at] + patch + data[at + len(patch) :] if rng.random() < 0.95 else data[:at]
+def mutants(data, count):
+    rng = random.Random(len(data))
+    return (damaged(data, rng) for _ in range(count))
 
 
 def survivors(path, versions, attempt):
@@ -73,21 +72,26 @@ def test_onnx(name, tmp_path):
 def test_programs(tmp_path):
     (tmp_path / "m").write_bytes(operator_model("lstm, time first", "int8", 0))
     systolite.compile(tmp_path / "m").save(tmp_path / "p")
-    with zipfile.ZipFile(tmp_path / "p") as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
+    members = members_of((tmp_path / "p").read_bytes())
     members["program.json"] = json.dumps(
         json.loads(members["program.json"]), separators=",:"
     ).encode()
+    versions = (
+        packed(members | {name: mutant})
+        for name, data in members.items()
+        for mutant in mutants(data, 250)
+    )
+    assert 0 < survivors(tmp_path / "p2", versions, run) < 500
 
-    def repacked():  # With sound checksums, so that the damage gets past the archive.
-        for name, data in members.items():
-            for mutant in mutants(data, 250):
-                with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-                    for member in (members | {name: mutant}).items():
-                        archive.writestr(*member)
-                yield file.getvalue()
 
-    assert 0 < survivors(tmp_path / "p2", repacked(), run) < 500
+@pytest.mark.parametrize("kind", [programs, models, replies], ids=["programs", "models", "link"])
+def test_the_fuzzer_s_first_cases(kind, tmp_path):
+    ran = 0
+    for seed in range(30):
+        with contextlib.suppress(systolite.SystoliteError):
+            kind.trial(random.Random(seed), tmp_path)
+            ran += 1
+    assert 0 < ran < 30
 
 
 @pytest.mark.parametrize("suffix", ["npy", "npz", "png", "jpg", "bmp"])
