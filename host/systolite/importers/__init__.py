@@ -1,4 +1,16 @@
-"""Readers that turn a model's file into a graph."""
+"""Readers that turn a model's file into a graph. ``tflite`` and ``onnx`` share the rest.
+
+================  ==============================================================
+``registry``      the reader of each operator, and the checks that all get
+``node``          one operator: its operands and options, and the layers it emits
+``recipes``       operators that are built from several layers, or from copies
+``formulas``      operators that are built from the vector unit's primitives
+``folding``       computes the layers that work on constants alone
+``sums``          keeps every sum within the core's bits
+``unsigned``      holds unsigned tensors as signed ones
+``expectations``  the range and the scaling that a model expects of its inputs
+================  ==============================================================
+"""
 
 import dataclasses
 import functools

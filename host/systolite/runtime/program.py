@@ -34,6 +34,7 @@ from .optional_units import OPTIONAL_UNITS, without
 
 VERSION = 5
 MOST_MEMORY = 1 << 30
+"""In bytes, for a program's tensors and its image together."""
 DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "int64", "float32")
 MAGIC = b"PK\x03\x04"
 

@@ -2,6 +2,7 @@
 
 ==============  ================================================================
 ``file``        bytes to plain records; refuses damaged files
+``lengths``     the axes that the inputs leave open
 ``normalise``   unrolls loops, works shapes out and folds constants
 ``runtimes``    says which runtime is the reference, with ``micro_limits``
 ``survey``      finds float products and unsupported operators, and words a refusal
