@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import systolite_hdl
@@ -70,8 +71,11 @@ class Uncompiled:
 
     @functools.cached_property
     def program(self) -> Program:
+        """From the cache, which keeps only the last one built of each model and settings."""
         self.checkpoint.fetch_weights()
-        path = cache_folder() / "language" / f"{self._fingerprint()}.systolite"
+        settings = dataclasses.astuple(self._config), self.context
+        model = _digest(self.checkpoint.files, repr(settings))
+        path = cache_folder() / "language" / f"{model}-{_digest(_own_source())}.systolite"
         with contextlib.suppress(SystoliteError):
             return Program.load(path)
         from .building import build  # It is slow to import.
@@ -79,18 +83,24 @@ class Uncompiled:
         self._progress(f"Quantising and compiling {self.name} for {self._config}. It is done once.")
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         program = build(self.checkpoint, self._config, self.context, self._progress)
+        for stale in path.parent.glob(f"{model}-*.systolite"):
+            stale.unlink(missing_ok=True)
         program.save(path)
         return program
 
-    def _fingerprint(self) -> str:
-        """Of all that the program depends on: the model, the core, and Systolite's own source."""
-        folders = Path(__file__).parents[1], Path(systolite_hdl.__file__).with_name("spec")
-        source = (path for f in folders for path in f.rglob("*") if path.suffix in (".py", ".txt"))
-        digest = hashlib.sha256(repr((dataclasses.astuple(self._config), self.context)).encode())
-        for path in [*sorted(source), *self.checkpoint.files]:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()[:32]
+
+def _own_source() -> list[Path]:
+    """The files of Systolite that a program depends on."""
+    folders = Path(__file__).parents[1], Path(systolite_hdl.__file__).with_name("spec")
+    return sorted(path for f in folders for path in f.rglob("*") if path.suffix in (".py", ".txt"))
+
+
+def _digest(files: Iterable[Path], text: str = "") -> str:
+    digest = hashlib.sha256(text.encode())
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:24]
 
 
 def _context(wanted: int | None, longest: int, name: str, verb: str) -> int:

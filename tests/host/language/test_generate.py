@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 
 import systolite
 from support.checkpoints import END, TEXT, Tiny, byte_tokeniser, tokens_of
-from systolite.language import building
+from systolite.language import building, sources
 
 MODEL = ("--backend", "model")
 
@@ -114,6 +114,21 @@ def test_the_cache_follows_the_weights_and_mends_itself(cache, tmp_path, monkeyp
     tiny.weights["ln_f.weight"] *= 2
     tiny.save(tmp_path)
     assert score() > 2 * first
+
+
+def test_a_change_of_systolite_replaces_only_that_model_s_program(cache, tmp_path, monkeypatch):
+    def stored_by(context):
+        before = set(cache.glob("*"))
+        systolite.compile(tmp_path, context=context)
+        [stored] = set(cache.glob("*")) - before
+        return stored
+
+    Tiny.of("gpt2", n_layer=1, n_embd=16).save(tmp_path)
+    stale, other = stored_by(2), stored_by(3)
+    monkeypatch.setattr(sources, "_own_source", list)
+    stored_by(2)
+    assert other.exists()
+    assert not stale.exists()
 
 
 def test_shards_of_bfloat16_are_read(tmp_path):
