@@ -23,6 +23,12 @@ def test_a_board_brings_its_dram_and_its_own_core(command):
     assert systolite.Config.parse("ulx3s-85f-sdram") in cores
 
 
+def test_a_board_s_own_core_may_be_compact(tmp_path):
+    sweep = systolite.Sweep(rows=[4], cols=[4], buffer_kib=[16], bus_bytes=[4], board="icebreaker")
+    [own] = (d for d in systolite.explore(MODEL, tmp_path, sweep=sweep) if d.config.compact)
+    assert [own.total] == systolite.run(MODEL, config=own.config, backend="model").cycles
+
+
 def test_the_front_and_resuming_after_an_interruption(tmp_path):
     def interrupt(text):
         if "3 of 8" in text:

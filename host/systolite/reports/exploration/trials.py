@@ -53,8 +53,11 @@ class Trial(NamedTuple):
             program = self.compile()
         except SystoliteError as error:
             return str(error)
+        memory = np.zeros(program.memory_bytes, np.uint8)  # A compact core's cycles depend on it.
+        memory[program.image_address :] = np.frombuffer(program.image, np.uint8)
         runs = map(program.instructions, program.device_steps)
-        return _ran(program, sum(estimate(code, self.config).cycles for code in runs))
+        cycles = sum(estimate(code, self.config, memory=memory).cycles for code in runs)
+        return _ran(program, cycles)
 
 
 @contextlib.contextmanager
