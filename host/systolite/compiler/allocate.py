@@ -1,8 +1,9 @@
 """Gives tensors their addresses. Two whose lives do not overlap may share bytes."""
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from systolite_hdl.spec.config import Config
 
@@ -36,7 +37,10 @@ def allocate_tensors(plan: Plan) -> Plan:
 
 
 def with_one_image(plans: Sequence[Plan]) -> list[Plan]:
-    """Their state and constants lie above the tensors of all of them, and are there only once."""
+    """Gives the plans one memory image to share.
+
+    Their state and constants lie above the tensors of all of them, and are there only once.
+    """
     own = [plan.addresses or {} for plan in plans]
     state = dict.fromkeys(t for plan in plans for t in memory_lives(plan) if t.is_state)
     image = MemoryImage(plans[0].config, max(own, key=end_of), state)
@@ -48,7 +52,10 @@ def with_one_image(plans: Sequence[Plan]) -> list[Plan]:
 
 
 def _in_buffer(segment: Segment, config: Config) -> Segment:
-    """Staging is best at the top, where it stays put. But it can also use gaps lower down."""
+    """Gives the residents their addresses, or raises :class:`Fragmented`.
+
+    Staging is best at the top, where it stays put. But it can also use gaps lower down.
+    """
     lives, tops = segment.resident_lives(), ceilings(segment, config)
     addresses = pack(lives, ceilings=tops)
     excess = _excess(addresses, tops)
@@ -117,15 +124,15 @@ def _first_fit(
     order: Sequence[Tensor], lives: Mapping[Tensor, range], alignment: int
 ) -> dict[Tensor, int]:
     """Puts each at the lowest address that is free for all of its life."""
-    addresses: dict[Tensor, int] = {}
-    taken: dict[int, list[tuple[int, int]]] = defaultdict(list)  # The spans in use at each moment.
-    for tensor in order:
-        address, size = 0, tensor.nbytes + -tensor.nbytes % alignment
-        for start, stop in sorted({span for time in lives[tensor] for span in taken[time]}):
-            if address + size <= start:
-                break
-            address = max(address, stop)
-        addresses[tensor] = address
-        for time in lives[tensor]:
-            taken[time].append((address, address + size))
-    return addresses
+    born = np.array([lives[tensor].start for tensor in order])
+    dead = np.array([lives[tensor].stop for tensor in order])
+    sizes = np.array([tensor.nbytes + -tensor.nbytes % alignment for tensor in order])
+    addresses = np.zeros(len(order), np.int64)
+    for n in range(len(order)):
+        rivals = np.flatnonzero((born[:n] < dead[n]) & (born[n] < dead[:n]))
+        rivals = rivals[np.argsort(addresses[rivals], kind="stable")]
+        # There is a gap below each rival, which may be empty, and an endless one above them all.
+        gap_starts = np.maximum.accumulate(np.append(0, addresses[rivals] + sizes[rivals]))
+        fits = np.append(gap_starts[:-1] + sizes[n] <= addresses[rivals], True)
+        addresses[n] = gap_starts[fits.argmax()]
+    return dict(zip(order, addresses.tolist(), strict=True))

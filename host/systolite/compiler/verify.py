@@ -1,5 +1,6 @@
 """Checks whatever a plan holds so far. The compiler does so between its passes."""
 
+import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -98,14 +99,20 @@ def _verify_schedule(segment: Segment, config: Config) -> None:
 def _require_apart(
     addresses: Mapping[Tensor, int], lives: Mapping[Tensor, range], room: int, space: str
 ) -> None:
-    born: dict[int, list[Tensor]] = defaultdict(list)
+    """No two tensors may share a byte at any moment."""
+    born, dead = defaultdict[int, list[Tensor]](list), defaultdict[int, list[Tensor]](list)
     for tensor, life in lives.items():
         if not 0 <= addresses.get(tensor, -1) <= room - tensor.nbytes:
             raise InvalidIR(f"{tensor.name!r} has no place in {space}.")
         born[life.start].append(tensor)
-    live: list[Tensor] = []
-    for time in sorted(born):
-        live = [tensor for tensor in live if time in lives[tensor]] + born[time]
-        for low, high in itertools.pairwise(sorted(live, key=addresses.__getitem__)):
-            if addresses[low] + low.nbytes > addresses[high]:
-                raise InvalidIR(f"{low.name!r} and {high.name!r} share bytes of {space}.")
+        dead[life.stop].append(tensor)
+    live: list[Tensor] = []  # By address, so a new tensor can only meet its two neighbours.
+    for time in sorted(born.keys() | dead.keys()):
+        for tensor in dead[time]:
+            live.remove(tensor)
+        for tensor in born[time]:
+            place = bisect.bisect(live, addresses[tensor], key=addresses.__getitem__)
+            live.insert(place, tensor)
+            for low, high in itertools.pairwise(live[max(place - 1, 0) : place + 2]):
+                if addresses[low] + low.nbytes > addresses[high]:
+                    raise InvalidIR(f"{low.name!r} and {high.name!r} share bytes of {space}.")

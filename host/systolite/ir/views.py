@@ -42,9 +42,13 @@ class Strides:
     @property
     def span(self) -> range:
         """From the lowest place to the highest, gaps and all."""
-        reaches = [(count - 1) * step for count, step in zip(self.shape, self.steps, strict=True)]
-        low = self.offset + sum(min(reach, 0) for reach in reaches)
-        return range(low, self.offset + sum(max(reach, 0) for reach in reaches) + 1)
+        low = high = self.offset
+        for count, step in zip(self.shape, self.steps, strict=True):
+            if (reach := (count - 1) * step) < 0:
+                low += reach
+            else:
+                high += reach
+        return range(low, high + 1)
 
     @property
     def is_dense(self) -> bool:

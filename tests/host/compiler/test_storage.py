@@ -108,6 +108,19 @@ def test_packing_tries_again_to_close_a_gap():
     assert (top(), top(ceilings=dict.fromkeys(lives, 8))) == (11, 8)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_packing_gives_each_tensor_the_lowest_place_that_larger_ones_leave(seed):
+    random, taken = np.random.default_rng(seed), np.zeros((30, 2000), bool)
+    lives = {
+        Tensor(name="t", shape=(size,)): range(start, start + length)
+        for size, start, length in random.integers(1, 15, (60, 3)).tolist()
+    }
+    for tensor, address in allocate.pack(lives).items():
+        during = taken[lives[tensor].start : lives[tensor].stop]
+        assert address == next(n for n in range(2000) if not during[:, n:][:, : tensor.size].any())
+        during[:, address : address + tensor.size] = True
+
+
 def test_a_schedule_that_cannot_be_packed_is_made_again_with_slack(tmp_path, monkeypatch):
     pack, rooms = allocate.pack, []
 

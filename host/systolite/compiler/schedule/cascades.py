@@ -26,14 +26,20 @@ Size = tuple[int, int]
 
 
 class _Cut(NamedTuple):
-    place: int
-    """The operations of a run that come before it."""
+    """What is in the buffer at a place between two operations, where one cascade ends."""
+
     stays: bool
+    """Whether the tensor that passes between those two is."""
     first_stays: bool
+    """Whether the run's first input still is."""
 
 
 def form_cascades(plan: Plan) -> Plan:
-    """A store takes the buffer's read port from the array, and a load the bus from the weights."""
+    """Joins operations into cascades, wherever a tensor between them would go to memory.
+
+    That trip is dear: a store takes the buffer's read port from the array, and a load takes the
+    bus from the weights.
+    """
     uses = Counter(view.tensor for s in plan.segments for op in s.operations for view in op.views)
     passing = {tensor for tensor, count in uses.items() if count == 2} - plan.outlasting()
 
@@ -81,25 +87,28 @@ def _cheapest_cuts(run: Sequence[Operation], others: set[Tensor], plan: Plan) ->
     config, images = plan.config, _as_images(run)
     room = config.buffer_bytes - plan.slack_bytes
     ends = [_main_inputs(run[0])[0], *(op.target.tensor for op in run)]
+    others = others.difference(ends)
     last_read = max(n for n, op in enumerate(run) if ends[0] in (v.tensor for v in op.sources))
-    best: dict[_Cut, tuple[float, list[Operation]]] = {
-        _Cut(0, stays, stays): (0 if stays else spill_cycles(ends[0], config), [])
-        for stays in (False, True)
-    }
-    for start, stop in itertools.combinations(range(len(run) + 1), 2):
-        op = run[start] if stop - start == 1 else _cascade(images[start:stop], room, config)
+    # For each place, the quickest way to reach each cut there: its cycles and its operations.
+    best: list[dict[_Cut, tuple[float, list[Operation]]]] = [{} for _ in ends]
+    for stays in (False, True):
+        best[0][_Cut(stays, stays)] = 0 if stays else spill_cycles(ends[0], config), []
+    for start, length in itertools.product(range(len(run)), range(1, LONGEST + 1)):
+        if (stop := start + length) > len(run):
+            continue
+        op = run[start] if length == 1 else _cascade(images[start:stop], room, config)
         if not op:
             continue
         price = functools.cache(functools.partial(_cycles, op, room=room, config=config))
-        for old, stays in itertools.product([c for c in best if c.place == start], (False, True)):
+        for old, stays in itertools.product(best[start], (False, True)):
             staying = (ends[0], old.first_stays), (ends[start], old.stays), (ends[stop], stays)
-            residents = (others - {*ends}) | {tensor for tensor, does in staying if does}
-            cycles, before = best[old]
+            residents = others | {tensor for tensor, does in staying if does}
+            cycles, before = best[start][old]
             cycles += price(frozenset(residents))
-            new = _Cut(stop, stays, old.first_stays and stop <= last_read)
-            if new not in best or cycles < best[new][0]:
-                best[new] = cycles, [*before, op]
-    cycles, cut = min((best[c] for c in best if c.place == len(run)), key=lambda each: each[0])
+            new = _Cut(stays, old.first_stays and stop <= last_read)
+            if new not in best[stop] or cycles < best[stop][new][0]:
+                best[stop][new] = cycles, [*before, op]
+    cycles, cut = min(best[-1].values(), key=lambda each: each[0])
     return cut if math.isfinite(cycles) else list(run)
 
 
@@ -124,7 +133,7 @@ def _cycles(op: Operation, residents: frozenset[Tensor], room: int, config: Conf
 
 def _cascade(images: Sequence[Stage | None], room: int, config: Config) -> Cascade | None:
     stages = tuple(stage for stage in images if stage)
-    if not len(stages) == len(images) <= LONGEST or not all(map(_meet, stages, stages[1:])):
+    if len(stages) < len(images) or not all(map(_meet, stages, stages[1:])):
         return None
     ways = ways_of(stages, config)
     if math.isinf(ways.price(lambda _: True, room).min()):
