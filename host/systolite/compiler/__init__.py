@@ -123,7 +123,10 @@ def compile_graphs(
 
 
 def make_plan(start: Plan) -> Plan:
-    """The schedule counts bytes, and so cannot foresee gaps between them. It may need slack."""
+    """Runs the plan's passes, and again with more slack while the residents cannot be packed.
+
+    The schedule counts bytes, and so cannot foresee gaps between them.
+    """
     try:
         return _through(PLAN_PASSES, start)
     except Fragmented as error:

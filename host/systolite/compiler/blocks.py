@@ -11,6 +11,9 @@ Numbers = NDArray[np.float64]
 Box = tuple[range, range, range]
 """Rows, columns and channels of an image."""
 
+NO_BLOCK_FITS = "even its smallest block overflows the buffer. Raise buffer_bytes."
+"""Why an operation is refused. The message starts with its layer's name."""
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
@@ -20,9 +23,9 @@ def split(whole: range, size: int) -> list[range]:
     return [whole[start : start + size] for start in range(0, len(whole), size)]
 
 
-def even_share(whole: range, most: int) -> int:
-    """The size, of ``most`` or less, that cuts it in as few parts and leaves no tiny last one."""
-    return ceil_div(len(whole), ceil_div(len(whole), most))
+def even_share(whole: int, most: int) -> int:
+    """The least size that cuts ``whole`` into as few parts as ``most`` would, so none is tiny."""
+    return ceil_div(whole, ceil_div(whole, most))
 
 
 def blocks(whole: Box, rows: int, cols: int, channels: int) -> Iterator[Box]:
@@ -35,3 +38,11 @@ def blocks(whole: Box, rows: int, cols: int, channels: int) -> Iterator[Box]:
 def box_of(shape: tuple[int, ...]) -> Box:
     rows, cols, channels = shape
     return range(rows), range(cols), range(channels)
+
+
+def broadcast_box(shape: tuple[int, ...], block: Box) -> Box:
+    """The part of an image that serves a block, if its axes of length 1 are repeated."""
+    rows, cols, channels = (
+        part if size > 1 else range(1) for part, size in zip(block, shape, strict=True)
+    )
+    return rows, cols, channels

@@ -11,7 +11,10 @@ from .plan import Plan, Stage
 
 
 def link_program(plan: Plan) -> Program:
-    """Its ``image`` is left empty, as other plans may still add to that."""
+    """Encodes the plan's code into its memory image, and gives the program that runs it.
+
+    Its ``image`` is left empty, as other plans may still add to that.
+    """
     graph, memory = plan.graph, plan.memory
     assert memory is not None
 

@@ -1,5 +1,6 @@
 """The things that the core can do to views of tensors. Every layer is lowered to these."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -283,6 +284,15 @@ class Elementwise(Arithmetic):
     first_zero_point: int = 0
     second_scale: Scale | None = None
     second_zero_point: int = 0
+
+
+def users_of(operations: Iterable[Operation]) -> dict[Tensor, list[Operation]]:
+    """Those that read or write each tensor, in order."""
+    users: dict[Tensor, list[Operation]] = defaultdict(list)
+    for op in operations:
+        for tensor in {view.tensor for view in op.views}:
+            users[tensor].append(op)
+    return users
 
 
 def copies(

@@ -18,7 +18,7 @@ from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.encoding import encode
 
 from ..compiler.allocate import pack
-from ..compiler.blocks import ceil_div, split
+from ..compiler.blocks import ceil_div, even_share, split
 from ..compiler.image import MemoryImage
 from ..compiler.schedule.pricing import BLOCK_CYCLES
 from ..compiler.tokens import add_tokens
@@ -81,9 +81,9 @@ class TensorProduct:
         config, height, length = self.config, len(self._a), self._tiles.shape[1]
         vectors = config.buffer_bytes // 2 // config.vector_bytes
         for halvings in range(config.accumulator_rows.bit_length()):
-            rows = ceil_div(height, ceil_div(height, config.accumulator_rows >> halvings))
+            rows = even_share(height, config.accumulator_rows >> halvings)
             if most := min(vectors // rows, config.most_turns):
-                yield rows, ceil_div(length, ceil_div(length, most))
+                yield rows, even_share(length, most)
 
     def _price(self, rows: int, chunks: int) -> float:
         """Roughly: the first block's load, and then the busiest of the array and the bus."""

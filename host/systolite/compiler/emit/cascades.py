@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from systolite.ir.views import View
 
-from ..blocks import Box, split
+from ..blocks import Box, broadcast_box, split
 from ..cascades import Cascade, CascadeTiling, Room, rolls
 from ..operations import Filter
 from ..planes import Planes
-from .elementwise import emit_pairwise, source_box
+from .elementwise import emit_pairwise
 from .emitter import Emitter, Placed
 from .filters import FilterBlocks, needed_box
 
@@ -124,7 +124,8 @@ class _Stages:
         if number and view == self._stages[number - 1].target:
             return self._relay(number - 1, self._needs(number, box))
         if (key := (number, view, strip)) not in self._loaded:
-            part = needed_box(stage, box) if isinstance(stage, Filter) else source_box(view, box)
+            is_filter = isinstance(stage, Filter)
+            part = needed_box(stage, box) if is_filter else broadcast_box(view.shape, box)
             self._loaded[key] = self._emitter.read(view, part, at=self._area(number, view, strip))
         return self._loaded[key]
 

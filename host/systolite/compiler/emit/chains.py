@@ -11,7 +11,7 @@ from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.operands import Alu, Reduce, Stored
 from systolite_hdl.spec.vector_isa import Source
 
-from ..blocks import Box, blocks, box_of, split
+from ..blocks import Box, blocks, box_of, broadcast_box, split
 from ..chains import Chain, Input, Output, Pass, Slot, extents
 from ..plan import Tiling
 from .emitter import Emitter, Placed
@@ -47,9 +47,9 @@ def emit_chain(op: Chain, tiling: Tiling, emitter: Emitter) -> None:
         first_table = next((each.table for each in op.passes if each.table), b"")
         _load_table(first_table, scratch, op.table_bytes, emitter)
         for number, source in enumerate(op.sources):
-            box = _own(source, block)
+            box = broadcast_box(source.shape, block)
             places[Input(number)] = _place(source, emitter.read(source, box), box)
-        box = _own(op.target, block)
+        box = broadcast_box(op.target.shape, block)
         with emitter.write(op.target, box) as placed:
             target = _place(op.target, placed, box)
             for each in op.passes:
@@ -60,13 +60,6 @@ def emit_chain(op: Chain, tiling: Tiling, emitter: Emitter) -> None:
                     )
                 for job in _instructions(each, places, extents(each.axes, sizes), emitter.config):
                     emitter.emit(_by_halves(job, emitter.config))
-
-
-def _own(image: View, block: Box) -> Box:
-    rows, cols, channels = (
-        axis if length > 1 else range(1) for axis, length in zip(block, image.shape, strict=True)
-    )
-    return rows, cols, channels
 
 
 def _moving(steps: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:

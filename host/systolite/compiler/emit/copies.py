@@ -6,7 +6,6 @@ They go from memory straight into the buffer, or through it and back to memory.
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +13,11 @@ from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec import isa
 
 from ..blocks import split
+from ..nests import ONCE, Loop
 from ..operations import Copy
 from .emitter import Emitter
 
 MOST_TRANSFERS = 1 << 20
-
-
-class _Loop(NamedTuple):
-    turns: int
-    source_step: int
-    target_step: int
 
 
 def emit_copy(op: Copy, emitter: Emitter) -> None:
@@ -47,19 +41,19 @@ def emit_copy(op: Copy, emitter: Emitter) -> None:
         )
 
 
-def _runs(op: Copy, room: int, most_rows: int) -> Iterator[tuple[int, int, int, _Loop]]:
+def _runs(op: Copy, room: int, most_rows: int) -> Iterator[tuple[int, int, int, Loop]]:
     """Each transfer's offsets, its bytes in a row and its one loop, within ``room`` bytes."""
     # Innermost first, and merged where they continue each other.
-    loops, axes = [_Loop(op.target.value_bytes, 1, 1)], [view.byte_steps for view in op.views]
+    loops, axes = [Loop(op.target.value_bytes, 1, 1)], [view.byte_steps for view in op.views]
     for turns, *steps in reversed(list(zip(op.target.shape, *axes, strict=True))):
         inner = loops[-1]
         if steps == [inner.turns * inner.source_step, inner.turns * inner.target_step]:
             loops[-1] = inner._replace(turns=inner.turns * turns)
         elif turns > 1:
-            loops.append(_Loop(turns, *steps))
+            loops.append(Loop(turns, *steps))
     run, *loops = loops
     forward = [loop for loop in loops if min(loop) >= 0]  # The DMA cannot step back.
-    rows = max(forward, default=_Loop(1, 0, 0))
+    rows = max(forward, default=ONCE)
     if forward:
         loops.remove(rows)
     if math.prod(loop.turns for loop in loops) > MOST_TRANSFERS:

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from systolite.ir.graph import Scale
-from systolite.ir.views import View
 from systolite_hdl.spec import isa
 from systolite_hdl.spec.config import Config
 
-from ..blocks import Box, blocks, box_of, ceil_div
+from ..blocks import Box, blocks, box_of, broadcast_box, ceil_div
 from ..operations import Elementwise
 from ..plan import Tiling
 from ..schedule.strips import START_CYCLES
@@ -41,17 +40,9 @@ def emit_elementwise(op: Elementwise, tiling: Tiling, emitter: Emitter) -> None:
     emitter.load_table(op)
     for block in blocks(box_of(op.target.shape), tiling.rows, tiling.cols, tiling.channels):
         emitter.begin_block()
-        sources = [emitter.read(view, source_box(view, block)) for view in op.sources]
+        sources = [emitter.read(view, broadcast_box(view.shape, block)) for view in op.sources]
         with emitter.write(op.target, block) as target:
             emit_pairwise(op, block, sources, target, emitter)
-
-
-def source_box(source: View, block: Box) -> Box:
-    """What a block reads. An axis of length 1 stands still."""
-    rows, cols, channels = (
-        part if size > 1 else range(1) for part, size in zip(block, source.shape, strict=True)
-    )
-    return rows, cols, channels
 
 
 def emit_pairwise(
@@ -60,7 +51,7 @@ def emit_pairwise(
     """One block, between places that the caller has found in the buffer."""
     views, places = (op.target, op.sources[0], op.sources[-1]), (target, sources[0], sources[-1])
     pairs = list(zip(views, places, strict=True))
-    starts = [placed.corner(source_box(view, block)) for view, placed in pairs]
+    starts = [placed.corner(broadcast_box(view.shape, block)) for view, placed in pairs]
     rows, cols = (
         _Loop(len(block[n]), tuple(p.steps[n] * (view.shape[n] > 1) for view, p in pairs))
         for n in range(2)

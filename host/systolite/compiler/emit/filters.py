@@ -85,7 +85,7 @@ class FilterBlocks:
     def make(self, box: Box, source: Placed, target: Placed) -> None:
         """One box of the target, between places that the caller has found in the buffer."""
         tiling = self._tiling
-        rows, cols = even_share(box[0], tiling.rows), even_share(box[1], tiling.cols)
+        rows, cols = even_share(len(box[0]), tiling.rows), even_share(len(box[1]), tiling.cols)
         for block in blocks(box, rows, cols, tiling.channels):
             for part in self._parts[:-1]:
                 self._multiply(source, block, part)
@@ -178,9 +178,9 @@ class FilterBlocks:
         is_plain = not (more or self._packed or self._op.depthwise) and tall == wide == 1
         if not (self._emitter.memory.is_shared and is_plain) or depth % config.rows:
             return None
-        padded = np.pad(weights[0, 0], ((0, 0), (0, -channels % config.cols)))
-        tiles = padded.reshape(depth // config.rows, config.rows, -1, config.cols)[:, ::-1]
-        return self._emitter.constant(np.moveaxis(tiles, 2, 0).tobytes())
+        groups, chunks = ceil_div(channels, config.cols), depth // config.rows
+        whole = isa.Matmul(address=0, width=depth, depth=config.rows, groups=groups, chunks=chunks)
+        return self._emitter.constant(_tiles(weights, whole, config.cols).tobytes())
 
     def _store(self, tiles: NDArray[np.int8]) -> list[isa.ReadWeights]:
         """Puts tiles in memory, in pairs if they can be packed, and gives what fetches them.

@@ -62,7 +62,10 @@ def lower_add(number: int, layer: graph.Add, config: Config) -> Iterator[Operati
 
 
 def lower_multiply(number: int, layer: graph.Multiply, config: Config) -> Iterator[Operation]:
-    """The ``multiply`` instruction has one scale for all channels. The array can take any."""
+    """Multiplies in the activation unit, or in the array if that must or is quicker.
+
+    The ``multiply`` instruction has one scale for all channels. The array can take any.
+    """
     (a, b), scale = layer.inputs, layer.scale
     has_one_scale = not np.ndim(scale.multiplier) and not np.ndim(scale.exponent)
     operands = _Operands.of(layer.output, a, b).with_wider_pixels(config)

@@ -99,7 +99,8 @@ def _reading(term: Term, view: View) -> Term:
 def _is_walkable(view: View) -> bool:
     """Whether its last axis has no gaps, and each other steps over all that follow it."""
     reach = 1
-    for axis, (count, step) in enumerate(zip(view.shape[::-1], view.strides.steps[::-1])):  # noqa: B905
+    innermost_first = zip(view.shape[::-1], view.strides.steps[::-1], strict=True)
+    for axis, (count, step) in enumerate(innermost_first):
         if count > 1 and (step < reach or (axis == 0 and step != 1)):
             return False
         reach += (count - 1) * step
@@ -188,7 +189,8 @@ class _Lowering:
             def step(group: list[int]) -> int:
                 return view.strides.steps[group[-1]] if group and view.shape[group[-1]] > 1 else 0
 
-            offset = view.strides.offset + sum(map(math.prod, zip(index, map(step, outer))))  # noqa: B905
+            skipped = sum(n * step(group) for n, group in zip(index, outer, strict=True))
+            offset = view.strides.offset + skipped
             strides = Strides(merged(view.shape), tuple(map(step, inner)), offset)
             found = as_image(View(view.tensor, strides))
             assert found

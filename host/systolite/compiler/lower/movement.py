@@ -60,15 +60,19 @@ def lower_gather(number: int, layer: graph.Gather, config: Config) -> Iterator[O
         yield gather(table, y)
         return
     # Many short rows are quicker as a few long ones, with the outer axis brought inside.
+    swap = (0, 2, 1, 3)
     before = Tensor(name=x.name, shape=(batches, count, outer, inner), dtype=x.dtype)
     after = Tensor(name=y.name, shape=(batches, listed, outer, inner), dtype=y.dtype)
-    yield Copy(layer=number, fetched=(_swapped(table),), target=View.of(before))
+    yield Copy(layer=number, fetched=(table.transposed(swap),), target=View.of(before))
     yield gather(View.of(before, (batches, 1, count, outer * inner)), after)
-    yield Copy(layer=number, fetched=(_swapped(View.of(after)),), target=target)
+    yield Copy(layer=number, fetched=(View.of(after).transposed(swap),), target=target)
 
 
 def lower_scatter(number: int, layer: graph.Scatter) -> Iterator[Operation]:
-    """State that is its own base is changed in place."""
+    """A copy of the base, and then the new rows over it.
+
+    State that is its own base is changed in place.
+    """
     (base, indices, updates), y = layer.inputs, layer.output
     batches, count = y.shape[:2] if layer.is_batched else (1, y.shape[0])
     inner = y.size // (batches * count)
@@ -91,12 +95,6 @@ def _stored_once(tensor: Tensor, is_batched: bool) -> View:
         return View.of(tensor)
     one = dataclasses.replace(tensor, shape=tensor.shape[1:], data=tensor.data[0])
     return View(one, Strides(tensor.shape, (0, *Strides.dense(one.shape).steps)))
-
-
-def _swapped(view: View) -> View:
-    """With its two middle axes in each other's place."""
-    (a, b, c, d), (p, q, r, s) = view.shape, view.strides.steps
-    return View(view.tensor, Strides((a, c, b, d), (p, r, q, s), view.strides.offset))
 
 
 def _plain_copies(number: int, layer: graph.Gather, table: View, target: View) -> list[Copy]:

@@ -64,7 +64,10 @@ def lower_reduction(number: int, layer: graph.Reduction) -> Filter:
 def lower_pool(
     number: int, layer: graph.MaxPool | graph.AveragePool, source: View, target: View
 ) -> Iterator[Operation]:
-    """An ONNX average that keeps its scale has many exact ties, so it rounds those to even."""
+    """The filters that pool one image.
+
+    An ONNX average that keeps its scale has many exact ties, so it rounds those to even.
+    """
     if isinstance(layer, graph.MaxPool) and _is_quicker_in_two(layer.window, source, target):
         yield from _down_then_across(number, layer, source, target)
         return

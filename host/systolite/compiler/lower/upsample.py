@@ -21,7 +21,7 @@ from systolite.ir.tensors import DType, Tensor
 from systolite.ir.views import Strides, View
 from systolite_hdl.spec.config import Config
 
-from ..blocks import ceil_div, split
+from ..blocks import ceil_div, even_share, split
 from ..operations import UNITY, Copy, Filter, Operation, as_image
 from ..planes import Planes
 
@@ -106,11 +106,10 @@ def _sum(layer: graph.Upsample, channels: int, config: Config) -> _Sum:
 def _patches(rows: range, sums: range, room: int) -> Iterator[tuple[range, range]]:
     """Each needs room for one more row and one more sum. A sweep down it takes a while to start."""
     wide = min(max(math.isqrt(room // 2), room // (len(rows) + 1), 2) - 1, len(sums))
-    parts = (
-        split(axis, ceil_div(len(axis), ceil_div(len(axis), most)))
-        for axis, most in ((rows, room // (wide + 1) - 1), (sums, wide))
+    tall = room // (wide + 1) - 1
+    return itertools.product(
+        split(rows, even_share(len(rows), tall)), split(sums, even_share(len(sums), wide))
     )
-    return itertools.product(next(parts), next(parts))
 
 
 def _stretches(indices: NDArray[np.intp]) -> Iterator[tuple[int, int, int, int]]:

@@ -1,7 +1,6 @@
 """Lets convolutions do the padding that a layer before them would."""
 
 import dataclasses
-from collections import defaultdict
 
 from systolite.ir.graph import Conv, Depthwise, Graph, Layer, Pad
 from systolite.ir.tensors import Tensor
@@ -11,11 +10,7 @@ from .values import folded
 
 
 def fuse_padding(graph: Graph, config: Config) -> Graph:
-    readers: dict[Tensor, list[Layer]] = defaultdict(list)
-    for layer in graph.layers:
-        for tensor in layer.inputs:
-            readers[tensor].append(layer)
-
+    readers = graph.readers()
     fused: dict[Tensor, Pad] = {}
     layers: list[Layer] = []
     for layer in graph.layers:

@@ -31,7 +31,10 @@ class _Function(NamedTuple):
 
 
 def merge_tables(graph: ir.Graph, config: Config) -> ir.Graph:
-    """A core with no vector unit leaves unsigned ends to the host, and so they stay layers."""
+    """Replaces each such run of layers by one ``Lookup``, and folds the rest away.
+
+    A core with no vector unit leaves unsigned ends to the host, and so they stay layers.
+    """
     types: set[DType] = set(BYTES) if config.vector_unit else {DType.INT8}
     functions = _functions(graph, types)
 

@@ -17,7 +17,10 @@ WORTH_STAGING = 0.8
 
 
 def place_copies(plan: Plan) -> Plan:
-    """It follows the choice of residents, so a copy never costs another tensor its place."""
+    """Decides where each copy reads from, and whether the segment needs staging for it.
+
+    It follows the choice of residents, so a copy never costs another tensor its place.
+    """
     if not plan.config.data_movement:
         return plan
     return plan.with_segments(lambda segment: _placed(segment, plan))

@@ -8,9 +8,10 @@ from .residents import used_bytes
 
 
 def fill_waits(plan: Plan) -> Plan:
-    """Results take some 75 cycles to come through the array, in which it can do another filter.
+    """Moves a filter between one and its reader, if it depends on neither.
 
-    That makes tensors live at other times, so it is done only where all stay in the buffer.
+    Results take some 75 cycles to come through the array, in which it can do another filter. That
+    makes tensors live at other times, so it is done only where all stay in the buffer.
     """
     room = plan.config.buffer_bytes - plan.slack_bytes
 

@@ -10,7 +10,7 @@ from systolite_hdl.inference.accumulators import REUSE_CYCLES
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.isa import CHANNEL_ROWS, CHANNEL_ROWS_16
 
-from ..blocks import Numbers, ceil_div
+from ..blocks import Numbers, ceil_div, even_share
 from ..operations import Filter
 from ..plan import FilterTiling, Segment
 from ..planes import Footprint, Planes
@@ -117,7 +117,7 @@ def _sliding(op: Filter, *, axis: int, is_cut: NDArray[np.bool_]) -> tuple[Numbe
 def _even_shares(whole: int, most: int) -> list[int]:
     """Block sizes, largest first, that leave no tiny last block."""
     limits = {round(most * 0.8**step) for step in range(40)} - {0} | {1}
-    return sorted({ceil_div(whole, ceil_div(whole, limit)) for limit in limits}, reverse=True)
+    return sorted({even_share(whole, limit) for limit in limits}, reverse=True)
 
 
 def _halvings(whole: int, unit: int, *, wanted: bool) -> list[int]:

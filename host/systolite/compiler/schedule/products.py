@@ -8,7 +8,7 @@ from systolite_hdl.inference.matrix_reader import reads_for_tile
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.isa import CHANNEL_ROWS
 
-from ..blocks import Numbers, ceil_div
+from ..blocks import NO_BLOCK_FITS, Numbers, ceil_div, even_share
 from ..operations import BufferProduct
 from ..plan import ProductTiling, Segment
 from .pricing import BLOCK_CYCLES, RUN_CYCLES
@@ -31,7 +31,7 @@ def tile_buffer_product(op: BufferProduct, segment: Segment, config: Config) -> 
     )
     cycles = _price(op, segment, config, *grid)
     if np.isinf(cycles.min()):
-        raise SystoliteError("even its smallest block overflows the buffer. Raise buffer_bytes.")
+        raise SystoliteError(NO_BLOCK_FITS)
     place = np.unravel_index(cycles.argmin(), cycles.shape)
     rows, channels, depth = (each[n] for each, n in zip(options, place, strict=True))
     return ProductTiling(rows=rows, cols=1, channels=channels, depth=depth)
@@ -41,7 +41,7 @@ def _shares(whole: int, unit: int, most_units: int) -> list[int]:
     """Sizes in whole units, largest first, that leave no tiny last block."""
     units = ceil_div(whole, unit)
     limits = {round(min(units, most_units) * 0.8**step) for step in range(50)} - {0}
-    sizes = {min(ceil_div(units, ceil_div(units, limit)) * unit, whole) for limit in limits}
+    sizes = {min(even_share(units, limit) * unit, whole) for limit in limits}
     return sorted(sizes, reverse=True)
 
 

@@ -25,7 +25,10 @@ def choose_residents(plan: Plan) -> Plan:
 
 
 def with_residents(segment: Segment, plan: Plan, *, staged: bool = False) -> Segment:
-    """With ``staged`` it leaves room for staging, even if every tensor would fit."""
+    """The segment with its residents chosen, and the size of staging that they leave.
+
+    With ``staged`` it leaves room for staging, even if every tensor would fit.
+    """
     kept, size = that_fit(segment, plan, staged=staged), plan.config.buffer_bytes
     used = (
         int(count)

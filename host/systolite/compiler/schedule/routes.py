@@ -134,7 +134,10 @@ class Leg(NamedTuple):
 
 
 def quickest(nest: Nest, ends: Ends, room: int, config: Config) -> tuple[Leg, ...]:
-    """``room`` is the size of each staging area."""
+    """The route and size of block for a copy, or for each of two parts of it.
+
+    ``room`` is the size of each staging area.
+    """
     return _quickest(nest._replace(source=0, target=0), ends, room, config)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.isa import CHANNEL_ROWS, TABLE_BYTES
 
-from ..blocks import Numbers, ceil_div
+from ..blocks import Numbers, ceil_div, even_share
 from ..cascades import Cascade, CascadeTiling, Room, Stage, Ways, rolls, turned
 from ..operations import Filter
 from ..plan import FilterTiling, Segment
@@ -107,7 +107,7 @@ def _parts(
 def _grid(stages: Sequence[Stage], config: Config) -> list[Numbers]:
     """Every combination of a strip's rows, a band's columns and a slice's channels."""
     (height, width, _), (first, second) = stages[-1].target.shape, stages[:2]
-    rows = {ceil_div(height, ceil_div(height, most)) for most in (*_ROWS, height)}
+    rows = {even_share(height, most) for most in (*_ROWS, height)}
     cols = {ceil_div(width, bands) for bands in _BANDS}
     can_slice = isinstance(second, Filter) and second.depthwise and rolls(second)
     slices = (groups * config.cols for groups in _GROUPS[: len(_GROUPS) if can_slice else 1])

@@ -7,7 +7,7 @@ import math
 from systolite_hdl.errors import SystoliteError
 from systolite_hdl.spec.config import Config
 
-from ..blocks import ceil_div
+from ..blocks import NO_BLOCK_FITS, ceil_div, even_share
 from ..cascades import Cascade
 from ..chains import Chain, axes_of, extents
 from ..operations import (
@@ -59,9 +59,7 @@ def _choose(
         case Filter():
             best = cheapest_mapping(op, segment, config)
             if any(math.isinf(tiling.cycles) for _, tiling in best):
-                raise SystoliteError(
-                    "even its smallest block overflows the buffer. Raise buffer_bytes."
-                )
+                raise SystoliteError(NO_BLOCK_FITS)
             return list(best)
         case Cascade():
             return [(op, tile_cascade(op, segment, gaps, config))]
@@ -153,10 +151,8 @@ def _tile_chain(op: Chain, segment: Segment, config: Config) -> Tiling:
             lengths = range(1, (channels if axis == 2 else whole) + 1)
             most = bisect.bisect(lengths, False, key=lambda n, a=axis: overflows(a, n))
             if most < (whole if axis == 2 and op.reduces else 1):
-                raise SystoliteError(
-                    "even its smallest block overflows the buffer. Raise buffer_bytes."
-                )
-            block[axis] = ceil_div(whole, ceil_div(whole, most))
+                raise SystoliteError(NO_BLOCK_FITS)
+            block[axis] = even_share(whole, most)
         return block
 
     def cycles(block: list[int]) -> float:

@@ -4,6 +4,7 @@ An importer settles all arithmetic, so nothing after it knows which runtime it m
 says what is computed, and never where. Images are NHWC, with any number of leading axes.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..expected import Expected
@@ -137,6 +138,14 @@ class Graph:
     """What the model's file calls each tensor that an operator there computes."""
     expected: dict[Tensor, Expected] = field(default_factory=dict)
     """What the model says of each input's values."""
+
+    def readers(self) -> defaultdict[Tensor, list[Layer]]:
+        """The layers that read each tensor, in order, and once for each input that it is."""
+        readers = defaultdict[Tensor, list[Layer]](list)
+        for layer in self.layers:
+            for tensor in layer.inputs:
+                readers[tensor].append(layer)
+        return readers
 
     @property
     def has_int4_weights(self) -> bool:

@@ -22,7 +22,10 @@ Bounds = Callable[[Tensor], Integers]
 
 
 def find_bounds(graph: ir.Graph) -> Bounds:
-    """They are for tensors of 8 or 16 bits."""
+    """A function from each of the graph's tensors to its channels' bounds.
+
+    They are for tensors of 8 or 16 bits.
+    """
     found: dict[Tensor, Integers] = {}
 
     def bounds(tensor: Tensor) -> Integers:

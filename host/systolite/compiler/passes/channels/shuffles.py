@@ -6,7 +6,6 @@ moves single bytes. Those runs may be many and short, so that case is priced.
 """
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -40,7 +39,10 @@ class _Shuffle(NamedTuple):
 
 
 def fold_shuffles(graph: ir.Graph, config: Config) -> ir.Graph:
-    """Shuffles of one shape lead into each other, so they pass copies together or not at all."""
+    """Removes each shuffle whose order the layers around it can take instead.
+
+    Shuffles of one shape lead into each other, so they pass copies together or not at all.
+    """
     _, shuffles = _folded(graph, lambda shuffle: True, copies=True)
     for shape in dict.fromkeys(shuffle.output.shape for shuffle in shuffles):
         new, gone = _folded(graph, lambda each, s=shape: each.output.shape == s, copies=True)
@@ -66,10 +68,7 @@ def _folded(
     graph: ir.Graph, is_wanted: Callable[[_Shuffle], bool], *, copies: bool
 ) -> tuple[ir.Graph, list[_Shuffle]]:
     """Also the shuffles that are gone. With ``copies``, an order may pass through those."""
-    readers: Readers = defaultdict(list)
-    for layer in graph.layers:
-        for tensor in layer.inputs:
-            readers[tensor].append(layer)
+    readers = graph.readers()
     fixed = {*graph.outputs, *(layer.output for layer in graph.layers if layer.output.is_state)}
     found = {layer: _shuffle_from(layer, readers, fixed) for layer in graph.layers}
     shuffles = {layer: each for layer, each in found.items() if each and is_wanted(each)}

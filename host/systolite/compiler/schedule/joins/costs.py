@@ -20,7 +20,10 @@ def is_large(tensor: Tensor, config: Config) -> bool:
 
 
 def rough_cycles(operations: Iterable[Operation], config: Config) -> float:
-    """Those that depend on their views."""
+    """The cycles of some operations, for comparing two ways to do the same work.
+
+    It counts only what depends on their views.
+    """
     return sum(_cycles(op, config) for op in operations)
 
 

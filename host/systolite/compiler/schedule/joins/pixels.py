@@ -11,7 +11,7 @@ from systolite.ir.tensors import DType, Tensor
 from systolite.ir.views import Strides, View
 from systolite_hdl.spec.config import Config
 
-from ...blocks import ceil_div
+from ...blocks import ceil_div, even_share
 from ...nests import BURST_CYCLES, Loop, Nest
 from ...operations import Assembly, Copy, Operation, Run
 from ...plan import Plan, Segment, Tiling
@@ -24,7 +24,10 @@ _LEAST_PIXELS = 32
 
 
 def assemble_pixels(plan: Plan) -> Plan:
-    """Where every tensor stays in the buffer, the copies are as quick by themselves."""
+    """Replaces such copies by an :class:`Assembly`, in a segment that stages some tensor.
+
+    Where every tensor stays in the buffer, the copies are as quick by themselves.
+    """
 
     def joined(segment: Segment) -> Segment:
         result: list[Operation] = []
@@ -44,7 +47,7 @@ def tile_assembly(op: Assembly, segment: Segment, config: Config) -> Tiling:
     count, _, channels = op.target.shape
     staged = sum(view.shape[2] for view in op.views if segment.is_staged(view))
     most = min(segment.staging_bytes // staged if staged else count, config.most_turns)
-    return Tiling(rows=ceil_div(count, ceil_div(count, most)), cols=1, channels=channels)
+    return Tiling(rows=even_share(count, most), cols=1, channels=channels)
 
 
 def _group(op: Operation) -> object:

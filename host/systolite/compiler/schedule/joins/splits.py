@@ -1,28 +1,26 @@
 """Lets a filter make each slice of its channels as a tensor of its own, with no copy."""
 
 import dataclasses
-from collections import defaultdict
 
 from systolite.ir.tensors import Tensor
 from systolite_hdl.spec.config import Config
 
-from ...operations import Copy, Filter, Operation, as_image
+from ...operations import Copy, Filter, Operation, as_image, users_of
 from ...plan import Plan, Segment
 from .costs import rough_cycles
 
 
 def split_filters(plan: Plan) -> Plan:
-    """Each part reads the filter's input again, and may leave columns idle, so it is priced."""
+    """Replaces a filter that only slices read by a filter for each slice.
+
+    Each part reads the filter's input again, and may leave columns idle, so it is priced.
+    """
     pinned = plan.outlasting()
     return plan.with_segments(lambda segment: _split(segment, pinned, plan.config))
 
 
 def _split(segment: Segment, pinned: set[Tensor], config: Config) -> Segment:
-    users: dict[Tensor, list[Operation]] = defaultdict(list)
-    for op in segment.operations:
-        for view in op.views:
-            users[view.tensor].append(op)
-
+    users = users_of(segment.operations)
     changed: dict[Operation, list[Filter]] = {}
     for op in segment.operations:
         if not isinstance(op, Filter) or not op.is_plain or op.depthwise or not op.target.is_whole:

@@ -19,6 +19,7 @@ from ...operations import (
     Elementwise,
     Filter,
     Operation,
+    users_of,
 )
 from ...plan import Plan, Segment
 
@@ -26,7 +27,10 @@ _CODES = np.arange(-128, 128)
 
 
 def fuse_tables(plan: Plan) -> Plan:
-    """It is done where only tables read a tensor, and one's results tell those of the others."""
+    """Moves each table into the operation that makes its input.
+
+    It is done where only tables read a tensor, and one's results tell those of the others.
+    """
     pinned = plan.outlasting()
     return plan.with_segments(lambda segment: _fused(_hoisted(segment, pinned), pinned))
 
@@ -37,7 +41,7 @@ def _hoisted(segment: Segment, pinned: set[Tensor]) -> Segment:
     That is so for an upsampling, and for a concatenation of what filters make.
     """
     operations = list(segment.operations)
-    users = _users(operations)
+    users = users_of(operations)
     pending = [op for op in operations if only_looks_up(op)]
     while pending:
         table = pending.pop()
@@ -55,17 +59,9 @@ def _hoisted(segment: Segment, pinned: set[Tensor]) -> Segment:
             continue
         changes = _ahead_of(copies, table)
         operations = [new for op in operations for new in changes.get(op, [op])]
-        users = _users(operations)
+        users = users_of(operations)
         pending += [op for some in changes.values() for op in some if only_looks_up(op)]
     return dataclasses.replace(segment, operations=tuple(operations))
-
-
-def _users(operations: list[Operation]) -> dict[Tensor, list[Operation]]:
-    users: dict[Tensor, list[Operation]] = defaultdict(list)
-    for op in operations:
-        for tensor in {view.tensor for view in op.views}:
-            users[tensor].append(op)
-    return users
 
 
 def _is_free(x: Tensor, users: list[Operation], copies: list[Copy], pinned: set[Tensor]) -> bool:

@@ -4,7 +4,6 @@ The transposer's work then hides behind the array's, and the image never goes ba
 """
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,7 +14,7 @@ from systolite_hdl.spec.config import Config
 
 from ...interleaved import Interleaved
 from ...nests import Loop, Nest
-from ...operations import Copy, Filter, Operation
+from ...operations import Copy, Filter, Operation, users_of
 from ...plan import Plan, Segment
 from ..copies import cycles_from_memory
 from ..tiles import resident_cycles
@@ -25,10 +24,7 @@ EXPOSED = 0.25
 
 
 def interleave_inputs(plan: Plan) -> Plan:
-    users: dict[Tensor, list[Operation]] = defaultdict(list)
-    for op in (op for segment in plan.segments for op in segment.operations):
-        for view in op.views:
-            users[view.tensor].append(op)
+    users = users_of(op for segment in plan.segments for op in segment.operations)
     pinned = plan.outlasting()
 
     def without_transposes(segment: Segment) -> Segment:

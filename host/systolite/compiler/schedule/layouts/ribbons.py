@@ -29,7 +29,7 @@ from ...plan import Plan, Segment
 from .. import routes
 from ..mappings import mappings
 from ..residents import that_fit
-from ..tiles import cheapest_mapping
+from ..tiles import resident_cycles
 
 WORTH_COPYING = 0.95
 """Of a filter's cycles without ribbons."""
@@ -194,8 +194,7 @@ def _cycles(form: Sequence[Operation], config: Config) -> float:
     """Roughly, with every tensor in the buffer. The array waits for all the copies."""
     *copies, last = form
     assert isinstance(last, Filter)
-    alone = Segment(operations=(last,), residents=frozenset(view.tensor for view in last.views))
-    cycles = sum(tiling.cycles for _, tiling in cheapest_mapping(last, alone, config))
+    cycles = resident_cycles(last, config)
     for op in copies:
         nest = Nest.between(op.views[0], op.target)
         if config.data_movement:
