@@ -4,6 +4,7 @@
 ``onnx``     calibrates and writes an ONNX model
 ``tflite``   the same for a ``.tflite``
 ``search``   chooses each tensor's bits
+``codes``    a tensor's range, and the rounding of its values
 ``noise``    the ranges and the factors that make least rounding noise
 ``trials``   runs each choice on the samples that are held out
 ``quality``  compares the outputs with the float model's

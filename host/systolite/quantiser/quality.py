@@ -103,6 +103,11 @@ class Judge:
         )
 
 
+def by_output(rows: Sequence[Sequence[NDArray]]) -> Outputs:
+    """From a list of outputs for each sample."""
+    return [np.stack(each) for each in zip(*rows, strict=True)]
+
+
 def _rms(values: NDArray) -> float:
     return float(np.sqrt(np.mean(np.square(values, dtype=float))))
 

@@ -3,7 +3,7 @@
 import bisect
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -23,6 +23,8 @@ inputs that are unlike the samples."""
 AIM_IF_CHEAP = 0.04
 _CHEAP_SHARE, _CHEAP_CYCLES = 0.005, 50_000
 """Cheap is the larger of these: a share of what 16 bits would add everywhere, or so many cycles."""
+MACS_A_CYCLE = 256
+"""Those of the 16×16 core, by whose cycles a choice is priced."""
 _UNSEEN = 0.003
 """A loss that any tensor may have on other inputs. Those that cost next to nothing come first."""
 
@@ -71,6 +73,13 @@ class Calibrated(Protocol):
     def losses(self, samples: Samples, judge: Judge, progress: Progress) -> Mapping[Choice, float]:
         """The outputs' error with each tensor alone in 8 bits, on some of the first samples."""
         ...
+
+
+def counting(samples: Samples, job: str, progress: Progress) -> Iterator[Sample]:
+    """Each sample in turn, with a word on how far the job has come."""
+    for place in range(len(samples)):
+        progress(f"Running: {job}, sample {place + 1:,} of {len(samples):,}")
+        yield samples[place]
 
 
 def fewest_wide(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import overload
 
 import numpy as np
@@ -17,8 +17,8 @@ from ..references import open_on_reals
 from ..runtime.backends import Progress
 from ..runtime.program import Program
 from ..runtime.runner import Runner
-from .quality import Judge, Outputs
-from .search import Calibrated, Choice, FloatModel, Sample
+from .quality import Judge, Outputs, by_output
+from .search import Calibrated, Choice, FloatModel, Sample, counting
 
 _HELD_OUT = range(8, 101)
 _HELD_OUT_MACS = 2e10
@@ -48,11 +48,6 @@ class Some(Sequence[Sample]):
             return Some(self.samples, self.numbers[place])
         return [stack[self.numbers[place]] for stack in self.samples.stacks]
 
-    def counting(self, job: str, progress: Progress) -> Iterator[Sample]:
-        for place in range(len(self)):
-            progress(f"Running: {job}, sample {place + 1:,} of {len(self):,}")
-            yield self[place]
-
 
 def split(given: Samples, program: Program) -> tuple[Some, Some]:
     """Those that calibrate, and up to a quarter to hold out. A lone sample serves as both."""
@@ -68,7 +63,7 @@ def judge_for(
     more = kept.numbers[: max(_FEWEST_FOR_SPREAD - len(held_out), 0)]
     samples = Some(kept.samples, [*held_out.numbers, *more])
     step = open_on_reals(*floats.reference())
-    exact = _by_output([*map(step, samples.counting("the float model", progress))])
+    exact = by_output([*map(step, counting(samples, "the float model", progress))])
     for place, rows in enumerate(exact):
         if faulty := [n for n, row in zip(samples.numbers, rows, strict=True) if _is_faulty(row)]:
             raise SystoliteError(
@@ -110,8 +105,8 @@ class Trials:
         if wide not in self._outputs:
             what = f"{len(wide)} of {len(self._model.choices)} tensors in 16 bits"
             step = open_on_reals(data := self._model.written(wide), self._model.outputs(data))
-            rows = [*map(step, self._samples.counting(f"with {what}", self._progress))]
-            self._outputs[wide] = _by_output(rows)
+            rows = [*map(step, counting(self._samples, f"with {what}", self._progress))]
+            self._outputs[wide] = by_output(rows)
             self._progress(f"With {what}: {self._judge.error(self._outputs[wide]):.1%} error")
         return self._outputs[wide]
 
@@ -128,19 +123,15 @@ class _Untimed(ModelMachine):
 def _on_the_core(program: Program, samples: Some, progress: Progress) -> Outputs:
     as_codes = Some(read_samples(samples.samples, program.inputs, ()), samples.numbers)
     runner = Runner(program, _Untimed(program.config, program.memory_bytes))
-    rows = [*map(runner.run, as_codes.counting("the core's numpy model", progress))]
+    rows = [*map(runner.run, counting(as_codes, "the core's numpy model", progress))]
     return [
         (codes.astype(float) - tensor.zero_point) * tensor.scale
-        for codes, tensor in zip(_by_output(rows), program.outputs, strict=True)
+        for codes, tensor in zip(by_output(rows), program.outputs, strict=True)
     ]
 
 
 def _samples_in(macs: float, program: Program) -> int:
     return max(int(macs / (1 + sum(layer.macs for layer in program.layers))), 1)
-
-
-def _by_output(rows: Sequence[Sequence[NDArray]]) -> Outputs:
-    return [np.stack(each) for each in zip(*rows, strict=True)]
 
 
 def _is_faulty(values: NDArray) -> bool:

@@ -18,9 +18,8 @@
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 
-import numpy as np
 import onnx
 from numpy.typing import NDArray
 
@@ -29,9 +28,10 @@ from ...importers.onnx import require_supported
 from ...importers.onnx.refusals import is_float
 from ...ir.expected import PixelScaling
 from ...runtime.backends import Progress
+from ..codes import MADE_UP_VALUES, MOST_COUNTED
 from ..noise import Channels
 from ..quality import Judge
-from ..search import Choice, Sample, Samples
+from ..search import Choice, Sample, Samples, counting
 from .attention import divide_last
 from .balance import balance, fold_norm_weights
 from .choices import Ranged
@@ -46,8 +46,6 @@ from .running import Stepper, as_model, name_apart
 from .sites import Sites, is_a_residual
 from .statistics import Codes, Spread
 
-_MOST_COUNTED = 32
-"""Samples that make the histograms."""
 _PROBED_MACS = 1e12
 """About those that finding each tensor's loss may take."""
 
@@ -80,7 +78,7 @@ class FloatModel:
     def on_trial(self) -> bytes:
         """In int8, with made-up ranges."""
         usual = Spread()
-        usual.add(np.array([-3.3, 4.4]))
+        usual.add(MADE_UP_VALUES)
         sites = Sites(self._net, self._inputs, defaultdict(lambda: usual))
         return in_qdq_form(
             Ranged(self._net, self._inputs, sites, {}, {}), set()
@@ -98,7 +96,7 @@ class FloatModel:
                 each.add(values)
 
         stepper = Stepper(net, self._inputs)
-        for sample in _counting(samples, "each channel's range", progress):
+        for sample in counting(samples, "each channel's range", progress):
             stepper.run(sample, see_channels)
         seen = {each.node.name: channels[each.x, each.channel_axis] for each in layers}
         means = balance(net, seen if wide else set_outliers_apart(net, seen), bits=bits)
@@ -113,11 +111,11 @@ class FloatModel:
                 if values.ndim and is_a_residual(readers[name]):
                     residuals[name].add(values)
 
-        for sample in _counting(samples, "each tensor's range", progress):
+        for sample in counting(samples, "each tensor's range", progress):
             stepper.run(sample, see_range)
         sites = Sites(net, self._inputs, spreads)
         used = {each for name in sites.owners for each in sites.uses(name)}
-        for sample in _counting(samples[: _MOST_COUNTED * (not wide)], "histograms", progress):
+        for sample in counting(samples[: MOST_COUNTED * (not wide)], "histograms", progress):
             stepper.run(sample, lambda name, x: name in used and spreads[name].count(x))
         found = {
             name: Codes.of_channels(each, 32 if wide else 512) for name, each in residuals.items()
@@ -144,9 +142,3 @@ class Calibrated:
     ) -> Mapping[Choice, float]:
         count = int(_PROBED_MACS / (self._ranged.macs * len(self.choices) + 1))
         return losses(self._ranged, self._stepper, samples[: max(count, 1)], judge, progress)
-
-
-def _counting(samples: Samples, job: str, progress: Progress) -> Iterable[Sample]:
-    for number in range(len(samples)):
-        progress(f"Running: {job}, sample {number + 1:,} of {len(samples):,}")
-        yield samples[number]

@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from onnx import NodeProto
 
 from ...importers.onnx.normalise.net import Net
-from ..search import Choice
+from ..search import MACS_A_CYCLE, Choice
 from .layers import ROW_NORMS, Weighted, weighted_layers
 from .sites import CURVES, PRODUCTS, Sites
 from .statistics import Codes
 
-_MACS_A_CYCLE = 256
 _ON_THE_ARRAY = (*PRODUCTS, "ReduceSum")
 _TAKE_CODES = ("Add", "Sub", "Mul", "MatMul", "Conv", "ConvTranspose", "GRU", "LSTM", "RNN")
 """The constants of others stay floats, which the compiler holds more finely than 16 bits would."""
@@ -97,7 +96,7 @@ class Ranged:
                 multiplied.setdefault(owners[name], {}).setdefault(name, []).append(node)
         for name in dict.fromkeys(owners.values()):
             taken = multiplied.get(name, {})
-            cycles = {x: sum(map(self._macs, nodes)) / _MACS_A_CYCLE for x, nodes in taken.items()}
+            cycles = {x: sum(map(self._macs, nodes)) / MACS_A_CYCLE for x, nodes in taken.items()}
             if name in self.net.constants:
                 add(self.stored, name, sites.readers[name][0], "weights", sum(cycles.values()))
                 continue
@@ -116,7 +115,7 @@ class Ranged:
         biases = {layer.result for y, layer in self.layers.items() if layer.result != y}
         for node in self.net.nodes:
             y = node.output[0]
-            cycles = self._macs(node) / _MACS_A_CYCLE if node.op_type in PRODUCTS else 0
+            cycles = self._macs(node) / MACS_A_CYCLE if node.op_type in PRODUCTS else 0
             if y in self.layers:
                 cycles += sites.size(node.input[1]) / 16 + sites.size(y)
                 add(self.weights, y, node, "weights", cycles)

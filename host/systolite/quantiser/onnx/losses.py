@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ...runtime.backends import Progress
-from ..quality import Judge
+from ..quality import Judge, by_output
 from ..search import Choice, Sample
 from .choices import Ranged
 from .running import Stepper, Values
@@ -57,10 +56,7 @@ def losses(
                     progress(f"Running: each tensor alone in 8 bits, {share}%")
                 if number < len(net.nodes):
                     stepper.step(number, values)
-    return {
-        choice: judge.error([np.stack(each) for each in zip(*results, strict=True)])
-        for choice, results in outputs.items()
-    }
+    return {choice: judge.error(by_output(rows)) for choice, rows in outputs.items()}
 
 
 def _change(ranged: Ranged, choice: Choice, name: str, values: Values) -> Callable[[int], Values]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from onnxruntime.quantization.calibrate import HistogramCollector
 from onnxruntime.quantization.quant_utils import compute_scale_zp
 
+from ..codes import Extent, nearest_codes, weight_scales
 from ..noise import GIANT, Channels, best_range
 
 HEADROOM = 1.5
@@ -42,9 +43,7 @@ class Codes:
         """With one scale for all the values along ``axes``."""
         dtype = np.int16 if wide else np.int8
         peaks = np.abs(values).max(axis=axes, keepdims=axes is not None)
-        # A pruned channel's bias is still counted in steps of its scale.
-        peaks = np.where(peaks > 1e-30, peaks, max(peaks.max(), 1e-6) / 256)
-        scale = (peaks / np.iinfo(dtype).max).astype(np.float32)
+        scale = weight_scales(peaks, np.iinfo(dtype).max).astype(np.float32)
         return cls(scale, np.zeros(scale.shape, dtype))
 
     @classmethod
@@ -63,24 +62,17 @@ class Codes:
         return np.asarray((self._nearest(values) - self.zero_point) * self.scale, np.float32)
 
     def _nearest(self, values: NDArray) -> NDArray:
-        limits = np.iinfo(self.zero_point.dtype)
-        return np.clip(np.rint(values / self.scale) + self.zero_point, limits.min, limits.max)
+        return nearest_codes(values, self.scale, self.zero_point, self.zero_point.dtype.name)
 
 
-class Spread:
-    """The values of a whole tensor. Its range always holds 0."""
+class Spread(Extent):
+    """The values of a whole tensor, with onnxruntime's histogram of them."""
 
     def __init__(self) -> None:
-        self.low = self.high = 0.0
-        self.is_whole = True
-        """Whether they are all integers, as a mask's are. Those get exact codes."""
-        self._count, self._are_limits = 0, (False, False)
+        super().__init__()
+        self._are_limits = False, False
         """Whether each end was met more than once, as a pixel's or a clamp's is."""
         self._collector = HistogramCollector("distribution", False, _BINS, 0, 0, "same")
-
-    @property
-    def peak(self) -> float:
-        return max(-self.low, self.high)
 
     def add(self, values: NDArray) -> None:
         if not math.isfinite(values.min(initial=0) + values.max(initial=0)):
@@ -90,9 +82,7 @@ class Spread:
             self._are_limits[0] if low > self.low else low == self.low,
             self._are_limits[1] if high < self.high else high == self.high,
         )
-        self.low, self.high = min(self.low, low), max(self.high, high)
-        self.is_whole = self.is_whole and bool((values == np.rint(values)).all())
-        self._count += values.size
+        self.widen(values, low, high)
 
     @classmethod
     def joined(cls, parts: Sequence["Spread"]) -> "Spread":
@@ -103,7 +93,7 @@ class Spread:
         for part in parts:
             whole.add(np.array([part.low, part.high]))
             whole.is_whole &= part.is_whole
-        whole._count = sum(part._count for part in parts)
+        whole.size = sum(part.size for part in parts)
         return whole
 
     def count(self, values: NDArray) -> None:
@@ -118,13 +108,13 @@ class Spread:
         The fewer ``places`` a channel has in a sample, the less is known of its range.
         """
         dtype = np.int16 if wide else np.int8
-        if self.is_whole and self.high - self.low <= 2 * np.iinfo(dtype).max + 1:
+        if self.is_whole and self.span <= 2 * np.iinfo(dtype).max + 1:
             least, most = np.iinfo(dtype).min - self.low, np.iinfo(dtype).max - self.high
             return Codes(np.array(1, np.float32), np.array(min(max(0, least), most), dtype))
         if wide:
             down = up = max(HEADROOM, 16 / math.sqrt(places + 3))
         else:  # For normal values, this about evens the noise of clipping with that of rounding.
-            down, up = (1 + 8 * (not x) / math.sqrt(self._count + 64) for x in self._are_limits)
+            down, up = (1 + 8 * (not x) / math.sqrt(self.size + 64) for x in self._are_limits)
         low, high = max(self.low * down, window[0]), min(self.high * up, window[1])
         if wide or not self._collector.get_histogram_dict():
             return Codes.spanning(low, high, wide=wide)

@@ -22,16 +22,15 @@ made for each operator, and a ``QUANTIZE`` joins those that differ. Weights alwa
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Set
 
-import numpy as np
-
 from ...importers import Model, expectations
 from ...importers.tflite import require_supported
 from ...importers.tflite.file import unpack
 from ...ir.expected import PixelScaling
 from ...runtime.backends import Progress
+from ..codes import MADE_UP_VALUES, MOST_COUNTED
 from ..noise import Channels
 from ..quality import Judge
-from ..search import Choice, Samples
+from ..search import MACS_A_CYCLE, Choice, Samples, counting
 from .balance import balance
 from .integers import has_a_choice, in_integers
 from .layers import Weighted
@@ -45,14 +44,11 @@ from .statistics import Spread
 from .weights import Inputs, Rounded
 from .writing import Header, as_bytes
 
-_MOST_COUNTED = 32
-"""Samples that make the histograms."""
 _MOST_CORRELATED = 256
 """Samples by which the weights are rounded."""
 _MOST_CHOICES = 1000
 _SHARED_CHOICES = 100
 """A model with more operators than the first gets this many choices, as each takes a run."""
-_MACS_A_CYCLE = 256
 _VALUES_A_CYCLE = 4
 _CYCLES_A_CALL = 1000
 """As long as LiteRT takes to start an operator."""
@@ -79,7 +75,7 @@ class FloatModel:
     def on_trial(self) -> bytes:
         """In int8, with made-up ranges."""
         usual = Spread()
-        usual.add(np.array([-3.3, 4.4]))
+        usual.add(MADE_UP_VALUES)
         tame_masks(self._net)
         ranges = Ranges(self._net, defaultdict(lambda: usual))
         rounded = {layer.op: Rounded.of(layer) for layer in _layers(self._net)}
@@ -96,7 +92,7 @@ class FloatModel:
         }
         for number, values in enumerate(_each_run(net, samples, "each tensor's range", progress)):
             for x, spread in spreads.items():
-                spread.add(values[x], count=number < _MOST_COUNTED and not wide)
+                spread.add(values[x], count=number < MOST_COUNTED and not wide)
             for layer, seen in inputs.items() if number < _MOST_CORRELATED else ():
                 seen.add(values[layer.x])
         progress("Rounding the weights")
@@ -174,11 +170,8 @@ def _cycles(op: Op) -> float:
     macs = layer.macs if (layer := Weighted.of(op)) else 0
     if op.kind == "BATCH_MATMUL":
         macs = op.y.size * op.inputs[0].shape[-1]
-    return 30 + macs / _MACS_A_CYCLE + op.y.size / _VALUES_A_CYCLE
+    return 30 + macs / MACS_A_CYCLE + op.y.size / _VALUES_A_CYCLE
 
 
 def _each_run(net: Net, samples: Samples, job: str, progress: Progress) -> Iterator[Values]:
-    runner = Runner.showing_all(net)
-    for number, sample in enumerate(samples, start=1):
-        progress(f"Running: {job}, sample {number:,} of {len(samples):,}")
-        yield runner.run(sample)
+    return map(Runner.showing_all(net).run, counting(samples, job, progress))

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping, Set
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ...runtime.backends import Progress
-from ..quality import Judge
+from ..quality import Judge, by_output
 from ..search import Choice, Samples
 from .layers import Weighted
 from .net import NOTHING, Net, Op, Value
@@ -33,10 +32,7 @@ def losses(
             progress(f"Running: each layer alone in 8 bits, {share:.0%}")
             values = _with_8_bits(narrow, steps, exact, ranges)
             outputs[choice].append([values[y] for y in net.outputs])
-    return {
-        choice: judge.error([np.stack(each) for each in zip(*rows, strict=True)])
-        for choice, rows in outputs.items()
-    }
+    return {choice: judge.error(by_output(rows)) for choice, rows in outputs.items()}
 
 
 def _keeps_state(op: Op) -> bool:

@@ -12,6 +12,7 @@ from ai_edge_quantizer.qtyping import QuantGranularity
 from ai_edge_quantizer.utils.histogram_utils import DynamicHistogram
 from numpy.typing import NDArray
 
+from ..codes import Extent, nearest_codes
 from ..noise import GIANT, HEADROOM, best_range
 
 _ENOUGH_VALUES = 4096
@@ -36,24 +37,22 @@ class Codes:
         return cls(scale.astype(np.float32).item(), zero_point.item(), f"int{8 << wide}")
 
     def of(self, values: NDArray) -> NDArray:
-        limits, steps = np.iinfo(self.dtype), np.rint(values / self.scale) + self.zero_point
-        return np.asarray(np.clip(steps, limits.min, limits.max), self.dtype)
+        codes = nearest_codes(values, self.scale, self.zero_point, self.dtype)
+        return np.asarray(codes, self.dtype)
 
     def rounded(self, values: NDArray) -> NDArray[np.float32]:
         """What their codes stand for."""
         return np.asarray((self.of(values) - np.float32(self.zero_point)) * self.scale, np.float32)
 
 
-class Spread:
-    """The values of a whole tensor. Its range always holds 0."""
+class Spread(Extent):
+    """The values of a whole tensor, with ai-edge-quantizer's histogram of them."""
 
     def __init__(self, *, may_be_masked: bool = False) -> None:
-        self.low = self.high = 0.0
-        self.is_whole = True
-        """Whether they are all integers, as a mask's are. Those get exact codes."""
+        super().__init__()
         self.mask = 0.0
         """The lowest of the values that hide a place from a softmax. The range leaves those out."""
-        self._may_be_masked, self._values = may_be_masked, 0
+        self._may_be_masked = may_be_masked
         self._histogram = DynamicHistogram()
 
     @classmethod
@@ -61,17 +60,11 @@ class Spread:
         union = cls()
         for part in parts:
             union.low, union.high = min(union.low, part.low), max(union.high, part.high)
-            union.is_whole, union.mask = (
-                union.is_whole and part.is_whole,
-                min(union.mask, part.mask),
-            )
+            union.is_whole &= part.is_whole
+            union.mask = min(union.mask, part.mask)
             union._histogram.merge(part._histogram)
-            union._values += part._values
+            union.size += part.size
         return union
-
-    @property
-    def span(self) -> float:
-        return self.high - self.low
 
     def add(self, values: NDArray, *, count: bool = False) -> None:
         """With ``count`` they go into the histogram too, which takes longer."""
@@ -80,9 +73,7 @@ class Spread:
         low, high = float(values.min(initial=0)), float(values.max(initial=0))
         if not math.isfinite(high - low):
             return self.add(values[np.isfinite(values)], count=count)
-        self.low, self.high = min(self.low, low), max(self.high, high)
-        self.is_whole = self.is_whole and bool((values == np.rint(values)).all())
-        self._values += values.size
+        self.widen(values, low, high)
         if count and high > low:
             self._histogram.add(values)
 
@@ -91,8 +82,8 @@ class Spread:
         if self.is_whole and (exact := self._exact_codes(wide=wide)):
             return exact
         is_counted = not wide and self._histogram.initialized
-        is_scant = is_counted and self._values < _ENOUGH_VALUES
-        reach = HEADROOM if wide else 1 + is_scant * min(5 / math.sqrt(self._values or 1), 1)
+        is_scant = is_counted and self.size < _ENOUGH_VALUES
+        reach = HEADROOM if wide else 1 + is_scant * min(5 / math.sqrt(self.size or 1), 1)
         low, high = max(self.low * reach, low), min(self.high * reach, high)
         if is_counted and not is_scant:
             [counted] = self._histogram.to_dict()["channels"]
@@ -102,7 +93,7 @@ class Spread:
     def _exact_codes(self, *, wide: bool) -> Codes | None:
         """Their scale is the finest power of two that fits, as a sum takes the coarser scale."""
         if wide:
-            peak = max(-self.low, self.high, 1)
+            peak = max(self.peak, 1)
             steps = 2 ** max(math.floor(math.log2(2**14 / HEADROOM / peak)), 0)
             return Codes(1 / steps, 0, "int16") if peak < 2**15 else None
         if self.span > 255:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ..codes import weight_scales
 from .layers import Weighted
 from .net import Value
 
@@ -59,9 +60,7 @@ class Rounded:
     def of(cls, layer: Weighted, seen: Inputs | None = None) -> "Rounded":
         kernel = layer.kernel(layer.weights)
         rows, bias = kernel.reshape(*kernel.shape[:2], -1), layer.bias.astype(float)
-        peaks = np.abs(rows).max(axis=2, keepdims=True)
-        # A pruned channel's bias is still counted in steps of its scale.
-        scales = np.where(peaks > 1e-30, peaks, max(peaks.max(), 1e-6) / 256) / 127
+        scales = weight_scales(np.abs(rows).max(axis=2, keepdims=True), 127)
         if seen and (covariance := seen.covariance) is not None:
             codes = _making_good(rows / scales, covariance, seen.count)
         else:
