@@ -42,7 +42,10 @@ def instruction_is_bounded(job: isa.Instruction, config: Config) -> bool:
     """Whether its loops fill the core's storage at most once."""
     if isinstance(job, isa.Matmul):  # It reads its image again for each tile.
         return job.rows * job.cols <= max(config.taps, job.span) * config.accumulator_rows
-    in_buffer = (each for each in job.accesses(config) if each.space is Space.BUFFER)
+    in_buffer = [each for each in job.accesses(config) if each.space is Space.BUFFER]
+    if isinstance(job, isa.Vector):  # It reads an operand that broadcasts again for each row.
+        fits = all(each.traffic <= config.buffer_bytes for each in in_buffer if each.writes)
+        return fits and job.rows * job.length <= MOST_VALUES
     return all(each.traffic <= config.buffer_bytes for each in in_buffer)
 
 

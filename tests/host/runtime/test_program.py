@@ -8,6 +8,8 @@ import systolite
 from support.example import MODEL, ROOT
 from support.onnx_cases import RECURRENCES
 from support.onnx_qdq import qdq_model
+from systolite_hdl.spec.isa import Vector
+from tflite_writer import Operator, Tensor, write_tflite
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +113,20 @@ def test_a_layer_that_claims_too_many_macs_keeps_its_cycles(program, tmp_path, m
     path = rewritten(program, tmp_path / "p", lambda header: header["layers"][0].update(macs=macs))
     sound, claiming = (systolite.run(each, backend="model").layers for each in (program, path))
     assert [layer.cycles for layer in claiming] == [layer.cycles for layer in sound]
+
+
+def test_code_that_reads_an_operand_again_for_each_row_opens_again(tmp_path):
+    a = Tensor(name="a", shape=(90, 1), scale=0.03)
+    b = Tensor(name="b", shape=(2, 1, 255), scale=2.0)
+    y = Tensor(name="y", shape=(2, 90, 255), dtype="bool")
+    model = write_tflite([Operator("GREATER", [a, b], [y])], inputs=[a, b], outputs=[y])
+    (tmp_path / "m").write_bytes(model)
+    program = systolite.compile(tmp_path / "m", config="16x16")
+    [code], config = map(program.instructions, program.device_steps), program.config
+    accesses = (each for job in code if isinstance(job, Vector) for each in job.accesses(config))
+    assert max(each.traffic for each in accesses) > config.buffer_bytes
+    program.save(tmp_path / "p")
+    assert systolite.Program.load(tmp_path / "p") == program
 
 
 def test_host_steps_on_int32_with_a_large_zero_point_open_again(tmp_path):
