@@ -144,12 +144,9 @@ def take(fields: Fields, indices: dict[int, NDArray[np.intp]]) -> Iterator[graph
         target = fields["output"]
         if turn < len(indices):
             target = dataclasses.replace(target, shape=shape)
-        # The pattern usually repeats, so that each of its phases is one strided copy.
-        repeats = math.gcd(len(wanted), source.shape[axis])
-        period, step = len(wanted) // repeats, source.shape[axis] // repeats
-        if (wanted[period:] - wanted[:-period] != step).any():
-            period, step, repeats = len(wanted), 1, 1
-        pieces = tuple(
+        period, step = _pattern(wanted, source.shape[axis])
+        repeats = len(wanted) // period
+        phases = (
             Piece.between(
                 source,
                 target,
@@ -158,15 +155,32 @@ def take(fields: Fields, indices: dict[int, NDArray[np.intp]]) -> Iterator[graph
             )
             for phase, first in enumerate(wanted[:period].tolist())
         )
-        if piece := _repeating(source, {axis: wanted}):
-            pieces = (piece,)
+        piece = _repeating(source, {axis: wanted})
+        pieces = (piece,) if piece else tuple(phases)
         yield graph.Rearrange(pieces=pieces, **_step(fields, target, source))
         source = target
 
 
+def copies_to_take(indices: NDArray[np.intp], length: int) -> int:
+    """How many pieces :func:`take` makes for one axis of that length."""
+    return 1 if repeats_each(indices, length) else _pattern(indices, length)[0]
+
+
+def _pattern(indices: NDArray[np.intp], length: int) -> tuple[int, int]:
+    """After how many indices they repeat, and how much further on.
+
+    Each phase of that period is one strided copy. With no pattern, each index is a phase.
+    """
+    repeats = math.gcd(len(indices), length)
+    period, step = len(indices) // repeats, length // repeats
+    is_regular = (indices[period:] - indices[:-period] == step).all()
+    return (period, step) if is_regular else (len(indices), 1)
+
+
 def repeats_each(indices: NDArray[np.intp], length: int) -> bool:
     """Whether they pick each place of an axis in turn, and each as often as the others."""
-    return np.array_equal(indices, np.arange(length).repeat(len(indices) // length))
+    times, rest = divmod(len(indices), length)
+    return not rest and np.array_equal(indices, np.arange(length).repeat(times))
 
 
 def _repeating(source: Tensor, indices: dict[int, NDArray[np.intp]]) -> Piece | None:

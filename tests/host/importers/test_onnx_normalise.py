@@ -475,9 +475,23 @@ def test_a_refusal_lists_everything():
         (model("y = local.Quant(x, s)"), r"not supported: 'local.Quant'.\nExport it with Quant"),
         (qdq("v = Add(r, nothing)"), r"nothing computes 'nothing'.\nThe file is damaged"),
         (qdq("v = Reshape(r, n)", "int64[1] n = {5}"), r"from inputs of shapes \[\(1, 3, 4\)"),
+        (qdq(f"v = {Q}()"), "QuantizeLinear .* lacks its input 0"),
+        (model(f"k = {DQ}() y = {Q}(k, s, z)"), "DequantizeLinear .* lacks its input 0"),
+        (
+            qdq("n = ArgMax(r) d = Sub(n) v = Cast<to=1>(d)"),
+            "Sub .* cannot be computed",
+        ),
+        (qdq("v = MaxPool<kernel_shape=[2], strides=[2], ceil_mode=4294967296>(r)"), "ceil_mode"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
 def test_refusal(data, message):
     with pytest.raises(systolite.SystoliteError, match=message):
         Model(data, "m").graph  # noqa: B018
+
+
+def test_a_shift_along_a_long_axis_is_not_first_tried_a_place_at_a_time(monkeypatch):
+    monkeypatch.setattr("systolite.importers.recipes.take", None)
+    constants = "int64[4] pads = {0, 1, 0, 0}"
+    data = qdq('v = Pad<mode="edge">(r, pads)', constants, given="int8[1,100000]")
+    assert max(len(getattr(each, "pieces", ())) for each in Model(data, "m").graph.layers) == 2

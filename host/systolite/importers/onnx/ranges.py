@@ -13,6 +13,7 @@ import onnx
 
 from systolite.ir.fixed_point import INT32_MAX, INT32_MIN
 
+from .file import NONSENSE
 from .normalise import Net
 from .normalise.constants import MOVES
 
@@ -82,7 +83,10 @@ def _within(net: Net, nodes: list[onnx.NodeProto], inputs: list[str], limit: int
         return ranges.get(name) or _held_in(_type(net, name), _ANY)
 
     for node in nodes:
-        made = _result(net, node, [range_of(name) if name else _ANY for name in node.input])
+        try:
+            made = _result(net, node, [range_of(name) if name else _ANY for name in node.input])
+        except NONSENSE:  # Its reader says what is wrong with it.
+            made = _ANY
         used = set[str]().union(*(sources.get(name, ()) for name in node.input))
         for name in node.output:
             ranges[name], sources[name] = _held_in(_type(net, name), made), used

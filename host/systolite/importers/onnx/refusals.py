@@ -11,7 +11,7 @@ from systolite_hdl.errors import SystoliteError
 from .file import NONSENSE, first_line
 from .node import CHANGE, QUANTISE, OnnxNode, Scope
 from .normalise import Net
-from .normalise.net import operator
+from .normalise.net import operand, operator
 
 _QUANTISE_FIRST = (
     "Quantise it first: systolite quantize MODEL --samples inputs.npy -o model_int8.onnx"
@@ -59,7 +59,7 @@ def has_fixed_scales(net: Net) -> bool:
     """Whether any tensor that the model computes is quantised by a scale that it states."""
     return any(
         node.op_type.startswith(("QLinear", "QGemm"))
-        or (node.op_type == "QuantizeLinear" and net.current(node.input[0]) not in net.constants)
+        or (node.op_type == "QuantizeLinear" and net.current(operand(node, 0)) not in net.constants)
         for node in net.as_written
     )
 
@@ -83,7 +83,7 @@ class Refusals:
             cause = "has dynamic quantisation, which finds its scales as it runs"
         elif any(
             node.op_type in ("QuantizeLinear", "DequantizeLinear")
-            and node.input[0] not in net.constants
+            and operand(node, 0) not in net.constants
             for node in net.nodes
         ):
             return

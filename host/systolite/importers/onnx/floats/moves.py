@@ -132,11 +132,11 @@ def picked(node: OnnxNode, x: Value, axis: int, indices: NDArray[np.intp]) -> Va
     x = node.unflattened(x)
     source, n = x.tensor, x.axes.index(axis)
     y = node.tensor((*source.shape[:n], len(indices), *source.shape[n + 1 :]), source)
-    [layer] = recipes.take(node.fields(y, source), {n: indices})
-    assert isinstance(layer, graph.Rearrange)
-    if len(runs := _runs(indices.tolist())) < len(layer.pieces):
+    if len(runs := _runs(indices.tolist())) < recipes.copies_to_take(indices, source.shape[n]):
         pieces = (Piece.between(source, y, *(recipes.along(n, s) for s in run)) for run in runs)
-        layer = replace(layer, pieces=tuple(pieces))
+        layer = graph.Rearrange(pieces=tuple(pieces), **node.fields(y, source))
+    else:
+        [layer] = recipes.take(node.fields(y, source), {n: indices})
     return Value(node.emit(layer), x.axes)
 
 

@@ -51,7 +51,7 @@ def slides(node: OnnxNode, lengths: Sequence[int], kernel: Sequence[int]) -> lis
     strides, dilations = (each_axis(node, name, [1] * count) for name in ("strides", "dilations"))
     pads = each_axis(node, "pads", [0] * 2 * count, least=0)
     mode = node.attribute("auto_pad", "NOTSET", among=PADDINGS)
-    ceil = node.attribute("ceil_mode", 0)
+    ceil = node.attribute("ceil_mode", 0, among=[0, 1])
     for n, (length, stride) in enumerate(zip(lengths, strides, strict=True)):
         span, (before, after) = (kernel[n] - 1) * dilations[n] + 1, pads[n::count]
         if mode.startswith("SAME"):
