@@ -22,6 +22,7 @@ from systolite.runtime.program import HostStep
 from systolite_hdl.cores import parse_any
 from systolite_hdl.emit.ip_core import IpCore
 from systolite_hdl.emit.ports import ports_of
+from systolite_hdl.pcie.endpoint import PcieEndpoint
 from systolite_hdl.spec import encoding, isa, registers
 from systolite_hdl.spec.training import encoding as bundles
 from systolite_hdl.spec.training import registers as training_registers
@@ -73,6 +74,8 @@ def hardware():
     core = IpCore(systolite.Config(weight_port=True))
     for name, (value, is_input) in ports_of(core).items():
         yield f"port {name}: {len(value)} {'in' if is_input else 'out'}"
+    for name, (value, is_input) in ports_of(PcieEndpoint(systolite.Config())).items():
+        yield f"PCIe port {name}: {len(value)} {'in' if is_input else 'out'}"
     for config in (systolite.Config(int4_weights=True), systolite.Config(format="bf16")):
         for form in isa.instructions_of(config):
             fields = fields_of(encoding.layout(form, config))
