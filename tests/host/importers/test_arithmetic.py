@@ -27,7 +27,8 @@ from systolite.references.golden import open_golden
 from systolite.references.runtimes import LITERT, MICRO
 from systolite_hdl.spec.config import Config
 from systolite_hdl.spec.presets import WITHOUT_OPTIONAL_UNITS
-from tflite_writer import write_tflite
+from tflite_writer import Operator, write_tflite
+from tflite_writer import Tensor as FileTensor
 
 pytest.importorskip("tflite_micro")
 pytest.importorskip("ai_edge_litert")
@@ -286,3 +287,16 @@ def test_sums_are_scaled_to_16_bits_as_in_float64(factor):
     got = value_of(float64.scaled_to_16_bits(Term.of(x), factors, y), {x: sums})
     wanted = round_half_away(sums * factors)
     np.testing.assert_array_equal(got.clip(-32768, 32767), wanted.clip(-32768, 32767))
+
+
+def test_a_condition_that_is_larger_than_the_int64_that_it_chooses_from(tmp_path):
+    given = [
+        FileTensor(name="condition", shape=(3, 1), dtype="bool"),
+        *(FileTensor(name=name, shape=(2,), dtype="int64") for name in "ab"),
+    ]
+    y = FileTensor(name="y", shape=(3, 2), dtype="int64")
+    model = write_tflite([Operator("SELECT_V2", given, [y])], inputs=given, outputs=[y])
+    (tmp_path / "m").write_bytes(model)
+    inputs = [np.array([[True], [False], [True]]), np.array([2**40, 1]), np.array([-5, -(2**50)])]
+    [output] = systolite.run(tmp_path / "m", inputs, backend="model").outputs
+    np.testing.assert_array_equal(output[0], np.where(*inputs))

@@ -475,6 +475,10 @@ def test_a_refusal_lists_everything():
         (model("y = local.Quant(x, s)"), r"not supported: 'local.Quant'.\nExport it with Quant"),
         (qdq("v = Add(r, nothing)"), r"nothing computes 'nothing'.\nThe file is damaged"),
         (qdq("v = Reshape(r, n)", "int64[1] n = {5}"), r"from inputs of shapes \[\(1, 3, 4\)"),
+        (
+            qdq("k = ArgMax<axis=1>(r) v = ScatterND(r, k, r)"),
+            r"has indices of shape \(1, 1, 4\) for shape \(1, 3, 4\)",
+        ),
         (qdq(f"v = {Q}()"), "QuantizeLinear .* lacks its input 0"),
         (model(f"k = {DQ}() y = {Q}(k, s, z)"), "DequantizeLinear .* lacks its input 0"),
         (

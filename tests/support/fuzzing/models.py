@@ -13,6 +13,8 @@ _ONNX_CASES = onnx_cases.ON_THE_CORE | onnx_cases.WITH_FLOATS
 _CONFIGS = ["8x8", "8x8,vector_lanes=0,data_movement=false,int16_activations=false", "16x16"]
 MOST_VALUES = 1 << 18
 """A sound model with more in its tensors is only read, as running it rightly takes long."""
+MOST_STEPS = 256
+"""ONNX's recurrences are written out for each step, and its antialiasing for each tap."""
 
 
 def _arithmetic_model(name, dtype, seed):
@@ -50,10 +52,18 @@ def _damaged_onnx(rng):
     return (onnx_changes.changed if rng.random() < 0.85 else damaged)(data, rng)
 
 
+def _is_rightly_slow_to_read(model):
+    nodes = model.onnx.proto.graph.node if model.onnx else ()
+    words = {word for node in nodes for word in (node.op_type, *(a.name for a in node.attribute))}
+    longest = max((length for shape in model.shapes.values() for length in shape), default=0)
+    return longest > MOST_STEPS and not words.isdisjoint({"RNN", "GRU", "LSTM", "antialias"})
+
+
 def trial(rng, folder):
     suffix, make = rng.choice([("tflite", _damaged_tflite), ("onnx", _damaged_onnx)])
     (path := folder / f"damaged.{suffix}").write_bytes(make(rng))
-    model = model_only(path)
+    if _is_rightly_slow_to_read(model := model_only(path)):
+        return
     tensors = {t for layer in model.graph.layers for t in (*layer.inputs, layer.output)}
     if sum(tensor.size for tensor in {*tensors, *model.graph.inputs}) > MOST_VALUES:
         return

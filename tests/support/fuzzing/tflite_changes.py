@@ -33,7 +33,7 @@ def changed(graph, rng):
             for _ in range(rng.choice([1, 1, 2, 3])):
                 rng.choice(_CHANGES)(rng.choice(list(_graphs(other))), rng)
             return written(other)
-        except (AttributeError, IndexError, OverflowError, TypeError, ValueError):
+        except (AttributeError, IndexError, OverflowError, RuntimeError, TypeError, ValueError):
             continue  # There was nothing to change, or the schema's field cannot hold the value.
 
 

@@ -61,6 +61,8 @@ def _element_rows(node: OnnxNode, shape: Sequence[int]) -> Tensor:
 def _tuple_rows(node: OnnxNode, shape: Sequence[int]) -> tuple[Tensor, int]:
     """The indices' last axis holds coordinates. Also gives how many axes those span."""
     shared, (*places, count) = node.attribute("batch_dims", 0), node.operand(1).shape
+    if not 0 <= shared <= len(shape) - count:
+        node.refuse(f"has indices of shape {node.operand(1).shape} for shape {tuple(shape)}")
     indices = _listed(node, 1, shape[shared : shared + count])
     listed = [Term.of(indices, lambda array, n=n: array[..., n]) for n in range(count)]
     coordinates = _own_places(places)[:shared] + listed

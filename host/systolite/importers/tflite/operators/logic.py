@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from systolite.ir import graph
 from systolite.ir.formula import Term, select
 from systolite.ir.graph import Function, Scale
@@ -72,7 +74,8 @@ def _select(node: TfliteNode) -> Iterator[graph.Layer]:
         chosen = Term.of(condition, lambda x: x.reshape(shape))
         yield node.formula(select(chosen, Term.of(a), Term.of(b)))
         return
-    ones, gap, part = (node.tensor(each, a) for each in (shape, *[node.output.shape] * 2))
+    both = np.broadcast_shapes(a.shape, b.shape, (1,) * len(node.output.shape))
+    ones, gap, part = (node.tensor(each, a) for each in (shape, both, node.output.shape))
     yield graph.Cast(**node.fields(ones, condition))
     yield graph.Arithmetic(function=Function.SUBTRACT, **node.fields(gap, a, b))
     yield graph.Arithmetic(function=Function.MULTIPLY, **node.fields(part, gap, ones))
