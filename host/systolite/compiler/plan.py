@@ -143,8 +143,10 @@ class Plan:
         return self.seen_by_host() | {t for t, count in runs.items() if count > 1 or t.is_state}
 
     def with_segments(self, change: Callable[[Segment], Segment]) -> "Plan":
+        """A segment that is left with no operations is dropped."""
         stages = (change(each) if isinstance(each, Segment) else each for each in self.stages)
-        return replace(self, stages=tuple(stages))
+        kept = (each for each in stages if not isinstance(each, Segment) or each.operations)
+        return replace(self, stages=tuple(kept))
 
     @contextmanager
     def blaming(self, op: Operation) -> Iterator[None]:

@@ -10,7 +10,7 @@ from systolite.compiler import allocate
 from systolite.importers.tflite.file import unpack
 from systolite.ir.tensors import Tensor
 from systolite_hdl.spec import isa
-from tflite_writer import constant
+from tflite_writer import constant, write_tflite
 
 CRAMPED = systolite.Config(rows=4, cols=8, buffer_bytes=1024, accumulator_rows=16)
 
@@ -85,6 +85,14 @@ def test_a_slice_is_copied_once_if_its_readers_would_each_gather_it(tmp_path):
     net.operators[0].outputs[0].scale, net.operators[0].outputs[0].zero_point = 0.1, 3
     assert checked(net, tmp_path / "m", systolite.Config(data_movement=False)) == 16 * (16 + 8 + 8)
     assert checked(net, tmp_path / "m", SQUARE) == 16 * 8  # Only the output goes to memory.
+
+
+def test_a_run_whose_only_copy_nothing_reads_is_left_out(tmp_path):
+    net = Network(0)
+    sliced(net, x := net.input((6, 8)), 1, 0, 4, 1)
+    y = net.softmax(x)
+    (tmp_path / "m").write_bytes(write_tflite(net.operators, inputs=[x], outputs=[y]))
+    assert systolite.compile(tmp_path / "m", config="8x8,vector_lanes=0").device_steps == []
 
 
 def test_memory_that_a_tensor_has_finished_with_is_reused(tmp_path):
