@@ -1,25 +1,43 @@
 """A board's top at its UART pins, against the golden model. It also serves for a netlist."""
 
+from amaranth import Module
+
 from systolite_hdl.board.boards import BOARDS
-from systolite_hdl.board.links.protocol import BAUD, FACTS_AT
+from systolite_hdl.board.links.protocol import BAUD, FACTS_AT, MEMORY_AT
+from systolite_hdl.board.memories.on_chip import OnChip, OnChipMemory
+from systolite_hdl.board.parts import Memory, MemoryBlock
 from systolite_hdl.board.top import BoardTop
 from systolite_hdl.spec import registers
 from systolite_hdl.spec.assembly import assemble
+from systolite_hdl.spec.bus import Bus
 from systolite_sim.golden.machine import ModelMachine
 
 from ..kit.bench import Bench, testbench
 from ..kit.serial_line import Line
 
+
+class CountingBlock(OnChipMemory):
+    def elaborate(self, platform: object) -> Module:
+        m = super().elaborate(platform)
+        with m.If(self.commanded):
+            m.d.sync += self.status.eq(self.status + self.command)
+        return m
+
+
+class Counting(OnChip):
+    """A memory whose status is the sum of the commands that it has had."""
+
+    def build(self, bus: Bus, *, clock_hz: int) -> MemoryBlock:
+        return CountingBlock(bus, size=self.size)
+
+
 DIVISOR = 4
 SMALLEST = BOARDS["icebreaker"]
 DESIGN = BoardTop
+_PARTS = {"config": SMALLEST.config, "link": SMALLEST.link, "clock_hz": DIVISOR * BAUD}
 VARIANTS = {
-    "icebreaker": {
-        "config": SMALLEST.config,
-        "link": SMALLEST.link,
-        "memory": SMALLEST.memory,
-        "clock_hz": DIVISOR * BAUD,
-    }
+    "icebreaker": _PARTS | {"memory": SMALLEST.memory},
+    "commanded": _PARTS | {"memory": Counting(SMALLEST.memory_bytes)},
 }
 CODE, OUTPUT = 64, 256
 LISTING = f"""
@@ -70,3 +88,14 @@ async def runs_a_program(bench: Bench) -> None:
         offsets["status"], words(registers.STATUS.const({"done": 1}).as_bits()), registers=1
     )
     await line.expect(OUTPUT, model.read(OUTPUT, 12))
+
+
+@testbench(cycles=5000)
+async def only_a_write_to_its_byte_commands_the_memory(bench: Bench) -> None:
+    await bench.reset(rx=1)
+    line, counts = Line(bench, DIVISOR), isinstance(bench.argument("memory", Memory), Counting)
+    await line.write(MEMORY_AT, bytes([3]))  # This address is in the memory itself.
+    await line.write(registers.OFFSETS["size"], bytes([4]), registers=1)
+    await line.write(MEMORY_AT, bytes([5]), registers=1)
+    for _ in range(2):
+        await line.expect(MEMORY_AT, bytes([5 * counts]), registers=1)

@@ -5,7 +5,7 @@ from collections import deque
 import cocotb
 from cocotbext.axi import AxiBus, AxiMaster
 
-from systolite_hdl.board.memories.dram_port import DramPort
+from systolite_hdl.board.memories.dram_port import WRITES, DramPort
 
 from ..kit.axi import data_of, quieten, stall
 from ..kit.bench import CROSSED_BRIEFLY, Agent, Bench, testbench
@@ -25,6 +25,7 @@ class Controller(Agent):
         super().__init__(bench)
         self.memory = bytearray(bench.random.octets(SIZE).tobytes())
         self.taken_at: list[int] = []
+        self.asleep_until = 0
         self._queue: deque[tuple[int, dict[str, int]]] = deque()
         self._writing: int | None = None
         self._pauses, self._busy = (bench.random.pauses(bench.backpressure) for _ in range(2))
@@ -32,6 +33,7 @@ class Controller(Agent):
 
     def drive(self) -> None:
         bench, due = self.bench, self._queue and self._queue[0][0] <= self.bench.cycle
+        due = due and bench.cycle >= self.asleep_until
         command = self._queue.popleft()[1] if due and not next(self._busy) else None
         self._writing = command["word"] if command and command["write"] else None
         bench.set(dram_commands_ready=len(self._queue) < self.QUEUE and not next(self._pauses))
@@ -107,3 +109,15 @@ async def reads_follow_each_other_with_no_gap(bench: Bench) -> None:
     await bench.during(master.read(0, words * bench.config.bus_bytes, arid=0))
     first = controller.taken_at[0]
     bench.check("the commands' cycles", controller.taken_at, [*range(first, first + words)])
+
+
+@testbench(cycles=2000)
+async def the_bridge_waits_while_the_writes_are_backed_up(bench: Bench) -> None:
+    """The controller takes commands, but for a while asks for none of their data."""
+    _, controller, lanes = master_of(bench), Controller(bench), bench.config.bus_bytes
+    controller.asleep_until, expected = 300, bytearray(controller.memory)
+    for word in range(WRITES + 6):
+        expected[word * lanes] ^= 0xFF
+        await access(bench, word * lanes, expected[word * lanes :][:1], write=True)
+    await access(bench, 0, expected[:1], write=False)
+    bench.check("the memory", controller.memory.hex(), expected.hex())

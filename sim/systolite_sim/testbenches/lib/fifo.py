@@ -41,3 +41,20 @@ async def fills_and_loses_nothing(bench: Bench) -> None:
     sink.pause("never")
     await bench.finish()
     sink.check_gaps(1)
+
+
+@testbench(cycles=1000)
+async def has_room_after_giving_an_item_at_any_level(bench: Bench) -> None:
+    async def pulse(port: str) -> None:
+        bench.set(**{port: 1})
+        await bench.tick()
+        bench.set(**{port: 0})
+        await bench.tick(bench.latency + 1)
+
+    bench.set(i_valid=0, i_payload=0, o_ready=0)
+    for _ in range(bench.argument("depth") + bench.latency - 1):
+        await pulse("i_valid")
+        await pulse("o_ready")
+        bench.expect(i_ready=1)
+        await pulse("i_valid")
+    bench.expect(i_ready=0)

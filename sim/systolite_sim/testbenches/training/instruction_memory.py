@@ -76,3 +76,11 @@ async def keeps_a_loop_that_fits(bench: Bench) -> None:
         await reader.take(size)
     bench.check("the cycles of two laps", bench.cycle - began, 2 * (size + 2))
     bench.check("the number of bundles fetched", reader.fetched, fetched)
+
+
+@testbench(cycles=50)
+async def a_program_that_ends_before_it_starts_has_no_bundles(bench: Bench) -> None:
+    reader = Reader(bench)
+    bench.set(start=2 * BUNDLE_BYTES, end=BUNDLE_BYTES)
+    await bench.tick(2)
+    await reader.overruns()

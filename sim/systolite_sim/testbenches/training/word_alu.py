@@ -15,12 +15,14 @@ DESIGN = Alu
 VARIANTS = {"vector": {"names": NAMES}}
 REGISTER_CYCLES = 3
 """Of an operation's latency, those that the register file and the operands' registers take."""
+CORNERS = [sign | size for sign in (0, SIGN) for size in (0, 1, 0x7F800000, 0x7F800001, 0x7FC00000)]
+"""Zero, the least subnormal, infinity and two NaNs, of each sign."""
 
 
-@testbench(cycles=1200)
+@testbench(cycles=1700)
 async def takes_an_operation_every_cycle(bench: Bench) -> None:
     random, rounded = bench.random, set()
-    cases = [(name, a, b) for name in COMPARING for a in (0, SIGN) for b in (0, SIGN)]
+    cases = [(name, a, b) for name in COMPARING for a in CORNERS for b in CORNERS]
     for bit in range(32):
         a = SIGN | random.bits(31)
         for x, y in ((a, a ^ 1 << bit), (a ^ 1 << bit, a)):

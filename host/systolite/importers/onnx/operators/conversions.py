@@ -62,7 +62,7 @@ def _quantize(node: OnnxNode) -> Value:
 
 @reads("DequantizeLinear", makes=(graph.Dequantise,))
 def _dequantize(node: OnnxNode) -> Expression:
-    """Takes no step, unless an output or a float layer needs the floats."""
+    """Takes no cycles, unless an output or a float layer needs the floats."""
     node.attribute("output_dtype", 0, among=_FLOAT32)
     x = node.operand(0)
     scales, zeros = _parameters(node, x.shape)

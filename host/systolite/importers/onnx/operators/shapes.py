@@ -23,7 +23,7 @@ def moving(node: OnnxNode, move: Callable[..., Value], *how: object) -> Operand:
 
 @reads("Transpose", makes=(graph.Transpose,))
 def _transpose(node: OnnxNode) -> Operand:
-    """Takes no step, unless the values must change their order in memory."""
+    """Takes no cycles, unless the values must change their order in memory."""
     axes = list(range(len(shape := node.operand(0).shape)))
     if sorted(order := node.attribute("perm", axes[::-1])) != axes:
         node.refuse(f"has perm {order} for shape {shape}")
@@ -32,7 +32,7 @@ def _transpose(node: OnnxNode) -> Operand:
 
 @reads("Reshape", "Flatten", "Squeeze", "Unsqueeze", makes=(graph.Reshape, graph.Transpose))
 def _reshape(node: OnnxNode) -> Operand:
-    """Takes no step, unless the values must change their order in memory."""
+    """Takes no cycles, unless the values must change their order in memory."""
     ghost = np.broadcast_to(np.int8(0), old := node.operand(0).shape)
     if node.op == "Flatten":
         axis = node.attribute("axis", 1)

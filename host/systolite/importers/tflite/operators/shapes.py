@@ -227,7 +227,7 @@ def _strided_slice(node: TfliteNode) -> graph.Layer:
 
 @reads("TRANSPOSE", inputs=2, makes=(graph.Transpose,))
 def _transpose(node: TfliteNode) -> graph.Layer:
-    """Takes no time if it moves only axes of length 1."""
+    """Takes no cycles if it moves only axes of length 1."""
     x = node.moved_input()
     axes = [node.axis(axis, len(x.shape)) for axis in node.integers(1, "axes", len(x.shape))]
     if len(set(axes)) < len(axes):
