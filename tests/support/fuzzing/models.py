@@ -59,13 +59,17 @@ def _is_rightly_slow_to_read(model):
     return longest > MOST_STEPS and not words.isdisjoint({"RNN", "GRU", "LSTM", "antialias"})
 
 
+def is_rightly_slow(model):
+    if _is_rightly_slow_to_read(model):
+        return True
+    tensors = {t for layer in model.graph.layers for t in (*layer.inputs, layer.output)}
+    return sum(tensor.size for tensor in {*tensors, *model.graph.inputs}) > MOST_VALUES
+
+
 def trial(rng, folder):
     suffix, make = rng.choice([("tflite", _damaged_tflite), ("onnx", _damaged_onnx)])
     (path := folder / f"damaged.{suffix}").write_bytes(make(rng))
-    if _is_rightly_slow_to_read(model := model_only(path)):
-        return
-    tensors = {t for layer in model.graph.layers for t in (*layer.inputs, layer.output)}
-    if sum(tensor.size for tensor in {*tensors, *model.graph.inputs}) > MOST_VALUES:
+    if is_rightly_slow(model := model_only(path)):
         return
     compile_model(model, CoreChoice.parse(rng.choice(_CONFIGS))).save(path := folder / "program")
     try:

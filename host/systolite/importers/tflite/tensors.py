@@ -23,7 +23,7 @@ CONVERT_AGAIN = "The file is damaged or was written wrongly: convert the model a
 _OTHER_TYPE = "Convert the model again with such a type there."
 _INT4_PLACES = (
     "Quantise it to 8 bits. Only weights may be int4: those of a CONV_2D, DEPTHWISE_CONV_2D "
-    "or FULLY_CONNECTED with int8 or int16 activations."
+    "or FULLY_CONNECTED with int8 or int16 activations, or an EMBEDDING_LOOKUP's table."
 )
 
 
