@@ -132,6 +132,10 @@ bench-zoo: .venv/with-bench .venv/with-test
 bench-networks: .venv/with-bench .venv/with-test
 	PYTHONPATH=examples $(BIN)/python bench/networks.py build/networks $(ARGS)
 
+## bench-layers: a transformer's layers on the RTL, each as a model of its own
+bench-layers: .venv/with-bench .venv/with-test
+	PYTHONPATH=examples $(BIN)/python bench/layers.py
+
 ## bench-pytorch: timm's ResNet-18, exported, quantised on PICTURES and run on the RTL
 IMAGENET := --pixel-mean 123.675,116.28,103.53 --pixel-std 58.395,57.12,57.375
 bench-pytorch: .venv/with-pytorch

@@ -20,18 +20,24 @@ from systolite.references import open_reference
 from systolite_synth.ip.markdown import table
 
 
-def measure(path: Path, sample: np.ndarray, config: str, backend: str) -> list[str]:
-    model, program = path.read_bytes(), systolite.compile(path, config=config)
-    with showing_progress() as progress:
-        result = systolite.run(program, sample, backend=backend, progress=progress)
+def check_outputs(path: Path, inputs: list[np.ndarray], result: systolite.Result) -> None:
+    """Exits unless they are the reference runtime's."""
+    model = path.read_bytes()
     graph = read_model(model, path.name)
     reference = open_reference(model, [graph.sources[y].key for y in graph.outputs])
     assert reference
-    for ours, wanted in zip(result.outputs, reference.step([sample]), strict=True):
+    for ours, wanted in zip(result.outputs, reference.step(inputs), strict=True):
         if not np.array_equal(ours.ravel(), wanted.ravel()):
             sys.exit(f"error: an output of {path} differs from {reference.name}'s.")
+
+
+def measure(path: Path, sample: np.ndarray, config: str, backend: str) -> list[str]:
+    program = systolite.compile(path, config=config)
+    with showing_progress() as progress:
+        result = systolite.run(program, sample, backend=backend, progress=progress)
+    check_outputs(path, [sample], result)
     macs, [cycles] = sum(layer.macs for layer in program.layers), result.cycles
-    peer = vela.estimate(model, vela.U85, program.config.products).cycles
+    peer = vela.estimate(path.read_bytes(), vela.U85, program.config.products).cycles
     utilisation = macs / cycles / program.config.products
     return [
         path.stem,
