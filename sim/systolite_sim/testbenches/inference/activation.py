@@ -106,15 +106,16 @@ class Jobs:
         self._expect(job, size=1)
 
     def add_to_the_last_bit(self) -> None:
-        """The bias takes away nearly all of each sum, so its lowest bits reach the result."""
+        """The bias takes away nearly all of each sum, so its lowest bits and roundings show."""
         random, cols = self._bench.random, self._config.cols
         job = random.requantize(isa.Add, self._config, table=0, channels=cols, outer=1, inner=1)
         a, b = (self._model.buffer[at : at + cols].view(np.int8) for at in (job.a, job.b))
         sums = arithmetic.add(
             a, b, zero_point=job.b_zero_point, multiplier=job.b_multiplier, shift=job.b_shift
         )
-        record = random.records(1, cols, value_bits=5)
-        record[:4] = [-sums >> 8 * byte & 0xFF for byte in range(4)]
+        record = random.records(1, cols, value_bits=random.choice([5, 9, 10]))
+        bias = random.signed(5, cols) - sums
+        record[:4] = [bias >> 8 * byte & 0xFF for byte in range(4)]
         self._run(job, record)
         self._expect(job, size=1)
 
@@ -183,7 +184,7 @@ async def joins_pairs_at_the_lanes_full_rate(bench: Bench) -> None:
 @testbench(cycles=1000)
 async def adds_to_the_last_bit(bench: Bench) -> None:
     jobs = Jobs(bench)
-    for _ in range(8):
+    for _ in range(16):
         jobs.add_to_the_last_bit()
     await bench.finish()
 

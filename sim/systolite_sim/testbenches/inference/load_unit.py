@@ -127,3 +127,17 @@ async def stops_at_a_bad_index_once_earlier_work_is_done(bench: Bench) -> None:
         await bench.until(lambda: bench.get("bad_index"))
         bench.check("what is unfinished", unit.writes.unfinished(), None)
         await bench.tick(30)
+
+
+@testbench(cycles=3000)
+async def a_copy_waits_for_a_place_in_the_order(bench: Bench) -> None:
+    for loads in range(LoadUnit.ORDER_DEPTH - 1, LoadUnit.ORDER_DEPTH + 4):
+        await bench.reset()
+        unit = Surroundings(bench)
+        unit.writes.pause("always")
+        for number in range(loads):
+            unit.run(isa.ReadHostMemory(memory=number, buffer=1024 + number, length=1))
+        unit.run(movement.Move(source=1, target=1100, length=3))
+        await bench.tick(100)
+        unit.writes.pause("never")
+        await bench.finish()

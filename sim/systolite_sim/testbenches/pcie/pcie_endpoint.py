@@ -2,12 +2,13 @@
 
 import itertools
 import random
+from typing import Any
 
 import cocotb
 import numpy as np
 import pytest
 from cocotb.handle import HierarchyObject
-from cocotb.triggers import Timer
+from cocotb.triggers import RisingEdge, Timer
 
 from systolite_hdl.pcie.endpoint import PcieEndpoint
 from systolite_hdl.spec.assembly import assemble
@@ -180,3 +181,43 @@ async def stops_in_the_middle_of_a_write(dut: HierarchyObject) -> None:
             assert trial.computer.at_interrupt[start:stop] == model.read(start, stop - start)
     assert any(not each.first_be for each in trial.host.written)
     await trial.copies_exactly(600)
+
+
+@cocotb.test(timeout_time=100, timeout_unit="us")
+async def asks_for_one_message_and_again_if_that_fails(dut: HierarchyObject) -> None:
+    """The model of the block never fails to send one, so this test takes those pins from it."""
+    trial = await boot(dut)
+    computer, card = trial.computer, trial.computer.card
+    card.cfg_interrupt_msi_int = card.cfg_interrupt_msi_sent = card.cfg_interrupt_msi_fail = None
+    pins: dict[str, Any] = {n: dut[f"cfg_interrupt_msi_{n}"] for n in ("int", "sent", "fail")}
+    edge, asked = RisingEdge(card.user_clk), []
+
+    async def watch() -> None:
+        while await edge:
+            asked.extend([int(pins["int"].value)] if pins["int"].value != 0 else [])
+
+    async def expect(count: int) -> None:
+        await Timer(1200, "ns")
+        assert asked == [1] * count
+        asked.clear()
+
+    async def answer(pin: str) -> None:
+        for level in (1, 0):
+            await edge
+            pins[pin].value = level
+
+    cocotb.start_soon(watch())
+    await computer.device.msi_set_enable(False)
+    await trial.start("halt")
+    await expect(0)
+    await computer.device.msi_set_enable(True)
+    await expect(1)
+    await answer("fail")
+    await expect(1)
+    await computer.write(interrupt=1)
+    await trial.start("halt")
+    await expect(0)  # The last has had no answer yet.
+    await answer("sent")
+    await expect(1)
+    await answer("sent")
+    await expect(0)
