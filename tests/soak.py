@@ -13,6 +13,7 @@ import loky
 from support import onnx_networks
 from support.configs import COMPACT, CRAMPED, SQUARE, TALL, TINY
 from support.rtl import trials
+from systolite.compiler.image import OutOfMemory
 
 CONFIGS = (TINY, TALL, SQUARE, COMPACT)
 KINDS = {
@@ -32,7 +33,9 @@ def attempt(kind, seed):
     config = configs[seed // 2 % len(configs)]
     try:
         return trial(config, seed)
-    except Exception:
+    except Exception as error:
+        if config is COMPACT and isinstance(error, OutOfMemory):  # A 16-bit table fills it.
+            return Counter({"too large for the compact core": 1})
         again = f"--only {kind} --seed {seed} --count 1"
         print(f"MISMATCH on {config}: {again}\n{traceback.format_exc(-1)}", flush=True)
         return Counter(mismatches=1)

@@ -133,6 +133,13 @@ def _root(op):
     return step
 
 
+def _hard_swish(net, x):
+    """The reference refuses an output whose steps are 128 times finer than its input's."""
+    y = net.function("HARD_SWISH", x)
+    y.scale = max(y.scale, x.scale / 127)
+    return y
+
+
 def _of_two(op, **options):
     def step(net, x):
         other = net.reduced("MEAN", x) if _chance(net, 0.5) else net.partner(x)
@@ -291,7 +298,7 @@ _STEPS = [
     (_root("RSQRT"), _SIGNED, _SIGNED),
     *[(_of_one("GELU", Approximate=flag), "", _ALL) for flag in (False, True)],
     (_of_one("ELU"), "int8", ""),
-    (_of_one("HARD_SWISH"), "int8", "int8 uint8"),
+    (_hard_swish, "int8", "int8 uint8"),
     (_of_one("LEAKY_RELU", Alpha=0.2), _SIGNED, _ALL),
     (_of_one("RELU6"), "", _ALL),
     (_of_one("RELU_N1_TO_1"), "", "int8 uint8"),

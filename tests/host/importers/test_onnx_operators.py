@@ -50,6 +50,22 @@ def test_a_function_at_every_code(name, dtype):
     assert kind == ("Lookup" if dtype == "uint8" or name in STEEP else "Formula")
 
 
+@pytest.mark.parametrize("length", [1, 7])
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(f"Reduce{op}(zeros, i(1))" for op in ("L1", "L2", "SumSquare", "Mean")),
+        "LpNormalization(zeros)",
+        "RMSNormalization(zeros, c_1)",
+        "LayerNormalization(zeros, c_1)",
+    ],
+)
+def test_a_row_of_zeros_gives_zero_in_the_finest_steps(function, length):
+    body = f"u = Sub(a, a) zeros = Q8(u) v = {function} t = Add(v, F(0.01))"
+    made = qdq_model(body, {"a": (3, length)}, "int16")
+    assert_close(golden(made)[0], made, 0)
+
+
 STEEP = ("Ceil", "Floor", "Round")
 """They jump too often for a few broken lines."""
 CURVED = ("a function of a sum", "a function after a filter", "a softmax with its division last")

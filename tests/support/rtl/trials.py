@@ -13,7 +13,6 @@ from support.varied_networks import varied_network
 from systolite.compiler import compile_graph
 from systolite.importers import Model
 from systolite.importers.tflite import read_tflite
-from systolite.ir.graph import Lookup
 from systolite.references.comparison import compare
 from systolite.runtime.runner import Runner
 from systolite_sim.golden.machine import ModelMachine
@@ -78,9 +77,6 @@ def varied(config, seed, *, rtl):
         return Runner(program, machine).run
 
     data = varied_network(seed)
-    layers = read_tflite(data, "test.tflite").layers
-    if any(isinstance(x, Lookup) and x.table.nbytes >> config.memory_bits for x in layers):
-        return Counter({"left out, as a 16-bit table would fill the core's memory": 1})
     check = compare(Model(data, "test.tflite"), [random_inputs(data, seed)], ours)
     assert "golden" not in check.reference
     assert check.first_difference is None, check.first_difference

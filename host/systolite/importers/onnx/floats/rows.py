@@ -95,7 +95,8 @@ def normalised(x: Whole, target: Target | None, *, epsilon: float, centres: bool
     deviations = _deviations(x, centres)
     reach = math.sqrt(length)
     precision = max(target.scale / min(target.reach, reach) if target else 0, _FINEST)
-    _, inverse = _inverse_length(deviations, length * epsilon / deviations.unit**2, precision)
+    sums, shift = _sum_of_squares(deviations, length * epsilon / deviations.unit**2, precision)
+    _, inverse = inverse_root(sums.maximum(1), shift)
     error = reach * 4 * ROUNDINGS
     if x.error > x.reach * 2**-20:
         error += x.error / x.reach * 64
@@ -105,7 +106,9 @@ def normalised(x: Whole, target: Target | None, *, epsilon: float, centres: bool
 def length(x: Whole, target: Target | None) -> Fixed:
     """``sqrt(sum(x**2))``."""
     deviations = _deviations(x, centres=False)
-    square, inverse = _inverse_length(deviations, 0, _FINEST)
+    sums, shift = _sum_of_squares(deviations, 0, _FINEST)
+    square, inverse = inverse_root(sums.maximum(1), shift)
+    square *= sums.minimum(1)  # A row of zeros has no inverse root, and its length is 0.
     root = math.sqrt(x.term.shape[-1])
     reach = min(target.reach, x.reach * root) if target else x.reach * root
     factor = Factor(inverse.mantissa, -inverse.bits, inverse.more_bits)
@@ -215,10 +218,12 @@ def _deviations(x: Whole, centres: bool) -> _Deviations:
     return _Deviations(term, unit, step, (span // 2 + 1) ** 2 * count)  # Half are at each end.
 
 
-def _inverse_length(deviations: _Deviations, floor: float, precision: float) -> tuple[Term, Factor]:
-    """``1 / sqrt(sum(deviations**2) + floor)``, and the mantissa whose root it took.
+def _sum_of_squares(
+    deviations: _Deviations, floor: float, precision: float
+) -> tuple[Term, Operand]:
+    """``sum(deviations**2) + floor``, and the bits that it has lost.
 
-    It has that relative precision even in a row that hardly varies.
+    Its root has that relative precision even in a row that hardly varies.
     """
     if not 0 <= floor < 2.0**90:
         raise InexactError
@@ -226,5 +231,4 @@ def _inverse_length(deviations: _Deviations, floor: float, precision: float) -> 
     enough = math.floor(math.log2(4 * precision * (floor + deviations.step**2) / count))
     first = deviations.most_squares.bit_length() - 30
     sums, shift = _fine_sum(deviations.term.squared, first, count, enough, least)
-    sums = sums + Term.constant(round(floor / 2**least)).scaled(1, shift - least)
-    return inverse_root(sums.maximum(1), shift)
+    return sums + Term.constant(round(floor / 2**least)).scaled(1, shift - least), shift
