@@ -14,6 +14,7 @@ from systolite.compiler import compile_graph
 from systolite.importers import Model
 from systolite.importers.tflite import read_tflite
 from systolite.references.comparison import compare
+from systolite.references.departures import aborts_tflite
 from systolite.runtime.runner import Runner
 from systolite_sim.golden.machine import ModelMachine
 from systolite_sim.rtl.machine import RtlMachine
@@ -77,8 +78,10 @@ def varied(config, seed, *, rtl):
         return Runner(program, machine).run
 
     data = varied_network(seed)
-    check = compare(Model(data, "test.tflite"), [random_inputs(data, seed)], ours)
-    assert "golden" not in check.reference
+    check = compare(model := Model(data, "test.tflite"), [random_inputs(data, seed)], ours)
+    if "golden" in check.reference:
+        assert aborts_tflite(model.graph)
+        tally["held to the golden model, as the runtimes would abort"] += 1
     assert check.first_difference is None, check.first_difference
     return tally
 
