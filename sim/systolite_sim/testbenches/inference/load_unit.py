@@ -129,15 +129,17 @@ async def stops_at_a_bad_index_once_earlier_work_is_done(bench: Bench) -> None:
         await bench.tick(30)
 
 
-@testbench(cycles=3000)
+@testbench(cycles=8000)
 async def a_copy_waits_for_a_place_in_the_order(bench: Bench) -> None:
-    for loads in range(LoadUnit.ORDER_DEPTH - 1, LoadUnit.ORDER_DEPTH + 4):
+    """It takes a mixture to fill the order, as each kind of work also has a queue of its own."""
+    for loads in range(2, LoadUnit.ORDER_DEPTH + 4, 2):
         await bench.reset()
         unit = Surroundings(bench)
         unit.writes.pause("always")
         for number in range(loads):
             unit.run(isa.ReadHostMemory(memory=number, buffer=1024 + number, length=1))
-        unit.run(movement.Move(source=1, target=1100, length=3))
-        await bench.tick(100)
+        for number in range(LoadUnit.ORDER_DEPTH):
+            unit.run(movement.Move(source=number, target=1100 + number, length=1))
+        await bench.tick(150)
         unit.writes.pause("never")
         await bench.finish()
