@@ -33,6 +33,8 @@ def main() -> None:
             data_movement=False,
         )
         program = systolite.compile(model, config=config, batch=SAMPLES // cores)
+        if any("int16" in need for layer in program.layers for need in layer.needs):
+            parser.error("these cores have no int16. Quantise the model with --bits 8.")
         runs = [program.instructions(step) for step in program.device_steps]
         cycles = sum(estimate(code, config).cycles for code in runs)
         work = sum((work_of(job, config) for code in runs for job in code), Counter())
