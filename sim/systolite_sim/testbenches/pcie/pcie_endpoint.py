@@ -190,6 +190,7 @@ async def asks_for_one_message_and_again_if_that_fails(dut: HierarchyObject) -> 
     computer, card = trial.computer, trial.computer.card
     card.cfg_interrupt_msi_int = card.cfg_interrupt_msi_sent = card.cfg_interrupt_msi_fail = None
     pins: dict[str, Any] = {n: dut[f"cfg_interrupt_msi_{n}"] for n in ("int", "sent", "fail")}
+    assert card.user_clk is not None
     edge, asked = RisingEdge(card.user_clk), []
 
     async def watch() -> None:
